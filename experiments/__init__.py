@@ -1,0 +1,1 @@
+"""Reproductions, comparisons and benchmarks. Run each from the repository root with `-m`."""

@@ -1,0 +1,14 @@
+"""Run the named benchmarks, or all of them, on JAX's default device."""
+
+import importlib
+import sys
+
+from experiments.common import hardware
+
+NAMES = ("fast_path", "iamb", "auto_speed", "sweeps", "scale", "neural_step", "streaming")
+
+if unknown := set(sys.argv[1:]) - set(NAMES):
+    sys.exit(f"no benchmark named {', '.join(unknown)}; the choices are {', '.join(NAMES)}")
+print(f"Hardware: {hardware()}\n", flush=True)
+for name in sys.argv[1:] or NAMES:
+    importlib.import_module(f"experiments.benchmarks.{name}").main()

@@ -1,0 +1,1 @@
+"""Foundations: pytrees, checks, precise linear algebra, status codes and memory."""

@@ -1,0 +1,93 @@
+"""Linear algebra at full precision on every device."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+
+def matmul(a: ArrayLike, b: ArrayLike) -> Array:
+    """`a @ b`. A plain float32 product would use TF32 on a GPU and bfloat16 on a TPU."""
+    return jnp.matmul(a, b, precision=lax.Precision.HIGHEST)
+
+
+def add_diagonal(matrix: Array, value: ArrayLike) -> Array:
+    """`matrix + diag(value)`, in a form that fuses with whatever builds the matrix."""
+    return jnp.where(jnp.eye(len(matrix), dtype=bool), matrix + value, matrix)
+
+
+def one_at_a_time(fn: Callable[..., Any]) -> Callable[..., Any]:
+    """Make `vmap` of a LAPACK routine a loop on a CPU. Reverse mode cannot cross the result.
+
+    jaxlib spreads a batched call over its thread pool and waits on a thread of that same pool, so
+    as many concurrent calls as there are cores wait for ever (seen in 0.10.2 with two cores).
+    """
+    wrapped = jax.custom_batching.custom_vmap(fn)
+
+    @wrapped.def_vmap
+    def rule(size: int, batched: list[bool], *args: Array) -> tuple[Any, Any]:
+        if jax.default_backend() == "cpu":
+            out = lax.map(
+                lambda i: wrapped(*(a[i] if b else a for a, b in zip(args, batched))),
+                jnp.arange(size),
+            )
+        else:
+            out = jax.vmap(fn, in_axes=tuple(0 if b else None for b in batched))(*args)
+        return out, jax.tree.map(lambda _: True, out)
+
+    return functools.wraps(fn)(lambda *args: wrapped(*args))
+
+
+@one_at_a_time
+def eigh(matrix: Array) -> tuple[Array, Array]:
+    """A symmetric matrix's eigenvalues, ascending, and its eigenvectors as rows."""
+    vectors, values = lax.linalg.eigh(matrix.T, symmetrize_input=False)
+    return values, vectors.T
+
+
+@one_at_a_time
+def svd(matrix: Array) -> tuple[Array, ...]:
+    """The thin singular value decomposition."""
+    return tuple(jnp.linalg.svd(matrix, full_matrices=False))
+
+
+@one_at_a_time
+def orthonormalise(matrix: Array) -> Array:
+    """An orthonormal basis of a tall matrix's columns."""
+    return jnp.linalg.qr(matrix)[0]
+
+
+@one_at_a_time
+def cholesky(matrix: Array) -> Array:
+    """The upper factor U of a symmetric matrix U'U; NaN unless it is positive definite."""
+    # LAPACK is column-major, so both transposes are free and spare it two n x n copies.
+    return lax.linalg.cholesky(matrix.T, symmetrize_input=False).T
+
+
+@one_at_a_time
+def solve_lower(upper: Array, rhs: Array) -> Array:
+    """Solve U' x = rhs."""
+    return lax.linalg.triangular_solve(upper.T, rhs, left_side=True, lower=True)
+
+
+@one_at_a_time
+def cholesky_solve(upper: Array, rhs: Array) -> Array:
+    """Solve U'U x = rhs."""
+    return lax.linalg.triangular_solve(
+        upper.T, solve_lower(upper, rhs), left_side=True, lower=True, transpose_a=True
+    )
+
+
+def weighted_mean(values: Array, weights: Array) -> Array:
+    """The mean over the first axis."""
+    return matmul(weights / jnp.sum(weights), values)
+
+
+def column_means(x: Array, weights: Array) -> Array:
+    """Weighted means that are exact for a constant column, however large its value."""
+    anchor = x[jnp.argmax(weights > 0)]
+    return anchor + weighted_mean(x - anchor, weights)

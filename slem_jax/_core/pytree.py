@@ -1,0 +1,41 @@
+"""Frozen dataclasses that JAX sees as pytrees."""
+
+import dataclasses
+from typing import Any, TypeAlias, TypeVar, dataclass_transform
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+T = TypeVar("T")
+
+Scalar: TypeAlias = float | jax.Array
+"""A numeric setting. It is a leaf, so it can be traced and swept."""
+
+
+def static(**kwargs: Any) -> Any:
+    """Declare a field that fixes the program's structure: a new value compiles anew."""
+    return dataclasses.field(metadata={"static": True}, **kwargs)
+
+
+@dataclass_transform(frozen_default=True, field_specifiers=(static, dataclasses.field))
+def pytree(cls: type[T]) -> type[T]:
+    """Make `cls` a frozen dataclass whose fields are leaves unless marked `static`."""
+    return jax.tree_util.register_dataclass(dataclasses.dataclass(frozen=True)(cls))
+
+
+def is_traced(tree: Any) -> bool:
+    """Whether any leaf is a tracer, whose value the host cannot read."""
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
+
+
+def cast(tree: T, dtype: Any) -> T:
+    """Give every leaf one float type, so that `1`, `1.0` and `np.float64(1)` compile alike."""
+    return jax.tree.map(
+        lambda leaf: jnp.asarray(leaf, dtype) if is_traced(leaf) else np.asarray(leaf, dtype), tree
+    )
+
+
+def select(condition: jax.Array, if_true: T, if_false: T) -> T:
+    """`jnp.where` over two pytrees of one structure."""
+    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)

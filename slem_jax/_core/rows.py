@@ -1,0 +1,114 @@
+"""Work on rows: in blocks of bounded size, spread over devices, or on a chosen few."""
+
+import contextlib
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.sharding import AxisType, Mesh, PartitionSpec
+
+ROW_AXIS = "slem_rows"
+BLOCK_ELEMENTS = 2**21
+
+
+def flat_mesh(mesh: Mesh, axis: str) -> Mesh:
+    """All the devices of `mesh` along one axis."""
+    return Mesh(mesh.devices.reshape(-1), (axis,), axis_types=(AxisType.Auto,))
+
+
+def rows_over(mesh: Mesh | None) -> contextlib.AbstractContextManager:
+    """A scope in which `map_rows` and `sum_rows` give each device of `mesh` a share of the rows."""
+    if mesh is None:
+        return contextlib.nullcontext()
+    return jax.sharding.use_abstract_mesh(flat_mesh(mesh, ROW_AXIS).abstract_mesh)
+
+
+def pad_rows(rows: Any, count: int) -> Any:
+    """Append zero rows to every leaf, up to `count`."""
+    return jax.tree.map(lambda a: jnp.pad(a, [(0, count - len(a))] + [(0, 0)] * (a.ndim - 1)), rows)
+
+
+def map_rows(fn: Callable[[Any], Any], rows: Any, width: int) -> Any:
+    """Apply the row-wise `fn`, which holds about `width` numbers a row, block by block."""
+    count = _count(rows)
+
+    def local(share: Any) -> Any:
+        blocks = _split(share, width)
+        if _count(blocks) == 1:
+            return fn(share)
+        mapped = lax.map(fn, blocks)
+        return jax.tree.map(lambda a: a.reshape(-1, *a.shape[2:])[: _count(share)], mapped)
+
+    if not _is_sharded():
+        return local(rows)
+    return jax.tree.map(lambda a: a[:count], _on_devices(local, rows, PartitionSpec(ROW_AXIS)))
+
+
+def sum_rows(fn: Callable[[Any], Any], rows: Any, width: int) -> Any:
+    """Add up `fn` over blocks of rows. Rows of zeros, which pad the blocks, must add nothing."""
+
+    def local(share: Any) -> Any:
+        blocks = _split(share, width)
+        if _count(blocks) == 1:
+            return fn(share)
+        shapes = jax.eval_shape(fn, jax.tree.map(lambda a: a[0], blocks))
+        zero = jax.tree.map(lambda s: jnp.zeros(s.shape, s.dtype), shapes)
+        return lax.scan(lambda total, b: (jax.tree.map(jnp.add, total, fn(b)), None), zero, blocks)[
+            0
+        ]
+
+    if not _is_sharded():
+        return local(rows)
+    return _on_devices(lambda share: lax.psum(local(share), ROW_AXIS), rows, PartitionSpec())
+
+
+def first_rows(weights: Array, count: int) -> tuple[Array, Array]:
+    """The first `count` rows of positive weight, and which of those slots hold such a row."""
+    return _nth_used(weights, jnp.arange(min(count, len(weights))))
+
+
+def spread_rows(weights: Array, count: int, key: Array | None = None) -> tuple[Array, Array]:
+    """Like `first_rows`, but one row from each of `count` equal stretches; a random one by `key`.
+
+    Rows are picked by their rank among those of positive weight, so a zero weight picks exactly
+    what dropping the row would.
+    """
+    used = jnp.maximum(jnp.sum(weights > 0, dtype=jnp.int32), count)
+    slots = jnp.arange(count + 1, dtype=jnp.int32)
+    edges = slots * (used // count) + slots * (used % count) // count
+    ranks = edges[:-1]
+    if key is not None:
+        ranks = jax.random.randint(key, (count,), ranks, edges[1:], jnp.int32)
+    return _nth_used(weights, ranks[: len(weights)])
+
+
+def _nth_used(weights: Array, ranks: Array) -> tuple[Array, Array]:
+    used_so_far = jnp.cumsum(weights > 0, dtype=jnp.int32)
+    valid = ranks < used_so_far[-1]
+    return jnp.searchsorted(used_so_far, jnp.where(valid, ranks, 0) + 1), valid
+
+
+def _count(rows: Any) -> int:
+    return len(jax.tree.leaves(rows)[0])
+
+
+def _split(rows: Any, width: int) -> Any:
+    count = _count(rows)
+    blocks = max(1, -(-count // max(1, BLOCK_ELEMENTS // width)))
+    size = -(-count // blocks)
+    padded = pad_rows(rows, blocks * size)
+    return jax.tree.map(lambda a: a.reshape(blocks, size, *a.shape[1:]), padded)
+
+
+def _is_sharded() -> bool:
+    return ROW_AXIS in jax.sharding.get_abstract_mesh().auto_axes
+
+
+def _on_devices(fn: Callable[[Any], Any], rows: Any, out: PartitionSpec) -> Any:
+    devices = jax.sharding.get_abstract_mesh().size
+    padded = pad_rows(rows, -(-_count(rows) // devices) * devices)
+    return jax.shard_map(fn, in_specs=PartitionSpec(ROW_AXIS), out_specs=out, check_vma=False)(
+        padded
+    )

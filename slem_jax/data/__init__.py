@@ -1,0 +1,1 @@
+"""Files, benchmarks and preprocessing."""

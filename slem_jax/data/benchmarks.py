@@ -1,0 +1,77 @@
+"""`load_dataset`: the papers' benchmarks, by name."""
+
+import dataclasses
+import os
+from pathlib import Path
+
+import numpy as np
+
+from slem_jax._core.checks import suggest
+from slem_jax.data.dataset import Dataset
+from slem_jax.data.download import DATA_DIR, fetch, find_local
+from slem_jax.data.reading import ENCODING, read_dataset, read_frame
+from slem_jax.data.schema import Spelling
+
+_MULTILABEL = ("emotions", "image", "yeast", "slashdot", "genbase", "medical", "enron", "bibtex")
+FILES: dict[str, tuple[str, ...]] = {
+    **{n.lower(): (f"mdc/{n}.mat",) for n in ("Jura", "Edm", "Enb", "BeLaE", "Rf1", "Adult")},
+    "solar_flare": ("mdc/solar_flare.arff",),
+    "thyroid": ("mdc/thyroid-L7.arff",),
+    "oes10-q3": ("regression/oes10.arff",),
+    "scm20d-q4": ("regression/scm20d.arff",),
+    **{n: (f"multilabel/{n}.arff", f"multilabel/{n}.xml") for n in _MULTILABEL},
+    "scene": ("multilabel/scene-train.arff", "multilabel/scene-test.arff", "multilabel/scene.xml"),
+    "corel5k": ("multilabel/Corel5k-sparse.arff", "multilabel/Corel5k.xml"),
+}
+UNHOSTED = {
+    name.lower(): f"mdc/{name}.mat"
+    for name in ("Oes10", "Voice", "Scm20d", "Scm1d", "CoIL2000", "Flickr", "Disfa", "Fera")
+}
+"""The SLEM paper's other sets. We know of no public copy, but they load if the user has them."""
+
+_CUT_INTO = {"oes10-q3": 3, "scm20d-q4": 4}
+_CUT_TARGETS = 16
+PENGUINS = Path(__file__).with_name("penguins.csv")
+NAMES = ("penguins", *FILES, *UNHOSTED)
+
+
+def load_dataset(name: str | os.PathLike[str]) -> Dataset:
+    """A benchmark by name, or a .mat or ARFF file by path.
+
+    Files come from the folder that `SLEM_DATA_DIR` names, or else are downloaded once and checked.
+    "penguins" is bundled. docs/data.md lists the names.
+    """
+    key = os.fspath(name).lower()
+    if key not in NAMES:
+        if Path(name).suffix or Path(name).exists():
+            return read_dataset(name)
+        raise ValueError(f"{name!r} is neither a file nor a benchmark; {suggest(key, NAMES)}")
+    return dataclasses.replace(_load(key), name=key)
+
+
+def _load(name: str) -> Dataset:
+    if name == "penguins":
+        return read_dataset(PENGUINS, ["species", "island", "sex"])
+    if name in UNHOSTED:
+        if path := find_local(UNHOSTED[name]):
+            return read_dataset(path)
+        raise FileNotFoundError(
+            f"{name} has no public download; save the authors' file as {UNHOSTED[name]} "
+            f"in the folder that {DATA_DIR} names"
+        )
+    paths = [fetch(file) for file in FILES[name]]
+    if paths[0].suffix == ".mat":
+        return read_dataset(paths[0])
+
+    import pandas as pd
+
+    from slem_jax.data.frames import Roles, build_dataset
+
+    parts = [read_frame(path, ENCODING, ()) for path in paths if path.suffix == ".arff"]
+    frame, labels = pd.concat([part for part, _ in parts], ignore_index=True), parts[0][1]
+    if name in _CUT_INTO:
+        labels = tuple(frame.columns[-_CUT_TARGETS:])
+        for label in labels:
+            edges = np.quantile(frame[label], np.linspace(0, 1, _CUT_INTO[name] + 1)[1:-1])
+            frame[label] = np.searchsorted(edges, frame[label])
+    return build_dataset(frame, name, Roles(labels), Spelling())

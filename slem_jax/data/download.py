@@ -1,0 +1,52 @@
+"""Finding a benchmark's file: in `SLEM_DATA_DIR`, in the cache, or at its public source."""
+
+import csv
+import os
+from pathlib import Path
+
+from slem_jax._core.notices import notify
+
+DATA_DIR = "SLEM_DATA_DIR"
+ADDRESS = "https://raw.githubusercontent.com/{github_repo}/{commit}/{path}"
+
+
+def sources() -> dict[str, dict[str, str]]:
+    """Each file's repository, pinned commit, checksum and credit."""
+    with Path(__file__).with_name("sources.csv").open(encoding="utf-8") as table:
+        return {row["file"]: row for row in csv.DictReader(table)}
+
+
+def cache_dir() -> Path:
+    """Where downloads are kept."""
+    import pooch
+
+    return Path(pooch.os_cache("slem_jax"))
+
+
+def find_local(file: str) -> Path | None:
+    """The file under `SLEM_DATA_DIR`, in its own subfolder or at the top."""
+    if not (folder := os.environ.get(DATA_DIR)):
+        return None
+    root = Path(folder).expanduser()
+    return next((path for path in (root / file, root / Path(file).name) if path.is_file()), None)
+
+
+def fetch(file: str) -> Path:
+    """The path of a benchmark file, downloading it and checking its SHA-256 if need be."""
+    if local := find_local(file):
+        return local
+    import pooch
+
+    source = sources()[file]
+    address, target = ADDRESS.format(**source), cache_dir() / file
+    if not target.exists():
+        notify(f"downloading {file} (for research use; credit: {source['credit']})")
+    try:
+        pooch.retrieve(address, f"sha256:{source['sha256']}", target.name, target.parent)
+    except (OSError, ValueError) as error:
+        reason = "its checksum is wrong" if type(error) is ValueError else type(error).__name__
+        raise FileNotFoundError(
+            f"could not download {file} ({reason}). Get it from {address} and save it as "
+            f"{target}, or as {file} in the folder that {DATA_DIR} names"
+        ) from error
+    return target

@@ -1,0 +1,152 @@
+"""Running a study's cells: vmapped in chunks where the method traces, else one by one."""
+
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.sharding import Mesh, PartitionSpec
+
+from slem_jax._core.pytree import cast
+from slem_jax._core.rows import flat_mesh
+from slem_jax._core.status import Status
+from slem_jax.evaluation.settings import apply_settings
+from slem_jax.evaluation.study import Study, Table
+from slem_jax.labels.grouping import NeedsRowsError
+from slem_jax.labels.space import LabelSpace
+from slem_jax.learning.fitting import plan, replicate, require_room, train_planned, train_traced
+from slem_jax.learning.prediction import answer_checked
+from slem_jax.learning.protocol import Method, Rows
+
+CELL_AXIS = "slem_cells"
+
+
+def plan_for_all_folds(study: Study) -> Method | None:
+    """The planned method, if one plan serves every fold; None if each fold needs its own."""
+    if study.method.runs_on_host:
+        return None
+    shape = (study.train.shape[1], study.rows.x.shape[1])
+    try:
+        return cast(study.method.plan(study.key, study.space, shape, None), study.rows.x.dtype)
+    except NeedsRowsError:
+        return None
+
+
+def run_cells(table: Table, planned: Method | None) -> Iterator[None]:
+    """Fill the pending cells, yielding after each piece of work."""
+    return _run_in_turn(table) if planned is None else _run_in_chunks(table, planned)
+
+
+def _run_in_turn(table: Table) -> Iterator[None]:
+    study = table.study
+    for point, fold in np.argwhere(table.pending):
+        method, key = apply_settings(study.method, study.key, study.settings(point))
+        try:
+            method.check()
+        except ValueError:
+            table.status[point, fold] = Status.BAD_SETTINGS
+        else:
+            train = study.train[fold][study.train[fold] >= 0]
+            rows = Rows(*(part[train] for part in study.rows))
+            model = train_planned(plan(method, key, study.space, rows), key, rows, study.space)
+            held = study.rows.x[np.maximum(study.held[fold], study.held[fold, 0])]
+            table.record(point, fold, answer_checked(model, held, study.loss), model.status)
+        yield
+
+
+def _run_in_chunks(table: Table, method: Method) -> Iterator[None]:
+    """Vmap over (heavy settings, fold) and, inside that, over the light settings.
+
+    JAX batches only what depends on the mapped values, so the inner vmap shares the rest.
+    """
+    study, dtype = table.study, table.study.rows.x.dtype
+    shape = (study.train.shape[1], study.rows.x.shape[1])
+    light = [name for name in study.grid if name in method.light_settings]
+    heavy = [name for name in study.grid if name not in light]
+    points = study.points_by(light)
+
+    each = require_room(method, study.space, shape, dtype)
+    extra = method.light_workspace(study.space, shape) * dtype.itemsize
+    inner = even_chunk(points.shape[1], study.memory // 2 // extra)
+    outer = study.memory // (each + (inner - 1) * extra)
+    outer = even_chunk(len(points) * len(study.held), outer, study.mesh)
+
+    shared = on_mesh((method, study.key, study.rows), study.mesh)
+    for columns in chunks(np.arange(points.shape[1]), inner):
+        todo = np.argwhere(table.pending[points[:, columns]].any(axis=1))
+        for chunk in chunks(todo, outer):
+            lines, folds = chunk.T
+            cells = (study.settings(points[lines, 0], heavy), study.train[folds], study.held[folds])
+            light_values = study.settings(points[0, columns], light)
+            results = _fit_and_predict(
+                *shared, cells, light_values, study.space, study.loss, study.mesh
+            )
+            table.record(points[lines][:, columns], folds[:, None], *results)
+            yield
+
+
+@functools.partial(jax.jit, static_argnames=("space", "loss", "mesh"))
+def _fit_and_predict(
+    method: Method,
+    key: Array,
+    rows: Rows,
+    cells: Any,
+    light: dict[str, Array],
+    space: LabelSpace,
+    loss: str,
+    mesh: Mesh | None,
+) -> tuple[Array, Array]:
+    def run_cell(cell: Any) -> Any:
+        heavy, train, held = cell
+        # A fold sees only its own rows; the padding repeats one of them, with no weight.
+        picked = jnp.maximum(train, train[0])
+        fold = Rows(rows.x[picked], rows.y[picked], (train >= 0).astype(rows.x.dtype))
+
+        def run(values: dict[str, Array]) -> tuple[Array, Array]:
+            model = train_traced(*apply_settings(method, key, heavy | values), fold, space)
+            return answer_checked(model, rows.x[jnp.maximum(held, held[0])], loss), model.status
+
+        return batched(run, light)
+
+    return over_devices(run_cell, cells, mesh)
+
+
+def batched(fn: Callable[[Any], Any], items: Any) -> Any:
+    """`vmap(fn)(items)`, but a batch of one keeps the faster unbatched program."""
+    if all(len(leaf) == 1 for leaf in jax.tree.leaves(items)):
+        return jax.tree.map(lambda a: a[None], fn(jax.tree.map(lambda a: a[0], items)))
+    return jax.vmap(fn)(items)
+
+
+def over_devices(fn: Callable[[Any], Any], items: Any, mesh: Mesh | None) -> Any:
+    """`batched`, with an equal share on each device of `mesh`. Every process gets all results."""
+    if mesh is None:
+        return batched(fn, items)
+    return jax.shard_map(
+        lambda share: jax.lax.all_gather(batched(fn, share), CELL_AXIS, tiled=True),
+        mesh=flat_mesh(mesh, CELL_AXIS),
+        in_specs=PartitionSpec(CELL_AXIS),
+        out_specs=PartitionSpec(),
+        check_vma=False,
+    )(items)
+
+
+def on_mesh(tree: Any, mesh: Mesh | None) -> Any:
+    """Move what all chunks share to the devices, once."""
+    return jax.device_put(tree) if mesh is None else replicate(tree, mesh)
+
+
+def even_chunk(count: int, most: int, mesh: Mesh | None = None) -> int:
+    """The chunk size that covers `count` items with least padding, at most `most` a device."""
+    devices = 1 if mesh is None else mesh.size
+    share = -(-count // devices)
+    return devices * -(-share // -(-share // max(most, 1)))
+
+
+def chunks(items: np.ndarray, size: int) -> Iterator[np.ndarray]:
+    """Pieces of exactly `size`, so that one compilation serves; the last repeats its last item."""
+    for start in range(0, len(items), size):
+        yield items[np.minimum(np.arange(start, start + size), len(items) - 1)]

@@ -1,0 +1,1 @@
+"""The label side: spaces, groupings, codebooks, decoders and decisions."""

@@ -1,0 +1,71 @@
+"""The labels that minimise an expected loss, given independent groups' distributions."""
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from slem_jax._core.checks import check_choice
+from slem_jax._core.linalg import matmul
+from slem_jax._core.rows import map_rows
+from slem_jax.labels.grouping import Layout, labels_of, marginals
+from slem_jax.labels.segments import segment_argmax, segment_sums
+from slem_jax.labels.space import LabelSpace
+
+LOSSES = ("subset", "hamming", "f1")
+
+
+def check_loss(loss: str, space: LabelSpace) -> None:
+    """Require a known loss that is defined on this space."""
+    check_choice("loss", loss, LOSSES)
+    if loss == "f1" and max(space.classes) > 2:
+        dim = int(np.argmax(space.classes))
+        raise ValueError(
+            f"loss 'f1' needs binary labels, but dimension {dim} has {space.classes[dim]} classes"
+        )
+
+
+def decide(grouping: Layout, joint: Array, loss: str) -> Array:
+    """The best labels (n, q) under `loss`, from the groups' distributions (n, s)."""
+    if loss == "subset":
+        labels = group_modes(grouping, joint)
+    elif loss == "hamming":
+        labels = segment_argmax(marginals(grouping, joint), grouping.space.classes)
+    else:
+        width = grouping.space.n_dims * joint.shape[1]
+        labels = map_rows(lambda block: _best_f1(grouping, block), joint, width)
+    return jnp.where(jnp.any(jnp.isnan(joint), axis=1, keepdims=True), -1, labels)
+
+
+def group_modes(grouping: Layout, scores: Array) -> Array:
+    """The labels of each group's highest score."""
+    return labels_of(grouping, segment_argmax(scores, grouping.sizes))
+
+
+def _best_f1(grouping: Layout, joint: Array) -> Array:
+    """Maximise expected F1 exactly; an empty prediction of an empty truth scores 1.
+
+    Among sets of k labels, label i is worth D[i, k] = E[2 y_i / (S + k)], where S counts the
+    positives. Since 1 / (S + k) is the integral of t^(S + k - 1) over [0, 1], and E[t^S] is a
+    product over the groups, Gauss-Legendre quadrature on q nodes gives D without error.
+    """
+    n, q, dtype = len(joint), grouping.space.n_dims, joint.dtype
+    positive = (grouping.table == 1).astype(dtype)
+    counts = positive.sum(axis=1)
+    roots, weights = np.polynomial.legendre.leggauss(q)
+    nodes = (roots[:, None] + 1) / 2
+
+    terms = (joint[:, None] * (nodes.astype(dtype) ** counts[None])[None]).reshape(
+        n * q, len(counts)
+    )
+    factors = jnp.maximum(segment_sums(terms, grouping.sizes), jnp.finfo(dtype).tiny)
+    share = matmul(terms, positive) / factors[:, grouping.owners]
+    moments = (share * jnp.prod(factors, axis=1, keepdims=True)).reshape(n, q, q)
+    worth = matmul((weights[:, None] * nodes ** np.arange(q)).T.astype(dtype), moments)
+
+    ranked = -jnp.sort(-worth, axis=2)
+    expected = jnp.sum(ranked * np.tri(q, dtype=dtype)[None], axis=2)
+    best = jnp.argmax(expected, axis=1)
+    order = jnp.argsort(-worth[jnp.arange(n), best], axis=1)
+    chosen = jnp.argsort(order, axis=1) <= best[:, None]
+    empty = jnp.prod(segment_sums(joint * (counts == 0)[None], grouping.sizes), axis=1)
+    return (chosen & (jnp.max(expected, axis=1) > empty)[:, None]).astype(jnp.int32)

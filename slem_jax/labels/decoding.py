@@ -1,0 +1,100 @@
+"""From codes back to labels and probabilities."""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from slem_jax._core.checks import as_features, check_choice, in_range
+from slem_jax._core.pytree import Scalar, cast
+from slem_jax.labels.codebook import Codebook
+from slem_jax.labels.decisions import check_loss, decide, group_modes
+from slem_jax.labels.grouping import labels_of, marginals
+from slem_jax.labels.lomp import lomp
+from slem_jax.labels.projection import prepare_recovery, recover
+from slem_jax.labels.segments import project_on_simplices, segment_log_softmax
+from slem_jax.labels.space import split_dims
+
+DECODERS = ("lomp", "projection")
+IMPOSSIBLE = -1e30  # the logit of a forbidden class; -inf would put NaN in gradients
+
+
+def decode(codebook: Codebook, z: Any, decoder: str = "lomp", *, loss: str = "subset") -> Array:
+    """The labels (n, q) behind codes z (n, s'), from any regressor.
+
+    Args:
+        codebook: The codebook that encoded the regressor's targets.
+        z: The codes. A row that is not finite is an error, or all -1 under jit and vmap.
+        decoder: "lomp", the paper's pursuit, or "projection", which takes the mode of each
+            group's recovered distribution.
+        loss: "hamming" and "f1" decide from the recovered distribution, whatever the decoder.
+
+    >>> from slem_jax import LabelSpace, encode, make_codebook
+    >>> codebook = make_codebook(jax.random.key(0), LabelSpace((4, 5, 3)))
+    >>> decode(codebook, encode(codebook, [[3, 0, 2]]), "projection").tolist()
+    [[3, 0, 2]]
+    """
+    check_choice("decoder", decoder, DECODERS)
+    check_loss(loss, codebook.grouping.space)
+    return decode_labels(*as_codes_of(codebook, z), decoder, loss)
+
+
+def decode_proba(codebook: Codebook, z: Any, *, temperature: Scalar | None = None) -> list[Array]:
+    """Class probabilities from codes z: one (n, K_j) array a dimension. Differentiable in z.
+
+    By default the recovered scores are projected on the simplex, which suits a regressor trained
+    by squared error and can give exact zeros. With a `temperature` they pass through a softmax,
+    which suits one trained by `cross_entropy_loss` at that temperature.
+    """
+    if temperature is not None:
+        in_range("temperature", temperature)
+    return _decode_proba(*as_codes_of(codebook, z), temperature)
+
+
+def as_codes_of(codebook: Codebook, z: Any, name: str = "z") -> tuple[Codebook, Array]:
+    """Check codes against their codebook, and bring both to the codes' float type."""
+    z = as_features(z, name)
+    if z.shape[1] != codebook.code_size:
+        raise ValueError(
+            f"{name} has width {z.shape[1]}, but the codebook's codes have width "
+            f"{codebook.code_size} (codebook.code_size)"
+        )
+    if codebook.matrix.dtype != z.dtype:
+        codebook = Codebook(cast(codebook.matrix, z.dtype), codebook.seen, codebook.grouping)
+    return codebook, z
+
+
+def link(codebook: Codebook, scores: Array, temperature: Scalar | None = None) -> Array:
+    """The groups' distributions (n, s) from recovered scores."""
+    if temperature is None:
+        return project_on_simplices(scores, codebook.grouping.sizes, codebook.seen)
+    return jnp.exp(log_link(codebook, scores, temperature))
+
+
+def log_link(codebook: Codebook, scores: Array, temperature: Scalar) -> Array:
+    """The log of a softmax over each group's allowed classes."""
+    logits = jnp.where(codebook.seen[None], scores / temperature, IMPOSSIBLE)
+    return segment_log_softmax(logits, codebook.grouping.sizes)
+
+
+@functools.partial(jax.jit, static_argnames=("decoder", "loss"))
+def decode_labels(codebook: Codebook, codes: Array, decoder: str, loss: str) -> Array:
+    """`decode`, for arguments that are already checked."""
+    grouping = codebook.grouping
+    if decoder == "lomp" and loss == "subset":
+        labels = labels_of(grouping, lomp(codebook, codes))
+    else:
+        scores = recover(prepare_recovery(codebook), codes)
+        if loss == "subset":
+            labels = group_modes(grouping, jnp.where(codebook.seen[None], scores, -jnp.inf))
+        else:
+            labels = decide(grouping, link(codebook, scores), loss)
+    return jnp.where(jnp.all(jnp.isfinite(codes), axis=1, keepdims=True), labels, -1)
+
+
+@jax.jit
+def _decode_proba(codebook: Codebook, codes: Array, temperature: Scalar | None) -> list[Array]:
+    joint = link(codebook, recover(prepare_recovery(codebook), codes), temperature)
+    return split_dims(codebook.grouping.space, marginals(codebook.grouping, joint))

@@ -1,0 +1,214 @@
+"""Partitions of the dimensions into groups, each with a table of its joint classes."""
+
+import dataclasses
+import functools
+import math
+import operator
+from collections.abc import Iterable
+from typing import Any, Protocol, TypeAlias
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from slem_jax._core.checks import check_choice
+from slem_jax._core.linalg import matmul
+from slem_jax._core.pytree import is_traced
+from slem_jax.labels.space import LabelSpace, as_labels, class_layout, one_hot_classes
+
+MAX_PRODUCT = 512  # the most joint classes for which a group lists every combination
+
+Partition: TypeAlias = tuple[tuple[int, ...], ...]
+
+
+class NeedsRowsError(ValueError):
+    """A shape depends on the training rows, which cannot be read under jit or vmap."""
+
+
+class Layout(Protocol):
+    """What decisions need of a grouping; see `Grouping`. The arrays may be traced."""
+
+    @property
+    def space(self) -> LabelSpace: ...
+    @property
+    def sizes(self) -> tuple[int, ...]: ...
+    @property
+    def table(self) -> Any: ...
+    @property
+    def owners(self) -> Any: ...
+
+
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True)
+class Grouping:
+    """A partition of the dimensions. Build one with `make_grouping`.
+
+    The joint classes of all k groups, side by side, are the s columns of the paper's v.
+    """
+
+    space: LabelSpace
+    groups: Partition
+    # A group's joint classes as packed int32 rows (hashable, so static), or None for all of them.
+    combinations: tuple[bytes | None, ...] = dataclasses.field(repr=False)
+
+    @functools.cached_property
+    def tables(self) -> tuple[np.ndarray, ...]:
+        """For each group, its joint classes: one row each, one column a member."""
+        return tuple(
+            np.indices([self.space.classes[dim] for dim in group]).reshape(len(group), -1).T
+            if packed is None
+            else np.frombuffer(packed, "<i4").reshape(-1, len(group))
+            for group, packed in zip(self.groups, self.combinations)
+        )
+
+    @functools.cached_property
+    def sizes(self) -> tuple[int, ...]:
+        """Each group's number of joint classes."""
+        return tuple(len(table) for table in self.tables)
+
+    @property
+    def size(self) -> int:
+        """The number of columns, s."""
+        return sum(self.sizes)
+
+    @property
+    def table(self) -> np.ndarray:
+        """(s, q): the class that each column gives each dimension, or -1 outside its group."""
+        table = np.full((self.size, self.space.n_dims), -1, np.int32)
+        for group, classes, stop in zip(self.groups, self.tables, np.cumsum(self.sizes)):
+            table[stop - len(classes) : stop, group] = classes
+        return table
+
+    @property
+    def owners(self) -> np.ndarray:
+        """(q,): the group that holds each dimension."""
+        owners = np.empty(self.space.n_dims, np.int32)
+        for index, group in enumerate(self.groups):
+            owners[list(group)] = index
+        return owners
+
+
+def pair_dimensions(space: LabelSpace) -> Partition:
+    """The paper's grouping: the smallest dimension with the largest, and so on inwards."""
+    order = sorted(range(space.n_dims), key=lambda dim: space.classes[dim])
+    alone = [(order.pop(),)] if len(order) % 2 else []
+    groups: list[tuple[int, ...]] = []
+    for small, large in zip(order[: len(order) // 2], reversed(order)):
+        fits = space.classes[small] * space.classes[large] <= MAX_PRODUCT
+        groups += [(small, large)] if fits else [(small,), (large,)]
+    return (*groups, *alone)
+
+
+def freeze_partition(spec: Any) -> Any:
+    """A grouping as users write it, in the hashable form that a static field needs."""
+    if spec is None or isinstance(spec, str | Grouping):
+        return spec
+    try:
+        return tuple(tuple(operator.index(dim) for dim in group) for group in spec)
+    except TypeError:
+        raise ValueError(
+            f"a grouping is a list of groups of dimensions, such as [(0, 2), (1,)], not {spec!r}"
+        ) from None
+
+
+def make_grouping(
+    space: LabelSpace,
+    groups: str | Iterable[Iterable[int]] | Grouping = "pairs",
+    y: Any = None,
+) -> Grouping:
+    """Group the dimensions of `space`.
+
+    Args:
+        space: The label space.
+        groups: "pairs" (the paper's), "singletons", "powerset" (one group), or any partition.
+        y: Training labels. A group with more than 512 possible joint classes keeps those that
+            occur in `y`, so only such a group needs them.
+
+    >>> make_grouping(LabelSpace((4, 5, 3))).groups
+    ((2, 0), (1,))
+    """
+    return build_grouping(space, groups, y, MAX_PRODUCT)
+
+
+def build_grouping(space: LabelSpace, spec: Any, y: Any, max_product: int) -> Grouping:
+    """`make_grouping`, with the size above which a group keeps only the combinations seen."""
+    if isinstance(spec, Grouping):
+        if spec.space != space:
+            raise ValueError(f"the grouping is for {spec.space}, but the labels are in {space}")
+        return spec
+    partition = _partition(space, freeze_partition(spec))
+    large = [
+        len(group) > 1 and math.prod(space.classes[dim] for dim in group) > max_product
+        for group in partition
+    ]
+    if any(large):
+        if y is None or is_traced(y):
+            raise NeedsRowsError(
+                f"group {partition[large.index(True)]} has too many joint classes to list them "
+                "all; outside jit, build make_grouping(space, groups, y) and pass that"
+            )
+        y, _ = as_labels(y, space)
+    combinations = tuple(
+        np.unique(y[:, group], axis=0).astype("<i4").tobytes() if is_large else None
+        for group, is_large in zip(partition, large)
+    )
+    return Grouping(space, partition, combinations)
+
+
+def _partition(space: LabelSpace, spec: str | Partition) -> Partition:
+    dims = tuple(range(space.n_dims))
+    if isinstance(spec, str):
+        named = {
+            "pairs": pair_dimensions(space),
+            "singletons": tuple((dim,) for dim in dims),
+            "powerset": (dims,),
+        }
+        check_choice("a named grouping", spec, named)
+        return named[spec]
+    if not all(spec) or tuple(sorted(dim for group in spec for dim in group)) != dims:
+        raise ValueError(
+            f"a grouping must hold each dimension from 0 to {dims[-1]} exactly once, "
+            f"in groups that are not empty; got {spec}"
+        )
+    return spec
+
+
+def membership(layout: Layout, dtype: Any) -> Any:
+    """(s, sum of K_j): 1 where a joint class includes a dimension's class."""
+    dims, classes = class_layout(layout.space)
+    return (layout.table[:, dims] == classes[None]).astype(dtype)
+
+
+def one_hot_groups(layout: Layout, y: Array, dtype: Any) -> Array:
+    """The paper's v, (n, s): each group's joint class, one-hot."""
+    matches = matmul(one_hot_classes(layout.space, y, dtype), membership(layout, dtype).T)
+    members = (layout.table >= 0).sum(axis=1).astype(dtype)[None]
+    return ((matches == members) & (members > 0)).astype(dtype)
+
+
+def labels_of(layout: Layout, joint_classes: Array) -> Array:
+    """The labels (n, q) that each group's joint class (n, k) stands for."""
+    starts = np.cumsum(layout.sizes) - layout.sizes
+    columns = (joint_classes + starts[None].astype(np.int32))[:, layout.owners]
+    return jnp.asarray(layout.table)[columns, np.arange(layout.space.n_dims)[None]]
+
+
+def marginals(layout: Layout, joint: Array) -> Array:
+    """Sum the groups' distributions (n, s) to the dimensions', (n, sum of K_j)."""
+    return matmul(joint, membership(layout, joint.dtype))
+
+
+def is_covered(grouping: Grouping, one_hot: Array, weights: Array) -> Array:
+    """Whether every row of positive weight found its joint classes in the tables."""
+    return jnp.all((jnp.sum(one_hot, axis=1) == len(grouping.groups)) | (weights == 0))
+
+
+def partition_of(components: Any) -> Partition:
+    """The groups of dimensions that share a number in `components`, (q,)."""
+    if is_traced(components) or np.ndim(components) != 1:
+        raise ValueError(
+            "groups as tuples exist only outside jit and vmap, for one result at a time"
+        )
+    numbers = np.asarray(components)
+    return tuple(sorted(tuple(np.flatnonzero(numbers == n).tolist()) for n in np.unique(numbers)))

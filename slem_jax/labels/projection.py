@@ -1,0 +1,97 @@
+"""The projection decoder: from a code back to each group's class distribution.
+
+A regressor trained on z = A v estimates A p, where p holds the groups' class probabilities.
+"""
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from slem_jax._core.linalg import matmul, svd
+from slem_jax._core.pytree import pytree
+from slem_jax._core.rows import map_rows
+from slem_jax.labels.codebook import Codebook
+from slem_jax.labels.segments import project_on_simplices, repeat_segments, segment_sums
+
+SIMPLEX_STEPS = 200
+
+
+@pytree
+class Recovery:
+    """What decoding needs that does not depend on the codes.
+
+    Attributes:
+        codebook: The codebook to invert.
+        uniform: (1, s), the uniform distribution over each group's allowed classes.
+        inverse: (s', s), the pseudo-inverse of A on the changes that keep each group's sum.
+        curvature: The largest squared singular value of A on those changes.
+        exact: Whether A is one-to-one on them, so that a linear solve recovers p.
+    """
+
+    codebook: Codebook
+    uniform: Array
+    inverse: Array
+    curvature: Array
+    exact: Array
+
+
+@jax.jit
+def prepare_recovery(codebook: Codebook) -> Recovery:
+    """Invert the codebook, once for any number of codes."""
+    sizes, dtype = codebook.grouping.sizes, codebook.matrix.dtype
+    seen = codebook.seen[None].astype(dtype)
+    uniform = seen / repeat_segments(segment_sums(seen, sizes), sizes)
+    group_means = repeat_segments(segment_sums(codebook.matrix * uniform, sizes), sizes)
+    left, singular, right = svd((codebook.matrix - group_means) * seen)
+    freedom = jnp.sum(codebook.seen) - len(sizes)
+    kept = (singular > 32 * jnp.finfo(dtype).eps * singular[0]) & (
+        jnp.arange(len(singular)) < freedom
+    )
+    inverse = matmul(left * jnp.where(kept, 1 / singular, 0)[None], right) * seen
+    curvature = jnp.maximum(singular[0] ** 2, jnp.finfo(dtype).eps)
+    return Recovery(codebook, uniform, inverse, curvature, jnp.sum(kept) == freedom)
+
+
+def recover(recovery: Recovery, codes: Array) -> Array:
+    """Scores (n, s) whose projection on the simplices is the recovered distribution.
+
+    Where [A; E] p = [z; 1] fixes p (E sums each group), they are that p, which may be negative.
+    Otherwise they come from minimising |A p - z|^2 over the simplices. Scores keep a gradient
+    for every class, which the projected distribution does not.
+    """
+
+    def solve(codes: Array) -> Array:
+        offset = codes - matmul(recovery.uniform, recovery.codebook.matrix.T)
+        return recovery.uniform + matmul(offset, recovery.inverse)
+
+    def iterate(codes: Array) -> Array:
+        width = codes.shape[1] + recovery.uniform.size
+        return map_rows(lambda block: _least_squares(recovery, block), codes, 8 * width)
+
+    grouping = recovery.codebook.grouping
+    if recovery.codebook.code_size >= grouping.size - len(grouping.sizes):
+        # A random matrix this tall is one-to-one but for a fluke, such as equal Bernoulli
+        # columns; then the solve gives the fit nearest to uniform.
+        return solve(codes)
+    return lax.cond(recovery.exact, solve, iterate, codes)
+
+
+def _least_squares(recovery: Recovery, codes: Array) -> Array:
+    """Accelerated projected gradient, for a fixed number of steps so that reverse mode works."""
+    matrix, seen = recovery.codebook.matrix, recovery.codebook.seen
+    sizes = recovery.codebook.grouping.sizes
+
+    def descend(point: Array) -> Array:
+        return point - matmul(matmul(point, matrix.T) - codes, matrix) / recovery.curvature
+
+    @jax.checkpoint
+    def step(state: tuple[Array, ...], _: None) -> tuple[tuple[Array, ...], None]:
+        current, ahead, age = state
+        new = project_on_simplices(descend(ahead), sizes, seen)
+        uphill = jnp.sum((ahead - new) * (new - current), axis=1, keepdims=True) > 0
+        age = jnp.where(uphill, 0, age + 1)
+        return (new, new + age / (age + 3) * (new - current), age), None
+
+    start = recovery.uniform + jnp.zeros_like(codes[:, :1])
+    (best, _, _), _ = lax.scan(step, (start, start, 0 * start[:, :1]), length=SIMPLEX_STEPS)
+    return descend(best)

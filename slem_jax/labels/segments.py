@@ -1,0 +1,77 @@
+"""Operations on each run of columns, such as each group's or each dimension's classes."""
+
+from collections.abc import Callable, Iterator
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+
+def _buckets(sizes: tuple[int, ...]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Segments of one size are handled together, so hundreds of them trace like a few."""
+    lengths = np.array(sizes)
+    starts = np.cumsum(lengths) - lengths
+    for size in np.unique(lengths):
+        members = np.flatnonzero(lengths == size)
+        yield members, starts[members, None] + np.arange(size)
+
+
+def reduce_segments(fn: Callable[[Array], Array], values: Array, sizes: tuple[int, ...]) -> Array:
+    """Reduce each segment of (n, s) values with `fn`, which reduces a last axis, to give (n, k)."""
+    members, columns = zip(*_buckets(sizes))
+    parts = [fn(values[:, part]) for part in columns]
+    return jnp.concatenate(parts, axis=1)[:, np.argsort(np.concatenate(members))]
+
+
+def repeat_segments(values: Array, sizes: tuple[int, ...]) -> Array:
+    """Give every column its segment's value: (n, k) to (n, s)."""
+    return values[:, np.repeat(np.arange(len(sizes)), sizes)]
+
+
+def segment_sums(values: Array, sizes: tuple[int, ...]) -> Array:
+    """Each segment's sum, (n, k)."""
+    return reduce_segments(lambda part: jnp.sum(part, axis=-1), values, sizes)
+
+
+def segment_argmax(values: Array, sizes: tuple[int, ...]) -> Array:
+    """The place of each segment's largest value within that segment, (n, k)."""
+    return reduce_segments(lambda part: jnp.argmax(part, axis=-1).astype(jnp.int32), values, sizes)
+
+
+def segment_logsumexp(values: Array, sizes: tuple[int, ...]) -> Array:
+    """Each segment's log-sum-exp, (n, k)."""
+    return reduce_segments(lambda part: jax.nn.logsumexp(part, axis=-1), values, sizes)
+
+
+def segment_log_softmax(values: Array, sizes: tuple[int, ...]) -> Array:
+    """Normalise logits within each segment."""
+    return values - repeat_segments(segment_logsumexp(values, sizes), sizes)
+
+
+def project_on_simplices(values: Array, sizes: tuple[int, ...], allowed: Array) -> Array:
+    """The nearest point whose segments are distributions over the `allowed` columns."""
+
+    def threshold(part: Array) -> Array:
+        # Michelot's algorithm: drop what lies under the threshold until nothing does. It needs
+        # no sort, and the support it finds is all that the gradient needs from the loop.
+        def level(entries: Array, support: Array) -> Array:
+            total = jnp.sum(jnp.where(support, entries, 0), axis=-1)
+            return (total - 1) / jnp.sum(support, axis=-1, dtype=entries.dtype)
+
+        def shrink(state: tuple[Array, Array]) -> tuple[Array, Array]:
+            support, _ = state
+            kept = support & (fixed >= level(fixed, support)[..., None])
+            return kept, jnp.any(kept != support)
+
+        fixed = lax.stop_gradient(part)
+        support, _ = lax.while_loop(lambda state: state[1], shrink, (fixed > -jnp.inf, True))  # type: ignore[arg-type]
+        return level(part, support)
+
+    masked = jnp.where(allowed[None], values, -jnp.inf)
+    # With each segment's largest value at 0, a huge input cannot round the total of 1 away.
+    top = reduce_segments(lambda part: jnp.max(part, axis=-1), lax.stop_gradient(masked), sizes)
+    masked = masked - repeat_segments(top, sizes)
+    return jnp.maximum(
+        masked - repeat_segments(reduce_segments(threshold, masked, sizes), sizes), 0
+    )

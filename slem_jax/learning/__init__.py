@@ -1,0 +1,1 @@
+"""What all methods share: the protocol, `fit`, `predict` and calibration."""

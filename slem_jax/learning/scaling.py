@@ -1,0 +1,41 @@
+"""Imputing and standardising, learned from the training rows."""
+
+import jax.numpy as jnp
+from jax import Array
+
+from slem_jax._core.pytree import pytree
+
+
+@pytree
+class Scaler:
+    """(x - mean) scale, with 0 for NaN, so a missing value stands at the mean."""
+
+    mean: Array
+    scale: Array
+
+    def __call__(self, x: Array) -> Array:
+        return jnp.where(jnp.isnan(x), 0, (x - self.mean[None]) * self.scale[None])
+
+
+def fit_scaler(x: Array, weights: Array, standardise: bool = True) -> Scaler:
+    """Give each column unit variance, or a two-valued column a step of 1.
+
+    By its variance a rare flag would outweigh every other feature. A column that is constant in
+    training gets scale 0, so a category that only later rows have does not count.
+    """
+    known = ~jnp.isnan(x) & (weights[:, None] > 0)
+    low = jnp.min(jnp.where(known, x, jnp.inf), axis=0)
+    high = jnp.max(jnp.where(known, x, -jnp.inf), axis=0)
+    varies = high > low
+    low, span = jnp.where(jnp.isfinite(low), low, 0), jnp.where(varies, high - low, 1)
+    # In units of its range a column's squares neither overflow nor vanish.
+    unit = jnp.where(known, (x - low[None]) / span[None], 0)
+    share = known * weights[:, None]
+    share = share / jnp.maximum(jnp.sum(share, axis=0, keepdims=True), jnp.finfo(x.dtype).tiny)
+    mean = jnp.sum(share * unit, axis=0)
+    if not standardise:
+        return Scaler(low + span * mean, jnp.ones_like(mean))
+    spread = jnp.sqrt(jnp.sum(share * (unit - mean[None]) ** 2, axis=0))
+    two_valued = jnp.all(~known | (x == low[None]) | (x == high[None]), axis=0)
+    scale = 1 / (span * jnp.where(two_valued, 1, spread))
+    return Scaler(low + span * mean, jnp.where(varies, scale, 0))

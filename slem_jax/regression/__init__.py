@@ -1,0 +1,1 @@
+"""Closed-form ridge regressors that factor once and solve many times."""

@@ -1,0 +1,129 @@
+"""What every ridge regressor offers: factor the rows once, then solve for any targets.
+
+Each minimises sum_i w_i |h(x_i) - t_i|^2 + ridge |W|^2, with an intercept that is not penalised.
+"""
+
+import abc
+from typing import ClassVar
+
+import jax.numpy as jnp
+from jax import Array
+
+from slem_jax._core.linalg import matmul, weighted_mean
+from slem_jax._core.pytree import Scalar, pytree
+from slem_jax._core.rows import map_rows
+from slem_jax.regression.kernels import Kernel
+
+TOLERANCE = 0.01
+"""The largest estimated error of a solve, relative to its targets, that counts as success."""
+
+
+@pytree
+class Basis:
+    """The functions of x that a regressor combines: x itself, or a kernel at some centres."""
+
+    origin: Array
+    kernel: Kernel | None = None
+    centres: Array | None = None
+
+    @property
+    def size(self) -> int:
+        """The number of functions."""
+        return len(self.origin) if self.centres is None else len(self.centres)
+
+    def __call__(self, x: Array) -> Array:
+        # Centring first keeps float32 distances accurate for features far from zero.
+        x = x - self.origin[None]
+        return x if self.kernel is None or self.centres is None else self.kernel(x, self.centres)
+
+
+@pytree
+class Predictor:
+    """A fitted h(x) = basis(x) coefficients + intercept."""
+
+    basis: Basis
+    coefficients: Array
+    intercept: Array
+
+    def __call__(self, x: Array) -> Array:
+        outputs = map_rows(
+            lambda block: matmul(self.basis(block), self.coefficients),
+            x,
+            # Under 256 rows a block, reading the centres would cost more than the product.
+            min(self.basis.size, 8192),
+        )
+        return outputs + self.intercept[None]
+
+
+@pytree
+class Solution:
+    """One solve: the terms of `Predictor`, h on the training rows, and |W|^2."""
+
+    coefficients: Array
+    intercept: Array
+    fitted: Array
+    penalty: Array
+
+
+class Solver(abc.ABC):
+    """Training rows that are ready for any targets."""
+
+    weights: Array
+
+    @abc.abstractmethod
+    def solve(self, targets: Array) -> Solution:
+        """Fit (n, outputs) targets. Rows of zero weight get arbitrary finite fitted values."""
+
+
+class Factor(Solver):
+    """A regressor's training rows, factored."""
+
+    basis: Basis
+
+    @abc.abstractmethod
+    def error(self, targets: Array, solution: Solution) -> Array:
+        """An estimate of the rounding error in the predictions, as a root mean square."""
+
+    @abc.abstractmethod
+    def leave_one_out(self, targets: Array, solution: Solution, rows: Array) -> Array:
+        """The exact prediction for each of `rows` by the fit that leaves that row out."""
+
+    def predictor(self, solution: Solution) -> Predictor:
+        """The function that `solution` stands for."""
+        return Predictor(self.basis, solution.coefficients, solution.intercept)
+
+    def is_accurate(self, targets: Array, solution: Solution) -> Array:
+        """Whether the solve can be trusted. A failed Cholesky gives NaN, which fails here too."""
+        return self.error(targets, solution) <= TOLERANCE * root_mean_square(targets, self.weights)
+
+
+class Regressor(abc.ABC):
+    """The settings of a ridge regressor."""
+
+    uses_key: ClassVar[bool] = False
+
+    @abc.abstractmethod
+    def factor(self, key: Array, x: Array, weights: Array, ridge: Scalar) -> Factor:
+        """Do all the work that does not depend on the targets."""
+
+    @abc.abstractmethod
+    def workspace(self, rows: int, features: int) -> int:
+        """About how many numbers `factor` holds at once."""
+
+    def check(self) -> Array | bool:
+        """Whether the settings are in range; see `Method.check`."""
+        return True
+
+
+def root_mean_square(values: Array, weights: Array) -> Array:
+    """The typical length of a row."""
+    return jnp.sqrt(weighted_mean(jnp.sum(values**2, axis=1), weights))
+
+
+def check_regressor(regressor: Regressor) -> Array | bool:
+    """Check a method's `regressor` argument."""
+    if not isinstance(regressor, Regressor):
+        raise TypeError(
+            f"regressor must be KernelRidge(), LinearRidge() or NystromRidge(), not {regressor!r}"
+        )
+    return regressor.check()

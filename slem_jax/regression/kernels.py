@@ -1,0 +1,115 @@
+"""Kernels, as small pytrees whose numbers can be swept."""
+
+import abc
+import dataclasses
+from typing import Self
+
+import jax.numpy as jnp
+from jax import Array
+
+from slem_jax._core.checks import in_range
+from slem_jax._core.linalg import matmul
+from slem_jax._core.pytree import Scalar, pytree
+from slem_jax._core.rows import first_rows
+
+BANDWIDTH_ROWS = 2000
+
+
+class Kernel(abc.ABC):
+    """A positive semi-definite function of two sets of centred rows."""
+
+    @abc.abstractmethod
+    def __call__(self, a: Array, b: Array) -> Array:
+        """The (len(a), len(b)) matrix of kernel values."""
+
+    def adapt(self, x: Array, weights: Array) -> Self:
+        """Fill in the settings that were left to the training rows."""
+        return self
+
+    def check(self) -> Array | bool:
+        """Whether the settings are in range; see `Method.check`."""
+        return True
+
+    @property
+    def depends_on_rows(self) -> bool:
+        """Whether `adapt` has anything to fill in."""
+        return False
+
+
+@pytree
+class Linear(Kernel):
+    """The inner product <a, b>."""
+
+    def __call__(self, a: Array, b: Array) -> Array:
+        return matmul(a, b.T)
+
+
+@pytree
+class _Radial(Kernel):
+    bandwidth: Scalar | None = None
+
+    def adapt(self, x: Array, weights: Array) -> Self:
+        if self.bandwidth is not None:
+            return self
+        rows, valid = first_rows(weights, BANDWIDTH_ROWS)
+        distances = jnp.sqrt(squared_distances(x[rows], x[rows]))
+        pairs = valid[:, None] & valid[None] & ~jnp.eye(len(rows), dtype=bool)
+        count = jnp.maximum(jnp.sum(pairs, dtype=x.dtype), 1)
+        mean = jnp.sum(jnp.where(pairs, distances, 0)) / count
+        variance = jnp.sum(jnp.where(pairs, (distances - mean) ** 2, 0)) / count
+        width = self._default_width(mean, jnp.sqrt(variance))
+        return dataclasses.replace(self, bandwidth=jnp.where(width > 0, width, 1))
+
+    def _default_width(self, mean: Array, spread: Array) -> Array:
+        return mean
+
+    def check(self) -> Array | bool:
+        return self.bandwidth is None or in_range("bandwidth", self.bandwidth)
+
+    @property
+    def depends_on_rows(self) -> bool:
+        return self.bandwidth is None
+
+    def _scaled_squares(self, a: Array, b: Array) -> Array:
+        assert self.bandwidth is not None, "adapt the kernel first"
+        return squared_distances(a, b) * (1 / self.bandwidth**2)
+
+
+@pytree
+class RBF(_Radial):
+    """exp(-|a - b|^2 / (2 bandwidth^2)). The default bandwidth is the mean distance of rows."""
+
+    def __call__(self, a: Array, b: Array) -> Array:
+        return jnp.exp(-self._scaled_squares(a, b) / 2)
+
+
+@pytree
+class Laplace(_Radial):
+    """exp(-|a - b| / bandwidth), on Euclidean distance. The default bandwidth is as for `RBF`."""
+
+    def __call__(self, a: Array, b: Array) -> Array:
+        return jnp.exp(-jnp.sqrt(self._scaled_squares(a, b)))
+
+
+@pytree
+class Mixture(_Radial):
+    """The paper's kernel, (linear + RBF) / 2.
+
+    The default bandwidth is the standard deviation of the distances between rows.
+    """
+
+    def __call__(self, a: Array, b: Array) -> Array:
+        return (matmul(a, b.T) + jnp.exp(-self._scaled_squares(a, b) / 2)) / 2
+
+    def _default_width(self, mean: Array, spread: Array) -> Array:
+        # Among equidistant rows the spread is rounding noise.
+        return jnp.where(spread > 1e-3 * mean, spread, mean)
+
+
+def squared_distances(a: Array, b: Array) -> Array:
+    """Squared Euclidean distances, by one matrix product."""
+    # Shrinking the norms by their rounding error puts equal rows at exactly 0, where a square
+    # root would blow that error up.
+    shrink = 1 - 2 * jnp.finfo(a.dtype).eps
+    norms_a, norms_b = shrink * jnp.sum(a * a, axis=1), shrink * jnp.sum(b * b, axis=1)
+    return jnp.maximum(norms_a[:, None] + norms_b[None] - 2 * matmul(a, b.T), 0)

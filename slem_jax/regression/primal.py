@@ -1,0 +1,161 @@
+"""Ridge regression on a fixed number of basis functions, streamed over blocks of rows."""
+
+import dataclasses
+import itertools
+from typing import ClassVar
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from slem_jax._core.checks import check_count
+from slem_jax._core.linalg import (
+    add_diagonal,
+    cholesky,
+    cholesky_solve,
+    column_means,
+    matmul,
+    solve_lower,
+    weighted_mean,
+)
+from slem_jax._core.pytree import Scalar, pytree, static
+from slem_jax._core.rows import BLOCK_ELEMENTS, spread_rows, sum_rows
+from slem_jax.regression.base import Basis, Factor, Predictor, Regressor, Solution, root_mean_square
+from slem_jax.regression.dual import check_kernel
+from slem_jax.regression.kernels import Kernel, Mixture
+
+PANEL = 128  # triangular and symmetric products go by panels this wide, to skip the idle half
+
+
+@pytree
+class LinearRidge(Regressor):
+    """Linear ridge regression. Time grows as n d^2."""
+
+    def factor(self, key: Array, x: Array, weights: Array, ridge: Scalar) -> Factor:
+        basis = Basis(column_means(x, weights))
+        return _factor(basis, x, weights, ridge, jnp.zeros_like(basis.origin), None)
+
+    def workspace(self, rows: int, features: int) -> int:
+        return 2 * rows * features + 4 * features**2
+
+
+@pytree
+class NystromRidge(Regressor):
+    """Kernel ridge regression on `rank` centres drawn from the training rows.
+
+    Time grows as n rank^2. No n x rank matrix is ever held: each pass recomputes its blocks.
+    """
+
+    kernel: Kernel = dataclasses.field(default_factory=Mixture)
+    rank: int = static(default=1024)
+
+    uses_key: ClassVar[bool] = True
+
+    def factor(self, key: Array, x: Array, weights: Array, ridge: Scalar) -> Factor:
+        origin = column_means(x, weights)
+        centred = x - origin[None]
+        kernel = self.kernel.adapt(centred, weights)
+        rows, valid = spread_rows(weights, self.rank, key)
+        centres = centred[rows]
+        among = kernel(centres, centres) * (valid[:, None] & valid[None])
+        # Equal centres make the matrix singular; the jitter covers Cholesky's rounding.
+        jitter = 4 * jnp.finfo(x.dtype).eps * jnp.maximum(jnp.trace(among), 1)
+        upper = cholesky(add_diagonal(among, jitter))
+        whiten = solve_lower(upper, jnp.diag(valid.astype(x.dtype))).T
+        shift = weighted_mean(among, valid.astype(x.dtype))
+        return _factor(Basis(origin, kernel, centres), x, weights, ridge, shift, whiten)
+
+    def workspace(self, rows: int, features: int) -> int:
+        return 3 * rows * features + 8 * min(self.rank, rows) ** 2 + 4 * BLOCK_ELEMENTS
+
+    def check(self) -> Array | bool:
+        if isinstance(self.kernel, int):
+            raise TypeError(f"give the rank by name: NystromRidge(rank={self.kernel})")
+        check_count("rank", self.rank)
+        return check_kernel(self.kernel)
+
+
+@pytree
+class PrimalFactor(Factor):
+    """The normal matrix of the features (basis(x) - mean) whiten, and its Cholesky factor.
+
+    Whitening each block before it is squared is what lets Nystrom work in float32.
+    """
+
+    basis: Basis
+    x: Array
+    weights: Array
+    mean: Array
+    whiten: Array | None
+    normal: Array
+    upper: Array
+
+    def solve(self, targets: Array) -> Solution:
+        centre = weighted_mean(targets, self.weights)
+
+        def moment(block: tuple[Array, Array]) -> Array:
+            x, weighted = block
+            return matmul(weighted.T, self.basis(x) - self.mean[None])
+
+        weighted = self.weights[:, None] * (targets - centre[None])
+        moments = sum_rows(moment, (self.x, weighted), self.basis.size)
+        white = cholesky_solve(self.upper, self._whitened(moments).T)
+        coefficients = white if self.whiten is None else matmul(self.whiten, white)
+        intercept = centre - matmul(self.mean, coefficients)
+        fitted = Predictor(self.basis, coefficients, intercept)(self.x)
+        return Solution(coefficients, intercept, fitted, jnp.sum(white**2))
+
+    def error(self, targets: Array, solution: Solution) -> Array:
+        # Normal equations have a small residual even when they are wrong. So solve a system whose
+        # answer is known, in units of each feature's spread, and see how far off it comes back.
+        scale = jnp.sqrt(jnp.diag(self.normal))[:, None]
+        known = jnp.cos(jnp.arange(len(scale), dtype=scale.dtype))[:, None] / scale
+        miss = cholesky_solve(self.upper, matmul(self.normal, known)) - known
+        norm = jnp.linalg.norm
+        # Given many more rows than features, new rows vary as the training rows do, and a miss
+        # along a direction in which none varies (as with one-hot columns) does no harm.
+        relative = jnp.where(
+            jnp.sum(self.weights > 0) > 2 * len(scale),
+            norm(matmul(self.upper, miss)) / norm(matmul(self.upper, known)),
+            norm(scale * miss) / norm(scale * known),
+        )
+        return relative * root_mean_square(solution.fitted, self.weights)
+
+    def leave_one_out(self, targets: Array, solution: Solution, rows: Array) -> Array:
+        features = self._whitened(self.basis(self.x[rows]) - self.mean[None])
+        spread = jnp.sum(solve_lower(self.upper, features.T) ** 2, axis=0)
+        leverage = self.weights[rows] * (spread + 1 / jnp.sum(self.weights))
+        return targets[rows] - (targets - solution.fitted)[rows] / (1 - leverage)[:, None]
+
+    def _whitened(self, values: Array) -> Array:
+        return values if self.whiten is None else matmul(values, self.whiten)
+
+
+def _factor(
+    basis: Basis, x: Array, weights: Array, ridge: Scalar, shift: Array, whiten: Array | None
+) -> PrimalFactor:
+    """One pass over the rows. `shift` is near the basis's mean, so centring later loses little."""
+    size = basis.size
+    edges = np.linspace(0, size, min(max(size // PANEL, 1), 8) + 1).astype(int).tolist()
+    panels = list(itertools.pairwise(edges))
+
+    def moments(block: tuple[Array, Array]) -> tuple[Array, list[Array]]:
+        rows, root = block
+        scaled = (basis(rows) - shift[None]) * root[:, None]
+        features = scaled
+        if whiten is not None:
+            parts = [matmul(scaled[:, :b], whiten[:b, a:b]) for a, b in panels]
+            features = jnp.concatenate(parts, axis=1)
+        return matmul(root, scaled), [
+            matmul(features[:, a:b].T, features[:, :b]) for a, b in panels
+        ]
+
+    first, strips = sum_rows(moments, (x, jnp.sqrt(weights)), size)
+    lower = jnp.tril(
+        jnp.concatenate([jnp.pad(s, ((0, 0), (0, size - s.shape[1]))) for s in strips])
+    )
+    total = jnp.sum(weights)
+    offset = first / total if whiten is None else matmul(first / total, whiten)
+    scatter = lower + jnp.tril(lower, -1).T - total * jnp.outer(offset, offset)
+    normal = add_diagonal(scatter, ridge)
+    return PrimalFactor(basis, x, weights, shift + first / total, whiten, normal, cholesky(normal))

@@ -1,0 +1,1 @@
+"""SLEM: sparse label encoding."""

@@ -1,0 +1,106 @@
+"""SLEM's training loop: ridge regression and sparse recovery, in turn.
+
+1/2 |W|^2 + lam sum_i w_i (|h(x_i) - z_i|^2 + gamma1 (|h(x_i) - A v^_i|^2 + gamma2 |v^_i - v_i|_1))
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from slem_jax._core.linalg import matmul
+from slem_jax._core.pytree import Scalar, pytree, static
+from slem_jax._core.rows import map_rows
+from slem_jax.regression.base import Solution, Solver
+from slem_jax.slem.apg import apg, lipschitz, recovery_cost
+
+
+@pytree
+class Objective:
+    """The objective's three weights, and when to stop minimising it."""
+
+    lam: Scalar
+    gamma1: Scalar
+    gamma2: Scalar
+    max_rounds: int = static()
+    max_steps: int = static()
+    tolerance: float = static()
+
+    @property
+    def ridge(self) -> Scalar:
+        """With v^ fixed, the objective is a ridge regression with this penalty (Theorem 1)."""
+        return 1 / (2 * self.lam * (1 + self.gamma1))
+
+
+class Alternation(NamedTuple):
+    """The state after some rounds. A round updates v^ (but for the first), then h."""
+
+    shift: Array
+    targets: Array
+    solution: Solution
+    moved: Array
+    rounds: Array
+    history: Array
+    steps: Array
+
+
+def alternate(objective: Objective, solver: Solver, matrix: Array, codes: Array) -> Alternation:
+    """Minimise the objective from v^ = v, given the rows factored at `objective.ridge`."""
+    lam, gamma1, gamma2 = objective.lam, objective.gamma1, objective.gamma2
+    weights, bound = solver.weights, lipschitz(matrix)
+    used = weights[:, None] > 0
+
+    def improve(block: tuple[Array, Array]) -> tuple[Array, Array]:
+        residual, start = block
+        shift, steps = apg(
+            matrix, residual, gamma2, start, bound, objective.max_steps, objective.tolerance
+        )
+        # Accelerated steps do not always descend, so a run cut short could raise the objective.
+        costs = [recovery_cost(matrix, residual, option, gamma2) for option in (shift, start)]
+        better = (costs[0] <= costs[1] * (1 + 8 * jnp.finfo(shift.dtype).eps))[:, None]
+        return jnp.where(better, shift, start), jnp.full(len(start), steps)
+
+    def play_round(state: Alternation) -> Alternation:
+        residual = jnp.where(used, state.solution.fitted - codes, 0)
+        shift, steps = lax.cond(
+            state.rounds > 0,
+            lambda: map_rows(improve, (residual, state.shift), matrix.shape[1]),
+            lambda: (state.shift, jnp.zeros(len(codes), jnp.int32)),
+        )
+        targets = codes + gamma1 / (1 + gamma1) * matmul(shift, matrix.T)
+        solution = solver.solve(targets)
+        moved = jnp.maximum(
+            jnp.max(jnp.abs(solution.coefficients - state.solution.coefficients)),
+            jnp.max(jnp.abs(solution.intercept - state.solution.intercept)),
+        )
+        residual = solution.fitted - codes
+        costs = jnp.sum(residual**2, axis=1) + gamma1 * recovery_cost(
+            matrix, residual, shift, gamma2
+        )
+        value = solution.penalty / 2 + lam * matmul(weights, costs)
+        return Alternation(
+            shift,
+            targets,
+            solution,
+            jnp.where(state.rounds > 0, moved, jnp.where(gamma1 > 0, jnp.inf, 0)),
+            state.rounds + 1,
+            jnp.where(jnp.arange(objective.max_rounds) >= state.rounds, value, state.history),
+            state.steps.at[state.rounds].set(jnp.max(steps)),
+        )
+
+    blank = jax.tree.map(lambda a: jnp.zeros(a.shape, a.dtype), jax.eval_shape(solver.solve, codes))
+    start = Alternation(
+        shift=jnp.zeros((len(codes), matrix.shape[1]), codes.dtype),
+        targets=codes,
+        solution=Solution(blank.coefficients, blank.intercept, codes, blank.penalty),
+        moved=jnp.array(jnp.inf, codes.dtype),
+        rounds=jnp.int32(0),
+        history=jnp.zeros(objective.max_rounds, codes.dtype),
+        steps=jnp.zeros(objective.max_rounds, jnp.int32),
+    )
+    return lax.while_loop(
+        lambda state: (state.moved >= objective.tolerance) & (state.rounds < objective.max_rounds),
+        play_round,
+        start,
+    )

@@ -1,0 +1,193 @@
+"""SLEM as published: encode the labels, regress on the codes, decode."""
+
+import dataclasses
+from typing import Any, Self
+
+import jax
+
+from jax import Array
+
+from slem_jax._core.checks import check_choice, check_count, in_range
+from slem_jax._core.linalg import matmul
+from slem_jax._core.pytree import Scalar, pytree, static
+from slem_jax._core.status import Status, first_failure
+from slem_jax.labels.codebook import Codebook, check_layout, make_codebook, restrict
+from slem_jax.labels.decoding import DECODERS, decode_labels, link
+from slem_jax.labels.grouping import (
+    Grouping,
+    freeze_partition,
+    is_covered,
+    make_grouping,
+    one_hot_groups,
+)
+from slem_jax.labels.projection import prepare_recovery, recover
+from slem_jax.labels.space import LabelSpace
+from slem_jax.learning.calibration import Calibrator, calibrate, calibration_rows
+from slem_jax.learning.protocol import Method, Model, Rows, Support, model_fields
+from slem_jax.regression.base import Predictor, Regressor, check_regressor
+from slem_jax.regression.dual import KernelRidge
+from slem_jax.slem import apg
+from slem_jax.slem.alternation import Objective, alternate
+
+
+@pytree
+class SLEM(Method):
+    """Sparse label encoding (Jia and Zhang, ICML 2021). The defaults are the published method.
+
+    Attributes:
+        lam: The weight of the data against the regressor's norm.
+        gamma1: The weight of the sparse recovery term; 0 leaves plain ridge regression.
+        gamma2: The weight of |v^ - v|_1 within that term.
+        regressor: `KernelRidge`, `LinearRidge` or `NystromRidge`.
+        decoder: "lomp" or "projection".
+        grouping: As for `make_grouping`; "singletons" is the paper's DeV1.
+        codebook: The kind of matrix: "gaussian", "bernoulli" or "orthogonal".
+        code_size: The length s' of a code, as for `make_codebook`.
+        blocks: Encode each group alone: the paper's DeV2.
+        calibrate: Fit the probabilities to leave-one-out predictions of the training rows.
+        max_rounds: The most ridge solves.
+        max_steps: The most APG steps in a round.
+        tolerance: Both loops stop once no number moves by this much.
+    """
+
+    lam: Scalar = 1.0
+    gamma1: Scalar = 1.0
+    gamma2: Scalar = 1.0
+    regressor: Regressor = dataclasses.field(default_factory=KernelRidge)
+    decoder: str = static(default="lomp")
+    _: dataclasses.KW_ONLY
+    grouping: Any = static(default="pairs")
+    codebook: str = static(default="gaussian")
+    code_size: int | None = static(default=None)
+    blocks: bool = static(default=False)
+    calibrate: bool = static(default=False)
+    max_rounds: int = static(default=10)
+    max_steps: int = static(default=apg.MAX_STEPS)
+    tolerance: float = static(default=apg.TOLERANCE)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "grouping", freeze_partition(self.grouping))
+
+    @property
+    def supports(self) -> Support:
+        return Support()
+
+    @property
+    def objective(self) -> Objective:
+        """The settings of the training loop."""
+        return Objective(
+            self.lam, self.gamma1, self.gamma2, self.max_rounds, self.max_steps, self.tolerance
+        )
+
+    def check(self) -> Array | bool:
+        check_choice("decoder", self.decoder, DECODERS)
+        check_layout(self.codebook, self.code_size, self.blocks)
+        check_count("max_rounds", self.max_rounds)
+        check_count("max_steps", self.max_steps)
+        in_range("tolerance", self.tolerance, zero=True)
+        return (
+            in_range("lam", self.lam)
+            & in_range("gamma1", self.gamma1, zero=True)
+            & in_range("gamma2", self.gamma2, zero=True)
+            & check_regressor(self.regressor)
+        )
+
+    def plan(
+        self, key: Array, space: LabelSpace, shape: tuple[int, int], rows: Rows | None
+    ) -> Self:
+        grouping = make_grouping(space, self.grouping, None if rows is None else rows.y)
+        return dataclasses.replace(self, grouping=grouping)
+
+    def workspace(self, space: LabelSpace, shape: tuple[int, int]) -> int:
+        return self.regressor.workspace(*shape) + self.light_workspace(space, shape)
+
+    @property
+    def light_settings(self) -> tuple[str, ...]:
+        return ("gamma2",) if self.regressor.uses_key else ("gamma2", "key")
+
+    def light_workspace(self, space: LabelSpace, shape: tuple[int, int]) -> int:
+        size = max(self.grouping.size, self.code_size or 0)
+        return 8 * size * (shape[0] + size)
+
+    def draw_codebook(self, key: Array, dtype: Any) -> Codebook:
+        """The planned method's codebook."""
+        return make_codebook(
+            key,
+            self.grouping.space,
+            grouping=self.grouping,
+            kind=self.codebook,
+            code_size=self.code_size,
+            blocks=self.blocks,
+            dtype=dtype,
+        )
+
+    def train(self, key: Array, rows: Rows, space: LabelSpace) -> "SLEMModel":
+        x, y, weights = rows
+        one_hot = one_hot_groups(self.grouping, y, x.dtype)
+        codebook = restrict(self.draw_codebook(key, x.dtype), one_hot, weights)
+        codes = matmul(one_hot, codebook.matrix.T)
+        factor = self.regressor.factor(jax.random.fold_in(key, 1), x, weights, self.objective.ridge)
+        result = alternate(self.objective, factor, codebook.matrix, codes)
+        status = first_failure(
+            (is_covered(self.grouping, one_hot, weights), Status.BAD_LABELS),
+            (factor.is_accurate(result.targets, result.solution), Status.SOLVE_FAILED),
+        )
+        calibrator = None
+        if self.calibrate:
+            picked, share = calibration_rows(weights)
+            left_out = factor.leave_one_out(result.targets, result.solution, picked)
+            scores = recover(prepare_recovery(codebook), left_out)
+            calibrator = calibrate(
+                scores, one_hot[picked], share, self.grouping.sizes, codebook.seen
+            )
+        return SLEMModel(
+            calibrator=calibrator,
+            codebook=codebook,
+            predictor=factor.predictor(result.solution),
+            decoder=self.decoder,
+            objective=result.history,
+            rounds=result.rounds,
+            apg_steps=result.steps,
+            **model_fields(space, x, status),
+        )
+
+
+@pytree
+class SLEMModel(Model):
+    """A fitted `SLEM`.
+
+    Attributes:
+        codebook: The encoding, restricted to the joint classes seen in training.
+        predictor: The regressor h; call it on x to get codes.
+        calibrator: The link from recovered scores to probabilities, if one was fitted.
+        decoder: How `predict` turns codes into labels.
+        objective: (max_rounds,), its value after each round; the last value fills the rest.
+        rounds: The number of rounds played.
+        apg_steps: (max_rounds,), the APG steps in each round. The first has none.
+    """
+
+    codebook: Codebook
+    predictor: Predictor
+    calibrator: Calibrator | None
+    decoder: str = static()
+    objective: Array
+    rounds: Array
+    apg_steps: Array
+
+    @property
+    def grouping(self) -> Grouping:
+        """The groups of dimensions that were encoded together."""
+        return self.codebook.grouping
+
+    layout = grouping
+
+    def distribution(self, x: Array) -> Array:
+        scores = recover(prepare_recovery(self.codebook), self.predictor(x))
+        if self.calibrator is None:
+            return link(self.codebook, scores)
+        return self.calibrator(scores)
+
+    def decide(self, x: Array) -> Array:
+        if self.calibrator is not None and self.decoder == "projection":
+            return super().decide(x)
+        return decode_labels(self.codebook, self.predictor(x), self.decoder, "subset")
