@@ -1,10 +1,12 @@
 """Multi-dimensional and multi-label classification in JAX."""
 
+from slem_jax import ilf
 from slem_jax._core.status import FitError, Status
 from slem_jax.data.benchmarks import load_dataset
 from slem_jax.data.dataset import Dataset
 from slem_jax.data.reading import read_dataset
 from slem_jax.evaluation.cross_validation import cross_validate
+from slem_jax.ilf.classifier import ILFCompo
 from slem_jax.labels.codebook import Codebook, encode, make_codebook
 from slem_jax.labels.decoding import decode, decode_proba
 from slem_jax.labels.grouping import make_grouping
@@ -15,4 +17,5 @@ from slem_jax.metrics import dimension_scores, exact_match, hamming_score, log_l
 from slem_jax.regression.dual import KernelRidge
 from slem_jax.regression.kernels import RBF, Laplace, Linear, Mixture
 from slem_jax.regression.primal import LinearRidge, NystromRidge
+from slem_jax.slem.auto import AutoSLEM
 from slem_jax.slem.method import SLEM

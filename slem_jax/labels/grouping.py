@@ -104,6 +104,7 @@ def freeze_partition(spec: Any) -> Any:
     """A grouping as users write it, in the hashable form that a static field needs."""
     if spec is None or isinstance(spec, str | Grouping):
         return spec
+    spec = getattr(spec, "factors", spec)  # the result of label_factors, or an ILFCompo model
     try:
         return tuple(tuple(operator.index(dim) for dim in group) for group in spec)
     except TypeError:
@@ -128,18 +129,13 @@ def make_grouping(
     >>> make_grouping(LabelSpace((4, 5, 3))).groups
     ((2, 0), (1,))
     """
-    return build_grouping(space, groups, y, MAX_PRODUCT)
-
-
-def build_grouping(space: LabelSpace, spec: Any, y: Any, max_product: int) -> Grouping:
-    """`make_grouping`, with the size above which a group keeps only the combinations seen."""
-    if isinstance(spec, Grouping):
-        if spec.space != space:
-            raise ValueError(f"the grouping is for {spec.space}, but the labels are in {space}")
-        return spec
-    partition = _partition(space, freeze_partition(spec))
+    if isinstance(groups, Grouping):
+        if groups.space != space:
+            raise ValueError(f"the grouping is for {groups.space}, but the labels are in {space}")
+        return groups
+    partition = _partition(space, freeze_partition(groups))
     large = [
-        len(group) > 1 and math.prod(space.classes[dim] for dim in group) > max_product
+        len(group) > 1 and math.prod(space.classes[dim] for dim in group) > MAX_PRODUCT
         for group in partition
     ]
     if any(large):
@@ -212,3 +208,22 @@ def partition_of(components: Any) -> Partition:
         )
     numbers = np.asarray(components)
     return tuple(sorted(tuple(np.flatnonzero(numbers == n).tolist()) for n in np.unique(numbers)))
+
+
+def joint_classes(grouping: Grouping, y: np.ndarray) -> np.ndarray:
+    """On the host, each row's joint class in each group: (n, q) to (n, k)."""
+    columns = []
+    for group, table in zip(grouping.groups, grouping.tables):
+        known, numbers = np.unique(np.vstack([table, y[:, group]]), axis=0, return_inverse=True)
+        if len(known) > len(table):
+            raise ValueError(f"y has a combination of classes that group {group}'s table lacks")
+        columns.append(numbers.ravel()[len(table) :])
+    return np.stack(columns, axis=1)
+
+
+def spell_out(grouping: Grouping, joint: np.ndarray) -> np.ndarray:
+    """The inverse of `joint_classes`."""
+    y = np.empty((len(joint), grouping.space.n_dims), np.int32)
+    for group, table, picks in zip(grouping.groups, grouping.tables, joint.T):
+        y[:, group] = table[picks]
+    return y

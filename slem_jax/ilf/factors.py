@@ -1,0 +1,166 @@
+"""Irreducible label factors (Gasse, Aussem and Elghazel, 2015)."""
+
+import functools
+import warnings
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from slem_jax._core.checks import as_features, check_choice
+from slem_jax._core.pytree import Scalar, is_traced, pytree
+from slem_jax.ilf.counts import Columns, make_columns, no_strata, refine, refine_all, test_columns
+from slem_jax.ilf.iamb import boundaries_of, bounded_codes, check_table, check_test
+from slem_jax.labels.grouping import Partition, partition_of
+from slem_jax.labels.space import LabelSpace
+
+RULES = ("or", "and")
+THIN = 5  # rows in a stratum, under which it tells a test next to nothing
+
+
+@pytree
+class LabelFactors:
+    """The result of `label_factors`.
+
+    Attributes:
+        boundaries: (q, d), each label's Markov boundary among the features.
+        log_p: (q, q). Entry (i, j) tests labels i and j given i's boundary; without Composition
+            the matrix is symmetric. The diagonal is 0.
+        graph: (q, q), symmetric: which labels are joined.
+        components: (q,), for each label the lowest label of its factor.
+    """
+
+    boundaries: Array
+    log_p: Array
+    graph: Array
+    components: Array
+
+    @property
+    def p_values(self) -> Array:
+        """exp(log_p)."""
+        return jnp.exp(self.log_p)
+
+    @property
+    def factors(self) -> Partition:
+        """The factors, as tuples of labels. Under jit and vmap use `components`."""
+        return partition_of(self.components)
+
+
+def label_factors(
+    x: Any,
+    y: Any,
+    alpha: Scalar = 1e-3,
+    assume_composition: bool = True,
+    *,
+    rule: str = "or",
+    test: str = "sp-mi",
+    space: LabelSpace | None = None,
+) -> LabelFactors:
+    """Split the labels into the smallest groups that are independent of each other given x.
+
+    Args:
+        x: Features, (n, d). For the tests each is split at its median; a binary one stays.
+        y: Integer labels, (n, q), with any number of classes.
+        alpha: The level of each test.
+        assume_composition: Test pairs of labels only, as ILF-Compo does. False also finds
+            dependence that no pair shows, such as XOR, by conditioning on other labels. That is
+            a heuristic, and it warns when its strata grow too thin for the tests to have power.
+        rule: Join two labels if either of their two tests rejects ("or") or if both do ("and").
+        test: As for `ci_test`.
+        space: Needed only when y is traced.
+    """
+    check_test(alpha, test)
+    check_choice("rule", rule, RULES)
+    x = as_features(x)
+    if is_traced(y) and space is None:
+        raise ValueError("under jit or vmap y cannot be read: pass space=LabelSpace(...)")
+    y, bound = bounded_codes(y, "y", None if space is None else max(space.classes))
+    check_table(x, y, 2, bound)
+    result, thin = _label_factors(
+        split_at_median(x), y, alpha, bound, assume_composition, rule, test
+    )
+    if not is_traced(thin) and (count := int(np.sum(thin))):
+        warnings.warn(
+            f"in {count} of the tests that found no dependence, most rows lay in strata of under "
+            f"{THIN} rows; they had little power, so the factors may be too fine",
+            stacklevel=2,
+        )
+    return result
+
+
+def split_at_median(x: Any) -> Any:
+    """x > median; or x >= median where nothing lies above, which leaves a binary column as it is."""
+    xp: Any = jnp if is_traced(x) else np
+    x = xp.asarray(x)
+    # The lower of the two middle values splits the rows as their mean does, without rounding.
+    middle = xp.sort(x, axis=0)[(len(x) - 1) // 2][None]
+    return xp.where(middle == x.max(axis=0, keepdims=True), x >= middle, x > middle)
+
+
+@functools.partial(jax.jit, static_argnames=("bound", "composition", "rule", "test"))
+def _label_factors(
+    x: Array, y: Array, alpha: Scalar, bound: int, composition: bool, rule: str, test: str
+) -> tuple[LabelFactors, Array]:
+    features, labels = make_columns(x, 2), make_columns(y, bound)
+    boundaries = boundaries_of(features, labels, alpha, test)
+    if composition:
+        log_p, thin = _test_pairs(features, labels, boundaries, test), jnp.array(False)
+    else:
+        log_p, thin = _test_in_order(features, labels, boundaries, jnp.log(alpha), test)
+    rejects = log_p <= jnp.log(alpha)
+    graph = rejects | rejects.T if rule == "or" else rejects & rejects.T
+    return LabelFactors(boundaries, log_p, graph, connected_components(graph)), thin
+
+
+def _test_pairs(features: Columns, labels: Columns, boundaries: Array, test: str) -> Array:
+    n, q = labels.by_row.shape
+
+    def against_all(i: Array) -> Array:
+        strata = refine_all(no_strata(n), features, boundaries[i])
+        return test_columns(labels.one(i), labels, strata, test).log_p.at[i].set(0)
+
+    return lax.map(against_all, jnp.arange(q))
+
+
+def _test_in_order(
+    features: Columns, labels: Columns, boundaries: Array, log_alpha: Array, test: str
+) -> tuple[Array, Array]:
+    """Test i against each later j, given the labels before i and those found independent of i.
+
+    The two labels' boundaries stand in for x, all of which would leave each row alone in its
+    stratum.
+    """
+    n, q = labels.by_row.shape
+
+    def against_later(i: Array) -> tuple[Array, Array]:
+        def against(j: Array, state: Any) -> Any:
+            given, log_p, thin = state
+            strata = refine_all(given, features, boundaries[j] & ~boundaries[i])
+            value = test_columns(labels.one(i), labels.one(j), strata, test).log_p[0]
+            apart = value > log_alpha
+            sizes = jnp.zeros(n, jnp.int32).at[strata.numbers].add(1)
+            weak = 2 * jnp.sum(jnp.where(sizes < THIN, sizes, 0)) > n
+            given = lax.cond(apart, lambda: refine(given, labels, j), lambda: given)
+            return given, log_p.at[j].set(value), thin.at[j].set(apart & weak)
+
+        given = refine_all(
+            refine_all(no_strata(n), features, boundaries[i]), labels, jnp.arange(q) < i
+        )
+        return lax.fori_loop(i + 1, q, against, (given, jnp.zeros(q), jnp.zeros(q, bool)))[1:]
+
+    log_p, thin = lax.map(against_later, jnp.arange(q))
+    return log_p + log_p.T, thin
+
+
+def connected_components(graph: Array) -> Array:
+    """Each node's lowest connected node."""
+
+    def spread(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        lowest, _ = state
+        new = jnp.min(jnp.where(graph, lowest[None], lowest[:, None]), axis=1)
+        return new[new], jnp.any(new != lowest)
+
+    start = (jnp.arange(len(graph), dtype=jnp.int32), jnp.array(True))
+    return lax.while_loop(lambda state: state[1], spread, start)[0]

@@ -1,0 +1,107 @@
+"""The G statistic's terms, their mean under permutation, and the chi-square tail."""
+
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.scipy.special import gammaincc, gammaln
+
+from slem_jax._core.pytree import pytree
+
+TESTS = ("mi", "mi-adf", "sp-mi")
+
+_SUM_BELOW = 16  # a cell expected to hold fewer rows than this is summed term by term
+_TERMS = 48  # which reaches 8 standard deviations past such a mean
+
+
+@pytree
+class Test:
+    """The result of a test: G, its degrees of freedom, and the natural log of its p-value."""
+
+    statistic: Array
+    df: Array
+    log_p: Array
+
+    @property
+    def p_value(self) -> Array:
+        """exp(log_p), which is 0 where the p-value is too small for the float type."""
+        return jnp.exp(self.log_p)
+
+
+def deviance(count: Array, expected: Array) -> Array:
+    """A cell's share of G: 2 (k ln(k / mu) - k + mu).
+
+    The added terms cancel over a table, and keep each share small, positive and accurate.
+    """
+    excess = count - expected
+    return 2 * (count * jnp.log1p(jnp.where(count > 0, excess / expected, 0)) - excess)
+
+
+def expected_deviance(n: Array, a: Array, b: Array) -> Array:
+    """The mean of `deviance` for a cell with margins a and b, under permutation of n rows.
+
+    The count is hypergeometric. No log-gamma appears: in float32 its differences lose every digit
+    in a large stratum.
+    """
+    free = (a > 0) & (a < n) & (b > 0) & (b < n)
+    n, a, b = jnp.where(free, n, 2), jnp.where(free, a, 1), jnp.where(free, b, 1)
+    mean = a * b / n
+    value = jnp.where(mean < _SUM_BELOW, _by_terms(n, a, b, mean), _by_moments(n, a, b, mean))
+    return jnp.where(free, value, 0)
+
+
+def _by_terms(n: Array, a: Array, b: Array, mean: Array) -> Array:
+    def add(_: int, state: tuple[Array, ...]) -> tuple[Array, ...]:
+        k, mass, total, weighted = state
+        ratio = jnp.maximum((a - k) * (b - k), 0) / ((k + 1) * (n - a - b + k + 1))
+        share = 2 * (k * jnp.log(jnp.maximum(k, 1) / mean) - (k - mean))
+        return k + 1, mass * ratio, total + mass, weighted + mass * share
+
+    zero = jnp.zeros_like(mean)
+    start = (jnp.maximum(a + b - n, 0), zero + 1, zero, zero)
+    _, _, total, weighted = lax.fori_loop(0, _TERMS, add, start)
+    return weighted / total
+
+
+def _by_moments(n: Array, a: Array, b: Array, mean: Array) -> Array:
+    """The Taylor series in the count's central moments, with a relative error near 1 / mu^3."""
+    p, r = a / n, b / n
+    spread_a, spread_b = p * (n - a) / n, r * (n - b) / n
+    second = n * spread_a * spread_b * n / (n - 1)
+    third = second * (1 - 2 * p) * (1 - 2 * r) * n / (n - 2)
+    shape = (
+        (n + 1) / n - 6 * (spread_a + spread_b) + 6 * spread_a * spread_b * (5 * n - 6) / (n - 1)
+    )
+    fourth = 3 * second**2 + second * shape * (n / (n - 2)) * (n / (n - 3))
+    ratio = second / mean
+    leading = ratio**3 - ratio * third / mean  # of the fifth and sixth moments
+    return ratio - third / mean / (3 * mean) + (fourth / mean**2 / 6 + leading / mean) / mean
+
+
+def conclude(
+    test: str, statistic: Array, df: Array, rows: int, levels: tuple[Array, Array, Array]
+) -> Test:
+    """Finish a test. `df` is its sum over strata; `levels` is (r_a, r_b, L)."""
+    r_a, r_b, strata = levels
+    if test == "mi":
+        free = (r_a - 1) * (r_b - 1)
+        df = jnp.where(free > 0, free * strata, 0)
+    elif test == "mi-adf":
+        statistic = jnp.where(rows < 5 * r_a * r_b * strata, 0, statistic)
+    statistic = jnp.maximum(statistic, 0)
+    return Test(statistic, df, log_tail(statistic, df))
+
+
+def log_tail(statistic: Array, df: Array) -> Array:
+    """ln P(chi-square with df > statistic), also where the probability itself underflows."""
+    a, x = df / 2, statistic / 2
+    certain = (a <= 0) | (x <= 0) | ((a > 200) & (x < a / 2))
+    a, x = jnp.where(certain, 1, a), jnp.where(certain, 1, x)
+    tail = gammaincc(a, x)
+
+    def fold(index: Array, rest: Array) -> Array:
+        i = (32 - index).astype(x.dtype)
+        return i * (i - a) / (x + 2 * i + 1 - a - rest)
+
+    # Legendre's continued fraction converges quickly just where the tail is tiny.
+    fraction = x + 1 - a - lax.fori_loop(0, 32, fold, jnp.zeros_like(tail))
+    far = a * jnp.log(x) - x - gammaln(a) - jnp.log(fraction)
+    return jnp.where(certain, 0, jnp.where(tail > 1e-20, jnp.minimum(jnp.log(tail), 0), far))

@@ -1,0 +1,88 @@
+"""A grouping learned from data, in fixed shapes so that learning it traces."""
+
+import math
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from slem_jax._core.linalg import matmul
+from slem_jax._core.pytree import pytree, static
+from slem_jax.labels.segments import segment_sums
+from slem_jax.labels.space import LabelSpace
+
+MAX_JOINT = 64  # the most joint classes in a group
+MAX_COLUMNS = 1024  # with many dimensions the groups shrink, to keep about this many in all
+THRESHOLD = 2.0  # times what independent residuals would show
+
+
+@pytree
+class LearnedGrouping:
+    """A `Layout` with one slot a dimension. A group sits in the slot of its first dimension.
+
+    Attributes:
+        owners: (q,), each dimension's slot.
+        table: As for `Grouping`, with a row of -1 for each unused column.
+        used: (s,), the columns that stand for a joint class, and one in each empty slot.
+    """
+
+    owners: Array
+    table: Array
+    used: Array
+    space: LabelSpace = static()
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        """The columns in each slot."""
+        return _slot_sizes(self.space)
+
+
+def _capacity(space: LabelSpace) -> int:
+    return min(MAX_JOINT, max(MAX_COLUMNS // space.n_dims, 4), math.prod(space.classes))
+
+
+def _slot_sizes(space: LabelSpace) -> tuple[int, ...]:
+    return tuple(max(_capacity(space), count) for count in space.classes)
+
+
+def residual_dependence(space: LabelSpace, residuals: Array, weights: Array) -> Array:
+    """(q, q): rows times the mean squared correlation of two dimensions' class residuals.
+
+    It is near 1 for dimensions that are independent given the features.
+    """
+    rows = jnp.sum(weights)
+    centred = residuals - matmul(weights, residuals)[None] / rows
+    scatter = matmul(centred.T * weights[None], centred)
+    spread = jnp.diag(scatter) + 1e-6 * rows
+    squares = scatter**2 / jnp.outer(spread, spread)
+    sums = segment_sums(segment_sums(squares, space.classes).T, space.classes)
+    return rows * sums / np.outer(space.classes, space.classes).astype(residuals.dtype)
+
+
+def learn_grouping(space: LabelSpace, dependence: Array) -> LearnedGrouping:
+    """Join the most dependent pair's groups while their joint classes stay few, and repeat."""
+    q, classes = space.n_dims, jnp.array(space.classes, jnp.int32)
+
+    def products(owners: Array) -> Array:
+        return jnp.prod(jnp.where(owners[:, None] == owners[None], classes[None], 1), axis=1)
+
+    def candidates(owners: Array) -> Array:
+        sizes = products(owners)
+        fits = (jnp.outer(sizes, sizes) <= _capacity(space)) & (owners[:, None] != owners[None])
+        return jnp.where(fits & (dependence > THRESHOLD), dependence, 0)
+
+    def join(owners: Array) -> Array:
+        pair = owners[jnp.stack(jnp.divmod(jnp.argmax(candidates(owners)), q))]
+        return jnp.where(owners == jnp.max(pair), jnp.min(pair), owners)
+
+    dims = jnp.arange(q, dtype=jnp.int32)
+    owners = lax.while_loop(lambda owners: jnp.any(candidates(owners) > 0), join, dims)
+
+    later = (owners[:, None] == owners[None]) & (dims[None] > dims[:, None])
+    strides = jnp.prod(jnp.where(later, classes[None], 1), axis=1)
+    slot = np.repeat(np.arange(q), _slot_sizes(space))
+    place = np.concatenate([np.arange(size) for size in _slot_sizes(space)])
+    used = place < jnp.where(owners == dims, products(owners), 1)[slot]
+    inside = used[:, None] & (slot[:, None] == owners[None])
+    table = jnp.where(inside, place[:, None] // strides[None] % classes[None], -1)
+    return LearnedGrouping(owners, table.astype(jnp.int32), used, space)

@@ -1,0 +1,122 @@
+"""A kernel with a weight for each feature, learned on the closed-form leave-one-out error."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from slem_jax._core.linalg import add_diagonal, cholesky, cholesky_solve, matmul, weighted_mean
+from slem_jax._core.pytree import pytree
+from slem_jax._core.rows import spread_rows
+from slem_jax.labels.segments import segment_log_softmax
+from slem_jax.learning.calibration import descend
+from slem_jax.regression.kernels import Kernel
+
+BATCH = 512
+SMALLEST_RIDGE = 1e-3  # what a float32 factorisation of many rows can still carry
+LINEAR = 0.2  # the linear term's starting weight
+PRIOR = 1.0  # the precision of the normal prior on each log weight
+_UNROLLED = 16
+
+
+@pytree
+class Relevance(Kernel):
+    """exp(-sum_j local_j |a_j - b_j|) + sum_j linear_j^2 a_j b_j.
+
+    The first term is what an ensemble of random axis-aligned splits tends to; the second carries
+    the trends that such splits approximate badly.
+    """
+
+    local: Array
+    linear: Array
+
+    def __call__(self, a: Array, b: Array) -> Array:
+        trend = matmul(a * self.linear[None], (b * self.linear[None]).T)
+        return jnp.exp(-manhattan(self.local, a, b)) + trend
+
+
+@jax.custom_vjp
+def manhattan(weights: Array, a: Array, b: Array) -> Array:
+    """Weighted l1 distances, (len(a), len(b)). Differentiable in the weights alone."""
+    chunk = min(_UNROLLED, len(weights))
+
+    def chunks(x: Array) -> Array:
+        padded = jnp.pad((x * weights[None]).T, ((0, -len(weights) % chunk), (0, 0)))
+        return padded.reshape(-1, chunk, len(x))
+
+    def add(total: Array, pair: tuple[Array, Array]) -> tuple[Array, None]:
+        # Written out, several features fuse into one vectorised pass over the matrix.
+        return total + sum(jnp.abs(u[:, None] - v[None]) for u, v in zip(*pair)), None
+
+    return jax.lax.scan(add, jnp.zeros((len(a), len(b)), a.dtype), (chunks(a), chunks(b)))[0]
+
+
+def _manhattan_backward(rows: tuple[Array, Array], cotangent: Array) -> tuple[Array, None, None]:
+    def along(pair: tuple[Array, Array]) -> Array:
+        return matmul(jnp.abs(pair[0][:, None] - pair[1][None]).ravel(), cotangent.ravel())
+
+    return jax.lax.map(along, (rows[0].T, rows[1].T)), None, None
+
+
+manhattan.defvjp(lambda w, a, b: (manhattan(w, a, b), (a, b)), _manhattan_backward)
+
+
+@jax.custom_vjp
+def left_out_residuals(system: Array, targets: Array) -> Array:
+    """Each row's error under the ridge fit that omits it: (M^-1 T)_i / (M^-1)_ii."""
+    return _residuals_forward(system, targets)[0]
+
+
+def _residuals_forward(system: Array, targets: Array) -> tuple[Array, tuple[Array, Array]]:
+    inverse = cholesky_solve(cholesky(system), jnp.eye(len(system), dtype=system.dtype))
+    dual = matmul(inverse, targets)
+    return dual / jnp.diag(inverse)[:, None], (inverse, dual)
+
+
+def _residuals_backward(saved: tuple[Array, Array], cotangent: Array) -> tuple[Array, Array]:
+    # By hand this is one n^3 product; through the factorisation it would be several.
+    inverse, dual = saved
+    diagonal = jnp.diag(inverse)
+    to_targets = matmul(inverse, cotangent / diagonal[:, None])
+    to_diagonal = jnp.sum(cotangent * dual, axis=1) / diagonal**2
+    return matmul(inverse * to_diagonal[None], inverse) - matmul(to_targets, dual.T), to_targets
+
+
+left_out_residuals.defvjp(_residuals_forward, _residuals_backward)
+
+
+def learn_kernel(
+    key: Array, x: Array, one_hot: Array, weights: Array, classes: tuple[int, ...], steps: int
+) -> tuple[Relevance, Array]:
+    """The kernel and the ridge, for centred features of about unit spread.
+
+    Each step draws a batch, predicts each of its rows from the others, and scores that by log
+    loss. A normal prior on each feature's log weight keeps small sets from
+    overfitting.
+    """
+    d, used = x.shape[1], jnp.sum(weights > 0, dtype=x.dtype)
+    centred = one_hot - weighted_mean(one_hot, weights)[None]
+    varying = jnp.maximum(
+        jnp.sum(jnp.any((x != 0) & (weights[:, None] > 0), axis=0), dtype=x.dtype), 1
+    )
+
+    def build(logs: dict[str, Array]) -> tuple[Relevance, Array]:
+        local = 0.5 / varying * jnp.exp(logs["local"] + logs["all_local"])
+        linear = LINEAR / jnp.sqrt(varying) * jnp.exp(logs["linear"] + logs["all_linear"])
+        return Relevance(local, linear), SMALLEST_RIDGE + 0.2 * jnp.exp(logs["ridge"])
+
+    def cost(logs: dict[str, Array], step: Array) -> Array:
+        rows, valid = spread_rows(weights, BATCH, jax.random.fold_in(key, step))
+        share = jnp.where(valid, weights[rows], 0)
+        root = jnp.sqrt(share)[:, None]
+        kernel, ridge = build(logs)
+        system = add_diagonal(kernel(x[rows], x[rows]) * (root * root.T), ridge)
+        residuals = left_out_residuals(system, root * centred[rows]) / jnp.where(root > 0, root, 1)
+        logits = 5 * jnp.exp(logs["sharpness"]) * (one_hot[rows] - residuals)
+        misses = -jnp.sum(one_hot[rows] * segment_log_softmax(logits, classes), axis=1)
+        prior = jnp.sum(logs["local"] ** 2) + jnp.sum(logs["linear"] ** 2)
+        return weighted_mean(misses, share) + PRIOR * prior / (2 * used)
+
+    shared = ("all_local", "all_linear", "ridge", "sharpness")
+    start = {name: jnp.zeros((), x.dtype) for name in shared}
+    start |= {name: jnp.zeros(d, x.dtype) for name in ("local", "linear")}
+    return build(descend(cost, start, steps, 0.2) if steps else start)

@@ -1,0 +1,41 @@
+import os
+from importlib.metadata import version
+from pathlib import Path
+
+# The suite is hundreds of tiny programs, so compiling them quickly matters more than running them.
+_FLAGS = ["--xla_backend_optimization_level=0"]
+if version("jaxlib").startswith("0.10."):  # XLA aborts on a flag that it does not know
+    _FLAGS.append("--xla_cpu_use_fusion_emitters=false")
+os.environ["XLA_FLAGS"] = " ".join([os.environ.get("XLA_FLAGS", ""), *_FLAGS])
+os.environ.setdefault("MPLBACKEND", "Agg")
+
+import jax
+import pytest
+
+
+@pytest.fixture
+def x64():
+    with jax.enable_x64(True):
+        yield
+
+
+@pytest.fixture(scope="session")
+def data_dir():
+    folder = os.environ.get("SLEM_DATA_DIR")
+    if not folder or not (Path(folder) / "mdc").is_dir():
+        pytest.skip("needs the benchmark files: set SLEM_DATA_DIR to their folder")
+    return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def oracles(data_dir):
+    if not (folder := data_dir.parent / "oracles").is_dir():
+        pytest.skip("needs bnlearn's answers in a folder `oracles` beside SLEM_DATA_DIR")
+    return folder
+
+
+@pytest.fixture(autouse=True, scope="module")
+def forget_programs():
+    """Thousands of live executables would exhaust the process's memory mappings."""
+    yield
+    jax.clear_caches()
