@@ -13,22 +13,21 @@ PUBLISHED = {
 }
 
 
-def scores(name: str, gamma2: str) -> dict:
-    """Each fold's scores. On a small set the codebook matters, so average five keys."""
+def scores(name: str) -> dict:
+    """Each fold's scores at both gamma2. On a small set the codebook matters: average five keys."""
     data = sj.load_dataset(name)
-    method = sj.SLEM(gamma2=2 / sj.make_grouping(data.space).size if gamma2 == "2/s" else 1.0)
-    keys = map(jax.random.key, range(5 if len(data.y) < 1000 else 1))
-    runs, seconds = clock(lambda: [sj.cross_validate(method, key, data).scores for key in keys])
-    return {m: np.mean([run[m] for run in runs], axis=0).tolist() for m in METRICS} | {
-        "seconds": seconds
-    }
+    keys = [jax.random.key(seed) for seed in range(5 if len(data.y) < 1000 else 1)]
+    grid = {"gamma2": [2 / sj.make_grouping(data.space).size, 1.0], "key": keys}
+    result, seconds = clock(sj.sweep, sj.SLEM(), grid, keys[0], data)
+    return {
+        gamma2: {m: result.scores[m][index].mean(axis=0).tolist() for m in METRICS}
+        for index, gamma2 in enumerate(("2/s", "1"))
+    } | {"seconds": seconds}
 
 
-def saved_scores(name: str, gamma2: str) -> dict:
+def saved_scores(name: str) -> dict:
     """`scores`, from a process of its own so that its memory can be measured."""
-    return Store("slem_scores").get(
-        f"{name} {gamma2}", isolated, "experiments.slem_scores", "scores", name, gamma2
-    )
+    return Store("slem_scores").get(name, isolated, "experiments.slem_scores", "scores", name)
 
 
 def main() -> None:
@@ -36,7 +35,7 @@ def main() -> None:
     for name, paper in PUBLISHED.items():
         rows.append([name, "Table 2", triple(dict(zip(METRICS, paper))), ""])
         for gamma2 in ("2/s", "1"):
-            ours = saved_scores(name, gamma2)
+            ours = saved_scores(name)[gamma2]
             gaps = " / ".join(f"{np.mean(ours[m]) - p:+.3f}" for m, p in zip(METRICS, paper))
             rows.append(["", f"gamma2 = {gamma2}", triple(ours), gaps])
     publish(

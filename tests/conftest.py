@@ -2,6 +2,9 @@ import os
 from importlib.metadata import version
 from pathlib import Path
 
+import jax
+import pytest
+
 # The suite is hundreds of tiny programs, so compiling them quickly matters more than running them.
 _FLAGS = ["--xla_backend_optimization_level=0"]
 if version("jaxlib").startswith("0.10."):  # XLA aborts on a flag that it does not know
@@ -9,8 +12,6 @@ if version("jaxlib").startswith("0.10."):  # XLA aborts on a flag that it does n
 os.environ["XLA_FLAGS"] = " ".join([os.environ.get("XLA_FLAGS", ""), *_FLAGS])
 os.environ.setdefault("MPLBACKEND", "Agg")
 
-import jax
-import pytest
 
 
 @pytest.fixture

@@ -38,7 +38,7 @@ def fit_section(x: np.ndarray, y: np.ndarray) -> tuple[str, object]:
             "scikit-learn `KernelRidge.fit`, float64": lambda: peer(np.float64),
             "scikit-learn `KernelRidge.fit`, float32": lambda: peer(np.float32),
         },
-        repeats=2,
+        repeats=4,
     )
     ours = times["`fit(SLEM())`"][1]
     rows = [[n, f"{a:.2f}", f"{b:.2f}", f"{ours / b:.2f}"] for n, (a, b) in times.items()]
@@ -74,9 +74,9 @@ def main() -> None:
     data = sj.load_dataset("rf1")
     fitting, model = fit_section(data.x[data.folds != 0], data.y[data.folds != 0])
     decoding = decode_section(model.codebook, model.predictor(jnp.asarray(data.x, jnp.float32)))
-    adult = saved_scores("adult", "1")
+    adult = saved_scores("adult")
     memory = (
-        f"## Memory\n\nAdult's ten folds took {adult['seconds']:.0f} s, "
+        f"## Memory\n\nAdult's ten folds, at two values of gamma2, took {adult['seconds']:.0f} s, "
         f"and the process peaked at {adult['gib']:.1f} GiB of host memory."
     )
     command = "python -m experiments.benchmarks fast_path"

@@ -64,13 +64,8 @@ def sum_rows(fn: Callable[[Any], Any], rows: Any, width: int) -> Any:
     return _on_devices(lambda share: lax.psum(local(share), ROW_AXIS), rows, PartitionSpec())
 
 
-def first_rows(weights: Array, count: int) -> tuple[Array, Array]:
-    """The first `count` rows of positive weight, and which of those slots hold such a row."""
-    return _nth_used(weights, jnp.arange(min(count, len(weights))))
-
-
 def spread_rows(weights: Array, count: int, key: Array | None = None) -> tuple[Array, Array]:
-    """Like `first_rows`, but one row from each of `count` equal stretches; a random one by `key`.
+    """One row from each of `count` equal stretches, at random given a `key`, and which are real.
 
     Rows are picked by their rank among those of positive weight, so a zero weight picks exactly
     what dropping the row would.
@@ -81,10 +76,7 @@ def spread_rows(weights: Array, count: int, key: Array | None = None) -> tuple[A
     ranks = edges[:-1]
     if key is not None:
         ranks = jax.random.randint(key, (count,), ranks, edges[1:], jnp.int32)
-    return _nth_used(weights, ranks[: len(weights)])
-
-
-def _nth_used(weights: Array, ranks: Array) -> tuple[Array, Array]:
+    ranks = ranks[: len(weights)]
     used_so_far = jnp.cumsum(weights > 0, dtype=jnp.int32)
     valid = ranks < used_so_far[-1]
     return jnp.searchsorted(used_so_far, jnp.where(valid, ranks, 0) + 1), valid

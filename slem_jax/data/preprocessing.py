@@ -63,6 +63,10 @@ class Preprocessed(Method):
         return self.method.runs_on_host
 
     @property
+    def shows_progress(self) -> bool:
+        return self.method.shows_progress
+
+    @property
     def supports(self) -> Support:
         return self.method.supports
 

@@ -70,7 +70,7 @@ def _run_in_chunks(table: Table, method: Method) -> Iterator[None]:
 
     each = require_room(method, study.space, shape, dtype)
     extra = method.light_workspace(study.space, shape) * dtype.itemsize
-    inner = even_chunk(points.shape[1], study.memory // 2 // extra)
+    inner = even_chunk(points.shape[1], max(study.memory, each) // 2 // extra)
     outer = study.memory // (each + (inner - 1) * extra)
     outer = even_chunk(len(points) * len(study.held), outer, study.mesh)
 

@@ -1,6 +1,7 @@
 """Cross-validation of one method."""
 
 import dataclasses
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -70,7 +71,7 @@ def cross_validate(
         mesh=mesh,
     )
     table = Table(study)
-    for _ in run_cells(table, plan_for_all_folds(study)):
+    for _ in itertools.chain([None], run_cells(table, plan_for_all_folds(study))):
         done = np.flatnonzero(~table.pending[0])
         for fold in done:
             raise_if_failed(table.status[0, fold], f"fold {fold}: ")

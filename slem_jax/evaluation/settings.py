@@ -41,7 +41,7 @@ def replace_settings(node: T, values: Mapping[str, Any]) -> T:
     return dataclasses.replace(node, **changes)  # type: ignore[type-var]
 
 
-def apply_settings(method: Method, key: Array, values: Mapping[str, Any]) -> tuple[Method, Array]:
+def apply_settings(method: T, key: Array, values: Mapping[str, Any]) -> tuple[T, Array]:
     """The method and the key at one point of a grid, where keys are held as their raw data."""
     if KEY in values:
         key = jax.random.wrap_key_data(jnp.asarray(values[KEY]))

@@ -1,10 +1,9 @@
 """ILF-Compo as a classifier: one multi-class model a label factor."""
 
 import dataclasses
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from slem_jax._core.checks import check_choice, in_range
@@ -13,21 +12,18 @@ from slem_jax._core.status import Status, first_failure
 from slem_jax.ilf.factors import RULES, label_factors
 from slem_jax.ilf.iamb import check_test
 from slem_jax.labels.grouping import (
-    Grouping,
     NeedsRowsError,
-    Partition,
     freeze_partition,
     is_covered,
-    joint_classes,
     make_grouping,
     one_hot_groups,
-    spell_out,
 )
 from slem_jax.labels.segments import project_on_simplices
 from slem_jax.labels.space import LabelSpace
 from slem_jax.learning import learners
 from slem_jax.learning.calibration import Calibrator, calibrate, calibration_rows
-from slem_jax.learning.protocol import Method, Model, Rows, Support, model_fields
+from slem_jax.learning.chains import fit_chain
+from slem_jax.learning.protocol import GroupedModel, Method, Model, Rows, Support, model_fields
 from slem_jax.learning.scaling import Scaler, fit_scaler
 from slem_jax.regression.base import Predictor, Regressor, check_regressor
 from slem_jax.regression.choice import choose_rank, kernel_regressor
@@ -118,12 +114,7 @@ class ILFCompo(Method):
     def train(self, key: Array, rows: Rows, space: LabelSpace) -> Model:
         (x, y, weights), grouping = rows, self.factors
         if self.regressor is None:
-            random = learners.host_random(key)
-            fitted = tuple(
-                learners.fit_learner(self.learner, random, x, target, weights)
-                for target in joint_classes(grouping, np.asarray(y)).T
-            )
-            return LearnerModel(grouping, fitted, **model_fields(space, x, Status.OK))
+            return fit_chain(self.learner, learners.host_random(key), rows, grouping)
 
         scaler, targets = fit_scaler(x, weights), one_hot_groups(grouping, y, x.dtype)
         factor = self.regressor.factor(key, scaler(x), weights, self.ridge)
@@ -141,22 +132,8 @@ class ILFCompo(Method):
         return ILFModel(grouping, scaler, predictor, seen, calibrator, **fields)
 
 
-@dataclasses.dataclass(frozen=True)
-class _FactorModel(Model):
-    grouping: Grouping = static()
-
-    @property
-    def layout(self) -> Grouping:
-        return self.grouping
-
-    @property
-    def factors(self) -> Partition:
-        """The label factors."""
-        return self.grouping.groups
-
-
 @pytree
-class ILFModel(_FactorModel):
+class ILFModel(GroupedModel):
     """A fitted `ILFCompo` with the default learner."""
 
     scaler: Scaler
@@ -171,20 +148,3 @@ class ILFModel(_FactorModel):
         return self.calibrator(scores)
 
 
-@pytree
-class LearnerModel(_FactorModel):
-    """A fitted `ILFCompo` with a scikit-learn classifier for each factor."""
-
-    classifiers: tuple[learners.FittedLearner, ...] = static()
-
-    runs_on_host: ClassVar[bool] = True
-
-    def distribution(self, x: Array) -> Array:
-        sizes = self.grouping.sizes
-        return jnp.asarray(
-            np.hstack([c.probabilities(x, s) for c, s in zip(self.classifiers, sizes)])
-        )
-
-    def decide(self, x: Array) -> Array:
-        picks = np.stack([classifier.predict(x) for classifier in self.classifiers], axis=1)
-        return jnp.asarray(spell_out(self.grouping, picks))

@@ -3,6 +3,8 @@
 A regressor trained on z = A v estimates A p, where p holds the groups' class probabilities.
 """
 
+import functools
+
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
@@ -60,9 +62,7 @@ def recover(recovery: Recovery, codes: Array) -> Array:
     for every class, which the projected distribution does not.
     """
 
-    def solve(codes: Array) -> Array:
-        offset = codes - matmul(recovery.uniform, recovery.codebook.matrix.T)
-        return recovery.uniform + matmul(offset, recovery.inverse)
+    solve = functools.partial(recover_linearly, recovery)
 
     def iterate(codes: Array) -> Array:
         width = codes.shape[1] + recovery.uniform.size
@@ -74,6 +74,12 @@ def recover(recovery: Recovery, codes: Array) -> Array:
         # columns; then the solve gives the fit nearest to uniform.
         return solve(codes)
     return lax.cond(recovery.exact, solve, iterate, codes)
+
+
+def recover_linearly(recovery: Recovery, codes: Array) -> Array:
+    """The p nearest to uniform among those that fit the codes best and sum to 1 in each group."""
+    offset = codes - matmul(recovery.uniform, recovery.codebook.matrix.T)
+    return recovery.uniform + matmul(offset, recovery.inverse)
 
 
 def _least_squares(recovery: Recovery, codes: Array) -> Array:

@@ -113,7 +113,8 @@ def train_planned(
     if not method.runs_on_host:
         if mesh is not None and not is_traced((method, key, rows)):
             method, key, rows = replicate((method, key, rows), mesh)
-        return train_traced(method, key, rows, space, mesh)
+        train = train_traced.__wrapped__ if method.shows_progress else train_traced  # type: ignore[attr-defined]
+        return train(method, key, rows, space, mesh)
     if is_traced((method, key, rows)):
         raise ValueError(
             f"{type(method).__name__} with a host learner cannot run under jit or vmap"

@@ -36,7 +36,7 @@ def predict(model: Model, x: Any, *, loss: str = "subset", mesh: Mesh | None = N
 
     Under jit and vmap nothing can raise, so a failed model or a row with NaN gives -1.
     """
-    _check_model(model)
+    check_model(model)
     check_loss(loss, model.space)
     labels = _answer(model, x, loss, mesh)
     return labels if model.frontend is None else model.frontend.present(labels, x)
@@ -44,12 +44,13 @@ def predict(model: Model, x: Any, *, loss: str = "subset", mesh: Mesh | None = N
 
 def predict_proba(model: Model, x: Any, *, mesh: Mesh | None = None) -> list[Array]:
     """Class probabilities: one (n, K_j) array a dimension. NaN where `predict` gives -1."""
-    _check_model(model)
-    with _precision_of(model):
+    check_model(model)
+    with precision_of(model):
         return split_dims(model.space, _answer(model, x, PROBABILITIES, mesh))
 
 
-def _check_model(model: Model) -> None:
+def check_model(model: Model) -> None:
+    """Require one model, whose fit succeeded."""
     if not isinstance(model, Model):
         raise TypeError(f"model must be the result of fit or load, not {type(model).__name__}")
     if np.ndim(model.status) != 0:
@@ -58,7 +59,7 @@ def _check_model(model: Model) -> None:
         raise_if_failed(model.status, "this model's fit failed: ")
 
 
-def _precision_of(model: Model) -> contextlib.AbstractContextManager:
+def precision_of(model: Model) -> contextlib.AbstractContextManager:
     """A float64 model stays one, even when loaded where float64 is off."""
     return jax.enable_x64(True) if model.dtype == "float64" else contextlib.nullcontext()
 
@@ -69,7 +70,7 @@ def _answer(model: Model, x: Any, what: str, mesh: Mesh | None) -> Array:
     x = as_features(x, dtype=np.dtype(model.dtype), missing=model.frontend is not None)
     if x.shape[1] != model.n_features:
         raise ValueError(f"x has {x.shape[1]} features, but the model has {model.n_features}")
-    with _precision_of(model):
+    with precision_of(model):
         if mesh is not None and not model.runs_on_host and not is_traced((model, x)):
             model, x = replicate((model, x), mesh)
         answer = answer_checked(model, x, what, mesh)

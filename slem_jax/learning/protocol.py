@@ -9,7 +9,7 @@ from jax import Array
 
 from slem_jax._core.pytree import static
 from slem_jax.labels.decisions import decide
-from slem_jax.labels.grouping import Layout, make_grouping
+from slem_jax.labels.grouping import Grouping, Layout, Partition, make_grouping
 from slem_jax.labels.space import LabelSpace
 
 
@@ -52,6 +52,11 @@ class Method(abc.ABC):
     @property
     def runs_on_host(self) -> bool:
         """Whether `train` is plain Python, given NumPy rows of positive weight only."""
+        return False
+
+    @property
+    def shows_progress(self) -> bool:
+        """Whether an eager `fit` must leave `train` outside jit, to report between its steps."""
         return False
 
     def check(self) -> Array | bool:
@@ -146,6 +151,22 @@ class Model(abc.ABC):
     def decide(self, x: Array) -> Array:
         """The labels (n, q) under the default loss."""
         return decide(self.layout, self.distribution(x), "subset")
+
+
+@dataclasses.dataclass(frozen=True)
+class GroupedModel(Model):
+    """A model with a classifier for each group of a fixed grouping."""
+
+    grouping: Grouping = static()
+
+    @property
+    def layout(self) -> Grouping:
+        return self.grouping
+
+    @property
+    def factors(self) -> Partition:
+        """The groups: for `ILFCompo`, the label factors."""
+        return self.grouping.groups
 
 
 def model_fields(space: LabelSpace, x: Array, status: Any) -> dict[str, Any]:

@@ -10,8 +10,9 @@ from jax import Array
 from slem_jax._core.checks import in_range
 from slem_jax._core.linalg import matmul
 from slem_jax._core.pytree import Scalar, pytree
-from slem_jax._core.rows import first_rows
+from slem_jax._core.rows import spread_rows
 
+# The authors take the first 2,000 of their shuffled rows. An even spread also suits sorted rows.
 BANDWIDTH_ROWS = 2000
 
 
@@ -51,7 +52,7 @@ class _Radial(Kernel):
     def adapt(self, x: Array, weights: Array) -> Self:
         if self.bandwidth is not None:
             return self
-        rows, valid = first_rows(weights, BANDWIDTH_ROWS)
+        rows, valid = spread_rows(weights, BANDWIDTH_ROWS)
         distances = jnp.sqrt(squared_distances(x[rows], x[rows]))
         pairs = valid[:, None] & valid[None] & ~jnp.eye(len(rows), dtype=bool)
         count = jnp.maximum(jnp.sum(pairs, dtype=x.dtype), 1)

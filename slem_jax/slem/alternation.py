@@ -70,10 +70,7 @@ def alternate(objective: Objective, solver: Solver, matrix: Array, codes: Array)
         )
         targets = codes + gamma1 / (1 + gamma1) * matmul(shift, matrix.T)
         solution = solver.solve(targets)
-        moved = jnp.maximum(
-            jnp.max(jnp.abs(solution.coefficients - state.solution.coefficients)),
-            jnp.max(jnp.abs(solution.intercept - state.solution.intercept)),
-        )
+        moved = jnp.max(jnp.abs(solution.coefficients - state.solution.coefficients))
         residual = solution.fitted - codes
         costs = jnp.sum(residual**2, axis=1) + gamma1 * recovery_cost(
             matrix, residual, shift, gamma2

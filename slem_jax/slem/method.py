@@ -4,7 +4,6 @@ import dataclasses
 from typing import Any, Self
 
 import jax
-
 from jax import Array
 
 from slem_jax._core.checks import check_choice, check_count, in_range

@@ -1,0 +1,153 @@
+"""Baselines that cut the problem into multi-class problems for a scikit-learn classifier."""
+
+import dataclasses
+import itertools
+from typing import Any, ClassVar
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from scipy.special import chdtri, xlogy
+
+from slem_jax._core.checks import check_count
+from slem_jax._core.pytree import pytree, static
+from slem_jax._core.status import Status
+from slem_jax.labels.grouping import make_grouping
+from slem_jax.labels.space import LabelSpace
+from slem_jax.learning.chains import ChainModel, fit_chain
+from slem_jax.learning.learners import check_learner, host_random, support_of
+from slem_jax.learning.protocol import Method, Model, Rows, Support, model_fields
+
+
+@dataclasses.dataclass(frozen=True)
+class _OnLearner(Method):
+    learner: Any = static(default=None)
+
+    chained: ClassVar[bool] = False
+
+    @property
+    def base(self) -> Any:
+        """The learner; by default the paper's, an SVM with LIBSVM's settings."""
+        from sklearn.svm import SVC
+
+        return SVC(gamma="auto") if self.learner is None else self.learner
+
+    @property
+    def supports(self) -> Support:
+        support = support_of(self.base)
+        return dataclasses.replace(support, probabilities=support.probabilities and not self.chained)
+
+    @property
+    def runs_on_host(self) -> bool:
+        return True
+
+    def check(self) -> bool:
+        check_learner(self.base)
+        return True
+
+
+@pytree
+class BR(_OnLearner):
+    """Binary relevance: one classifier a dimension."""
+
+    def train(self, key: Array, rows: Rows, space: LabelSpace) -> Model:
+        return fit_chain(self.base, host_random(key), rows, make_grouping(space, "singletons"))
+
+
+@pytree
+class CP(_OnLearner):
+    """Class powerset: one classifier over the combinations of classes seen."""
+
+    def train(self, key: Array, rows: Rows, space: LabelSpace) -> Model:
+        return fit_chain(self.base, host_random(key), rows, make_grouping(space, "powerset", rows.y))
+
+
+@pytree
+class BCC(_OnLearner):
+    """Bayesian classifier chain (Zaragoza et al., 2011).
+
+    Each classifier also sees its parent in a maximum spanning tree of the dimensions' mutual
+    information, rooted at the first dimension.
+    """
+
+    chained: ClassVar[bool] = True
+
+    def train(self, key: Array, rows: Rows, space: LabelSpace) -> Model:
+        gain, q = g_statistics(np.asarray(rows.y)), space.n_dims
+        parents: dict[int, tuple[int, ...]] = {0: ()}
+        while outside := [dim for dim in range(q) if dim not in parents]:
+            inside = list(parents)
+            i, j = divmod(int(gain[np.ix_(inside, outside)].argmax()), len(outside))
+            parents[outside[j]] = (inside[i],)
+        return fit_chain(self.base, host_random(key), rows, make_grouping(space, "singletons"), parents)
+
+
+@pytree
+class ESC(_OnLearner):
+    """An ensemble of super-class classifiers (Read, Bielza and Larranaga, 2014).
+
+    Each member draws two thirds of the rows, groups the dimensions on which binary relevance errs
+    together on the other third, and fits a chain over those groups in a random order.
+    """
+
+    members: int = static(default=10)
+
+    chained: ClassVar[bool] = True
+
+    def check(self) -> bool:
+        check_count("members", self.members)
+        return super().check()
+
+    def train(self, key: Array, rows: Rows, space: LabelSpace) -> Model:
+        random, chains = host_random(key), []
+        for _ in range(self.members):
+            drawn, rest = np.split(random.permutation(len(rows.x)), [-(-2 * len(rows.x) // 3)])
+            sample = Rows(*(part[drawn] for part in rows))
+            chain = fit_chain(self.base, random, sample, make_grouping(space, "singletons"))
+            if len(rest):
+                errors = np.asarray(chain.decide(rows.x[rest])) != rows.y[rest]
+                grouping = make_grouping(space, super_classes(errors), sample.y)
+                order = random.permutation(len(grouping.groups)).tolist()
+                parents = {group: order[:place] for place, group in enumerate(order)}
+                chain = fit_chain(self.base, random, sample, grouping, parents)
+            chains.append(chain)
+        return VoteModel(tuple(chains), **model_fields(space, rows.x, Status.OK))
+
+
+@pytree
+class VoteModel(Model):
+    """A majority vote of `members` in each dimension."""
+
+    members: tuple[ChainModel, ...]
+
+    runs_on_host: ClassVar[bool] = True
+
+    def decide(self, x: Array) -> Array:
+        votes = np.stack([member.decide(x) for member in self.members], axis=-1)
+        support = (votes[..., None] == votes[..., None, :]).sum(axis=-1)
+        return jnp.asarray(np.take_along_axis(votes, support.argmax(axis=-1)[..., None], -1)[..., 0])
+
+
+def g_statistics(codes: np.ndarray) -> np.ndarray:
+    """(q, q): each pair of columns' mutual information, times twice the rows."""
+    codes, gain = codes.astype(int), np.zeros((codes.shape[1],) * 2)
+    for i, j in itertools.combinations(range(len(gain)), 2):
+        counts = np.zeros(codes[:, [i, j]].max(axis=0) + 1)
+        np.add.at(counts, (codes[:, i], codes[:, j]), 1)
+        expected = np.outer(counts.sum(axis=1), counts.sum(axis=0)) / len(codes)
+        gain[i, j] = gain[j, i] = 2 * np.sum(xlogy(counts, counts) - xlogy(counts, expected))
+    return gain
+
+
+def super_classes(errors: np.ndarray) -> list[list[int]]:
+    """Merge groups greedily while their pairs' dependence exceeds, in sum, the 10% critical value."""
+    surplus = g_statistics(errors) - chdtri(1, 0.1)
+    groups = [[dim] for dim in range(errors.shape[1])]
+    while len(groups) > 1:
+        pairs = itertools.combinations(groups, 2)
+        gain, first, second = max((surplus[np.ix_(a, b)].sum(), a, b) for a, b in pairs)
+        if gain <= 0:
+            break
+        first += second
+        groups.remove(second)
+    return groups

@@ -1,0 +1,145 @@
+"""Several methods on the same folds, with the paper's significance tests."""
+
+import dataclasses
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from jax import Array
+
+from slem_jax._core.checks import check_choice
+from slem_jax.evaluation.cross_validation import cross_validate
+from slem_jax.learning.protocol import Method
+from slem_jax.metrics import METRICS
+
+TABLES = ("scores", "wins", "wilcoxon")
+MARKS = {"win": " •", "tie": "", "loss": " ◦"}
+_LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
+_LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}"}
+_LATEX |= {"±": r"$\pm$", "•": r"$\bullet$", "◦": r"$\circ$"} | {c: f"\\{c}" for c in "&%$#_{}"}
+
+
+@dataclasses.dataclass(frozen=True)
+class Comparison:
+    """The result of `compare`. Every test sets the first method against each other one.
+
+    Attributes:
+        scores: `scores[data set][method][metric]`, one value a fold. A method may be absent from
+            a set, or have only the first few of its folds; tests pair the folds that both have.
+        alpha: The level of the tests.
+
+    Its three tables are "scores" (mean ± std; • where a paired t-test finds the first method
+    better, ◦ where it finds it worse), "wins" (those tests counted as win/tie/loss), and
+    "wilcoxon" (signed-rank tests over the sets' means, or over the folds of a single set).
+    """
+
+    scores: Mapping[str, Mapping[str, Mapping[str, Any]]]
+    alpha: float = 0.05
+
+    def to_frame(self, table: str = "scores") -> Any:
+        """One of the tables, as a DataFrame with a column a method."""
+        import pandas as pd
+
+        check_choice("table", table, TABLES)
+        methods = list(dict.fromkeys(name for runs in self.scores.values() for name in runs))
+        if table == "scores":
+            index = pd.MultiIndex.from_product([METRICS, self.scores], names=["metric", "data set"])
+            cells = [[self._summary(methods[0], m, data, metric) for m in methods] for metric, data in index]
+            return pd.DataFrame(cells, index, methods)
+        cell = self._count if table == "wins" else self._wilcoxon
+        rows = {metric: [metric] for metric in METRICS}
+        if table == "wins":
+            rows["in total"] = list(METRICS)
+        cells = [[cell(self._pairs(methods[0], m, row)) for m in methods[1:]] for row in rows.values()]
+        return pd.DataFrame(cells, pd.Index(rows, name=f"{methods[0]} against"), methods[1:])
+
+    def to_markdown(self, table: str = "scores") -> str:
+        """One of the tables, in Markdown."""
+        header, *rows = [
+            [re.sub(r"([\\|*`<>\[\]$&~]|\b_|_\b)", r"\\\1", cell) for cell in line]
+            for line in self._text(table)
+        ]
+        return "\n".join(f"| {' | '.join(line)} |" for line in [header, ["---"] * len(header), *rows])
+
+    def to_latex(self, table: str = "scores") -> str:
+        """One of the tables, as a LaTeX `tabular` that needs no package."""
+        text = self._text(table)
+        header, *rows = [
+            " & ".join(cell.translate(str.maketrans(_LATEX)) for cell in line) + r" \\" for line in text
+        ]
+        begin = rf"\begin{{tabular}}{{{'l' * len(text[0])}}}"
+        return "\n".join([begin, r"\hline", header, r"\hline", *rows, r"\hline", r"\end{tabular}"])
+
+    def _text(self, table: str) -> list[list[str]]:
+        frame = self.to_frame(table).reset_index(allow_duplicates=True)
+        return [[" ".join(str(cell).split()) for cell in line] for line in [frame.columns, *frame.values]]
+
+    def _pairs(self, first: str, other: str, metrics: list[str], only: str | None = None) -> list[np.ndarray]:
+        """The first method's lead over the other in each fold, for each set and metric."""
+        return [
+            np.array([float(a) - float(b) for a, b in zip(runs[first][metric], runs[other][metric])])
+            for data, runs in self.scores.items()
+            for metric in metrics
+            if first in runs and other in runs and only in (None, data)
+        ]
+
+    def _outcome(self, leads: np.ndarray) -> str:
+        from scipy import stats
+
+        if len(leads) < 2 or not leads.any():
+            return "tie"
+        constant = np.ptp(leads) < 1e-6 * abs(leads.mean())
+        return self._verdict(0 if constant else stats.ttest_1samp(leads, 0).pvalue, leads.mean())
+
+    def _verdict(self, p: float, lead: float) -> str:
+        return "tie" if p >= self.alpha else "win" if lead > 0 else "loss"
+
+    def _summary(self, first: str, method: str, data: str, metric: str) -> str:
+        if method not in self.scores[data]:
+            return "not run"
+        values = np.asarray(self.scores[data][method][metric])
+        spread = f" ± {values.std(ddof=1):.3f}" if len(values) > 1 else ""
+        marks = "".join(MARKS[self._outcome(p)] for p in self._pairs(first, method, [metric], data))
+        most = max(len(run[metric]) for run in self.scores[data].values())
+        fewer = f" ({len(values)} of {most} folds)" if len(values) < most else ""
+        return f"{values.mean():.3f}{spread}{marks}{fewer}"
+
+    def _count(self, pairs: list[np.ndarray]) -> str:
+        outcomes = [self._outcome(leads) for leads in pairs]
+        return "/".join(str(outcomes.count(outcome)) for outcome in MARKS)
+
+    def _wilcoxon(self, pairs: list[np.ndarray]) -> str:
+        from scipy import stats
+
+        leads = pairs[0] if len(pairs) == 1 else np.array([leads.mean() for leads in pairs])
+        leads = leads[leads != 0]
+        p = stats.wilcoxon(leads).pvalue if len(leads) else 1.0
+        return f"{self._verdict(p, np.sum(np.sign(leads) * stats.rankdata(abs(leads))))} (p = {p:.2g})"
+
+
+def compare(
+    methods: Mapping[str, Method],
+    key: Array,
+    x: Any,
+    y: Any = None,
+    folds: Any = None,
+    *,
+    alpha: float = 0.05,
+    **options: Any,
+) -> Comparison:
+    """Cross-validate named methods on the same folds. The first is tested against the others.
+
+    `x` may also be a dict of `Dataset`s. The other arguments are as for `cross_validate`.
+    """
+    if not isinstance(methods, Mapping) or len(methods) < 2:
+        raise ValueError("methods must be a dict of two or more, such as {'SLEM': SLEM(), ...}")
+    sets = x if isinstance(x, Mapping) else {getattr(x, "name", "data"): x}
+    scores = {
+        name: {
+            label: cross_validate(method, key, data, y, folds, **options).scores
+            for label, method in methods.items()
+        }
+        for name, data in sets.items()
+    }
+    return Comparison(scores, alpha)

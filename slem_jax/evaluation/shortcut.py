@@ -1,0 +1,130 @@
+"""Sweeping SLEM's exact kernel through shared eigendecompositions."""
+
+import functools
+import math
+from collections.abc import Iterator
+from typing import Any, TypeGuard
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.sharding import Mesh
+
+from slem_jax._core.linalg import matmul
+from slem_jax._core.memory import device_memory
+from slem_jax._core.status import Status
+from slem_jax.evaluation.cells import chunks, even_chunk, on_mesh, over_devices
+from slem_jax.evaluation.settings import apply_settings, replace_settings, setting_names
+from slem_jax.evaluation.study import Study, Table
+from slem_jax.labels.codebook import restrict
+from slem_jax.labels.decoding import decode_labels
+from slem_jax.labels.grouping import is_covered, one_hot_groups
+from slem_jax.learning.protocol import Method
+from slem_jax.regression.dual import KernelRidge
+from slem_jax.regression.kernels import Kernel
+from slem_jax.regression.spectral import FoldSolver, Spectrum, decompose, training_weights
+from slem_jax.slem.alternation import alternate
+from slem_jax.slem.method import SLEM
+
+_EIGH_FLOPS = 7  # times n^3, at the speed of a matrix product
+_USUAL_ROUNDS = 7
+
+
+def can_take_shortcut(method: Method | None) -> TypeGuard[SLEM]:
+    """Whether this planned method is one that the shortcut computes."""
+    return isinstance(method, SLEM) and type(method.regressor) is KernelRidge and not method.calibrate
+
+
+def shortcut_pays(study: Study, method: SLEM) -> bool:
+    """Whether it fits in memory and takes fewer operations than a Cholesky factor a cell."""
+    (n, d), (folds, m), h = study.rows.x.shape, study.train.shape, study.held.shape[1]
+    if 6 * n * n * study.rows.x.itemsize > device_memory() / 2:
+        return False
+    cells = folds * math.prod(study.shape)
+    factorings = folds * len(study.points_by(method.light_settings))
+    spectra = len(_points_by_kernel(study, method)) * len(_fold_sets(study, method))
+    solves = method.grouping.size * (_USUAL_ROUNDS if _alternates(study, method) else 0)
+    direct = factorings * m * m * (m / 3 + 2 * d + 100) + cells * 2 * m * m * solves
+    return spectra * _EIGH_FLOPS * n**3 + cells * (2 * h * h * n + 4 * n * n * solves) < direct
+
+
+def run_shortcut(table: Table, method: SLEM) -> Iterator[None]:
+    """Fill the pending cells that pass the residual check, and leave the others pending."""
+    study, n = table.study, len(table.study.rows.x)
+    points, alternating = _points_by_kernel(study, method), _alternates(study, method)
+    numbers = method.light_workspace(study.space, (n, 1)) + 2 * n * study.held.shape[1]
+    size = even_chunk(points.shape[1], study.memory // (numbers * study.rows.x.itemsize), study.mesh)
+    shared, key, (x, y, _) = on_mesh((method, study.key, study.rows), study.mesh)
+
+    for line in points:
+        kernel = replace_settings(_kernel(method), study.settings(line[0]))
+        for folds in _fold_sets(study, method):
+            if not table.pending[np.ix_(line, folds)].any():
+                continue
+            spectrum = _decompose(kernel, x, study.held[folds[0]])
+            for fold in folds:
+                for chunk in chunks(line[table.pending[line, fold]], size):
+                    cells = (chunk, study.settings(chunk))
+                    labels, accurate = jax.device_get(
+                        _predict_fold(
+                            shared, key, spectrum, y, study.held[fold], cells,
+                            alternating, study.loss, study.mesh,
+                        )
+                    )  # fmt: skip
+                    table.record(chunk[accurate], fold, labels[accurate], Status.OK)
+                    yield
+
+
+def _kernel(method: SLEM) -> Kernel:
+    assert isinstance(method.regressor, KernelRidge)
+    return method.regressor.kernel
+
+
+def _points_by_kernel(study: Study, method: SLEM) -> np.ndarray:
+    return study.points_by(set(study.grid) - set(setting_names(_kernel(method))))
+
+
+def _fold_sets(study: Study, method: SLEM) -> np.ndarray:
+    """The folds that share a kernel: all of them, unless its bandwidth comes from their rows."""
+    folds = np.arange(len(study.held))
+    depends = replace_settings(_kernel(method), study.settings(0)).depends_on_rows
+    return folds[:, None] if depends else folds[None]
+
+
+def _alternates(study: Study, method: SLEM) -> bool:
+    return bool(np.any(study.grid.get("gamma1", method.gamma1) != 0))
+
+
+@jax.jit
+def _decompose(kernel: Kernel, x: Array, held: Array) -> Spectrum:
+    return decompose(kernel, x, training_weights(held, len(x), x.dtype))
+
+
+@functools.partial(jax.jit, static_argnames=("alternating", "loss", "mesh"))
+def _predict_fold(
+    method: SLEM,
+    key: Array,
+    spectrum: Spectrum,
+    y: Array,
+    held: Array,
+    cells: Any,
+    alternating: bool,
+    loss: str,
+    mesh: Mesh | None,
+) -> tuple[Array, Array]:
+    one_hot = one_hot_groups(method.grouping, y, spectrum.values.dtype)
+
+    def run(cell: Any) -> tuple[Array, Array]:
+        slem, own_key = apply_settings(method, key, cell[1])
+        solver = FoldSolver.build(spectrum, held, slem.objective.ridge)
+        codebook = restrict(slem.draw_codebook(own_key, one_hot.dtype), one_hot, solver.weights)
+        # The identity holds for any held-out targets. With zeros, not even rounding leaks a label.
+        targets = matmul(one_hot * solver.weights[:, None], codebook.matrix.T)
+        if alternating:
+            targets = alternate(slem.objective, solver, codebook.matrix, targets).targets
+        labels = decode_labels(codebook, solver.predict_held(targets), slem.decoder, loss)
+        sound = slem.check() & is_covered(slem.grouping, one_hot, solver.weights)
+        return labels, sound & solver.is_accurate(targets) & jnp.all(labels >= 0)
+
+    return over_devices(run, cells, mesh)

@@ -1,0 +1,80 @@
+"""Cross-validating a whole grid of settings."""
+
+import itertools
+import os
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from jax import Array
+from jax.sharding import Mesh
+
+from slem_jax._core.notices import notify
+from slem_jax._core.status import Status
+from slem_jax.evaluation.cells import plan_for_all_folds, run_cells
+from slem_jax.evaluation.checkpoint import Checkpoint
+from slem_jax.evaluation.shortcut import can_take_shortcut, run_shortcut, shortcut_pays
+from slem_jax.evaluation.study import Table, make_study
+from slem_jax.evaluation.sweep_result import Sweep
+from slem_jax.labels.space import LabelSpace
+from slem_jax.learning.protocol import Method
+
+
+def sweep(
+    method: Method,
+    grid: Mapping[str, Any],
+    key: Array,
+    x: Any,
+    y: Any = None,
+    folds: Any = None,
+    *,
+    loss: str = "subset",
+    repeats: int = 1,
+    space: LabelSpace | None = None,
+    memory: int | None = None,
+    mesh: Mesh | None = None,
+    progress: Callable[[int, int], None] | None = None,
+    checkpoint: str | os.PathLike[str] | None = None,
+    spectral: bool | None = None,
+) -> Sweep:
+    """`cross_validate` at every combination of the grid's values, compiled once.
+
+    Args:
+        grid: Values for any numeric settings, such as "lam", "gamma2" or the kernel's "bandwidth",
+            and PRNG keys under "key". The folds still come from the `key` argument.
+        checkpoint: A file for the finished cells. The same call resumes from it.
+        spectral: Whether to share eigendecompositions among the ridges and folds of `SLEM` with
+            `KernelRidge`. By default, when that takes fewer operations. Either way a cell that
+            fails the shortcut's residual check is solved directly.
+
+    The other arguments are as for `cross_validate`. A cell that fails scores NaN, without raising.
+    """
+    if not isinstance(grid, Mapping):
+        raise TypeError("the grid must be a dict such as {'lam': [0.1, 1, 10]}, before the key")
+    study = make_study(
+        method, dict(grid), key, x, y, folds,
+        repeats=repeats, loss=loss, space=space, memory=memory, mesh=mesh,
+    )  # fmt: skip
+    table, planned = Table(study), plan_for_all_folds(study)
+    saved = None if checkpoint is None else Checkpoint(checkpoint, table)
+    work = [iter([None]), run_cells(table, planned)]
+    if can_take_shortcut(planned):
+        if shortcut_pays(study, planned) if spectral is None else spectral:
+            work.insert(1, run_shortcut(table, planned))
+    elif spectral:
+        raise ValueError(
+            "spectral=True needs SLEM with KernelRidge, no calibration, and features that are not "
+            "preprocessed fold by fold"
+        )
+    try:
+        for _ in itertools.chain(*work):
+            if saved is not None:
+                saved.write()
+            if progress is not None:
+                progress(int((~table.pending).sum()), table.status.size)
+    finally:
+        if saved is not None:
+            saved.write(force=True)
+    if (failed := table.status[table.status != Status.OK]).size:
+        notify(f"{failed.size:,} of {table.status.size:,} cells failed: {Status(failed[0]).message}")
+    status = table.status.reshape(*study.shape, -1)
+    return Sweep(method, dict(grid), table.scores(), status, table.predictions(), study.folds.as_given)

@@ -1,0 +1,101 @@
+"""`save` and `load`: one .npz file with a JSON header."""
+
+import json
+import os
+import zipfile
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from slem_jax._core.files import replacing
+from slem_jax._core.memory import format_bytes, require_memory
+from slem_jax._core.pytree import is_traced
+from slem_jax.learning.prediction import PROBABILITIES, answer_checked, check_model, precision_of
+from slem_jax.learning.protocol import Model
+from slem_jax.persist.tree import NeedsApplyError, flatten, rebuild
+
+FORMAT, VERSION = "slem_jax model", 1
+MAX_UNPACKED = 4 * 2**30
+MAX_HEADER = 64 * 2**20
+
+_DAMAGE = (
+    zipfile.BadZipFile, zlib.error, EOFError, LookupError, ValueError, TypeError, AttributeError,
+    RuntimeError, MemoryError, OSError,
+)  # fmt: skip
+
+
+def save(model: Model, path: str | os.PathLike[str]) -> None:
+    """Write a model, with its preprocessing and class names, to exactly this path.
+
+    The file is replaced at once or not at all, and is not touched if the model cannot be saved.
+    """
+    if is_traced(model):
+        raise ValueError("a model cannot be saved under jit or vmap")
+    check_model(model)
+    arrays: list[np.ndarray] = []
+    header = json.dumps({"format": FORMAT, "version": VERSION, "model": flatten(model, arrays)})
+    # Each entry gains a header of at most 1 KiB.
+    _check_size(len(header) + 1024, sum(array.nbytes + 1024 for array in arrays), "this model")
+    entries: dict[str, Any] = {f"array_{index}": array for index, array in enumerate(arrays)}
+    with replacing(path) as file:
+        np.savez(file, header=np.frombuffer(header.encode(), np.uint8), **entries)
+
+
+def load(path: str | os.PathLike[str], *, apply: Callable[..., Any] | None = None) -> Any:
+    """Read a model that `save` wrote. No code is read from the file.
+
+    Args:
+        path: The file.
+        apply: For a `NeuralSLEM` with your own network, its `apply` function.
+    """
+    path = Path(path).expanduser()
+    foreign = f"{path} is not a slem_jax model, or it is damaged or cut short"
+    with path.open("rb") as file:
+        try:
+            archive = np.lib.npyio.NpzFile(file, allow_pickle=False)
+            sizes = {entry.filename: entry.file_size for entry in archive.zip.infolist()}
+            header_size = sizes.pop("header.npy")
+        except _DAMAGE as error:
+            raise ValueError(foreign) from error
+        _check_size(header_size, sum(sizes.values()), str(path))
+        require_memory(sum(sizes.values()), f"loading {path}", "load it on a larger machine")
+        try:
+            header = json.loads(archive["header"].tobytes())
+            newer = header["format"] == FORMAT and header["version"] > VERSION
+            model = None if newer else _read_model(header, archive, len(sizes), apply)
+        except NeedsApplyError as error:
+            raise ValueError(f"cannot load {path} alone: {error}") from None
+        except _DAMAGE as error:
+            hint = "" if apply is None else f", or `apply` does not fit it ({error})"
+            raise ValueError(foreign + hint) from error
+    if newer:
+        raise ValueError(
+            f"{path} has format version {header['version']}, newer than the {VERSION} that this "
+            "release reads; upgrade slem_jax"
+        )
+    return model
+
+
+def _read_model(header: Any, archive: Any, count: int, apply: Callable[..., Any] | None) -> Model:
+    if (header["format"], header["version"]) != (FORMAT, VERSION):
+        raise ValueError("unknown format")
+    model = rebuild(header["model"], [archive[f"array_{index}"] for index in range(count)], apply)
+    check_model(model)
+    with precision_of(model):
+        # Tracing a prediction shows that the arrays fit together, and computes nothing.
+        row = jax.ShapeDtypeStruct((1, model.n_features), model.dtype)
+        jax.eval_shape(lambda m, x: answer_checked(m, x, PROBABILITIES), model, row)
+        return jax.device_put(model)
+
+
+def _check_size(header: int, arrays: int, what: str) -> None:
+    for size, limit, part in ((header, MAX_HEADER, "its header"), (arrays, MAX_UNPACKED, "its arrays")):
+        if size > limit:
+            raise ValueError(
+                f"{what} takes {format_bytes(size)} for {part} when unpacked, "
+                f"past the limit of {format_bytes(limit)}"
+            )

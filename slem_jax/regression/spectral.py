@@ -1,0 +1,88 @@
+"""One eigendecomposition of all the rows, serving every ridge and every fold.
+
+With the intercept eliminated, the dual coefficients on all rows are G T, where
+G = V' diag(1 / (eigenvalue + ridge)) V. By the block-inverse identity, the fit without the rows H
+predicts T_H - (G_HH)^-1 (G T)_H for them, whatever T_H is.
+"""
+
+import jax.numpy as jnp
+from jax import Array
+
+from slem_jax._core.linalg import add_diagonal, cholesky, cholesky_solve, column_means, eigh, matmul
+from slem_jax._core.pytree import Scalar, pytree
+from slem_jax.regression.base import Solution, Solver
+from slem_jax.regression.kernels import Kernel
+
+TOLERANCE = 1e-3  # stricter than a direct solve's, because a direct solve is there to fall back on
+
+
+@pytree
+class Spectrum:
+    """The centred Gram matrix, its eigenvalues, and its eigenvectors V as centred rows."""
+
+    gram: Array
+    values: Array
+    vectors: Array
+
+
+def decompose(kernel: Kernel, x: Array, weights: Array) -> Spectrum:
+    """Decompose the kernel on all rows of x; `weights` marks those that set its defaults."""
+    centred = x - column_means(x, weights)[None]
+    gram = kernel.adapt(centred, weights)(centred, centred)
+    means = jnp.mean(gram, axis=0)
+    gram = gram - (means[:, None] + means[None]) + jnp.mean(means)
+    values, vectors = eigh(gram)
+    return Spectrum(gram, values, vectors - jnp.mean(vectors, axis=1, keepdims=True))
+
+
+def training_weights(held: Array, count: int, dtype: jnp.dtype) -> Array:
+    """1 for each row that is not in `held`, which is padded with -1."""
+    return jnp.ones(count, dtype).at[jnp.where(held < 0, count, held)].set(0, mode="drop")
+
+
+@pytree
+class FoldSolver(Solver):
+    """Kernel ridge on all rows but `held`, whose fitted values are their held-out predictions."""
+
+    spectrum: Spectrum
+    held: Array
+    weights: Array
+    ridge: Array
+    held_vectors: Array
+    upper: Array
+
+    @classmethod
+    def build(cls, spectrum: Spectrum, held: Array, ridge: Scalar) -> "FoldSolver":
+        """Factor G_HH."""
+        dtype = spectrum.values.dtype
+        vectors = spectrum.vectors[:, held].T * (held >= 0)[:, None]
+        block = matmul(vectors / (spectrum.values + ridge)[None], vectors.T)
+        upper = cholesky(add_diagonal(block, (held < 0).astype(dtype)[None]))
+        weights = training_weights(held, len(spectrum.values), dtype)
+        return cls(spectrum, held, weights, jnp.asarray(ridge), vectors, upper)
+
+    def _correct(self, targets: Array) -> tuple[Array, Array]:
+        damping = (self.spectrum.values + self.ridge)[:, None]
+        projected = matmul(self.spectrum.vectors, targets)
+        misses = cholesky_solve(self.upper, matmul(self.held_vectors, projected / damping))
+        return misses, (projected - matmul(self.held_vectors.T, misses)) / damping
+
+    def predict_held(self, targets: Array) -> Array:
+        """The predictions for `held`, without the n^2 product that the coefficients cost."""
+        return targets[self.held] - self._correct(targets)[0]
+
+    def solve(self, targets: Array) -> Solution:
+        misses, spectral = self._correct(targets)
+        coefficients = matmul(spectral.T, self.spectrum.vectors).T * self.weights[:, None]
+        fitted = (targets - self.ridge * coefficients).at[self.held].add(-misses)
+        return Solution(coefficients, jnp.mean(fitted, axis=0), fitted, jnp.sum(coefficients * fitted))
+
+    def is_accurate(self, targets: Array) -> Array:
+        """Check two mixtures of the targets against the Gram matrix: `eigh` fails without NaN."""
+        angles = jnp.outer(jnp.arange(targets.shape[1]), jnp.array([1, 2])).astype(targets.dtype)
+        probes = matmul(targets, jnp.cos(angles))
+        solution = self.solve(probes)
+        direct = matmul(self.spectrum.gram, solution.coefficients) + solution.intercept[None]
+        misses = jnp.sum((direct - solution.fitted) ** 2, axis=1)
+        worst = jnp.maximum(jnp.mean(misses), jnp.mean(misses[self.held]))
+        return worst <= TOLERANCE**2 * jnp.mean(jnp.sum(probes**2, axis=1))

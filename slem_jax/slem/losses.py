@@ -1,0 +1,139 @@
+"""Losses for any network that outputs codes. Both work under jit, vmap and grad."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from slem_jax._core.checks import as_array, as_weights, in_range
+from slem_jax._core.linalg import matmul
+from slem_jax._core.pytree import Scalar, is_traced
+from slem_jax.labels.codebook import Codebook
+from slem_jax.labels.decoding import IMPOSSIBLE, as_codes_of, log_link
+from slem_jax.labels.grouping import Grouping, membership
+from slem_jax.labels.projection import Recovery, prepare_recovery, recover, recover_linearly
+from slem_jax.labels.segments import repeat_segments, segment_logsumexp, segment_sums
+from slem_jax.labels.space import as_labels, class_layout, one_hot_classes
+from slem_jax.slem.apg import apg, lipschitz, recovery_cost
+
+
+def slem_loss(
+    codebook: Codebook,
+    outputs: Any,
+    y: Any,
+    *,
+    weights: Any = None,
+    mask: Any = None,
+    gamma1: Scalar = 1.0,
+    gamma2: Scalar = 1.0,
+) -> Array:
+    """The paper's loss, averaged over rows; a network's regulariser is the optimiser's business.
+
+        |h - z|^2 + gamma1 min over v^ of (|h - A v^|^2 + gamma2 |v^ - v|_1)
+
+    Args:
+        codebook: From `make_codebook`. Close over it, so that jit inverts it only once.
+        outputs: The network's h, (n, codebook.code_size), in any float type.
+        y: Labels, (n, q).
+        weights: One a row.
+        mask: (n, q), False for a missing label, whose entry in y may then be any integer. What
+            is missing of v is filled in from the network's own output, so it costs nothing.
+        gamma1, gamma2: As for `SLEM`.
+    """
+    in_range("gamma1", gamma1, zero=True)
+    in_range("gamma2", gamma2, zero=True)
+    codebook, outputs, y, weights, mask = _checked(codebook, outputs, y, weights, mask)
+    with jax.ensure_compile_time_eval():
+        bound = lipschitz(codebook.matrix)
+        recovery = None if mask is None else prepare_recovery(codebook)
+    one_hot = compatible(codebook.grouping, y, mask, outputs.dtype)
+    if recovery is not None:
+        one_hot = _fill_in(recovery, outputs, one_hot)
+    return _mean(squared_losses(codebook.matrix, bound, outputs, one_hot, gamma1, gamma2), weights)
+
+
+def cross_entropy_loss(
+    codebook: Codebook,
+    outputs: Any,
+    y: Any,
+    *,
+    weights: Any = None,
+    mask: Any = None,
+    temperature: Scalar = 1.0,
+) -> Array:
+    """-ln p(y), averaged over rows, where p is `decode_proba(codebook, outputs, temperature=...)`.
+
+    The arguments are as for `slem_loss`; a missing label is summed out. Decode such a network with
+    `decoder="projection"`. An orthogonal codebook trains best, since its inverse stretches nothing.
+    """
+    in_range("temperature", temperature)
+    codebook, outputs, y, weights, mask = _checked(codebook, outputs, y, weights, mask)
+    with jax.ensure_compile_time_eval():
+        recovery = prepare_recovery(codebook)
+    possible = compatible(codebook.grouping, y, mask, outputs.dtype)
+    return _mean(cross_entropies(recovery, outputs, possible, temperature, mask is not None), weights)
+
+
+@jax.jit
+def squared_losses(
+    matrix: Array, bound: Array, outputs: Array, one_hot: Array, gamma1: Scalar, gamma2: Scalar
+) -> Array:
+    """Each row's term of `slem_loss`."""
+    residual = outputs - matmul(one_hot, matrix.T)
+    # The loss is a minimum over v^, so holding v^ still gives its true gradient.
+    fixed = lax.stop_gradient((matrix, residual * (gamma1 > 0), gamma2, jnp.zeros_like(one_hot), bound))
+    tolerance = max(1e-9, 100 * float(jnp.finfo(outputs.dtype).eps))
+    shift, _ = apg(*fixed, tolerance=tolerance)
+    return jnp.sum(residual**2, axis=1) + gamma1 * recovery_cost(matrix, residual, shift, gamma2)
+
+
+@jax.jit(static_argnames="partial")
+def cross_entropies(
+    recovery: Recovery, outputs: Array, possible: Array, temperature: Scalar, partial: bool = False
+) -> Array:
+    """Each row's term of `cross_entropy_loss`. With `partial`, several classes may be possible."""
+    log_p = log_link(recovery.codebook, recover(recovery, outputs), temperature)
+    if not partial:
+        return -jnp.sum(possible * log_p, axis=1)
+    sizes = recovery.codebook.grouping.sizes
+    return -jnp.sum(segment_logsumexp(log_p + (1 - possible) * IMPOSSIBLE, sizes), axis=1)
+
+
+def compatible(grouping: Grouping, y: Array, mask: Array | None, dtype: Any) -> Array:
+    """(n, s): 1 for each joint class that agrees with the known labels; NaN if a group has none."""
+    contradicts = 1 - one_hot_classes(grouping.space, y, dtype)
+    if mask is not None:
+        contradicts *= mask[:, class_layout(grouping.space)[0]]
+    agrees = (matmul(contradicts, membership(grouping, dtype).T) == 0).astype(dtype)
+    valid = jnp.all(segment_sums(agrees, grouping.sizes) > 0, axis=1, keepdims=True)
+    return jnp.where(valid, agrees, jnp.nan)
+
+
+def _fill_in(recovery: Recovery, outputs: Array, possible: Array) -> Array:
+    """The v nearest the recovered scores that sums to 1 over each group's possible classes."""
+    sizes = recovery.codebook.grouping.sizes
+    scores = possible * recover_linearly(recovery, outputs)
+    shortfall = (1 - segment_sums(scores, sizes)) / segment_sums(possible, sizes)
+    return scores + possible * repeat_segments(shortfall, sizes)
+
+
+def _checked(codebook: Codebook, outputs: Any, y: Any, weights: Any, mask: Any) -> tuple[Any, ...]:
+    codebook, outputs = as_codes_of(codebook, outputs, "the network's output")
+    weights = as_weights(weights, len(outputs), outputs.dtype)
+    y = as_array(y, "y")
+    if mask is not None:
+        mask = as_array(mask, "mask").astype(bool)
+        if mask.shape != y.shape:
+            raise ValueError(f"mask must have y's shape {y.shape}, not {mask.shape}")
+        y = (jnp if is_traced((y, mask)) else np).where(mask, y, 0)
+    y, _ = as_labels(y, codebook.grouping.space)
+    if len(y) != len(outputs):
+        raise ValueError(f"the network's output has {len(outputs)} rows, but y has {len(y)}")
+    return codebook, outputs, y, weights if mask is None else weights * mask.any(axis=1), mask
+
+
+def _mean(losses: Array, weights: Array) -> Array:
+    total = jnp.sum(weights)
+    return jnp.sum(jnp.where(weights > 0, weights * losses, 0)) / jnp.where(total > 0, total, 1)
