@@ -15,7 +15,7 @@ from experiments.common import RESULTS, Store, clock, publish, table
 
 MAIN = ("jura", "edm", "enb", "belae", "rf1", "adult")
 LATER = ("solar_flare", "thyroid", "oes10-q3", "scm20d-q4")
-FOLDS_RUN = {"thyroid": 5, "oes10-q3": 5, "scm20d-q4": 2}  # of ten; the trees are slow on these
+FOLDS_RUN = {"thyroid": 3, "oes10-q3": 5, "scm20d-q4": 2}  # of ten; the trees are slow on these
 METHODS = ("AutoSLEM", "random forest", "extra trees", "LightGBM")
 BINS = 10
 

@@ -29,7 +29,7 @@ SLIDES = {
 }
 # How many of the ten splits to run with the default learner, and with the forest. A forest over
 # the thousands of joint classes of bibtex or corel5k takes over 10 GiB.
-SPLITS = {"slashdot": (4, 1), "genbase": (10, 2), "medical": (10, 2), "enron": (4, 2)}
+SPLITS = {"slashdot": (4, 1), "genbase": (10, 1), "medical": (10, 1), "enron": (4, 1)}
 SPLITS |= {"bibtex": (1, 0), "corel5k": (1, 0)}
 KEY = jax.random.key(0)
 

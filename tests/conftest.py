@@ -13,7 +13,6 @@ os.environ["XLA_FLAGS"] = " ".join([os.environ.get("XLA_FLAGS", ""), *_FLAGS])
 os.environ.setdefault("MPLBACKEND", "Agg")
 
 
-
 @pytest.fixture
 def x64():
     with jax.enable_x64(True):

@@ -6,23 +6,51 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
-from jax.sharding import AxisType, Mesh, PartitionSpec
+from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
-ROW_AXIS = "slem_rows"
+from slem_jax._core.checks import is_key
+from slem_jax._core.pytree import is_traced
+
+AXIS = "slem_devices"
 BLOCK_ELEMENTS = 2**21
 
 
-def flat_mesh(mesh: Mesh, axis: str) -> Mesh:
+def flat_mesh(mesh: Mesh) -> Mesh:
     """All the devices of `mesh` along one axis."""
-    return Mesh(mesh.devices.reshape(-1), (axis,), axis_types=(AxisType.Auto,))
+    return Mesh(mesh.devices.reshape(-1), (AXIS,), axis_types=(AxisType.Auto,))
+
+
+def replicate(tree: Any, mesh: Mesh | None) -> Any:
+    """Put what every process holds on all the devices of `mesh`, unless it is traced."""
+    if mesh is None or is_traced(tree):
+        return tree
+    sharding = NamedSharding(flat_mesh(mesh), PartitionSpec())
+
+    def place(leaf: Any) -> Array:
+        if isinstance(leaf, Array) and leaf.sharding == sharding:
+            return leaf
+        if is_key(leaf):
+            data = place(jax.random.key_data(leaf))
+            return jax.random.wrap_key_data(data, impl=jax.random.key_impl(leaf))
+        # `device_put` cannot reach other processes' devices, so each process fills its own.
+        whole = np.asarray(leaf)
+        return jax.make_array_from_callback(whole.shape, sharding, lambda index: whole[index])
+
+    return jax.tree.map(place, tree)
+
+
+def gather(tree: Any) -> Any:
+    """Inside `rows_over`, give every device, and so every process, the whole result."""
+    return lax.with_sharding_constraint(tree, PartitionSpec()) if _is_sharded() else tree
 
 
 def rows_over(mesh: Mesh | None) -> contextlib.AbstractContextManager:
     """A scope in which `map_rows` and `sum_rows` give each device of `mesh` a share of the rows."""
     if mesh is None:
         return contextlib.nullcontext()
-    return jax.sharding.use_abstract_mesh(flat_mesh(mesh, ROW_AXIS).abstract_mesh)
+    return jax.sharding.use_abstract_mesh(flat_mesh(mesh).abstract_mesh)
 
 
 def pad_rows(rows: Any, count: int) -> Any:
@@ -43,7 +71,7 @@ def map_rows(fn: Callable[[Any], Any], rows: Any, width: int) -> Any:
 
     if not _is_sharded():
         return local(rows)
-    return jax.tree.map(lambda a: a[:count], _on_devices(local, rows, PartitionSpec(ROW_AXIS)))
+    return jax.tree.map(lambda a: a[:count], _on_devices(local, rows, PartitionSpec(AXIS)))
 
 
 def sum_rows(fn: Callable[[Any], Any], rows: Any, width: int) -> Any:
@@ -61,7 +89,7 @@ def sum_rows(fn: Callable[[Any], Any], rows: Any, width: int) -> Any:
 
     if not _is_sharded():
         return local(rows)
-    return _on_devices(lambda share: lax.psum(local(share), ROW_AXIS), rows, PartitionSpec())
+    return _on_devices(lambda share: lax.psum(local(share), AXIS), rows, PartitionSpec())
 
 
 def spread_rows(weights: Array, count: int, key: Array | None = None) -> tuple[Array, Array]:
@@ -95,12 +123,10 @@ def _split(rows: Any, width: int) -> Any:
 
 
 def _is_sharded() -> bool:
-    return ROW_AXIS in jax.sharding.get_abstract_mesh().auto_axes
+    return AXIS in jax.sharding.get_abstract_mesh().auto_axes
 
 
 def _on_devices(fn: Callable[[Any], Any], rows: Any, out: PartitionSpec) -> Any:
     devices = jax.sharding.get_abstract_mesh().size
     padded = pad_rows(rows, -(-_count(rows) // devices) * devices)
-    return jax.shard_map(fn, in_specs=PartitionSpec(ROW_AXIS), out_specs=out, check_vma=False)(
-        padded
-    )
+    return jax.shard_map(fn, in_specs=PartitionSpec(AXIS), out_specs=out, check_vma=False)(padded)

@@ -35,7 +35,9 @@ class _OnLearner(Method):
     @property
     def supports(self) -> Support:
         support = support_of(self.base)
-        return dataclasses.replace(support, probabilities=support.probabilities and not self.chained)
+        return dataclasses.replace(
+            support, probabilities=support.probabilities and not self.chained
+        )
 
     @property
     def runs_on_host(self) -> bool:
@@ -59,7 +61,9 @@ class CP(_OnLearner):
     """Class powerset: one classifier over the combinations of classes seen."""
 
     def train(self, key: Array, rows: Rows, space: LabelSpace) -> Model:
-        return fit_chain(self.base, host_random(key), rows, make_grouping(space, "powerset", rows.y))
+        return fit_chain(
+            self.base, host_random(key), rows, make_grouping(space, "powerset", rows.y)
+        )
 
 
 @pytree
@@ -79,7 +83,9 @@ class BCC(_OnLearner):
             inside = list(parents)
             i, j = divmod(int(gain[np.ix_(inside, outside)].argmax()), len(outside))
             parents[outside[j]] = (inside[i],)
-        return fit_chain(self.base, host_random(key), rows, make_grouping(space, "singletons"), parents)
+        return fit_chain(
+            self.base, host_random(key), rows, make_grouping(space, "singletons"), parents
+        )
 
 
 @pytree
@@ -125,7 +131,9 @@ class VoteModel(Model):
     def decide(self, x: Array) -> Array:
         votes = np.stack([member.decide(x) for member in self.members], axis=-1)
         support = (votes[..., None] == votes[..., None, :]).sum(axis=-1)
-        return jnp.asarray(np.take_along_axis(votes, support.argmax(axis=-1)[..., None], -1)[..., 0])
+        return jnp.asarray(
+            np.take_along_axis(votes, support.argmax(axis=-1)[..., None], -1)[..., 0]
+        )
 
 
 def g_statistics(codes: np.ndarray) -> np.ndarray:

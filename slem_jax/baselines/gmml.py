@@ -60,7 +60,9 @@ def geometric_mean(a: np.ndarray, b: np.ndarray, weight: float) -> np.ndarray:
     return np.linalg.inv(vectors).T * values ** (weight / 2)
 
 
-def _candidates(x: np.ndarray, y: np.ndarray, space: LabelSpace) -> Iterator[tuple[np.ndarray, ...]]:
+def _candidates(
+    x: np.ndarray, y: np.ndarray, space: LabelSpace
+) -> Iterator[tuple[np.ndarray, ...]]:
     """The arrays of `GMMLModel` at each setting."""
     from sklearn.neighbors import NearestNeighbors
 

@@ -8,6 +8,7 @@ import arff
 import numpy as np
 import pandas as pd
 
+from slem_jax.data.cells import tidy
 from slem_jax.data.delimited import decoding
 from slem_jax.data.limits import check_size
 
@@ -29,8 +30,8 @@ def read_arff(path: Path, encoding: str) -> tuple[pd.DataFrame, list[str]]:
     table = np.zeros((count, len(attributes)), object if textual else float, order="F")
     for index, row in enumerate(parsed["data"]):
         table[index, list(row) if sparse else slice(None)] = list(row.values()) if sparse else row
-    columns = {name: _column(table[:, j], kind) for j, (name, kind) in enumerate(attributes)}
-    return pd.DataFrame(columns), _meka_labels(parsed["relation"], list(columns), path)
+    columns = {tidy(name): _column(table[:, j], kind) for j, (name, kind) in enumerate(attributes)}
+    return pd.DataFrame(columns), _meka_labels(parsed["relation"], list(map(str, columns)), path)
 
 
 def mulan_labels(xml: Path) -> list[str]:
@@ -39,7 +40,7 @@ def mulan_labels(xml: Path) -> list[str]:
         nodes = ElementTree.parse(xml).iterfind(".//{*}label")
     except ElementTree.ParseError as error:
         raise ValueError(f"{xml} is not a Mulan label file: {error}") from error
-    return [node.get("name", "") for node in nodes]
+    return [str(tidy(node.get("name", ""))) for node in nodes]
 
 
 def find_xml(path: Path) -> Path | None:

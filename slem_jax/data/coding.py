@@ -55,11 +55,12 @@ def report_imputed(columns: Sequence[Column], values: Sequence[np.ndarray]) -> N
 
 
 def code_new_rows(frame: pd.DataFrame, schema: Schema) -> np.ndarray:
-    """Code a table by an earlier one's schema: columns by name, a new category as missing."""
-    frame = with_text_names(frame)
+    """Code a table by an earlier one's schema: columns by name, a new category as missing.
+
+    The column names must be tidy strings. The decimal mark, if found, is noted in `frame.attrs`.
+    """
     require_columns(frame, [column.name for column in schema.features], "a feature of the model")
-    numeric = (frame[column.name] for column in schema.features if column.levels is None)
-    decimal = frame.attrs.get("decimal") or decimal_mark(numeric, frame.attrs.get("separator"))
+    decimal = decimal_mark(frame, (c.name for c in schema.features if c.levels is None))
     values = []
     for column in schema.features:
         if column.levels is None:

@@ -17,7 +17,7 @@ from slem_jax.data.limits import MAX_CELLS, MAX_ROWS, check_size
 SEPARATORS = "\t;|,"  # on a tie the rarer one wins: commas also occur inside numbers
 HEAD_LINES = 200
 LONGEST_LINE = 2**22
-CHUNK_CELLS = 500_000
+CHUNK_ROWS, CHUNK_CELLS = 8192, 2_000_000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -70,7 +70,7 @@ def read_chunks(path: Path, encoding: str, layout: Layout) -> Iterator[pd.DataFr
                 na_filter=False,
                 skip_blank_lines=False,
                 skipinitialspace=True,
-                chunksize=max(1, CHUNK_CELLS // layout.width),
+                chunksize=min(CHUNK_ROWS, 1 + CHUNK_CELLS // layout.width),
             ):
                 chunk.index = (chunk.index + layout.skip + 1).rename("line")
                 yield _named(chunk, layout, path)

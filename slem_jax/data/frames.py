@@ -33,12 +33,7 @@ def build_dataset(frame: pd.DataFrame, name: str, roles: Roles, spelling: Spelli
     names = _feature_names(frame, roles)
     if frame.empty:
         raise ValueError(f"{name} has a header but no rows")
-    numeric = [
-        column
-        for column in names
-        if column in roles.numeric
-        or (column not in roles.categorical and kinds.holds_numbers(frame[column], spelling))
-    ]
+    numeric = _numeric_names(frame, names, roles, spelling)
     spelling = _learn_missing_words(frame, numeric, spelling)
     labelled = _labelled_rows(frame, roles.labels, spelling)
     labels, y = zip(*(_label(frame[label][labelled], roles, spelling) for label in roles.labels))
@@ -49,6 +44,28 @@ def build_dataset(frame: pd.DataFrame, name: str, roles: Roles, spelling: Spelli
         np.stack(y, axis=1).astype(np.int32),
         Schema(tuple(columns), labels, spelling),
     )
+
+
+def learn_features(frame: pd.DataFrame) -> tuple[tuple[Column, ...], np.ndarray]:
+    """The columns and the coded values of a table of features alone. Numbers are kept as such."""
+    frame = with_text_names(frame)
+    names = list(frame.columns)
+    require_columns(frame, names, "a feature")
+    roles = Roles((), numeric=[name for name in names if frame[name].dtype.kind in "biuf"])
+    numeric = _numeric_names(frame, names, roles, Spelling())
+    columns, values = _features(frame, np.ones(len(frame), bool), names, numeric, roles, Spelling())
+    return tuple(columns), code_features(columns, values)
+
+
+def _numeric_names(
+    frame: pd.DataFrame, names: list[str], roles: Roles, spelling: Spelling
+) -> list[str]:
+    return [
+        name
+        for name in names
+        if name in roles.numeric
+        or (name not in roles.categorical and kinds.holds_numbers(frame[name], spelling))
+    ]
 
 
 def _feature_names(frame: pd.DataFrame, roles: Roles) -> list[str]:
@@ -112,9 +129,7 @@ def _features(
     spelling: Spelling,
 ) -> tuple[list[Column], list[np.ndarray]]:
     """The usable features, each with its numbers or category numbers on the chosen rows."""
-    decimal = frame.attrs.get("decimal") or decimal_mark(
-        (frame[name] for name in numeric), frame.attrs.get("separator")
-    )
+    decimal = decimal_mark(frame, numeric)
     columns, values, empty, worded = [], [], [], []
     for name in names:
         column, levels = frame[name], None

@@ -21,15 +21,14 @@ def sample(column: pd.Series, spelling: Spelling) -> list:
     return [value for value in picked if not is_missing(value)]
 
 
-def decimal_mark(columns: Iterable[pd.Series], separator: str | None) -> str | None:
-    """The decimal mark that these numeric columns use, or None if nothing shows it."""
-    marks: set[str] = set()
-    for column in filter(cells.is_text, columns):
-        marks |= cells.decimal_marks(sample(column, Spelling()))
-    if len(marks) == 1:
-        return marks.pop()
-    # Spreadsheets separate by semicolons exactly where the comma is the decimal mark.
-    return "," if separator == ";" and not marks else None
+def decimal_mark(frame: pd.DataFrame, numeric: Iterable[str]) -> str | None:
+    """The decimal mark that the user gave or these columns prove, noted in the frame's `attrs`."""
+    if not frame.attrs.get("decimal"):
+        marks: set[str] = set()
+        for column in filter(cells.is_text, (frame[name] for name in numeric)):
+            marks |= cells.decimal_marks(sample(column, Spelling()))
+        frame.attrs["decimal"] = marks.pop() if len(marks) == 1 else None
+    return frame.attrs["decimal"]
 
 
 def read_numbers(column: pd.Series, spelling: Spelling, decimal: str | None) -> np.ndarray:
@@ -55,16 +54,18 @@ def read_numbers(column: pd.Series, spelling: Spelling, decimal: str | None) -> 
 
 
 def _own_mark(column: pd.Series, codes: np.ndarray, values: list) -> str:
-    if marks := cells.decimal_marks(values[:SAMPLE]):
+    if marks := cells.decimal_marks(values):
         return max(marks)  # "." if both occur; the other is then refused with its line
+    # Spreadsheets separate by semicolons exactly where the comma is the decimal mark.
+    usual, other = ",." if column.attrs.get("separator") == ";" else ".,"
     for index, value in enumerate(values):
-        if isinstance(value, str) and "," in value and cells.is_number(value):
+        if isinstance(value, str) and other in value and cells.is_number(value):
             raise ValueError(
-                f"{cells.place(column, int(np.argmax(codes == index)))}: the comma in {value!r} "
+                f"{cells.place(column, int(np.argmax(codes == index)))}: the {other!r} in {value!r} "
                 f"could be a decimal mark or group thousands; give the decimal mark with "
                 f"{cells.option('decimal', ',')} or {cells.option('decimal', '.')}"
             )
-    return "."
+    return usual
 
 
 def _not_a_number(

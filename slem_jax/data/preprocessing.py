@@ -28,9 +28,9 @@ class TableFrontend(Frontend):
             raise TypeError("predict takes a DataFrame, or the array data.x, not a whole Dataset")
         if not is_frame(x):
             return x
-        from slem_jax.data.coding import code_new_rows
+        from slem_jax.data.coding import code_new_rows, with_text_names
 
-        return code_new_rows(x, self.schema)
+        return code_new_rows(with_text_names(x), self.schema)
 
     def transform(self, x: Array) -> Array:
         return self.scaler(x)

@@ -11,17 +11,15 @@ from jax import Array
 from jax.sharding import Mesh, PartitionSpec
 
 from slem_jax._core.pytree import cast
-from slem_jax._core.rows import flat_mesh
+from slem_jax._core.rows import AXIS, flat_mesh, replicate
 from slem_jax._core.status import Status
 from slem_jax.evaluation.settings import apply_settings
 from slem_jax.evaluation.study import Study, Table
 from slem_jax.labels.grouping import NeedsRowsError
 from slem_jax.labels.space import LabelSpace
-from slem_jax.learning.fitting import plan, replicate, require_room, train_planned, train_traced
+from slem_jax.learning.fitting import plan, require_room, train_planned, train_traced
 from slem_jax.learning.prediction import answer_checked
 from slem_jax.learning.protocol import Method, Rows
-
-CELL_AXIS = "slem_cells"
 
 
 def plan_for_all_folds(study: Study) -> Method | None:
@@ -99,8 +97,8 @@ def _fit_and_predict(
     loss: str,
     mesh: Mesh | None,
 ) -> tuple[Array, Array]:
-    def run_cell(cell: Any) -> Any:
-        heavy, train, held = cell
+    def run_cell(shared: Any, cell: Any) -> Any:
+        (method, key, rows, light), (heavy, train, held) = shared, cell
         # A fold sees only its own rows; the padding repeats one of them, with no weight.
         picked = jnp.maximum(train, train[0])
         fold = Rows(rows.x[picked], rows.y[picked], (train >= 0).astype(rows.x.dtype))
@@ -111,7 +109,7 @@ def _fit_and_predict(
 
         return batched(run, light)
 
-    return over_devices(run_cell, cells, mesh)
+    return over_devices(run_cell, (method, key, rows, light), cells, mesh)
 
 
 def batched(fn: Callable[[Any], Any], items: Any) -> Any:
@@ -121,17 +119,19 @@ def batched(fn: Callable[[Any], Any], items: Any) -> Any:
     return jax.vmap(fn)(items)
 
 
-def over_devices(fn: Callable[[Any], Any], items: Any, mesh: Mesh | None) -> Any:
-    """`batched`, with an equal share on each device of `mesh`. Every process gets all results."""
+def over_devices(fn: Callable[[Any, Any], Any], shared: Any, items: Any, mesh: Mesh | None) -> Any:
+    """`fn(shared, item)`, batched, with an equal share on each device. Every process gets it all."""
     if mesh is None:
-        return batched(fn, items)
+        return batched(functools.partial(fn, shared), items)
     return jax.shard_map(
-        lambda share: jax.lax.all_gather(batched(fn, share), CELL_AXIS, tiled=True),
-        mesh=flat_mesh(mesh, CELL_AXIS),
-        in_specs=PartitionSpec(CELL_AXIS),
+        lambda whole, share: jax.lax.all_gather(
+            over_devices(fn, whole, share, None), AXIS, tiled=True
+        ),
+        mesh=flat_mesh(mesh),
+        in_specs=(PartitionSpec(), PartitionSpec(AXIS)),
         out_specs=PartitionSpec(),
         check_vma=False,
-    )(items)
+    )(shared, items)
 
 
 def on_mesh(tree: Any, mesh: Mesh | None) -> Any:

@@ -36,7 +36,9 @@ class Checkpoint:
                 "and key must all match); delete it or name another file"
             ) from None
         done = int((~self.table.pending).sum())
-        notify(f"resuming from {self.path.name}: {done:,} of {self.table.status.size:,} cells are done")
+        notify(
+            f"resuming from {self.path.name}: {done:,} of {self.table.status.size:,} cells are done"
+        )
 
     def write(self, force: bool = False) -> None:
         """Save, but unless forced, spend no more than a twentieth of the time on it."""
@@ -44,7 +46,9 @@ class Checkpoint:
         if jax.process_index() == 0 and (force or start >= self.next_write):
             table = self.table
             with replacing(self.path) as file:
-                np.savez(file, fingerprint=self.fingerprint, status=table.status, labels=table.labels)
+                np.savez(
+                    file, fingerprint=self.fingerprint, status=table.status, labels=table.labels
+                )
             self.next_write = start + 20 * (time.monotonic() - start)
 
 

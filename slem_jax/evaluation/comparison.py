@@ -45,13 +45,18 @@ class Comparison:
         methods = list(dict.fromkeys(name for runs in self.scores.values() for name in runs))
         if table == "scores":
             index = pd.MultiIndex.from_product([METRICS, self.scores], names=["metric", "data set"])
-            cells = [[self._summary(methods[0], m, data, metric) for m in methods] for metric, data in index]
+            cells = [
+                [self._summary(methods[0], m, data, metric) for m in methods]
+                for metric, data in index
+            ]
             return pd.DataFrame(cells, index, methods)
         cell = self._count if table == "wins" else self._wilcoxon
         rows = {metric: [metric] for metric in METRICS}
         if table == "wins":
             rows["in total"] = list(METRICS)
-        cells = [[cell(self._pairs(methods[0], m, row)) for m in methods[1:]] for row in rows.values()]
+        cells = [
+            [cell(self._pairs(methods[0], m, row)) for m in methods[1:]] for row in rows.values()
+        ]
         return pd.DataFrame(cells, pd.Index(rows, name=f"{methods[0]} against"), methods[1:])
 
     def to_markdown(self, table: str = "scores") -> str:
@@ -60,25 +65,35 @@ class Comparison:
             [re.sub(r"([\\|*`<>\[\]$&~]|\b_|_\b)", r"\\\1", cell) for cell in line]
             for line in self._text(table)
         ]
-        return "\n".join(f"| {' | '.join(line)} |" for line in [header, ["---"] * len(header), *rows])
+        return "\n".join(
+            f"| {' | '.join(line)} |" for line in [header, ["---"] * len(header), *rows]
+        )
 
     def to_latex(self, table: str = "scores") -> str:
         """One of the tables, as a LaTeX `tabular` that needs no package."""
         text = self._text(table)
         header, *rows = [
-            " & ".join(cell.translate(str.maketrans(_LATEX)) for cell in line) + r" \\" for line in text
+            " & ".join(cell.translate(str.maketrans(_LATEX)) for cell in line) + r" \\"
+            for line in text
         ]
         begin = rf"\begin{{tabular}}{{{'l' * len(text[0])}}}"
         return "\n".join([begin, r"\hline", header, r"\hline", *rows, r"\hline", r"\end{tabular}"])
 
     def _text(self, table: str) -> list[list[str]]:
         frame = self.to_frame(table).reset_index(allow_duplicates=True)
-        return [[" ".join(str(cell).split()) for cell in line] for line in [frame.columns, *frame.values]]
+        return [
+            [" ".join(str(cell).split()) for cell in line]
+            for line in [frame.columns, *frame.values]
+        ]
 
-    def _pairs(self, first: str, other: str, metrics: list[str], only: str | None = None) -> list[np.ndarray]:
+    def _pairs(
+        self, first: str, other: str, metrics: list[str], only: str | None = None
+    ) -> list[np.ndarray]:
         """The first method's lead over the other in each fold, for each set and metric."""
         return [
-            np.array([float(a) - float(b) for a, b in zip(runs[first][metric], runs[other][metric])])
+            np.array(
+                [float(a) - float(b) for a, b in zip(runs[first][metric], runs[other][metric])]
+            )
             for data, runs in self.scores.items()
             for metric in metrics
             if first in runs and other in runs and only in (None, data)
@@ -115,7 +130,9 @@ class Comparison:
         leads = pairs[0] if len(pairs) == 1 else np.array([leads.mean() for leads in pairs])
         leads = leads[leads != 0]
         p = stats.wilcoxon(leads).pvalue if len(leads) else 1.0
-        return f"{self._verdict(p, np.sum(np.sign(leads) * stats.rankdata(abs(leads))))} (p = {p:.2g})"
+        return (
+            f"{self._verdict(p, np.sum(np.sign(leads) * stats.rankdata(abs(leads))))} (p = {p:.2g})"
+        )
 
 
 def compare(

@@ -33,7 +33,9 @@ _USUAL_ROUNDS = 7
 
 def can_take_shortcut(method: Method | None) -> TypeGuard[SLEM]:
     """Whether this planned method is one that the shortcut computes."""
-    return isinstance(method, SLEM) and type(method.regressor) is KernelRidge and not method.calibrate
+    return (
+        isinstance(method, SLEM) and type(method.regressor) is KernelRidge and not method.calibrate
+    )
 
 
 def shortcut_pays(study: Study, method: SLEM) -> bool:
@@ -54,7 +56,9 @@ def run_shortcut(table: Table, method: SLEM) -> Iterator[None]:
     study, n = table.study, len(table.study.rows.x)
     points, alternating = _points_by_kernel(study, method), _alternates(study, method)
     numbers = method.light_workspace(study.space, (n, 1)) + 2 * n * study.held.shape[1]
-    size = even_chunk(points.shape[1], study.memory // (numbers * study.rows.x.itemsize), study.mesh)
+    size = even_chunk(
+        points.shape[1], study.memory // (numbers * study.rows.x.itemsize), study.mesh
+    )
     shared, key, (x, y, _) = on_mesh((method, study.key, study.rows), study.mesh)
 
     for line in points:
@@ -113,9 +117,9 @@ def _predict_fold(
     loss: str,
     mesh: Mesh | None,
 ) -> tuple[Array, Array]:
-    one_hot = one_hot_groups(method.grouping, y, spectrum.values.dtype)
-
-    def run(cell: Any) -> tuple[Array, Array]:
+    def run(shared: Any, cell: Any) -> tuple[Array, Array]:
+        method, key, spectrum, y, held = shared
+        one_hot = one_hot_groups(method.grouping, y, spectrum.values.dtype)
         slem, own_key = apply_settings(method, key, cell[1])
         solver = FoldSolver.build(spectrum, held, slem.objective.ridge)
         codebook = restrict(slem.draw_codebook(own_key, one_hot.dtype), one_hot, solver.weights)
@@ -127,4 +131,4 @@ def _predict_fold(
         sound = slem.check() & is_covered(slem.grouping, one_hot, solver.weights)
         return labels, sound & solver.is_accurate(targets) & jnp.all(labels >= 0)
 
-    return over_devices(run, cells, mesh)
+    return over_devices(run, (method, key, spectrum, y, held), cells, mesh)

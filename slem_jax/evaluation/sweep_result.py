@@ -71,7 +71,9 @@ class Sweep:
 
     @property
     def _axes(self) -> dict[str, list[float]]:
-        return {name: [float(v) for v in values] for name, values in self.grid.items() if name != KEY}
+        return {
+            name: [float(v) for v in values] for name, values in self.grid.items() if name != KEY
+        }
 
     def _metric(self, metric: str) -> np.ndarray:
         check_choice("metric", metric, self.scores)

@@ -75,6 +75,10 @@ def sweep(
         if saved is not None:
             saved.write(force=True)
     if (failed := table.status[table.status != Status.OK]).size:
-        notify(f"{failed.size:,} of {table.status.size:,} cells failed: {Status(failed[0]).message}")
+        notify(
+            f"{failed.size:,} of {table.status.size:,} cells failed: {Status(failed[0]).message}"
+        )
     status = table.status.reshape(*study.shape, -1)
-    return Sweep(method, dict(grid), table.scores(), status, table.predictions(), study.folds.as_given)
+    return Sweep(
+        method, dict(grid), table.scores(), status, table.predictions(), study.folds.as_given
+    )

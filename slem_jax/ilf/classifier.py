@@ -146,5 +146,3 @@ class ILFModel(GroupedModel):
         if self.calibrator is None:
             return project_on_simplices(scores, self.grouping.sizes, self.seen)
         return self.calibrator(scores)
-
-

@@ -2,6 +2,7 @@
 
 import functools
 import warnings
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -46,6 +47,12 @@ class LabelFactors:
     def factors(self) -> Partition:
         """The factors, as tuples of labels. Under jit and vmap use `components`."""
         return partition_of(self.components)
+
+    def draw(self, names: Sequence[str] | None = None, ax: Any = None) -> Any:
+        """Draw the graph, with a colour for each factor. Returns the matplotlib axes."""
+        from slem_jax.ilf.drawing import draw_factors
+
+        return draw_factors(np.asarray(self.graph), self.factors, names, ax)
 
 
 def label_factors(

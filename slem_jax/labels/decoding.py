@@ -6,9 +6,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.sharding import Mesh
 
 from slem_jax._core.checks import as_features, check_choice, in_range
 from slem_jax._core.pytree import Scalar, cast
+from slem_jax._core.rows import gather, map_rows, replicate, rows_over
 from slem_jax.labels.codebook import Codebook
 from slem_jax.labels.decisions import check_loss, decide, group_modes
 from slem_jax.labels.grouping import labels_of, marginals
@@ -21,7 +23,14 @@ DECODERS = ("lomp", "projection")
 IMPOSSIBLE = -1e30  # the logit of a forbidden class; -inf would put NaN in gradients
 
 
-def decode(codebook: Codebook, z: Any, decoder: str = "lomp", *, loss: str = "subset") -> Array:
+def decode(
+    codebook: Codebook,
+    z: Any,
+    decoder: str = "lomp",
+    *,
+    loss: str = "subset",
+    mesh: Mesh | None = None,
+) -> Array:
     """The labels (n, q) behind codes z (n, s'), from any regressor.
 
     Args:
@@ -30,6 +39,7 @@ def decode(codebook: Codebook, z: Any, decoder: str = "lomp", *, loss: str = "su
         decoder: "lomp", the paper's pursuit, or "projection", which takes the mode of each
             group's recovered distribution.
         loss: "hamming" and "f1" decide from the recovered distribution, whatever the decoder.
+        mesh: Devices to spread the rows over.
 
     >>> from slem_jax import LabelSpace, encode, make_codebook
     >>> codebook = make_codebook(jax.random.key(0), LabelSpace((4, 5, 3)))
@@ -38,7 +48,13 @@ def decode(codebook: Codebook, z: Any, decoder: str = "lomp", *, loss: str = "su
     """
     check_choice("decoder", decoder, DECODERS)
     check_loss(loss, codebook.grouping.space)
-    return decode_labels(*as_codes_of(codebook, z), decoder, loss)
+    return _decode(*replicate(as_codes_of(codebook, z), mesh), decoder, loss, mesh)
+
+
+@functools.partial(jax.jit, static_argnames=("decoder", "loss", "mesh"))
+def _decode(codebook: Codebook, codes: Array, decoder: str, loss: str, mesh: Mesh | None) -> Array:
+    with rows_over(mesh):
+        return gather(decode_labels(codebook, codes, decoder, loss))
 
 
 def decode_proba(codebook: Codebook, z: Any, *, temperature: Scalar | None = None) -> list[Array]:
@@ -79,18 +95,21 @@ def log_link(codebook: Codebook, scores: Array, temperature: Scalar) -> Array:
     return segment_log_softmax(logits, codebook.grouping.sizes)
 
 
-@functools.partial(jax.jit, static_argnames=("decoder", "loss"))
 def decode_labels(codebook: Codebook, codes: Array, decoder: str, loss: str) -> Array:
     """`decode`, for arguments that are already checked."""
     grouping = codebook.grouping
     if decoder == "lomp" and loss == "subset":
         labels = labels_of(grouping, lomp(codebook, codes))
     else:
-        scores = recover(prepare_recovery(codebook), codes)
-        if loss == "subset":
-            labels = group_modes(grouping, jnp.where(codebook.seen[None], scores, -jnp.inf))
-        else:
-            labels = decide(grouping, link(codebook, scores), loss)
+        recovery = prepare_recovery(codebook)
+
+        def project(block: Array) -> Array:
+            scores = recover(recovery, block)
+            if loss == "subset":
+                return group_modes(grouping, jnp.where(codebook.seen[None], scores, -jnp.inf))
+            return decide(grouping, link(codebook, scores), loss)
+
+        labels = map_rows(project, codes, grouping.size)
     return jnp.where(jnp.all(jnp.isfinite(codes), axis=1, keepdims=True), labels, -1)
 
 

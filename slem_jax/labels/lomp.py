@@ -37,9 +37,11 @@ def lomp(codebook: Codebook, codes: Array) -> Array:
         return (correlation, directions.at[index].set(direction), is_open), column
 
     def pursue(correlation: Array) -> Array:
+        # Inside shard_map a loop's carry must derive from the mapped input.
+        is_open = jnp.ones_like(correlation, bool) & codebook.seen
         directions = jnp.zeros((n_groups, len(gram)), gram.dtype)
         _, columns = lax.scan(
-            step, (correlation, directions, codebook.seen), jnp.arange(n_groups), unroll=4
+            step, (correlation, directions, is_open), jnp.arange(n_groups), unroll=4
         )
         return (
             jnp.zeros(n_groups, jnp.int32).at[group_of[columns]].set(columns.astype(jnp.int32))

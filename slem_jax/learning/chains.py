@@ -25,7 +25,9 @@ class ChainModel(GroupedModel):
     def distribution(self, x: Array) -> Array:
         if any(parents for _, parents, _ in self.links):
             return super().distribution(x)
-        parts = {group: c.probabilities(x, self.grouping.sizes[group]) for group, _, c in self.links}
+        parts = {
+            group: c.probabilities(x, self.grouping.sizes[group]) for group, _, c in self.links
+        }
         return jnp.asarray(np.hstack([parts[group] for group in sorted(parts)]))
 
     def decide(self, x: Array) -> Array:
@@ -46,7 +48,9 @@ def fit_chain(
     joint, links = joint_classes(grouping, np.asarray(rows.y)), []
     for group, seen in (parents or dict.fromkeys(range(len(grouping.groups)), ())).items():
         x = _with_parents(rows.x, joint, seen, grouping)
-        links.append((group, tuple(seen), fit_learner(learner, random, x, joint[:, group], rows.weights)))
+        links.append(
+            (group, tuple(seen), fit_learner(learner, random, x, joint[:, group], rows.weights))
+        )
     return ChainModel(grouping, tuple(links), **model_fields(grouping.space, rows.x, Status.OK))
 
 

@@ -8,12 +8,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jax.sharding import Mesh
 
 from slem_jax._core.checks import as_features, as_weights, check_key
 from slem_jax._core.memory import require_memory
 from slem_jax._core.pytree import cast, is_traced
-from slem_jax._core.rows import ROW_AXIS, flat_mesh, rows_over
+from slem_jax._core.rows import gather, replicate, rows_over
 from slem_jax._core.status import Status, first_failure, raise_if_failed
 from slem_jax.labels.space import LabelSpace, as_labels, in_space
 from slem_jax.learning.protocol import Method, Model, Rows, Source
@@ -111,8 +111,7 @@ def train_planned(
 ) -> Model:
     """Train on the host or the device, whichever the method runs on."""
     if not method.runs_on_host:
-        if mesh is not None and not is_traced((method, key, rows)):
-            method, key, rows = replicate((method, key, rows), mesh)
+        method, key, rows = replicate((method, key, rows), mesh)
         train = train_traced.__wrapped__ if method.shows_progress else train_traced  # type: ignore[attr-defined]
         return train(method, key, rows, space, mesh)
     if is_traced((method, key, rows)):
@@ -125,18 +124,15 @@ def train_planned(
     return method.train(key, rows, space)
 
 
-def replicate(tree: Any, mesh: Mesh) -> Any:
-    """Put what every process holds on all the devices of `mesh`."""
-    return jax.device_put(tree, NamedSharding(flat_mesh(mesh, ROW_AXIS), PartitionSpec()))
-
-
 @functools.partial(jax.jit, static_argnames=("space", "mesh"))
 def train_traced(
     method: Method, key: Array, rows: Rows, space: LabelSpace, mesh: Mesh | None = None
 ) -> Model:
     """Train, and mark the model for any bad input that tracing hid from the eager checks."""
+    # Under a user's jit the rows may be constants, and XLA takes minutes to fold large ones.
+    rows = jax.lax.optimization_barrier(rows)
     with rows_over(mesh):
-        model = method.train(key, rows, space)
+        model = gather(method.train(key, rows, space))
     x, y, weights = rows
     status = first_failure(
         (~jnp.any(jnp.isinf(x) if method.takes_missing else ~jnp.isfinite(x)), Status.BAD_FEATURES),

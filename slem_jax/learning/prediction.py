@@ -12,12 +12,11 @@ from jax.sharding import Mesh
 
 from slem_jax._core.checks import as_features
 from slem_jax._core.pytree import is_traced
-from slem_jax._core.rows import map_rows, rows_over
+from slem_jax._core.rows import gather, map_rows, replicate, rows_over
 from slem_jax._core.status import FitError, Status, raise_if_failed
 from slem_jax.labels.decisions import check_loss, decide
 from slem_jax.labels.grouping import marginals
 from slem_jax.labels.space import split_dims
-from slem_jax.learning.fitting import replicate
 from slem_jax.learning.protocol import Model
 
 PROBABILITIES = "probabilities"  # asked for in place of a loss
@@ -71,7 +70,7 @@ def _answer(model: Model, x: Any, what: str, mesh: Mesh | None) -> Array:
     if x.shape[1] != model.n_features:
         raise ValueError(f"x has {x.shape[1]} features, but the model has {model.n_features}")
     with precision_of(model):
-        if mesh is not None and not model.runs_on_host and not is_traced((model, x)):
+        if not model.runs_on_host:
             model, x = replicate((model, x), mesh)
         answer = answer_checked(model, x, what, mesh)
         if not is_traced(answer) and (bad := ~(np.asarray(answer) >= 0).all(axis=1)).any():
@@ -102,6 +101,7 @@ def _answer_traced(model: Model, x: Array, what: str, mesh: Mesh | None) -> Arra
         answer = map_rows(
             lambda block: _answer_block(model, block, what), x, sum(model.layout.sizes)
         )
+        answer = gather(answer)
     return jnp.where(model.status == Status.OK, answer, jnp.nan if what == PROBABILITIES else -1)
 
 

@@ -93,7 +93,10 @@ def _read_model(header: Any, archive: Any, count: int, apply: Callable[..., Any]
 
 
 def _check_size(header: int, arrays: int, what: str) -> None:
-    for size, limit, part in ((header, MAX_HEADER, "its header"), (arrays, MAX_UNPACKED, "its arrays")):
+    for size, limit, part in (
+        (header, MAX_HEADER, "its header"),
+        (arrays, MAX_UNPACKED, "its arrays"),
+    ):
         if size > limit:
             raise ValueError(
                 f"{what} takes {format_bytes(size)} for {part} when unpacked, "

@@ -75,7 +75,9 @@ class FoldSolver(Solver):
         misses, spectral = self._correct(targets)
         coefficients = matmul(spectral.T, self.spectrum.vectors).T * self.weights[:, None]
         fitted = (targets - self.ridge * coefficients).at[self.held].add(-misses)
-        return Solution(coefficients, jnp.mean(fitted, axis=0), fitted, jnp.sum(coefficients * fitted))
+        return Solution(
+            coefficients, jnp.mean(fitted, axis=0), fitted, jnp.sum(coefficients * fitted)
+        )
 
     def is_accurate(self, targets: Array) -> Array:
         """Check two mixtures of the targets against the Gram matrix: `eigh` fails without NaN."""

@@ -5,11 +5,10 @@ from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from slem_jax._core.checks import check_count
-from slem_jax._core.linalg import matmul, weighted_mean
+from slem_jax._core.linalg import matmul
 from slem_jax._core.pytree import pytree, static
 from slem_jax._core.status import Status, first_failure
 from slem_jax.labels.dependence import (
@@ -39,7 +38,7 @@ from slem_jax.regression.base import Predictor
 from slem_jax.regression.choice import choose_rank, kernel_regressor
 from slem_jax.regression.kernels import Linear
 from slem_jax.slem.ranks import Ranks, fit_ranks
-from slem_jax.slem.relevance import learn_kernel
+from slem_jax.slem.relevance import learn_kernel, relevances
 
 
 @pytree
@@ -117,18 +116,17 @@ class AutoSLEM(Method):
         targets = one_hot_groups(layout, y[picked], x.dtype)
         calibrator = calibrate(scores, targets, share, space.classes, allowed, layout, mix=True)
 
-        spread = jnp.sqrt(weighted_mean(ranked**2, weights))
-        influence = kernel.local * spread + (kernel.linear * spread) ** 2
+        predictor = factor.predictor(solution)
         status = first_failure(
             (self.grouping is None or is_covered(layout, targets, share), Status.BAD_LABELS),
             (factor.is_accurate(one_hot, solution), Status.SOLVE_FAILED),
         )
         return AutoSLEMModel(
             ranks=ranks,
-            predictor=factor.predictor(solution),
+            predictor=predictor,
             calibrator=calibrator,
             joint=layout,
-            relevances=influence / jnp.maximum(jnp.sum(influence), np.finfo(x.dtype).tiny),
+            relevances=relevances(jax.random.fold_in(key, 2), predictor, ranked, weights),
             ridge=ridge,
             **model_fields(space, x, status),
         )
@@ -139,7 +137,7 @@ class AutoSLEMModel(Model):
     """A fitted `AutoSLEM`.
 
     Attributes:
-        relevances: (d,), each feature's share of the kernel. They sum to 1.
+        relevances: (d,), each feature's share of the variation in the predictions. They sum to 1.
         ridge: The learned penalty.
     """
 

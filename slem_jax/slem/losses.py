@@ -73,7 +73,9 @@ def cross_entropy_loss(
     with jax.ensure_compile_time_eval():
         recovery = prepare_recovery(codebook)
     possible = compatible(codebook.grouping, y, mask, outputs.dtype)
-    return _mean(cross_entropies(recovery, outputs, possible, temperature, mask is not None), weights)
+    return _mean(
+        cross_entropies(recovery, outputs, possible, temperature, mask is not None), weights
+    )
 
 
 @jax.jit
@@ -83,7 +85,9 @@ def squared_losses(
     """Each row's term of `slem_loss`."""
     residual = outputs - matmul(one_hot, matrix.T)
     # The loss is a minimum over v^, so holding v^ still gives its true gradient.
-    fixed = lax.stop_gradient((matrix, residual * (gamma1 > 0), gamma2, jnp.zeros_like(one_hot), bound))
+    fixed = lax.stop_gradient(
+        (matrix, residual * (gamma1 > 0), gamma2, jnp.zeros_like(one_hot), bound)
+    )
     tolerance = max(1e-9, 100 * float(jnp.finfo(outputs.dtype).eps))
     shift, _ = apg(*fixed, tolerance=tolerance)
     return jnp.sum(residual**2, axis=1) + gamma1 * recovery_cost(matrix, residual, shift, gamma2)

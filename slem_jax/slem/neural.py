@@ -98,14 +98,18 @@ class NeuralSLEM(Method):
         if (self.init is mlp.init) != (self.apply is mlp.apply):
             raise ValueError("give both init and apply, or neither")
         if not callable(self.optimizer):
-            raise TypeError("optimizer must take the learning rate: optax.adam, not optax.adam(1e-3)")
+            raise TypeError(
+                "optimizer must take the learning rate: optax.adam, not optax.adam(1e-3)"
+            )
         return (
             in_range("learning_rate", self.learning_rate)
             & in_range("gamma1", self.gamma1, zero=True)
             & in_range("gamma2", self.gamma2, zero=True)
         )
 
-    def plan(self, key: Array, space: LabelSpace, shape: tuple[int, int], rows: Rows | None) -> Self:
+    def plan(
+        self, key: Array, space: LabelSpace, shape: tuple[int, int], rows: Rows | None
+    ) -> Self:
         if self.validation and shape[0] < 2:
             raise ValueError("a validation split needs at least two rows")
         grouping = make_grouping(space, self.grouping, None if rows is None else rows.y)
@@ -163,17 +167,26 @@ def _trainer(method: NeuralSLEM, key: Array, rows: Rows, codebook: Codebook) -> 
     if method.validation:
         count = min(max(round(method.validation * len(rows.x)), 1), len(rows.x) - 1)
         order = jax.random.permutation(jax.random.fold_in(key, 3), len(rows.x))
-        validation, rows = (Rows(*(part[picked] for part in rows)) for picked in jnp.split(order, [count]))
+        validation, rows = (
+            Rows(*(part[picked] for part in rows)) for picked in jnp.split(order, [count])
+        )
     optimizer = method.optimizer(method.learning_rate)
     shuffle_key = jax.random.fold_in(key, 4)
-    return Trainer(total_loss, optimizer, shuffle_key, rows, validation, method.batch_size, method.patience)
+    return Trainer(
+        total_loss, optimizer, shuffle_key, rows, validation, method.batch_size, method.patience
+    )
 
 
 @jax.jit
 def _start(method: NeuralSLEM, key: Array, rows: Rows) -> tuple[Codebook, Progress, Array, Array]:
     grouping, dtype = method.grouping, rows.x.dtype
     codebook = make_codebook(
-        key, grouping.space, grouping=grouping, kind=method.codebook, code_size=method.code_size, dtype=dtype
+        key,
+        grouping.space,
+        grouping=grouping,
+        kind=method.codebook,
+        code_size=method.code_size,
+        dtype=dtype,
     )
     one_hot = one_hot_groups(grouping, rows.y, dtype)
     codebook = restrict(codebook, one_hot, rows.weights)
@@ -183,7 +196,12 @@ def _start(method: NeuralSLEM, key: Array, rows: Rows) -> tuple[Codebook, Progre
     trainer = _trainer(method, key, rows, codebook)
     picked, valid = spread_rows(rows.weights, method.batch_size)
     untrained = trainer.mean_loss(params, Rows(rows.x[picked], rows.y[picked], valid.astype(dtype)))
-    return codebook, trainer.start(params, method.epochs), untrained, is_covered(grouping, one_hot, rows.weights)
+    return (
+        codebook,
+        trainer.start(params, method.epochs),
+        untrained,
+        is_covered(grouping, one_hot, rows.weights),
+    )
 
 
 @functools.partial(jax.jit, static_argnames="epochs")
@@ -233,7 +251,9 @@ class NeuralModel(Model):
 
     def codes(self, x: Array) -> Array:
         """The network's output."""
-        return map_rows(lambda block: run_network(self.apply, self.params, block, self.codebook), x, 1024)
+        return map_rows(
+            lambda block: run_network(self.apply, self.params, block, self.codebook), x, 1024
+        )
 
     def distribution(self, x: Array) -> Array:
         scores = recover(prepare_recovery(self.codebook), self.codes(x))

@@ -9,9 +9,11 @@ from slem_jax._core.pytree import pytree
 from slem_jax._core.rows import spread_rows
 from slem_jax.labels.segments import segment_log_softmax
 from slem_jax.learning.calibration import descend
+from slem_jax.regression.base import Predictor
 from slem_jax.regression.kernels import Kernel
 
 BATCH = 512
+PROBES = 96
 SMALLEST_RIDGE = 1e-3  # what a float32 factorisation of many rows can still carry
 LINEAR = 0.2  # the linear term's starting weight
 PRIOR = 1.0  # the precision of the normal prior on each log weight
@@ -120,3 +122,31 @@ def learn_kernel(
     start = {name: jnp.zeros((), x.dtype) for name in shared}
     start |= {name: jnp.zeros(d, x.dtype) for name in ("local", "linear")}
     return build(descend(cost, start, steps, 0.2) if steps else start)
+
+
+def relevances(key: Array, predictor: Predictor, x: Array, weights: Array) -> Array:
+    """How far the outputs move when one feature takes another row's value, as shares of 1.
+
+    The kernel's own weights would mislead: a small linear weight carries a strong trend.
+    """
+    kernel, centres = predictor.basis.kernel, predictor.basis.centres
+    assert isinstance(kernel, Relevance) and centres is not None
+    rows, first, second = (
+        x[jax.random.permutation(k, spread_rows(weights, PROBES, k)[0])]
+        - predictor.basis.origin[None]
+        for k in jax.random.split(key, 3)
+    )
+    distances = manhattan(kernel.local, rows, centres)
+
+    def movement(feature: tuple[Array, ...]) -> Array:
+        local, linear, own, a, b, at = feature
+        rest = distances - local * jnp.abs(own[:, None] - at[None])
+        # Both values are foreign to the row, so that leaving its own peak does not count.
+        near_a, near_b = (jnp.exp(-rest - local * jnp.abs(v[:, None] - at[None])) for v in (a, b))
+        change = near_a - near_b + linear**2 * jnp.outer(a - b, at)
+        return jnp.sum(matmul(change, predictor.coefficients) ** 2)
+
+    moves = jax.lax.map(
+        movement, (kernel.local, kernel.linear, rows.T, first.T, second.T, centres.T)
+    )
+    return moves / jnp.maximum(jnp.sum(moves), jnp.finfo(x.dtype).tiny)

@@ -71,7 +71,9 @@ class Trainer(NamedTuple):
             params, moments = state
             batch = Rows(x[picked], y[picked], jnp.where(picked >= 0, scaled[picked], 0))
             # Under a mesh each device takes a share of the batch, and the gradients are summed.
-            loss, gradient = sum_rows(lambda b: jax.value_and_grad(self.total_loss)(params, b), batch, 1)
+            loss, gradient = sum_rows(
+                lambda b: jax.value_and_grad(self.total_loss)(params, b), batch, 1
+            )
             updates, moments = self.optimizer.update(gradient, moments, params)
             return (optax.apply_updates(params, updates), moments), loss
 

@@ -1,0 +1,81 @@
+"""`sweep` against scikit-learn's grid search, and against a loop of our own fits."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from sklearn.kernel_ridge import KernelRidge
+from sklearn.model_selection import GridSearchCV, PredefinedSplit
+
+import slem_jax as sj
+from experiments.common import clock, publish, race, table
+from slem_jax.regression.spectral import decompose
+
+KEY, ROWS, BANDWIDTH = jax.random.key(0), 3000, 1.0
+LAMS = np.logspace(-1, 2, 16)
+
+
+def grid_search(x: np.ndarray, codes: np.ndarray, folds: np.ndarray, jobs: int | None) -> object:
+    peer = KernelRidge(kernel="rbf", gamma=1 / (2 * BANDWIDTH**2))
+    grid = {"alpha": (1 / (2 * LAMS)).tolist()}
+    search = GridSearchCV(peer, grid, cv=PredefinedSplit(folds), refit=False, n_jobs=jobs)
+    return search.fit(x, codes)
+
+
+def loop_of_fits(grid: dict, x: np.ndarray, y: np.ndarray, folds: np.ndarray) -> list:
+    methods = [sj.SLEM(lam=lam, gamma2=gamma2) for lam in grid["lam"] for gamma2 in grid["gamma2"]]
+    return [
+        sj.predict(sj.fit(method, KEY, x[folds != f], y[folds != f]), x[folds == f])
+        for method in methods
+        for f in np.unique(folds)
+    ]
+
+
+def main() -> None:
+    data = sj.load_dataset("rf1")
+    rows = np.random.default_rng(0).permutation(len(data.y))[:ROWS]
+    x, y, folds = data.x[rows].astype(np.float32), data.y[rows], np.arange(ROWS) % 10
+    codes = np.asarray(sj.encode(sj.make_codebook(KEY, data.space), y))
+    ridge = sj.SLEM(gamma1=0, regressor=sj.KernelRidge(sj.RBF(BANDWIDTH)))
+    spectrum = jax.jit(decompose)
+    times = race(
+        {
+            "sweep": lambda: sj.sweep(ridge, {"lam": LAMS}, KEY, x, y, folds),
+            "eigh": lambda: spectrum(sj.RBF(BANDWIDTH), x, jnp.ones(ROWS)),
+        },
+        repeats=1,
+    )
+    cold, warm = times["sweep"]
+    peers = {jobs: clock(grid_search, x, codes, folds, jobs)[1] for jobs in (None, -1)}
+    lines = [["`sweep`", f"{cold:.1f}", f"{warm:.1f}", "1.0"]] + [
+        [f"`GridSearchCV(KernelRidge, n_jobs={jobs})`", "", f"{t:.1f}", f"{t / warm:.1f}"]
+        for jobs, t in peers.items()
+    ]
+
+    grid, few = {"lam": [1.0, 10.0], "gamma2": [0.25, 0.5, 1.0]}, folds % 2
+    full = race(
+        {
+            "`sweep`": lambda: sj.sweep(sj.SLEM(), grid, KEY, x, y, few),
+            "a loop of `fit` and `predict`": lambda: loop_of_fits(grid, x, y, few),
+        },
+        repeats=1,
+    )
+    header = ["", "first call (s)", "warm (s)", "this / `sweep`"]
+    publish(
+        "sweeps",
+        "The speed of sweeps",
+        f"## Ridge alone\n\n16 values of lam by 10 folds on {ROWS:,} Rf1 rows in float32, with "
+        "gamma1 = 0 and a fixed RBF bandwidth. Only `sweep` also decodes. A first call includes compiling.",
+        table(header, lines),
+        f"Profile: the one Gram matrix and its eigendecomposition take {times['eigh'][1]:.1f} s; "
+        f"the 160 cells' block solves, checks and decoding take the other {warm - times['eigh'][1]:.1f} s.",
+        "## The full method\n\n`SLEM()` on the same rows: 2 values of lam by 3 of gamma2 by 2 folds. "
+        "The values of gamma2 share each factorisation, but not the alternation, which is most of the work.",
+        table(
+            header,
+            [
+                [n, f"{a:.1f}", f"{b:.1f}", f"{b / full['`sweep`'][1]:.1f}"]
+                for n, (a, b) in full.items()
+            ],
+        ),
+        command="python -m experiments.benchmarks sweeps",
+    )

@@ -1,0 +1,1 @@
+"""The `slem` command: one file a subcommand."""

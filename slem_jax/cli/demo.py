@@ -1,0 +1,43 @@
+"""`slem demo`."""
+
+import jax
+import numpy as np
+
+from slem_jax._core.progress import progress_bar
+from slem_jax.cli.output import METRIC_TITLES, mean_and_std, print_table
+from slem_jax.data.benchmarks import load_dataset
+from slem_jax.evaluation.cross_validation import cross_validate
+from slem_jax.metrics import METRICS, dimension_scores
+from slem_jax.slem.auto import AutoSLEM
+
+CREDIT = (
+    "Data: Palmer penguins (CC0), collected by Kristen Gorman and the Palmer Station LTER,\n"
+    "published by Horst, Hill and Gorman."
+)
+
+
+def demo() -> None:
+    """Predict the species, island and sex of penguins. Needs no network."""
+    data = load_dataset("penguins")
+    with progress_bar("folds") as report:
+        result = cross_validate(AutoSLEM(), jax.random.key(0), data, folds=10, progress=report)
+    held_out = [result.folds == fold for fold in np.unique(result.folds)]
+    majority = np.empty_like(data.y)
+    for held in held_out:
+        majority[held] = [np.bincount(column).argmax() for column in data.y[~held].T]
+    guesses = (result.predictions, majority)
+    rows = [
+        [
+            title,
+            *(
+                mean_and_std(np.array([METRICS[name](data.y[h], g[h]) for h in held_out]))
+                for g in guesses
+            ),
+        ]
+        for name, title in METRIC_TITLES.items()
+    ]
+    for name, *scores in zip(data.label_names, *(dimension_scores(data.y, g) for g in guesses)):
+        rows.append([f"accuracy on {name}", *(f"{score:.3f}" for score in scores)])
+    title = f"Species, island and sex of {len(data.y)} penguins, by 10-fold cross-validation"
+    print_table(title, ["", "AutoSLEM", "majority class"], rows)
+    print(f"{CREDIT}\n\nFor a table of your own: slem cv table.csv --labels a,b")

@@ -1,0 +1,111 @@
+"""`slem sweep`."""
+
+import hashlib
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+import jax
+import numpy as np
+import typer
+
+from slem_jax._core.progress import progress_bar
+from slem_jax.cli import options
+from slem_jax.cli.output import METRIC_TITLES, check_output, print_table, save_picture
+from slem_jax.data.dataset import Dataset
+from slem_jax.data.download import cache_dir
+from slem_jax.evaluation import sweeps
+
+Values = Annotated[list[str] | None, typer.Option(metavar="1,2", help="Values to try.")]
+Swept: Any = options.choice(("slem", "ilf", "neural"), "A method with numeric settings.")
+Metric: Any = options.choice(METRIC_TITLES, "What the best settings are best at.")
+DEFAULT_GRIDS = {
+    "slem": {"lam": [0.1, 1.0, 10.0, 100.0], "gamma2": [0.1, 1.0]},
+    "ilf": {"ridge": [0.01, 0.1, 1.0]},
+    "neural": {"learning_rate": [3e-4, 1e-3, 3e-3, 1e-2]},
+}
+
+
+@options.reads_data
+def sweep(
+    data: options.Data,
+    read: Callable[[], Dataset],
+    method: Swept = "slem",
+    lam: Values = None,
+    gamma1: Values = None,
+    gamma2: Values = None,
+    bandwidth: Values = None,
+    alpha: Values = None,
+    ridge: Values = None,
+    learning_rate: Values = None,
+    keys: Annotated[int, typer.Option(min=1, help="Average over this many random keys.")] = 1,
+    metric: Metric = "exact_match",
+    folds: options.Folds = 10,
+    loss: options.Loss = "subset",
+    seed: options.Seed = 0,
+    checkpoint: Annotated[
+        Path | None, typer.Option(help="Keep the finished cells here, not in the cache.")
+    ] = None,
+    plot: options.Plot = None,
+    as_json: options.Json = False,
+) -> None:
+    """Cross-validate a grid of settings. After an interruption, the same command resumes."""
+    given = {"lam": lam, "gamma1": gamma1, "gamma2": gamma2, "bandwidth": bandwidth}
+    given |= {"alpha": alpha, "ridge": ridge, "learning_rate": learning_rate}
+    grid: dict[str, Any] = {n: options.numbers(f"--{n}", v) for n, v in given.items() if v}
+    grid = grid or dict(DEFAULT_GRIDS[method])
+    names = list(grid)
+    check_output(plot, data)
+    chosen, dataset = options.build_method(method, None), read()
+    split = options.folds_of(dataset, folds)
+    about = repr(
+        (
+            str(method),
+            grid,
+            keys,
+            np.ravel(split).tolist(),
+            str(loss),
+            seed,
+            jax.numpy.zeros(()).dtype,
+        )
+    )
+    path = checkpoint or _cached_checkpoint(dataset, about)
+    if keys > 1:
+        grid["key"] = [jax.random.key(seed + index) for index in range(keys)]
+    with progress_bar("cells") as report:
+        result = sweeps.sweep(
+            chosen, grid, jax.random.key(seed), dataset,
+            folds=split, loss=str(loss), progress=report, checkpoint=path,
+        )  # fmt: skip
+    best, frame = result.best_settings(str(metric)), result.to_frame()
+    if as_json:
+        cells = json.loads(frame.to_json(orient="records"))
+        print(json.dumps({"best": best, "metric": metric, "settings": cells, "data": dataset.name}))
+    else:
+        rows = [
+            [f"{row[name]:g}" for name in names] + [_score(row, name) for name in METRIC_TITLES]
+            for _, row in frame.iterrows()
+        ]
+        print_table(
+            f"{method} on {dataset.name}, {folds} folds", [*names, *METRIC_TITLES.values()], rows
+        )
+        settings = " ".join(f"--set {name}={value:g}" for name, value in best.items())
+        print(f"Best {METRIC_TITLES[metric]}: --method {method} {settings}")
+    if plot is not None:
+        save_picture(result.heat_map(str(metric)), plot)
+    if checkpoint is None:
+        path.unlink(missing_ok=True)
+
+
+def _cached_checkpoint(dataset: Dataset, about: str) -> Path:
+    digest = hashlib.sha256(f"{about} {dataset.scaled} {dataset.space}".encode())
+    for array in (dataset.coded, dataset.y):
+        digest.update(np.ascontiguousarray(array).data)
+    folder = cache_dir() / "sweeps"
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder / f"{digest.hexdigest()[:32]}.npz"
+
+
+def _score(row: Any, name: str) -> str:
+    return "failed" if row["failed"] else f"{row[name]:.3f} ± {row[f'{name}_std']:.3f}"

@@ -1,0 +1,238 @@
+"""scikit-learn estimators, and scorers for the three metrics."""
+
+from typing import Any, Self
+
+import jax
+import numpy as np
+import pandas as pd
+import scipy.sparse
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils import check_random_state
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_array, check_is_fitted, validate_data
+
+from slem_jax import metrics
+from slem_jax._core.checks import as_array
+from slem_jax._core.notices import notify
+from slem_jax.data.dataset import Dataset
+from slem_jax.data.frames import learn_features
+from slem_jax.data.limits import check_size
+from slem_jax.data.schema import Column, Schema
+from slem_jax.ilf.classifier import ILFCompo
+from slem_jax.learning.fitting import fit
+from slem_jax.learning.prediction import predict, predict_proba
+from slem_jax.learning.protocol import Method
+from slem_jax.regression.dual import KernelRidge
+from slem_jax.slem.auto import AutoSLEM
+from slem_jax.slem.method import SLEM
+
+__all__ = [
+    "ILFClassifier",
+    "SLEMClassifier",
+    "exact_match_scorer",
+    "hamming_scorer",
+    "sub_exact_match_scorer",
+]
+
+
+class _Classifier(ClassifierMixin, BaseEstimator):
+    """What the two estimators share. They compute in float64, as scikit-learn's users expect."""
+
+    loss: str
+    standardise: bool
+    random_state: Any
+
+    def _method(self) -> Method:
+        raise NotImplementedError
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit to features (an array, a sparse matrix or a DataFrame) and classes of any type.
+
+        `y` has a column a target, or is one-dimensional. Missing features are imputed.
+        """
+        if y is None:
+            raise ValueError(
+                f"{type(self).__name__} requires y to be passed, but the target y is None"
+            )
+        validate_data(self, X, skip_check_array=True)
+        if isinstance(X, pd.DataFrame) and len(X):
+            features, coded = learn_features(X)
+        else:
+            coded = self._numbers(X)
+            features = tuple(Column(f"x{j}") for j in range(coded.shape[1]))
+        self._by_name = isinstance(X, pd.DataFrame)
+        targets, self._flat = _target_frame(y)
+        codes, classes = zip(*(_classes(targets.iloc[:, j]) for j in range(targets.shape[1])))
+        labels = tuple(Column(str(n), tuple(c.tolist())) for n, c in zip(targets.columns, classes))
+        data = Dataset(
+            "X", coded, np.stack(codes, 1), Schema(features, labels), None, not self.standardise
+        )
+        seed = self.random_state
+        if not isinstance(seed, int | np.integer):
+            seed = check_random_state(seed).randint(2**31 - 1)
+        with jax.enable_x64(True):
+            # As NumPy arrays, the model pickles whole even where float64 is off.
+            self.model_ = jax.device_get(
+                fit(self._method(), jax.random.key(seed), data, weights=sample_weight)
+            )
+        self.classes_ = classes[0] if self._flat else list(classes)
+        return self
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The classes, in the values and the shape that `fit` was given."""
+        x = self._features(X)
+        codes = np.asarray(predict(self.model_, x, loss=self.loss))
+        if self._flat:
+            return self.classes_[codes[:, 0]]
+        columns = [classes[column] for classes, column in zip(self.classes_, codes.T)]
+        mixed = len({column.dtype.kind for column in columns}) > 1
+        return np.stack([column.astype(object) if mixed else column for column in columns], axis=1)
+
+    def predict_proba(self, X: Any) -> Any:
+        """A list with one (n, classes) array a target; for a one-dimensional y, that array."""
+        x = self._features(X)
+        probabilities = [np.array(p) for p in predict_proba(self.model_, x)]
+        return probabilities[0] if self._flat else probabilities
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Exact match, which for one target is accuracy."""
+        return exact_match_scorer(self, X, y, sample_weight)
+
+    def _features(self, X: Any) -> np.ndarray:
+        check_is_fitted(self)
+        if self._by_name and isinstance(X, pd.DataFrame):
+            return self.model_.frontend.read(X)
+        x = self._numbers(X)
+        validate_data(self, X, reset=False, skip_check_array=True)
+        if not self._by_name:
+            return x
+        names = getattr(self, "feature_names_in_", None)
+        return self.model_.frontend.read(pd.DataFrame(x, columns=names))
+
+    def _numbers(self, X: Any) -> np.ndarray:
+        if scipy.sparse.issparse(X) and X.ndim == 2:
+            check_size(X.shape[0], X.shape[1], "X")
+        checked = check_array(X, accept_sparse="csr", dtype=np.float64, ensure_all_finite=False)
+        x = as_array(checked, "X")
+        if (unusable := ~np.isfinite(x)).any():
+            notify(f"imputing {unusable.sum():,} missing or infinite values by the training mean")
+            return np.where(unusable, np.nan, x)
+        return x
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = tags.input_tags.allow_nan = True
+        tags.target_tags.multi_output = tags.classifier_tags.multi_label = True
+        return tags
+
+
+class SLEMClassifier(_Classifier):
+    """`SLEM`, or with `auto=True` `AutoSLEM`, as a scikit-learn classifier.
+
+    Parameters:
+        lam, gamma1, gamma2, regressor, decoder, grouping, calibrate: As for `SLEM`, but the default
+            decoder is the more accurate one.
+        auto: Use `AutoSLEM()`, and none of the parameters above.
+        loss: As for `predict`.
+        standardise: Scale the features by the training rows.
+        random_state: The seed.
+
+    Attributes:
+        classes_: A list with each target's classes; for a one-dimensional y, its classes.
+        model_: The fitted pytree, which `slem_jax.save` can write.
+    """
+
+    def __init__(
+        self,
+        lam: float = 1.0,
+        gamma1: float = 1.0,
+        gamma2: float = 1.0,
+        *,
+        regressor: Any = None,
+        decoder: str = "projection",
+        grouping: Any = "pairs",
+        calibrate: bool = False,
+        auto: bool = False,
+        loss: str = "subset",
+        standardise: bool = True,
+        random_state: Any = 0,
+    ) -> None:
+        self.lam, self.gamma1, self.gamma2 = lam, gamma1, gamma2
+        self.regressor, self.decoder, self.grouping = regressor, decoder, grouping
+        self.calibrate, self.auto = calibrate, auto
+        self.loss, self.standardise, self.random_state = loss, standardise, random_state
+
+    def _method(self) -> Method:
+        if self.auto:
+            return AutoSLEM()
+        regressor = KernelRidge() if self.regressor is None else self.regressor
+        settings = (self.lam, self.gamma1, self.gamma2, regressor, self.decoder)
+        return SLEM(*settings, grouping=self.grouping, calibrate=self.calibrate)
+
+
+class ILFClassifier(_Classifier):
+    """`ILFCompo` as a scikit-learn classifier. The rest is as for `SLEMClassifier`."""
+
+    def __init__(
+        self,
+        alpha: float = 1e-3,
+        *,
+        factors: Any = None,
+        learner: Any = None,
+        rule: str = "or",
+        test: str = "sp-mi",
+        assume_composition: bool = True,
+        ridge: float = 0.1,
+        calibrate: bool = False,
+        loss: str = "subset",
+        standardise: bool = True,
+        random_state: Any = 0,
+    ) -> None:
+        self.alpha, self.factors, self.learner = alpha, factors, learner
+        self.rule, self.test, self.assume_composition = rule, test, assume_composition
+        self.ridge, self.calibrate = ridge, calibrate
+        self.loss, self.standardise, self.random_state = loss, standardise, random_state
+
+    def _method(self) -> Method:
+        own = ("loss", "standardise", "random_state")
+        return ILFCompo(**{k: v for k, v in self.get_params(deep=False).items() if k not in own})
+
+
+def _target_frame(y: Any) -> tuple[pd.DataFrame, bool]:
+    """The targets as columns, and whether y was one-dimensional."""
+    if scipy.sparse.issparse(y):
+        y = y.toarray()
+    elif not isinstance(y, pd.DataFrame | pd.Series | list):
+        y = np.asarray(y)
+    if np.ndim(y) not in (1, 2) or np.size(y) == 0:
+        raise ValueError(f"y must have shape (rows,) or (rows, targets), not {np.shape(y)}")
+    return pd.DataFrame(y).infer_objects(), np.ndim(y) == 1
+
+
+def _classes(column: pd.Series) -> tuple[np.ndarray, np.ndarray]:
+    if column.isna().any():
+        raise ValueError(
+            f"y contains NaN in target {column.name!r}; drop the rows that lack a label"
+        )
+    classes, codes = np.unique(column.to_numpy(), return_inverse=True)
+    check_classification_targets(classes[codes])
+    return codes, classes
+
+
+class _Scorer:
+    """A `scoring=` argument. scikit-learn's own scorers reject several multi-class targets."""
+
+    def __init__(self, metric: str) -> None:
+        self.metric = metric
+
+    def __call__(self, estimator: Any, X: Any, y: Any, sample_weight: Any = None) -> float:
+        truth, found = (_target_frame(v)[0].to_numpy(object) for v in (y, estimator.predict(X)))
+        return float(metrics.METRICS[self.metric](truth, found, sample_weight))
+
+    def __repr__(self) -> str:
+        return f"<scorer of {self.metric}>"
+
+
+hamming_scorer = _Scorer("hamming_score")
+exact_match_scorer = _Scorer("exact_match")
+sub_exact_match_scorer = _Scorer("sub_exact_match")

@@ -1,0 +1,85 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from sklearn.metrics import log_loss
+
+import slem_jax as sj
+from tests.problems import KEY, SPACE, problem
+
+X, Y = problem()
+
+
+def spoiled(array, value):
+    array = array.astype(np.result_type(array, np.min_scalar_type(value)))
+    array[5, 2] = value
+    return array
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"x": spoiled(X, np.nan)}, "NaN at row 5, column 2"),
+        ({"x": spoiled(X, np.inf)}, "infinity.* at row 5, column 2"),
+        ({"x": X[:, 0]}, "shape"),
+        ({"x": X[1:]}, "59 rows, but y has 60"),
+        ({"x": X.astype(str)}, "real numbers"),
+        ({"y": Y + 1}, "numbered from 1"),
+        ({"y": spoiled(Y, -1)}, "class -1 at row 5, dimension 2"),
+        ({"y": spoiled(Y, 4), "space": SPACE}, "from 0 to 3"),
+        ({"y": spoiled(Y, 0.5)}, "integer codes"),
+        ({"y": spoiled(Y, 10**6)}, "past the limit"),
+        ({"y": Y[:, 0]}, r"y\[:, None\]"),
+        ({"weights": -np.ones(60)}, "not negative"),
+        ({"weights": np.zeros(60)}, "every weight is zero"),
+        ({"method": sj.SLEM(lam=0)}, "lam must be"),
+        ({"method": sj.SLEM(decoder="omp")}, "decoder must be"),
+        ({"method": sj.SLEM(regressor=sj.KernelRidge(sj.RBF(-1.0)))}, "bandwidth must be"),
+        ({"method": sj.SLEM}, r"SLEM\(\)\?"),
+        ({"key": 0}, "jax.random.key"),
+    ],
+)
+def test_bad_input_names_its_cause(changes, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        sj.fit(**{"method": sj.SLEM(), "key": KEY, "x": X, "y": Y} | changes)
+
+
+def test_under_jit_bad_input_marks_the_model():
+    run = jax.jit(lambda x, y, w: sj.fit(sj.SLEM(), KEY, x, y, space=SPACE, weights=w).status)
+    ones = np.ones(60)
+    assert run(spoiled(X, np.nan), Y, ones) == sj.Status.BAD_FEATURES
+    assert run(X, spoiled(Y, 4), ones) == sj.Status.BAD_LABELS
+    assert run(X, Y, -ones) == sj.Status.BAD_WEIGHTS
+
+
+def test_predict_checks_its_rows():
+    model = sj.fit(sj.SLEM(), jax.random.PRNGKey(0), jnp.asarray(X), jnp.asarray(Y))
+    with pytest.raises(ValueError, match="NaN at row 5"):
+        sj.predict(model, spoiled(X, np.nan))
+    with pytest.raises(ValueError, match="3 features, but the model has 4"):
+        sj.predict(model, X[:, :3])
+    labels = jax.jit(lambda x: sj.predict(model, x))(spoiled(X, np.nan))
+    assert np.flatnonzero((labels < 0).any(axis=1)).tolist() == [5]
+
+
+def test_predicting_in_blocks_changes_nothing(monkeypatch):
+    model = sj.fit(sj.SLEM(), KEY, X, Y)
+    whole = sj.predict(model, X)
+    monkeypatch.setattr("slem_jax._core.rows.BLOCK_ELEMENTS", 250)
+    np.testing.assert_array_equal(sj.predict(model, X[:59]), whole[:59])
+
+
+def test_a_kernel_too_large_is_refused_with_its_size():
+    with pytest.raises(MemoryError, match=r"needs about 7,4\d\d.\d GiB.*NystromRidge"):
+        sj.fit(sj.SLEM(), KEY, np.zeros((10**6, 1), np.float32), np.zeros((10**6, 1), int))
+
+
+def test_metrics():
+    truth, guess = [[0, 2], [1, 1]], [[0, 2], [1, 0]]
+    metrics = (sj.hamming_score, sj.exact_match, sj.sub_exact_match)
+    assert [metric(truth, guess) for metric in metrics] == [0.75, 0.5, 1]
+    assert sj.dimension_scores(truth, guess, weights=[3, 1]).tolist() == [1, 0.75]
+    with pytest.raises(ValueError, match="one shape"):
+        sj.exact_match(truth, guess[:1])
+    proba = [np.random.default_rng(0).dirichlet(np.ones(k), 60) for k in SPACE.classes]
+    assert sj.log_loss(Y, proba) == pytest.approx(np.mean([*map(log_loss, Y.T, proba)]), rel=1e-5)

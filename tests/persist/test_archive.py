@@ -1,0 +1,97 @@
+import dataclasses
+import json
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+import pytest
+
+import slem_jax as sj
+from slem_jax.persist import archive
+from tests.problems import KEY, problem
+
+FROZEN = Path(__file__).with_name("version_1")
+"""Files written by the first release. They are never regenerated: every release must read them."""
+
+
+def own_apply(params, x):
+    return x @ params["w"] + params["b"][0]
+
+
+@pytest.mark.parametrize("name", ["slem", "slem_nystrom", "auto", "ilf", "neural", "own_network"])
+def test_version_1_files_predict_what_they_did(name):
+    model = sj.load(FROZEN / f"{name}.npz", apply=own_apply if name == "own_network" else None)
+    rows, expected = pd.read_csv(FROZEN / "rows.csv"), pd.read_csv(FROZEN / f"{name}.csv")
+    labels = sj.predict(model, rows)
+    assert labels.to_dict("list") == expected.iloc[:, :3].to_dict("list")
+    np.testing.assert_allclose(
+        np.hstack(sj.predict_proba(model, rows)), expected.iloc[:, 3:], atol=2e-4
+    )
+
+
+def test_a_new_process_predicts_exactly_the_same_even_in_float64(tmp_path, x64):
+    x, y = problem(dtype=np.float64)
+    model = sj.fit(sj.SLEM(), KEY, x, y)
+    sj.save(model, tmp_path / "model.npz")
+    np.save(tmp_path / "x.npy", x)
+    code = (
+        "import numpy as np, slem_jax as sj;"
+        "np.save('p.npy', np.hstack(sj.predict_proba(sj.load('model.npz'), np.load('x.npy'))))"
+    )
+    subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)
+    np.testing.assert_array_equal(
+        np.load(tmp_path / "p.npy"), np.hstack(sj.predict_proba(model, x))
+    )
+
+
+def test_an_own_network_needs_its_apply_and_plain_parameters(tmp_path):
+    with pytest.raises(ValueError, match="apply=apply"):
+        sj.load(FROZEN / "own_network.npz")
+    model, path = sj.load(FROZEN / "own_network.npz", apply=own_apply), tmp_path / "m"
+    narrow = model.params | {"w": model.params["w"].astype(jnp.bfloat16)}
+    sj.save(dataclasses.replace(model, params=narrow), path)
+    with pytest.raises(ValueError, match="cannot save a set"):
+        sj.save(dataclasses.replace(model, params={1}), path)
+    assert sj.load(path, apply=own_apply).params["w"].dtype == jnp.bfloat16
+
+
+def test_bad_files_are_refused(tmp_path, monkeypatch):
+    good, path = dict(np.load(FROZEN / "slem.npz")), tmp_path / "m.npz"
+    newer = json.loads(good["header"].tobytes()) | {"version": 2, "model": "anything"}
+    cases = [
+        ({"a": 1}, "not a slem_jax model"),
+        (good | {"array_1": np.zeros((2, 2, 2))}, "damaged"),
+        (good | {"array_1": np.array([object()])}, "damaged"),
+        (
+            good | {"header": np.frombuffer(json.dumps(newer).encode(), np.uint8)},
+            "version 2.*upgrade",
+        ),
+    ]
+    for entries, message in cases:
+        np.savez(path, **entries)
+        with pytest.raises(ValueError, match=message):
+            sj.load(path)
+    for content in (b"", b"a,b\n", (FROZEN / "slem.npz").read_bytes()[:-99]):
+        path.write_bytes(content)
+        with pytest.raises(ValueError, match="not a slem_jax model, or it is damaged or cut short"):
+            sj.load(path)
+    monkeypatch.setattr(archive, "MAX_UNPACKED", 2**20)
+    np.savez_compressed(path, **good | {"array_1": np.zeros(2**18)})
+    with pytest.raises(ValueError, match="when unpacked, past the limit"):
+        sj.load(path)
+
+
+def test_a_kill_during_the_write_leaves_the_earlier_model_whole(tmp_path):
+    earlier, path = (FROZEN / "slem.npz").read_bytes(), tmp_path / "m.npz"
+    path.write_bytes(earlier)
+    code = (
+        "import os, sys; from slem_jax.cli.app import main;"
+        "os.fsync = lambda _: os.kill(os.getpid(), 9);"
+        "main(['fit', 'penguins', '--method', 'slem', '-o', sys.argv[1]])"
+    )
+    assert subprocess.run([sys.executable, "-c", code, path]).returncode == -signal.SIGKILL
+    assert path.read_bytes() == earlier

@@ -1,0 +1,77 @@
+import jax
+import numpy as np
+import pytest
+from scipy.spatial.distance import cdist
+from sklearn.linear_model import Ridge
+
+import slem_jax as sj
+from slem_jax._core import rows as row_blocks
+from tests.problems import KEY, problem
+
+RNG = np.random.default_rng(0)
+X, TARGETS, WEIGHTS = RNG.normal(size=(40, 3)), RNG.normal(size=(40, 2)), RNG.uniform(0.5, 2, 40)
+REGRESSORS = [sj.LinearRidge(), sj.KernelRidge(sj.RBF(1.0)), sj.NystromRidge(sj.RBF(1.0), rank=64)]
+
+
+@jax.jit
+def solve(regressor, weights, x=X, targets=TARGETS):
+    x, targets = jax.numpy.asarray(x), jax.numpy.asarray(targets)
+    factor = regressor.factor(KEY, x, weights, 0.3)
+    solution = factor.solve(targets)
+    return factor.predictor(solution)(x), factor.leave_one_out(targets, solution, np.arange(5))
+
+
+@pytest.mark.parametrize(
+    ("kernel", "formula"),
+    [
+        (sj.Linear(), X @ X.T),
+        (sj.RBF(2.0), np.exp(-(cdist(X, X) ** 2) / 8)),
+        (sj.Laplace(2.0), np.exp(-cdist(X, X) / 2)),
+        (sj.Mixture(2.0), (X @ X.T + np.exp(-(cdist(X, X) ** 2) / 8)) / 2),
+    ],
+)
+def test_kernels(x64, kernel, formula):
+    np.testing.assert_allclose(kernel(X, X), formula, atol=1e-7)
+
+
+@pytest.mark.parametrize("regressor", [sj.LinearRidge(), sj.KernelRidge(sj.Linear())])
+def test_weighted_ridge_matches_scikit_learn(x64, regressor):
+    expected = Ridge(0.3).fit(X + 50, TARGETS + 9, WEIGHTS).predict(X + 50)
+    np.testing.assert_allclose(solve(regressor, WEIGHTS, X + 50, TARGETS + 9)[0], expected)
+
+
+@pytest.mark.parametrize("regressor", REGRESSORS)
+def test_leave_one_out_equals_refitting(x64, regressor):
+    refits = [solve(regressor, WEIGHTS * (np.arange(40) != i))[0][i] for i in range(5)]
+    np.testing.assert_allclose(solve(regressor, WEIGHTS)[1], refits, atol=1e-7)
+
+
+def test_nystrom_with_every_row_is_exact_also_in_blocks_and_panels(x64, monkeypatch):
+    monkeypatch.setattr(row_blocks, "BLOCK_ELEMENTS", 20_000)
+    x, targets, weights = (
+        RNG.normal(size=(301, 3)),
+        RNG.normal(size=(301, 2)),
+        RNG.uniform(1, 2, 301),
+    )
+    exact, nystrom = (
+        solve(regressor, weights, x, targets)[0]
+        for regressor in (sj.KernelRidge(sj.Laplace()), sj.NystromRidge(sj.Laplace(), 301))
+    )
+    np.testing.assert_allclose(nystrom, exact, atol=1e-7)
+
+
+def test_nystrom_never_holds_a_rows_by_rank_matrix():
+    rows, method = 400_000, sj.SLEM(regressor=sj.NystromRidge(rank=512))
+    shapes = jax.ShapeDtypeStruct((rows, 4), "float32"), jax.ShapeDtypeStruct((rows, 2), "int32")
+    program = jax.jit(lambda x, y: sj.fit(method, KEY, x, y, space=sj.LabelSpace((2, 3))))
+    assert program.lower(*shapes).compile().memory_analysis().temp_size_in_bytes < rows * 512
+
+
+@pytest.mark.parametrize("method", [sj.AutoSLEM(steps=2), sj.ILFCompo(factors="pairs")])
+def test_methods_move_to_nystrom_by_themselves_and_say_so(method, monkeypatch, caplog):
+    monkeypatch.setattr("slem_jax.regression.choice.EXACT_ROWS", 50)
+    monkeypatch.setattr("slem_jax.regression.choice.RANK", 32)
+    x, y = problem(200)
+    model = sj.fit(method, KEY, x, y)
+    assert "NystromRidge(rank=32)" in caplog.text and model.predictor.basis.size == 32
+    assert sj.hamming_score(y, sj.predict(model, x)) > 0.7

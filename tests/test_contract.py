@@ -1,0 +1,139 @@
+"""What every method promises, as far as its `supports` says."""
+
+import dataclasses
+import re
+
+import jax
+import numpy as np
+import pytest
+from sklearn.tree import DecisionTreeClassifier
+
+import slem_jax as sj
+from slem_jax.evaluation.settings import replace_settings
+from slem_jax.learning.fitting import train_traced
+from tests.problems import KEY, SPACE, problem
+
+# Each method, a numeric setting of it, and whether a zero weight is exactly a dropped row.
+METHODS = {
+    "kernel": (sj.SLEM(), "lam", True),
+    "linear": (sj.SLEM(regressor=sj.LinearRidge(), decoder="projection", code_size=7), "lam", True),
+    "nystrom": (sj.SLEM(regressor=sj.NystromRidge(rank=24), calibrate=True), "lam", True),
+    "auto": (sj.AutoSLEM(steps=5), None, True),
+    "ilf given": (sj.ILFCompo(factors=[(0, 2), (1,)]), "ridge", True),
+    "neural": (sj.NeuralSLEM(epochs=15), "learning_rate", False),
+    "ilf": (sj.ILFCompo(), None, True),
+    "ilf tree": (sj.ILFCompo(learner=DecisionTreeClassifier()), None, True),
+    "br": (sj.baselines.BR(), None, True),
+    "cp": (sj.baselines.CP(), None, True),
+    "bcc": (sj.baselines.BCC(), None, True),
+    "esc": (sj.baselines.ESC(members=3), None, True),
+    "gmml": (sj.baselines.GMML(), None, True),
+}
+X, Y = problem(64)
+every = pytest.mark.parametrize("name", METHODS)
+tracing = pytest.mark.parametrize(
+    "name", [n for n, (m, *_) in METHODS.items() if m.supports.tracing]
+)
+
+
+def outputs(model, method):
+    """Probabilities where there are any, since they show more than labels."""
+    return (
+        np.hstack(sj.predict_proba(model, X))
+        if method.supports.probabilities
+        else sj.predict(model, X)
+    )
+
+
+@every
+def test_learns_and_depends_on_the_key_alone(name):
+    method, results = METHODS[name][0], []
+    for seed in (1, 2):
+        np.random.seed(seed)  # noqa: NPY002
+        model = sj.fit(method, KEY, X, Y)
+        results.append(outputs(model, method))
+    np.testing.assert_array_equal(*results)
+    labels = sj.predict(model, X)
+    assert labels.dtype == np.int32 and sj.hamming_score(Y, labels) > 0.6
+    assert sj.predict(model, X[:0]).shape == (0, 3)
+    if method.supports.probabilities:
+        assert results[0].dtype == np.float32 and results[0].min() >= 0
+        np.testing.assert_allclose(np.add.reduceat(results[0], [0, 3, 5], axis=1), 1, atol=1e-5)
+    else:
+        with pytest.raises(NotImplementedError, match="no probabilities"):
+            sj.predict(model, X, loss="hamming")
+
+
+@every
+def test_zero_weight_drops_a_row(name):
+    (method, _, exact), kept = METHODS[name], np.arange(80) % 5 != 0
+    x, y = np.full((80, 4), 9, np.float32), np.zeros((80, 3), np.int32)
+    x[kept], y[kept] = X, Y
+    weighted, dropped = sj.fit(method, KEY, x, y, weights=kept), sj.fit(method, KEY, X, Y)
+    np.testing.assert_allclose(
+        outputs(weighted, method), outputs(dropped, method), atol=5e-3 if exact else 0.1
+    )
+
+
+@tracing
+def test_jit_and_vmap_equal_eager_fits_which_compile_once(name):
+    method, setting, _ = METHODS[name]
+    usual = float(getattr(method, setting)) if setting else 1.0
+    values, keys = np.linspace(1, 2, 20, dtype=np.float32) * usual, jax.random.split(KEY, 20)
+
+    def run(value, key, x, y):
+        model = sj.fit(replace_settings(method, {setting: value}), key, x, y, space=SPACE)
+        return sj.predict_proba(model, x)[2]
+
+    first = run(usual, keys[0], X, Y)
+    compiled = train_traced._cache_size()
+    eager = [run(kind(v), k, X, Y) for v, k, kind in zip(values, keys, [float, np.float64] * 10)]
+    assert train_traced._cache_size() == compiled
+    batched = jax.jit(jax.vmap(run, (0, 0, None, None)))(values[::19], keys[::19], X, Y)
+    np.testing.assert_allclose(batched, [first, eager[-1]], atol=5e-3)
+
+
+@tracing
+def test_float64_stays_float64_and_agrees(name):
+    method = METHODS[name][0]
+    single = outputs(sj.fit(method, KEY, X, Y), method)
+    with jax.enable_x64(True):
+        double = outputs(sj.fit(method, KEY, X.astype(np.float64), Y), method)
+        narrow = jax.eval_shape(lambda x: sj.predict_proba(sj.fit(method, KEY, x, Y), x), X)
+    assert double.dtype == np.float64 and narrow[0].dtype == np.float32
+    np.testing.assert_allclose(single, double, atol=0.02)
+
+
+@tracing
+def test_exports_for_accelerators_with_every_product_at_highest_precision(name):
+    def run(x, y):
+        model = sj.fit(METHODS[name][0], KEY, x, y, space=sj.LabelSpace((2, 2, 2)))
+        return [sj.predict(model, x, loss=loss) for loss in ("subset", "hamming", "f1")]
+
+    text = jax.export.export(jax.jit(run), platforms=("tpu", "cuda"))(X, Y).mlir_module()
+    products = re.findall(r"stablehlo\.(?:dot_general|dot|convolution)\b.*", text)
+    assert products and [line for line in products if "[HIGHEST, HIGHEST]" not in line] == []
+
+
+@pytest.mark.parametrize("name", [n for n, (m, *_) in METHODS.items() if not m.supports.tracing])
+def test_the_others_refuse_tracing(name):
+    with pytest.raises(ValueError, match="under jit or vmap"):
+        jax.jit(lambda x: sj.fit(METHODS[name][0], KEY, x, Y))(X)
+
+
+@every
+def test_saves_or_refuses_as_declared(name, tmp_path):
+    method, path = METHODS[name][0], tmp_path / "model"
+    model = sj.fit(method, KEY, X, Y)
+    if method.supports.saving:
+        sj.save(model, path)
+        np.testing.assert_array_equal(outputs(sj.load(path), method), outputs(model, method))
+    else:
+        with pytest.raises(ValueError, match="cannot save"):
+            sj.save(model, path)
+        assert list(tmp_path.iterdir()) == []
+
+
+def test_methods_are_frozen():
+    with pytest.raises(dataclasses.FrozenInstanceError):
+        sj.SLEM().lam = 2
