@@ -30,7 +30,7 @@ SLIDES = {
 # How many of the ten splits to run with the default learner, and with the forest. A forest over
 # the thousands of joint classes of bibtex or corel5k takes over 10 GiB.
 SPLITS = {"slashdot": (4, 1), "genbase": (10, 1), "medical": (10, 1), "enron": (4, 1)}
-SPLITS |= {"bibtex": (1, 0), "corel5k": (1, 0)}
+SPLITS |= {"bibtex": (1, 0), "corel5k": (1, 0), "yeast2": (10, 3), "slashdot2": (4, 0)}
 KEY = jax.random.key(0)
 
 
@@ -75,7 +75,7 @@ def p_value(differences: np.ndarray) -> str:
 
 def run(store: Store, name: str, forest: bool) -> list[str] | None:
     base = name.removesuffix("2")
-    count, slides = SPLITS.get(base, (10, 10))[forest], SLIDES[base][name != base]
+    count, slides = SPLITS.get(name, SPLITS.get(base, (10, 10)))[forest], SLIDES[base][name != base]
     if count == 0:
         return None
     losses, sizes = [], []
@@ -118,7 +118,7 @@ def main(names: list[str]) -> None:
         "set (2) appends a row-permuted copy of the features and the labels. Factors are found on "
         "each training half with the defaults. Where the splits are fewer than 10, only the first "
         "of the 5x2 were run, for time, and there is no test. p is the combined 5x2 F test of "
-        "ILF-Compo against LP. The forest was not run on bibtex and corel5k."
+        "ILF-Compo against LP. The forest was not run on bibtex, corel5k and slashdot2."
     ]
     for forest, title in enumerate(("The default learner", "A random forest of 100 trees")):
         methods = ["ILF-Compo", "LP", "BR"][: 3 - forest]

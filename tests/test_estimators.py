@@ -25,7 +25,6 @@ EXPECTED_FAILURES = {
 }
 
 
-@pytest.mark.slow
 @parametrize_with_checks(
     [SLEMClassifier(), ILFClassifier()], expected_failed_checks=lambda _: EXPECTED_FAILURES
 )

@@ -8,6 +8,7 @@ import pytest
 
 
 @pytest.mark.parametrize("processes", [1, 2])
+@pytest.mark.newest
 def test_four_devices_equal_one(processes):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))

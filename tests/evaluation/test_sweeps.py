@@ -65,6 +65,7 @@ def test_every_cell_equals_its_own_cross_validation(dtype, spectral, memory, axi
 
 
 @pytest.mark.parametrize("spectral", [False, True])
+@pytest.mark.newest
 def test_a_fold_does_not_see_its_own_labels(spectral):
     changed = np.where(FOLDS[:, None] == 0, (Y + 1) % SPACE.classes, Y)
     before, after = (

@@ -53,6 +53,7 @@ def test_agrees_with_bnlearn(oracles):
             assert result.p_value == pytest.approx(float(case["p"]), rel=1e-3)
 
 
+@pytest.mark.newest
 def test_sp_mi_is_accurate_in_float32_at_100000_rows():
     rng = np.random.default_rng(0)
     a, b = (rng.random((2, 100_000)) < [[0.4], [0.002]]).astype(int)

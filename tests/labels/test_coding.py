@@ -92,6 +92,7 @@ def test_lomp_misses_noiseless_rows_at_the_documented_rate(classes, rate):
 
 
 @pytest.mark.parametrize("size", [None, 8])
+@pytest.mark.newest
 def test_lomp_is_algorithm_2(x64, size):
     codebook = sj.make_codebook(KEY, sj.LabelSpace((4, 2, 3, 3, 2, 5, 2)), code_size=size)
     codes = np.random.default_rng(0).normal(size=(200, codebook.code_size))

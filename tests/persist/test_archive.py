@@ -23,6 +23,7 @@ def own_apply(params, x):
 
 
 @pytest.mark.parametrize("name", ["slem", "slem_nystrom", "auto", "ilf", "neural", "own_network"])
+@pytest.mark.newest
 def test_version_1_files_predict_what_they_did(name):
     model = sj.load(FROZEN / f"{name}.npz", apply=own_apply if name == "own_network" else None)
     rows, expected = pd.read_csv(FROZEN / "rows.csv"), pd.read_csv(FROZEN / f"{name}.csv")

@@ -38,6 +38,7 @@ def test_apg_meets_its_optimality_conditions(x64, seed):
     [(sj.LinearRidge(), reference.linear_solve), (sj.KernelRidge(), reference.kernel_solve)],
 )
 @pytest.mark.parametrize("gamma1", [0.0, 1.5])
+@pytest.mark.newest
 def test_training_follows_the_paper(x64, regressor, solve, gamma1):
     x, y = problem(dtype=np.float64)
     method = sj.SLEM(2.0, gamma1, 0.4, regressor, max_rounds=3, max_steps=20_000, tolerance=1e-12)
@@ -92,6 +93,7 @@ def test_features_far_from_zero_predict_as_when_centred():
     np.testing.assert_array_equal(*labels)
 
 
+@pytest.mark.newest
 def test_a_solve_past_float32_fails_alone_and_says_so():
     x, y = problem(300, features=2)
     models = jax.vmap(lambda lam: sj.fit(sj.SLEM(lam=lam), KEY, x, y))(np.array([1, 1e6, -1.0]))

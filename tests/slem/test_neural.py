@@ -26,6 +26,7 @@ LINEAR = sj.NeuralSLEM(linear_init, linear_apply, learning_rate=0.05, epochs=30)
 
 
 @pytest.mark.parametrize("loss", LOSSES)
+@pytest.mark.newest
 def test_gradients_match_finite_differences(x64, loss):
     codebook, rng = sj.make_codebook(KEY, SPACE), np.random.default_rng(0)
     outputs, direction = rng.normal(size=(2, 120, codebook.code_size))

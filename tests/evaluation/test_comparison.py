@@ -1,0 +1,69 @@
+import numpy as np
+import pytest
+import scipy.linalg
+from scipy import stats
+from sklearn.svm import SVC
+
+import slem_jax as sj
+from slem_jax.baselines.decompositions import super_classes
+from slem_jax.baselines.gmml import geometric_mean
+from slem_jax.evaluation.comparison import Comparison
+from slem_jax.metrics import METRICS
+from tests.problems import KEY, problem
+
+
+def test_compare_uses_the_same_folds_and_scipys_paired_test():
+    x, y = problem(90)
+    methods = {
+        "BR": sj.baselines.BR(),
+        "stiff": sj.SLEM(lam=1e-5),
+        "same": sj.baselines.BR(SVC(gamma="auto")),
+    }
+    result = sj.compare(methods, KEY, x, y, folds=5)
+    runs = result.scores["data"]
+    assert stats.ttest_rel(runs["BR"]["exact_match"], runs["stiff"]["exact_match"]).pvalue < 0.05
+    row = result.to_frame().loc["exact_match", "data"]
+    assert row["stiff"].endswith("•") and row["same"] == row["BR"]
+    assert result.to_frame("wins").loc["in total"].tolist() == ["3/0/0", "0/3/0"]
+
+
+def test_wilcoxon_over_sets_and_names_that_stay_text():
+    base = np.array([0.5, 0.6, 0.7])
+    scores = {
+        f"set {i}": {
+            "a_b": dict.fromkeys(METRICS, base),
+            "c|&": dict.fromkeys(METRICS, base[:2] + 0.01 * i),
+        }
+        for i in range(1, 12)
+    }
+    result = Comparison(scores)
+    assert result.to_frame("wilcoxon").iloc[0, 0] == "loss (p = 0.00098)"  # 2 / 2^11
+    assert "◦ (2 of 3 folds)" in result.to_markdown() and r"c\|\&" in result.to_markdown()
+    assert r"a\_b & c\textbar{}\&" in result.to_latex() and result.to_latex().isascii()
+
+
+def test_the_geometric_mean_matches_its_formula():
+    a, b = (m @ m.T + np.eye(4) for m in np.random.default_rng(0).normal(size=(2, 4, 4)))
+    root, factor = scipy.linalg.sqrtm(a), geometric_mean(a, b, 0.3)
+    inner = scipy.linalg.fractional_matrix_power(root @ b @ root, 0.3)
+    np.testing.assert_allclose(root @ factor @ factor.T @ root, inner, atol=1e-10)
+
+
+def test_chains_follow_the_dependence():
+    x, y = problem(200, (2, 2), noise=5)
+    y = np.column_stack([y, y[:, 1]])
+    assert sorted(map(sorted, super_classes(y[:, [1, 2]] > 0))) == [[0, 1]]
+    assert [link[:2] for link in sj.fit(sj.baselines.BCC(), KEY, x, y).links] == [
+        (0, ()),
+        (1, (0,)),
+        (2, (1,)),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("name", "published"),
+    [("BR", 0.586), ("CP", 0.570), ("BCC", 0.568), ("ESC", 0.558), ("GMML", 0.606)],
+)
+def test_baselines_land_near_the_paper_on_jura(data_dir, name, published):
+    scores = sj.cross_validate(getattr(sj.baselines, name)(), KEY, sj.load_dataset("jura")).scores
+    assert scores["hamming_score"].mean() == pytest.approx(published, abs=0.04)

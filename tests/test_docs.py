@@ -1,0 +1,55 @@
+import doctest
+import importlib
+import re
+from pathlib import Path
+
+import pytest
+
+import slem_jax as sj
+from tests.examples import run_page
+from tests.test_contract import METHODS
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+WITH_EXAMPLES = [
+    page for page in PAGES if re.search("^```(python|console)", page.read_text("utf-8"), re.M)
+]
+
+
+@pytest.mark.parametrize("page", WITH_EXAMPLES, ids=lambda page: page.name)
+def test_examples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("slem_jax.cli.sweep.cache_dir", lambda: tmp_path)
+    assert run_page(page) > 0
+
+
+def test_docstring_examples():
+    for path in (ROOT / "slem_jax").rglob("*.py"):
+        if ">>>" in path.read_text("utf-8"):
+            module = importlib.import_module(".".join(path.relative_to(ROOT).with_suffix("").parts))
+            assert doctest.testmod(module).failed == 0
+
+
+def test_links_lead_somewhere():
+    for page in PAGES:
+        for target in re.findall(r"\]\((?!http|#)([^)#]+)", page.read_text("utf-8")):
+            assert (page.parent / target).exists(), f"{page.name}: {target}"
+
+
+def test_the_reference_names_every_export_and_what_each_method_supports():
+    text = (ROOT / "docs" / "interface.md").read_text("utf-8")
+    assert [name for name in sj.__all__ if not re.search(rf"`{name}\b", text)] == []
+    titles = {
+        "kernel": "`SLEM`",
+        "auto": "`AutoSLEM`",
+        "neural": "`NeuralSLEM`",
+        "ilf": "`ILFCompo`",
+    }
+    titles |= {
+        "ilf given": "`ILFCompo(factors=...)`",
+        "br": "`BR`, `CP`, `BCC`, `ESC`",
+        "gmml": "`GMML`",
+    }
+    for name, title in titles.items():
+        flags = vars(METHODS[name][0].supports).values()
+        assert " | ".join([title, *("yes" if flag else "no" for flag in flags)]) in text
