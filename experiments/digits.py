@@ -9,7 +9,7 @@ SIDE, CHANNELS, HIDDEN = 10, 8, 64
 
 
 def digit_images() -> tuple[np.ndarray, np.ndarray]:
-    """Each digit once, with noise. The labels: digit, quarter turns, corner, and inverted or not."""
+    """Each digit once, with noise. The labels: digit, quarter turns, corner and inversion."""
     digits, rng = load_digits(), np.random.default_rng(0)
     y = np.column_stack([digits.target, rng.integers([4, 4, 2], size=(len(digits.target), 3))])
     images = np.zeros((len(y), SIDE, SIDE))

@@ -114,7 +114,8 @@ def run(store: Store, name: str, forest: bool) -> list[str] | None:
 def main(names: list[str]) -> None:
     store = Store("ilf_tables")
     sections = [
-        "Subset 0/1 loss in percent, with the slides' figure (a forest's) in brackets. A duplicated "
+        "Subset 0/1 loss in percent, with the slides' figure (a forest's) in "
+        "brackets. A duplicated "
         "set (2) appends a row-permuted copy of the features and the labels. Factors are found on "
         "each training half with the defaults. Where the splits are fewer than 10, only the first "
         "of the 5x2 were run, for time, and there is no test. p is the combined 5x2 F test of "

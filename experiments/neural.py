@@ -124,7 +124,8 @@ def main() -> None:
     publish(
         "neural",
         "SLEM behind a network",
-        f"Hamming score / exact match on one split, mean ± std over {KEYS} keys. Adam at 3e-3, batches "
+        f"Hamming score / exact match on one split, mean ± std over {KEYS} keys. "
+        f"Adam at 3e-3, batches "
         "of 256, standardised features, an orthogonal codebook, no early stopping. The trunk is a "
         "256-256 ReLU network, or two convolutions for the digits, whose four labels (digit, turn, "
         "corner, inversion) are generated from scikit-learn's copy of the UCI digits.",

@@ -114,7 +114,8 @@ def main(names: list[str]) -> None:
         for name, d in sets.items()
     ]
     sections = [
-        "• marks where SLEM is better by a paired t-test at 0.05, and ◦ where it is worse. With one "
+        "• marks where SLEM is better by a paired t-test at 0.05, and ◦ where it is "
+        "worse. With one "
         "fold there is no test, and it counts as a tie.",
         "## Table 1",
         table(["set", "rows", "dimensions", "classes", "columns of x"], shapes),

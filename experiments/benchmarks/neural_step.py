@@ -54,7 +54,8 @@ def main() -> None:
     publish(
         "neural_step",
         "The cost of a training step",
-        f"A 256-256 network on Rf1 with Adam: {STEPS} steps of {BATCH} rows. A first call includes compiling.",
+        f"A 256-256 network on Rf1 with Adam: {STEPS} steps of {BATCH} rows. A first "
+        f"call includes compiling.",
         table(["", "first call (s)", "warm (ms a step)", "this / softmax heads"], rows),
         command="python -m experiments.benchmarks neural_step",
     )

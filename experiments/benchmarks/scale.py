@@ -30,7 +30,8 @@ def adult_section() -> str:
         for (name, (first, warm)), scores in zip(times.items(), (exact, ours))
     ]
     header = ["", "Hamming / exact / sub-exact", "first fit (s)", "warm fit (s)", "speed-up"]
-    return f"## Adult\n\n`SLEM()`: scores over ten folds, times on one.\n\n{table(header, rows)}\n\nNystrom - exact: {gaps}."
+    intro = "## Adult\n\n`SLEM()`: scores over ten folds, times on one."
+    return f"{intro}\n\n{table(header, rows)}\n\nNystrom - exact: {gaps}."
 
 
 def synthetic(rows: int) -> tuple[np.ndarray, np.ndarray]:
@@ -87,8 +88,10 @@ def million_section() -> str:
         f"## A million rows\n\n{FEATURES} features, rank {RANK}, float32. With gamma1 = 0 ours is "
         "one ridge fit, like scikit-learn's. Each line has its own process.\n\n"
         + table(["", "first fit (s)", "warm fit (s)", "this / ours at a million", "peak GiB"], rows)
-        + f"\n\nTen times the rows take {large / small:.1f} times as long. Profile at 100,000 rows: "
-        f"the pass that builds the normal matrix is {factor_alone(100_000) / small:.0%} of the fit; "
+        + f"\n\nTen times the rows take {large / small:.1f} times as long. Profile "
+        f"at 100,000 rows: "
+        f"the pass that builds the normal matrix is "
+        f"{factor_alone(100_000) / small:.0%} of the fit; "
         "most of the rest is two more passes, which each round of the alternation repeats."
     )
 

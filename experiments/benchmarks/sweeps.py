@@ -64,12 +64,16 @@ def main() -> None:
         "sweeps",
         "The speed of sweeps",
         f"## Ridge alone\n\n16 values of lam by 10 folds on {ROWS:,} Rf1 rows in float32, with "
-        "gamma1 = 0 and a fixed RBF bandwidth. Only `sweep` also decodes. A first call includes compiling.",
+        "gamma1 = 0 and a fixed RBF bandwidth. Only `sweep` also decodes. A first "
+        "call includes compiling.",
         table(header, lines),
         f"Profile: the one Gram matrix and its eigendecomposition take {times['eigh'][1]:.1f} s; "
-        f"the 160 cells' block solves, checks and decoding take the other {warm - times['eigh'][1]:.1f} s.",
-        "## The full method\n\n`SLEM()` on the same rows: 2 values of lam by 3 of gamma2 by 2 folds. "
-        "The values of gamma2 share each factorisation, but not the alternation, which is most of the work.",
+        f"the 160 cells' block solves, checks and decoding take the other "
+        f"{warm - times['eigh'][1]:.1f} s.",
+        "## The full method\n\n`SLEM()` on the same rows: 2 values of lam by 3 of "
+        "gamma2 by 2 folds. "
+        "The values of gamma2 share each factorisation, but not the alternation, "
+        "which is most of the work.",
         table(
             header,
             [

@@ -148,7 +148,7 @@ def g_statistics(codes: np.ndarray) -> np.ndarray:
 
 
 def super_classes(errors: np.ndarray) -> list[list[int]]:
-    """Merge groups greedily while their pairs' dependence exceeds, in sum, the 10% critical value."""
+    """Merge groups greedily while their pairs' mean G exceeds the 10% critical value."""
     surplus = g_statistics(errors) - chdtri(1, 0.1)
     groups = [[dim] for dim in range(errors.shape[1])]
     while len(groups) > 1:

@@ -26,7 +26,7 @@ def main(args: list[str] | None = None) -> None:
     """Run the command line. Results go to stdout; progress, notices and errors to stderr."""
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_: notify(f"warning: {message}")  # type: ignore[assignment]
+            warnings.showwarning = lambda message, *_: notify(f"warning: {message}")
             app(args, prog_name="slem")
     except BrokenPipeError:  # the reader, such as `head`, has had enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

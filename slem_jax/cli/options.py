@@ -39,7 +39,7 @@ METHODS: dict[str, Callable[[], Method]] = {
 
 def choice(words: Any, text: str, *flags: str) -> Any:
     """The type of an option that takes one of some words."""
-    return Annotated[enum.StrEnum("Choice", {w: w for w in words}), typer.Option(*flags, help=text)]  # type: ignore[misc]
+    return Annotated[enum.StrEnum("Choice", {w: w for w in words}), typer.Option(*flags, help=text)]
 
 
 def _list_of(text: str) -> Any:

@@ -84,7 +84,7 @@ def _fold_case(column: pd.Series, codes: np.ndarray, values: list, spelling: Spe
     for value, count in zip(values, counts):
         if isinstance(value, str) and not is_missing(value):
             families[_caseless(value)][value] += count
-    renamed = {}
+    renamed: dict[str, str] = {}
     for family in (family for family in families.values() if len(family) > 1):
         usual, *others = (value for value, _ in family.most_common())
         if spelling.case is None:

@@ -29,7 +29,7 @@ class Roles:
 def build_dataset(frame: pd.DataFrame, name: str, roles: Roles, spelling: Spelling) -> Dataset:
     """Interpret a table, reporting whatever is dropped, imputed or guessed."""
     frame = with_text_names(frame)
-    check_size(*frame.shape, name)
+    check_size(len(frame), frame.shape[1], name)
     names = _feature_names(frame, roles)
     if frame.empty:
         raise ValueError(f"{name} has a header but no rows")

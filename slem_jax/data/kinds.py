@@ -52,7 +52,7 @@ def is_serial_number(name: str, numbers: np.ndarray) -> bool:
 def is_identifier(codes: np.ndarray) -> bool:
     """Whether nearly every row of a categorical feature has a category of its own."""
     present = codes[codes >= 0]
-    return np.count_nonzero(np.bincount(present)) > max(FEW, 0.9 * len(present))
+    return int(np.count_nonzero(np.bincount(present))) > max(FEW, 0.9 * len(present))
 
 
 def check_label(name: str, codes: np.ndarray, levels: tuple) -> None:

@@ -26,7 +26,7 @@ def read_matlab(path: Path) -> Dataset:
         raise ValueError(
             f"{path}: data.norm {x.shape} and target {target.shape} must have the same rows"
         )
-    check_size(*x.shape, str(path))
+    check_size(len(x), x.shape[1], str(path))
     x = np.where(np.isfinite(x), x, np.nan).astype(np.float64)
     if missing := int(np.isnan(x).sum()):
         notify(f"{path.name}: imputing {missing:,} missing feature values")

@@ -61,8 +61,8 @@ def _own_mark(column: pd.Series, codes: np.ndarray, values: list) -> str:
     for index, value in enumerate(values):
         if isinstance(value, str) and other in value and cells.is_number(value):
             raise ValueError(
-                f"{cells.place(column, int(np.argmax(codes == index)))}: the {other!r} in {value!r} "
-                f"could be a decimal mark or group thousands; give the decimal mark with "
+                f"{cells.place(column, int(np.argmax(codes == index)))}: the {other!r} in "
+                f"{value!r} could be a decimal mark or group thousands; give the decimal mark with "
                 f"{cells.option('decimal', ',')} or {cells.option('decimal', '.')}"
             )
     return usual

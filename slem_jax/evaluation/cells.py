@@ -120,7 +120,7 @@ def batched(fn: Callable[[Any], Any], items: Any) -> Any:
 
 
 def over_devices(fn: Callable[[Any, Any], Any], shared: Any, items: Any, mesh: Mesh | None) -> Any:
-    """`fn(shared, item)`, batched, with an equal share on each device. Every process gets it all."""
+    """`fn(shared, item)`, batched, with an equal share a device. Every process gets it all."""
     if mesh is None:
         return batched(functools.partial(fn, shared), items)
     return jax.shard_map(

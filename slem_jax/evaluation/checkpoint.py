@@ -26,7 +26,7 @@ class Checkpoint:
 
     def _restore(self) -> None:
         try:
-            with np.lib.npyio.NpzFile(self.path) as saved:
+            with self.path.open("rb") as file, np.lib.npyio.NpzFile(file) as saved:
                 if saved["fingerprint"] != self.fingerprint:
                     raise KeyError("fingerprint")
                 self.table.status, self.table.labels = saved["status"], saved["labels"]

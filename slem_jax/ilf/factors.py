@@ -98,7 +98,7 @@ def label_factors(
 
 
 def split_at_median(x: Any) -> Any:
-    """x > median; or x >= median where nothing lies above, which leaves a binary column as it is."""
+    """x > median; or x >= median where nothing lies above, so that a binary column stays."""
     xp: Any = jnp if is_traced(x) else np
     x = xp.asarray(x)
     # The lower of the two middle values splits the rows as their mean does, without rounding.

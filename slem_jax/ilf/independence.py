@@ -16,7 +16,7 @@ MAX_ROWS = 2**24  # float32 counts exactly up to here
 
 
 def ci_test(a: Any, b: Any, given: Any = None, test: str = "sp-mi") -> Test:
-    """Test whether a and b are independent within each stratum of `given`. Works under jit and vmap.
+    """Test whether a and b are independent within each stratum of `given`. It traces.
 
     Args:
         a, b: Integer codes, (n,), with any number of levels.

@@ -82,7 +82,7 @@ def learn_grouping(space: LabelSpace, dependence: Array) -> LearnedGrouping:
     strides = jnp.prod(jnp.where(later, classes[None], 1), axis=1)
     slot = np.repeat(np.arange(q), _slot_sizes(space))
     place = np.concatenate([np.arange(size) for size in _slot_sizes(space)])
-    used = place < jnp.where(owners == dims, products(owners), 1)[slot]
+    used = jnp.asarray(place) < jnp.where(owners == dims, products(owners), 1)[slot]
     inside = used[:, None] & (slot[:, None] == owners[None])
     table = jnp.where(inside, place[:, None] // strides[None] % classes[None], -1)
     return LearnedGrouping(owners, table.astype(jnp.int32), used, space)

@@ -1,5 +1,7 @@
 """Local orthogonal matching pursuit: Algorithm 2 of Jia and Zhang (2021)."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -23,7 +25,7 @@ def lomp(codebook: Codebook, codes: Array) -> Array:
     starts = (np.cumsum(sizes) - sizes).astype(np.int32)
     dependent = 64 * jnp.finfo(matrix.dtype).eps
 
-    def step(state: tuple[Array, ...], index: Array) -> tuple[tuple[Array, ...], Array]:
+    def step(state: Any, index: Array) -> tuple[Any, Array]:
         correlation, directions, is_open = state
         column = jnp.argmax(jnp.where(is_open, jnp.abs(correlation), -1))
         overlap = directions[:, column]

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 import jax
 from jax import Array
 
-from slem_jax._core.pytree import static
+from slem_jax._core.pytree import pytree, static
 from slem_jax.labels.decisions import decide
 from slem_jax.labels.grouping import Grouping, Layout, Partition, make_grouping
 from slem_jax.labels.space import LabelSpace
@@ -145,7 +145,7 @@ class Model(abc.ABC):
     def distribution(self, x: Array) -> Array:
         """Each group's distribution over its joint classes, side by side: (n, s)."""
         raise NotImplementedError(
-            f"{type(self).__name__} gives no probabilities, so it predicts only with the default loss"
+            f"{type(self).__name__} gives no probabilities, so it takes only the default loss"
         )
 
     def decide(self, x: Array) -> Array:
@@ -153,7 +153,7 @@ class Model(abc.ABC):
         return decide(self.layout, self.distribution(x), "subset")
 
 
-@dataclasses.dataclass(frozen=True)
+@pytree
 class GroupedModel(Model):
     """A model with a classifier for each group of a fixed grouping."""
 

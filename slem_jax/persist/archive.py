@@ -56,7 +56,7 @@ def load(path: str | os.PathLike[str], *, apply: Callable[..., Any] | None = Non
     foreign = f"{path} is not a slem_jax model, or it is damaged or cut short"
     with path.open("rb") as file:
         try:
-            archive = np.lib.npyio.NpzFile(file, allow_pickle=False)
+            archive: Any = np.lib.npyio.NpzFile(file, allow_pickle=False)
             sizes = {entry.filename: entry.file_size for entry in archive.zip.infolist()}
             header_size = sizes.pop("header.npy")
         except _DAMAGE as error:

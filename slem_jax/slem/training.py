@@ -16,7 +16,7 @@ _EVALUATION_WIDTH = 1024  # we cannot see how wide the user's network is
 
 
 class Progress(NamedTuple):
-    """Where training stands. `kept` is the best epoch's parameters, or without validation the last."""
+    """Where training stands. `kept` is the best epoch's parameters if validating, else the last."""
 
     params: Any
     moments: Any
@@ -28,7 +28,7 @@ class Progress(NamedTuple):
 
 
 class Trainer(NamedTuple):
-    """What stays fixed during training. `total_loss(params, rows)` is the weighted sum of losses."""
+    """What stays fixed in training. `total_loss(params, rows)` is the weighted sum of losses."""
 
     total_loss: Callable[[Any, Rows], Array]
     optimizer: optax.GradientTransformation
