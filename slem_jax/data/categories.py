@@ -1,6 +1,7 @@
 """Reading columns of categories."""
 
 import collections
+import unicodedata
 from typing import Any
 
 import numpy as np
@@ -68,7 +69,9 @@ def match_categories(
 
 
 def _caseless(value: Any) -> str:
-    return " ".join(cells.text_of(value).casefold().split())
+    """A category without what typing varies: case, spacing, letter width and a final full stop."""
+    text = " ".join(unicodedata.normalize("NFKC", cells.text_of(value)).casefold().split())
+    return text.removesuffix(".") or text
 
 
 def _order(value: Any) -> tuple[bool, float, str]:
@@ -90,7 +93,7 @@ def _fold_case(column: pd.Series, codes: np.ndarray, values: list, spelling: Spe
         if spelling.case is None:
             where = cells.place(column, int(np.argmax(codes == values.index(others[0]))))
             raise ValueError(
-                f"{where}: {others[0]!r} differs from {usual!r} only in case or spacing; merge "
+                f"{where}: {others[0]!r} differs from {usual!r} only in how it is typed; merge "
                 f"them with {cells.option('case', 'fold')}, or keep both with "
                 f"{cells.option('case', 'keep')}"
             )

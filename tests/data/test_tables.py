@@ -84,6 +84,7 @@ def test_every_form_gives_the_clean_result(read, text):
             "--decimal",
             {"decimal": "."},
         ),
+        (CLEAN.replace("green,male", "green,male."), "'male.' .*--case", {"case": "fold"}),
         (CLEAN.replace("4100", "4,100"), "line 4: more cells", None),
         (CLEAN.replace("town", "size"), "2 columns are named 'size'", None),
         (CLEAN.replace("colour", "color"), "no column 'colour'.*did you mean 'color'", None),
