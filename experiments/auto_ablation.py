@@ -43,6 +43,7 @@ STEPS = {
     "with ILF's factors as groups": (with_ilf, None),
     "with standardised features for ranks": (sj.AutoSLEM(), ("auto.fit_ranks", fit_scaler)),
     "with no prior on the weights": (sj.AutoSLEM(), ("relevance.PRIOR", 0.0)),
+    "with no marginal likelihood": (sj.AutoSLEM(), ("relevance.EVIDENCE_ROWS", 0.0)),
     "with no linear term": (sj.AutoSLEM(), ("relevance.LINEAR", 0.0)),
     "with no mixing of dimensions": (sj.AutoSLEM(), ("auto.calibrate", calibrate_unmixed)),
 }
@@ -50,11 +51,11 @@ STEPS = {
 
 @functools.cache
 def splits(name: str) -> tuple[sj.Dataset, list[tuple[np.ndarray, np.ndarray]]]:
-    """Equal-sized random splits: ten for a small set, fewer for a large one."""
+    """Equal-sized random splits: forty for the smallest set, one for a large one."""
     data = sj.load_dataset(name)
     rows, rng = np.flatnonzero(data.folds != 0), np.random.default_rng(1)
     size = min(len(rows) * 4 // 5, MOST_ROWS)
-    count = 10 if len(rows) < 1000 else 2 if size < MOST_ROWS else 1
+    count = max(1, 5600 // len(rows))
     return data, [tuple(np.split(rng.permutation(rows), [size])) for _ in range(count)]
 
 
@@ -89,8 +90,8 @@ def main(names: list[str]) -> None:
         "From the published method to AutoSLEM",
         "Hamming score / exact match on random splits of the first fold's training rows, with at "
         f"most {MOST_ROWS:,} rows to train on. LOMP gives one answer for both; the other rows "
-        "decide under each score's own loss. The last six rows each change one thing in "
-        "`AutoSLEM()`. On Jura and Edm, differences under about .015 are noise.",
+        "decide under each score's own loss. The last seven rows each change one thing in "
+        "`AutoSLEM()`. On Jura and Edm, differences under about .01 are noise.",
         table(["", *names, "mean", "mean log loss"], rows),
     )
 

@@ -17,7 +17,10 @@ PROBES = 96
 SMALLEST_RIDGE = 1e-3  # what a float32 factorisation of many rows can still carry
 LINEAR = 0.2  # the linear term's starting weight
 PRIOR = 1.0  # the precision of the normal prior on each log weight
+EVIDENCE_ROWS = 100.0  # with this many rows, the marginal likelihood counts as much as log loss
 _UNROLLED = 16
+
+Measures = tuple[Array, Array, Array]
 
 
 @pytree
@@ -63,27 +66,35 @@ manhattan.defvjp(lambda w, a, b: (manhattan(w, a, b), (a, b)), _manhattan_backwa
 
 
 @jax.custom_vjp
-def left_out_residuals(system: Array, targets: Array) -> Array:
-    """Each row's error under the ridge fit that omits it: (M^-1 T)_i / (M^-1)_ii."""
-    return _residuals_forward(system, targets)[0]
+def fit_measures(system: Array, targets: Array) -> Measures:
+    """What scores the ridge fit of targets T with the matrix M.
+
+    Returns:
+        Each row's error under the fit that omits it, (M^-1 T)_i / (M^-1)_ii; then the two terms of
+        the marginal likelihood, ln det M and trace(T' M^-1 T).
+    """
+    return _measures_forward(system, targets)[0]
 
 
-def _residuals_forward(system: Array, targets: Array) -> tuple[Array, tuple[Array, Array]]:
-    inverse = cholesky_solve(cholesky(system), jnp.eye(len(system), dtype=system.dtype))
+def _measures_forward(system: Array, targets: Array) -> tuple[Measures, tuple[Array, Array]]:
+    factor = cholesky(system)
+    inverse = cholesky_solve(factor, jnp.eye(len(system), dtype=system.dtype))
     dual = matmul(inverse, targets)
-    return dual / jnp.diag(inverse)[:, None], (inverse, dual)
+    volume = 2 * jnp.sum(jnp.log(jnp.diag(factor)))
+    return (dual / jnp.diag(inverse)[:, None], volume, jnp.sum(dual * targets)), (inverse, dual)
 
 
-def _residuals_backward(saved: tuple[Array, Array], cotangent: Array) -> tuple[Array, Array]:
+def _measures_backward(saved: tuple[Array, Array], cotangents: Measures) -> tuple[Array, Array]:
     # By hand this is one n^3 product; through the factorisation it would be several.
-    inverse, dual = saved
+    (inverse, dual), (to_errors, to_volume, to_misfit) = saved, cotangents
     diagonal = jnp.diag(inverse)
-    to_targets = matmul(inverse, cotangent / diagonal[:, None])
-    to_diagonal = jnp.sum(cotangent * dual, axis=1) / diagonal**2
-    return matmul(inverse * to_diagonal[None], inverse) - matmul(to_targets, dual.T), to_targets
+    to_targets = matmul(inverse, to_errors / diagonal[:, None]) + to_misfit * dual
+    to_diagonal = jnp.sum(to_errors * dual, axis=1) / diagonal**2
+    to_system = matmul(inverse * to_diagonal[None], inverse) - matmul(to_targets, dual.T)
+    return to_system + to_volume * inverse, to_targets + to_misfit * dual
 
 
-left_out_residuals.defvjp(_residuals_forward, _residuals_backward)
+fit_measures.defvjp(_measures_forward, _measures_backward)
 
 
 def learn_kernel(
@@ -92,8 +103,8 @@ def learn_kernel(
     """The kernel and the ridge, for centred features of about unit spread.
 
     Each step draws a batch, predicts each of its rows from the others, and scores that by log
-    loss. A normal prior on each feature's log weight keeps small sets from
-    overfitting.
+    loss. With few rows that score is noisy, so two terms that fade as 1 / rows steady it: a normal
+    prior on each feature's log weight, and the marginal likelihood of the regression.
     """
     d, used = x.shape[1], jnp.sum(weights > 0, dtype=x.dtype)
     centred = one_hot - weighted_mean(one_hot, weights)[None]
@@ -112,11 +123,16 @@ def learn_kernel(
         root = jnp.sqrt(share)[:, None]
         kernel, ridge = build(logs)
         system = add_diagonal(kernel(x[rows], x[rows]) * (root * root.T), ridge)
-        residuals = left_out_residuals(system, root * centred[rows]) / jnp.where(root > 0, root, 1)
+        errors, volume, misfit = fit_measures(system, root * centred[rows])
+        residuals = errors / jnp.where(root > 0, root, 1)
         logits = 5 * jnp.exp(logs["sharpness"]) * (one_hot[rows] - residuals)
         misses = -jnp.sum(one_hot[rows] * segment_log_softmax(logits, classes), axis=1)
         prior = jnp.sum(logs["local"] ** 2) + jnp.sum(logs["linear"] ** 2)
-        return weighted_mean(misses, share) + PRIOR * prior / (2 * used)
+        # Each padding row adds the ridge alone to the determinant. The noise level is profiled out.
+        count = jnp.sum(valid, dtype=x.dtype)
+        evidence = (volume - (len(rows) - count) * jnp.log(ridge)) / count + jnp.log(misfit + 1e-6)
+        steadying = PRIOR * prior + EVIDENCE_ROWS * len(classes) * evidence
+        return weighted_mean(misses, share) + steadying / (2 * used)
 
     shared = ("all_local", "all_linear", "ridge", "sharpness")
     start = {name: jnp.zeros((), x.dtype) for name in shared}

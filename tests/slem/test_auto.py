@@ -7,7 +7,7 @@ from scipy.stats import rankdata
 
 import slem_jax as sj
 from slem_jax.slem.ranks import fit_ranks
-from slem_jax.slem.relevance import left_out_residuals, manhattan
+from slem_jax.slem.relevance import fit_measures, manhattan
 from tests.problems import KEY
 
 
@@ -59,11 +59,19 @@ def test_the_hand_written_gradients_match_autodiff(x64):
         manhattan(weights, x, x[:5]), cdist(x, x[:5], "cityblock", w=weights)
     )
 
-    def ours(w):
-        return (left_out_residuals(jnp.exp(-manhattan(w, x, x)) + np.eye(12), targets) ** 3).sum()
+    def ours(w, t):
+        errors, volume, misfit = fit_measures(jnp.exp(-manhattan(w, x, x)) + np.eye(12), t)
+        return (errors**3).sum() + 2 * volume + jnp.log(misfit)
 
-    def plain(w):
-        inverse = jnp.linalg.inv(jnp.exp(-np.abs(x[:, None] - x) @ w) + np.eye(12))
-        return ((inverse @ targets / jnp.diag(inverse)[:, None]) ** 3).sum()
+    def plain(w, t):
+        system = jnp.exp(-np.abs(x[:, None] - x) @ w) + np.eye(12)
+        inverse = jnp.linalg.inv(system)
+        errors, volume = inverse @ t / jnp.diag(inverse)[:, None], jnp.linalg.slogdet(system)[1]
+        return (errors**3).sum() + 2 * volume + jnp.log(jnp.trace(t.T @ inverse @ t))
 
-    np.testing.assert_allclose(*(jax.jit(jax.grad(f))(weights) for f in (ours, plain)), rtol=1e-8)
+    found, expected = (
+        jax.tree.leaves(jax.jit(jax.value_and_grad(f, (0, 1)))(weights, targets))
+        for f in (ours, plain)
+    )
+    for a, b in zip(found, expected):
+        np.testing.assert_allclose(a, b, rtol=1e-8)
