@@ -42,7 +42,6 @@ def main() -> None:
             "sweep": lambda: sj.sweep(ridge, {"lam": LAMS}, KEY, x, y, folds),
             "eigh": lambda: spectrum(sj.RBF(BANDWIDTH), x, jnp.ones(ROWS)),
         },
-        repeats=1,
     )
     cold, warm = times["sweep"]
     peers = {jobs: clock(grid_search, x, codes, folds, jobs)[1] for jobs in (None, -1)}
@@ -51,7 +50,7 @@ def main() -> None:
         for jobs, t in peers.items()
     ]
 
-    grid, few = {"lam": [1.0, 10.0], "gamma2": [0.25, 0.5, 1.0]}, folds % 2
+    grid, few = {"lam": [1.0, 10.0], "gamma2": [0.25, 0.5, 1.0]}, folds % 5
     full = race(
         {
             "`sweep`": lambda: sj.sweep(sj.SLEM(), grid, KEY, x, y, few),
@@ -71,7 +70,7 @@ def main() -> None:
         f"the 160 cells' block solves, checks and decoding take the other "
         f"{warm - times['eigh'][1]:.1f} s.",
         "## The full method\n\n`SLEM()` on the same rows: 2 values of lam by 3 of "
-        "gamma2 by 2 folds. "
+        "gamma2 by 5 folds. "
         "The values of gamma2 share each factorisation, but not the alternation, "
         "which is most of the work.",
         table(

@@ -1,6 +1,7 @@
 """Linear algebra at full precision on every device."""
 
 import functools
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -9,10 +10,25 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
+PANEL = 64  # triangular and symmetric products go by panels, to skip the idle half
+
 
 def matmul(a: ArrayLike, b: ArrayLike) -> Array:
     """`a @ b`. A plain float32 product would use TF32 on a GPU and bfloat16 on a TPU."""
     return jnp.matmul(a, b, precision=lax.Precision.HIGHEST)
+
+
+def panels(size: int, width: int = PANEL) -> list[tuple[int, int]]:
+    """Up to eight even spans of `range(size)`, each at least `width` long if there are several."""
+    count = min(max(size // width, 1), 8)
+    return list(itertools.pairwise(size * index // count for index in range(count + 1)))
+
+
+def join_strips(strips: list[Array]) -> Array:
+    """The symmetric matrix whose lower triangle is in these strips of rows, one a panel."""
+    size = strips[-1].shape[1]
+    lower = jnp.concatenate([jnp.pad(s, ((0, 0), (0, size - s.shape[1]))) for s in strips])
+    return jnp.where(jnp.tri(size, dtype=bool), lower, lower.T)
 
 
 def add_diagonal(matrix: Array, value: ArrayLike) -> Array:
@@ -80,6 +96,12 @@ def cholesky_solve(upper: Array, rhs: Array) -> Array:
     return lax.linalg.triangular_solve(
         upper.T, solve_lower(upper, rhs), left_side=True, lower=True, transpose_a=True
     )
+
+
+@one_at_a_time
+def scaled_gram(rows: Array, scales: Array) -> Array:
+    """`rows diag(scales) rows'`. Taken one at a time, a batch stays in a CPU's cache."""
+    return join_strips([matmul(rows[a:b] * scales[None], rows[:b].T) for a, b in panels(len(rows))])
 
 
 def weighted_mean(values: Array, weights: Array) -> Array:

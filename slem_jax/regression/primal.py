@@ -1,20 +1,21 @@
 """Ridge regression on a fixed number of basis functions, streamed over blocks of rows."""
 
 import dataclasses
-import itertools
 from typing import ClassVar
 
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from slem_jax._core.checks import check_count
 from slem_jax._core.linalg import (
+    PANEL,
     add_diagonal,
     cholesky,
     cholesky_solve,
     column_means,
+    join_strips,
     matmul,
+    panels,
     solve_lower,
     weighted_mean,
 )
@@ -23,8 +24,6 @@ from slem_jax._core.rows import BLOCK_ELEMENTS, spread_rows, sum_rows
 from slem_jax.regression.base import Basis, Factor, Predictor, Regressor, Solution, root_mean_square
 from slem_jax.regression.dual import check_kernel
 from slem_jax.regression.kernels import Kernel, Mixture
-
-PANEL = 128  # triangular and symmetric products go by panels this wide, to skip the idle half
 
 
 @pytree
@@ -136,26 +135,20 @@ def _factor(
 ) -> PrimalFactor:
     """One pass over the rows. `shift` is near the basis's mean, so centring later loses little."""
     size = basis.size
-    edges = np.linspace(0, size, min(max(size // PANEL, 1), 8) + 1).astype(int).tolist()
-    panels = list(itertools.pairwise(edges))
+    spans = panels(size, 2 * PANEL)
 
     def moments(block: tuple[Array, Array]) -> tuple[Array, list[Array]]:
         rows, root = block
         scaled = (basis(rows) - shift[None]) * root[:, None]
         features = scaled
         if whiten is not None:
-            parts = [matmul(scaled[:, :b], whiten[:b, a:b]) for a, b in panels]
+            parts = [matmul(scaled[:, :b], whiten[:b, a:b]) for a, b in spans]
             features = jnp.concatenate(parts, axis=1)
-        return matmul(root, scaled), [
-            matmul(features[:, a:b].T, features[:, :b]) for a, b in panels
-        ]
+        return matmul(root, scaled), [matmul(features[:, a:b].T, features[:, :b]) for a, b in spans]
 
     first, strips = sum_rows(moments, (x, jnp.sqrt(weights)), size)
-    lower = jnp.tril(
-        jnp.concatenate([jnp.pad(s, ((0, 0), (0, size - s.shape[1]))) for s in strips])
-    )
     total = jnp.sum(weights)
     offset = first / total if whiten is None else matmul(first / total, whiten)
-    scatter = lower + jnp.tril(lower, -1).T - total * jnp.outer(offset, offset)
+    scatter = join_strips(strips) - total * jnp.outer(offset, offset)
     normal = add_diagonal(scatter, ridge)
     return PrimalFactor(basis, x, weights, shift + first / total, whiten, normal, cholesky(normal))

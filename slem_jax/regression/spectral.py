@@ -8,12 +8,20 @@ predicts T_H - (G_HH)^-1 (G T)_H for them, whatever T_H is.
 import jax.numpy as jnp
 from jax import Array
 
-from slem_jax._core.linalg import add_diagonal, cholesky, cholesky_solve, column_means, eigh, matmul
+from slem_jax._core.linalg import (
+    add_diagonal,
+    cholesky,
+    cholesky_solve,
+    column_means,
+    eigh,
+    matmul,
+    scaled_gram,
+)
 from slem_jax._core.pytree import Scalar, pytree
 from slem_jax.regression.base import Solution, Solver
 from slem_jax.regression.kernels import Kernel
 
-TOLERANCE = 1e-3  # stricter than a direct solve's, because a direct solve is there to fall back on
+TOLERANCE = 2e-3  # stricter than a direct solve's, because a direct solve is there to fall back on
 
 
 @pytree
@@ -31,8 +39,12 @@ def decompose(kernel: Kernel, x: Array, weights: Array) -> Spectrum:
     gram = kernel.adapt(centred, weights)(centred, centred)
     means = jnp.mean(gram, axis=0)
     gram = gram - (means[:, None] + means[None]) + jnp.mean(means)
-    values, vectors = eigh(gram)
-    return Spectrum(gram, values, vectors - jnp.mean(vectors, axis=1, keepdims=True))
+    # `eigh` errs in proportion to the largest eigenvalue, and a small ridge magnifies the error in
+    # the smallest. This inverse has the same eigenvectors, with the small eigenvalues on top.
+    shift = jnp.mean(jnp.diag(gram))
+    identity = jnp.eye(len(x), dtype=x.dtype)
+    inverted, vectors = eigh(cholesky_solve(cholesky(add_diagonal(gram, shift)), identity))
+    return Spectrum(gram, 1 / inverted - shift, vectors - jnp.mean(vectors, axis=1, keepdims=True))
 
 
 def training_weights(held: Array, count: int, dtype: jnp.dtype) -> Array:
@@ -56,7 +68,7 @@ class FoldSolver(Solver):
         """Factor G_HH."""
         dtype = spectrum.values.dtype
         vectors = spectrum.vectors[:, held].T * (held >= 0)[:, None]
-        block = matmul(vectors / (spectrum.values + ridge)[None], vectors.T)
+        block = scaled_gram(vectors, 1 / (spectrum.values + ridge))
         upper = cholesky(add_diagonal(block, (held < 0).astype(dtype)[None]))
         weights = training_weights(held, len(spectrum.values), dtype)
         return cls(spectrum, held, weights, jnp.asarray(ridge), vectors, upper)

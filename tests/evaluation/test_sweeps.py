@@ -126,3 +126,14 @@ def test_resumes_after_an_interruption_and_compiles_once(tmp_path):
         run(None, lams=(1, 2, 4))
     (tmp_path / "c").unlink()
     np.testing.assert_array_equal(resumed.predictions, run(None).predictions)
+
+
+def test_the_shortcut_carries_a_small_ridge_in_float32(monkeypatch):
+    """A plain `eigh` of the Gram matrix is several times less accurate, and would fall back."""
+    rng = np.random.default_rng(0)
+    x, y = rng.normal(size=(600, 5)).astype(np.float32), rng.integers(3, size=(600, 2))
+    method = sj.SLEM(lam=400.0, gamma1=0, regressor=sj.KernelRidge(sj.RBF(3.0)))
+    alone = sj.cross_validate(method, KEY, x, y, folds=3)
+    monkeypatch.setattr(cells, "_fit_and_predict", None)
+    shared = sj.sweep(method, {}, KEY, x, y, 3, spectral=True)
+    assert sj.exact_match(alone.predictions, shared.predictions) >= 0.99
