@@ -50,8 +50,8 @@ def ours(rows: int, gamma1: float) -> dict:
 
 def factor_alone(rows: int) -> float:
     x, regressor = synthetic(rows)[0], sj.NystromRidge(sj.RBF(BANDWIDTH), RANK)
-    factor = jax.jit(lambda x: regressor.factor(KEY, x, jnp.ones(len(x)), 0.5).upper)
-    return race({"": lambda: factor(x)}, repeats=1)[""][1]
+    factor = jax.jit(lambda x, weights: regressor.factor(KEY, x, weights, 0.5).upper)
+    return race({"": lambda: factor(x, jnp.ones(rows))}, repeats=1)[""][1]
 
 
 def peer(rows: int) -> dict:

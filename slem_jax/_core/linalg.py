@@ -81,7 +81,9 @@ def orthonormalise(matrix: Array) -> Array:
 def cholesky(matrix: Array) -> Array:
     """The upper factor U of a symmetric matrix U'U; NaN unless it is positive definite."""
     # LAPACK is column-major, so both transposes are free and spare it two n x n copies.
-    return lax.linalg.cholesky(matrix.T, symmetrize_input=False).T
+    upper = lax.linalg.cholesky(matrix.T, symmetrize_input=False).T
+    # Flattening pins that layout. Left to itself, XLA transposes the factor there and back.
+    return lax.optimization_barrier(upper.ravel()).reshape(upper.shape)
 
 
 @one_at_a_time
