@@ -17,6 +17,8 @@ MAIN = ("jura", "edm", "enb", "belae", "rf1", "adult")
 LATER = ("solar_flare", "thyroid", "oes10-q3", "scm20d-q4")
 FOLDS_RUN = {"thyroid": 3, "oes10-q3": 5, "scm20d-q4": 2}  # of ten; the trees are slow on these
 METHODS = ("AutoSLEM", "random forest", "extra trees", "LightGBM")
+SCORES = ("hamming", "exact", "log loss")
+SHUFFLES = 10
 BINS = 10
 
 
@@ -81,7 +83,7 @@ def run_set(store: Store, name: str) -> dict[str, list[dict]]:
 def score_table(results: dict, names: list[str], metric: str) -> str:
     # The quickest fold is a warm one: AutoSLEM compiles once for each number of rows.
     reduce, sign = {"seconds": (np.min, -1), "log loss": (np.mean, -1)}.get(metric, (np.mean, 1))
-    digits = 1 if metric == "seconds" else 3
+    digits = 2 if metric == "seconds" else 3
     values = np.array(
         [[reduce([f[metric] for f in results[n][m]]) for m in METHODS] for n in names]
     )
@@ -95,6 +97,22 @@ def score_table(results: dict, names: list[str], metric: str) -> str:
         ]
         rows.append([label, *cells, f"{line[0] - best_rival:+.{digits}f}"])
     return table([metric, *METHODS, "AutoSLEM - best rival"], rows)
+
+
+def reshuffled(store: Store, name: str) -> str:
+    """How far a small set's scores depend on which ten folds it is cut into."""
+    data, rows = sj.load_dataset(name), []
+    for method in METHODS:
+        means = []
+        for seed in range(SHUFFLES):
+            folds = np.random.default_rng(seed).permutation(len(data.y)) % 10
+            runs = [
+                store.get(f"{name} {method} {seed}.{fold}", run_fold, method, data, folds == fold)
+                for fold in range(10)
+            ]
+            means.append([np.mean([run[metric] for run in runs]) for metric in SCORES])
+        rows.append([method, *(f"{c.mean():.3f} ± {c.std(ddof=1):.3f}" for c in np.array(means).T)])
+    return table([f"mean ± std of {SHUFFLES} shuffles", *SCORES], rows)
 
 
 def draw_reliability(results: dict, names: list[str]) -> None:
@@ -129,8 +147,10 @@ def main(names: list[str]) -> None:
         ("Sets first run once the design was settled", LATER),
     ):
         if present := [name for name in group if name in results]:
-            metrics = ("hamming", "exact", "log loss", "seconds")
+            metrics = (*SCORES, "seconds")
             sections += [f"## {title}", *(score_table(results, present, m) for m in metrics)]
+    if "edm" in results:
+        sections += ["## Edm, the smallest set, on other folds", reshuffled(store, "edm")]
     if set(MAIN) <= set(results):
         draw_reliability(results, list(MAIN))
         sections += ["## Reliability", "![Confidence against accuracy](reliability.png)"]
