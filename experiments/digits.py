@@ -27,8 +27,10 @@ def init(key: jax.Array, n_features: int, n_outputs: int) -> list:
         (9 * 2 * CHANNELS, HIDDEN),
         (HIDDEN, n_outputs),
     ]
-    draw = jax.nn.initializers.he_normal()
-    return [(draw(k, s), jnp.zeros(s[-1])) for k, s in zip(jax.random.split(key, 4), shapes)]
+    # The last layer starts small, as in the default network.
+    draw, gains = jax.nn.initializers.he_normal(), (1, 1, 1, 0.07)
+    layers = zip(jax.random.split(key, 4), shapes, gains)
+    return [(gain * draw(k, shape), jnp.zeros(shape[-1])) for k, shape, gain in layers]
 
 
 def apply(params: list, x: jax.Array) -> jax.Array:
