@@ -19,12 +19,12 @@ from slem_jax.labels.grouping import (
     one_hot_groups,
 )
 from slem_jax.labels.segments import project_on_simplices
-from slem_jax.labels.space import LabelSpace
+from slem_jax.labels.space import LabelSpace, one_hot_classes
 from slem_jax.learning import learners
 from slem_jax.learning.calibration import Calibrator, calibrate, calibration_rows
 from slem_jax.learning.chains import fit_chain
 from slem_jax.learning.protocol import GroupedModel, Method, Model, Rows, Support, model_fields
-from slem_jax.learning.scaling import Scaler, fit_scaler
+from slem_jax.learning.scaling import Scaler, fit_scaler, weigh_flags
 from slem_jax.regression.base import Predictor, Regressor, check_regressor
 from slem_jax.regression.choice import choose_rank, kernel_regressor
 from slem_jax.regression.kernels import Laplace
@@ -35,7 +35,8 @@ class ILFCompo(Method):
     """Find the label factors, then fit one classifier over each factor's joint classes.
 
     The default learner is ridge regression on one-hot joint classes, with a Laplace kernel on
-    standardised features. One factorisation serves all the factors.
+    standardised features; two-valued ones are weighted by their correlation with the labels. One
+    factorisation serves all the factors.
 
     Attributes:
         alpha, rule, test, assume_composition: As for `label_factors`.
@@ -109,14 +110,17 @@ class ILFCompo(Method):
     def workspace(self, space: LabelSpace, shape: tuple[int, int]) -> int:
         if self.regressor is None:
             return super().workspace(space, shape)
-        return self.regressor.workspace(*shape) + shape[0] * (shape[1] + 5 * self.factors.size)
+        n, d = shape
+        weighing = (n + d) * sum(space.classes)
+        return self.regressor.workspace(n, d) + n * (d + 5 * self.factors.size) + weighing
 
     def train(self, key: Array, rows: Rows, space: LabelSpace) -> Model:
         (x, y, weights), grouping = rows, self.factors
         if self.regressor is None:
             return fit_chain(self.learner, learners.host_random(key), rows, grouping)
 
-        scaler, targets = fit_scaler(x, weights), one_hot_groups(grouping, y, x.dtype)
+        scaler = weigh_flags(fit_scaler(x, weights), x, one_hot_classes(space, y, x.dtype), weights)
+        targets = one_hot_groups(grouping, y, x.dtype)
         factor = self.regressor.factor(key, scaler(x), weights, self.ridge)
         solution, seen = factor.solve(targets), jnp.any(targets * weights[:, None] > 0, axis=0)
         calibrator = None

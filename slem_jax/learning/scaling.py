@@ -3,6 +3,7 @@
 import jax.numpy as jnp
 from jax import Array
 
+from slem_jax._core.linalg import matmul, weighted_mean
 from slem_jax._core.pytree import pytree
 
 
@@ -24,8 +25,7 @@ def fit_scaler(x: Array, weights: Array, standardise: bool = True) -> Scaler:
     training gets scale 0, so a category that only later rows have does not count.
     """
     known = ~jnp.isnan(x) & (weights[:, None] > 0)
-    low = jnp.min(jnp.where(known, x, jnp.inf), axis=0)
-    high = jnp.max(jnp.where(known, x, -jnp.inf), axis=0)
+    low, high, two_valued = _extremes(x, known)
     varies = high > low
     low, span = jnp.where(jnp.isfinite(low), low, 0), jnp.where(varies, high - low, 1)
     # In units of its range a column's squares neither overflow nor vanish.
@@ -36,6 +36,30 @@ def fit_scaler(x: Array, weights: Array, standardise: bool = True) -> Scaler:
     if not standardise:
         return Scaler(low + span * mean, jnp.ones_like(mean))
     spread = jnp.sqrt(jnp.sum(share * (unit - mean[None]) ** 2, axis=0))
-    two_valued = jnp.all(~known | (x == low[None]) | (x == high[None]), axis=0)
     scale = 1 / (span * jnp.where(two_valued, 1, spread))
     return Scaler(low + span * mean, jnp.where(varies, scale, 0))
+
+
+def weigh_flags(scaler: Scaler, x: Array, one_hot: Array, weights: Array) -> Scaler:
+    """Rescale each two-valued column by its strongest correlation with a class.
+
+    Among thousands of flags, such as words, distances would otherwise be mostly noise. Together
+    the flags keep their variance, so other columns count as much as before.
+    """
+    used = weights[:, None] > 0
+    flags = _extremes(x, used)[2] & (scaler.scale > 0)
+    scaled, centred = jnp.where(used, scaler(x), 0), one_hot - weighted_mean(one_hot, weights)[None]
+    variance, class_variance = (weighted_mean(a**2, weights) for a in (scaled, centred))
+    covariance = matmul(scaled.T * (weights / jnp.sum(weights))[None], centred)
+    squares = covariance**2 / (jnp.outer(variance, class_variance) + 1e-12)
+    # The level of chance is added, so that a flag which acts only jointly is not lost.
+    strength = jnp.max(squares, axis=1) + 1 / jnp.sum(used, dtype=x.dtype)
+    gain = strength / weighted_mean(strength, jnp.where(flags, variance, 0) + 1e-20)
+    return Scaler(scaler.mean, scaler.scale * jnp.sqrt(jnp.where(flags, gain, 1)))
+
+
+def _extremes(x: Array, known: Array) -> tuple[Array, Array, Array]:
+    """Each column's lowest and highest known value, and whether it has no others."""
+    low = jnp.min(jnp.where(known, x, jnp.inf), axis=0)
+    high = jnp.max(jnp.where(known, x, -jnp.inf), axis=0)
+    return low, high, jnp.all(~known | (x == low[None]) | (x == high[None]), axis=0)
