@@ -111,6 +111,11 @@ def weighted_mean(values: Array, weights: Array) -> Array:
     return matmul(weights / jnp.sum(weights), values)
 
 
+def column_range(x: Array, known: Array) -> tuple[Array, Array]:
+    """Each column's lowest and highest value among the `known` entries."""
+    return jnp.min(jnp.where(known, x, jnp.inf), 0), jnp.max(jnp.where(known, x, -jnp.inf), 0)
+
+
 def column_means(x: Array, weights: Array) -> Array:
     """Weighted means that are exact for a constant column, however large its value."""
     anchor = x[jnp.argmax(weights > 0)]

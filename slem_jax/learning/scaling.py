@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jax import Array
 
-from slem_jax._core.linalg import matmul, weighted_mean
+from slem_jax._core.linalg import column_range, matmul, weighted_mean
 from slem_jax._core.pytree import pytree
 
 
@@ -60,6 +60,5 @@ def weigh_flags(scaler: Scaler, x: Array, one_hot: Array, weights: Array) -> Sca
 
 def _extremes(x: Array, known: Array) -> tuple[Array, Array, Array]:
     """Each column's lowest and highest known value, and whether it has no others."""
-    low = jnp.min(jnp.where(known, x, jnp.inf), axis=0)
-    high = jnp.max(jnp.where(known, x, -jnp.inf), axis=0)
+    low, high = column_range(x, known)
     return low, high, jnp.all(~known | (x == low[None]) | (x == high[None]), axis=0)

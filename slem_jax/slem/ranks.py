@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from slem_jax._core.linalg import column_range
 from slem_jax._core.pytree import pytree
 from slem_jax._core.rows import spread_rows
 
@@ -33,8 +34,7 @@ def fit_ranks(x: Array, weights: Array) -> Ranks:
     count = jnp.sum(valid)
     ordered = jnp.sort(jnp.where(valid[None], x[rows].T, jnp.inf), axis=1)
     # The extremes come from all the rows, so that a flag too rare for the sample still counts.
-    used = weights[:, None] > 0
-    low, high = jnp.min(jnp.where(used, x, jnp.inf), 0), jnp.max(jnp.where(used, x, -jnp.inf), 0)
+    low, high = column_range(x, weights[:, None] > 0)
     inner = ordered[:, jnp.arange(1, KNOTS - 1) * (count - 1) // (KNOTS - 1)]
     knots = jnp.hstack([low[:, None], inner, high[:, None]])
 
