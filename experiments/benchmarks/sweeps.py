@@ -1,5 +1,7 @@
 """`sweep` against scikit-learn's grid search, and against a loop of our own fits."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -7,7 +9,7 @@ from sklearn.kernel_ridge import KernelRidge
 from sklearn.model_selection import GridSearchCV, PredefinedSplit
 
 import slem_jax as sj
-from experiments.common import clock, publish, race, table
+from experiments.common import publish, race, table
 from slem_jax.regression.spectral import decompose
 
 KEY, ROWS, BANDWIDTH = jax.random.key(0), 3000, 1.0
@@ -42,12 +44,19 @@ def main() -> None:
             "sweep": lambda: sj.sweep(ridge, {"lam": LAMS}, KEY, x, y, folds),
             "eigh": lambda: spectrum(sj.RBF(BANDWIDTH), x, jnp.ones(ROWS)),
         },
+        repeats=2,
     )
     cold, warm = times["sweep"]
-    peers = {jobs: clock(grid_search, x, codes, folds, jobs)[1] for jobs in (None, -1)}
+    search = functools.partial(grid_search, x, codes, folds)
+    peers = race({str(jobs): functools.partial(search, jobs) for jobs in (None, -1)}, repeats=2)
     lines = [["`sweep`", f"{cold:.1f}", f"{warm:.1f}", "1.0"]] + [
-        [f"`GridSearchCV(KernelRidge, n_jobs={jobs})`", "", f"{t:.1f}", f"{t / warm:.1f}"]
-        for jobs, t in peers.items()
+        [
+            f"`GridSearchCV(KernelRidge, n_jobs={jobs})`",
+            f"{first:.1f}",
+            f"{t:.1f}",
+            f"{t / warm:.1f}",
+        ]
+        for jobs, (first, t) in peers.items()
     ]
 
     grid, few = {"lam": [1.0, 10.0], "gamma2": [0.25, 0.5, 1.0]}, folds % 5
@@ -64,7 +73,7 @@ def main() -> None:
         "The speed of sweeps",
         f"## Ridge alone\n\n16 values of lam by 10 folds on {ROWS:,} Rf1 rows in float32, with "
         "gamma1 = 0 and a fixed RBF bandwidth. Only `sweep` also decodes. A first "
-        "call includes compiling.",
+        "call includes compiling; warm is the better of two more.",
         table(header, lines),
         f"Profile: the one Gram matrix and its eigendecomposition take {times['eigh'][1]:.1f} s; "
         f"the 160 cells' block solves, checks and decoding take the other "
