@@ -1,5 +1,6 @@
 """scikit-learn estimators, and scorers for the three metrics."""
 
+import dataclasses
 from typing import Any, Self
 
 import jax
@@ -14,12 +15,16 @@ from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 from slem_jax import metrics
 from slem_jax._core.checks import as_array
 from slem_jax._core.notices import notify
+from slem_jax._core.values import as_pandas, is_frame
 from slem_jax.auto.method import AutoSLEM
+from slem_jax.data.advice import without_options
+from slem_jax.data.building import learn_features
 from slem_jax.data.columns.category import Category
 from slem_jax.data.columns.number import Number
 from slem_jax.data.dataset import Dataset
-from slem_jax.data.frames import learn_features
+from slem_jax.data.frontend import bare
 from slem_jax.data.limits import check_size
+from slem_jax.data.readers.columnar import from_frame
 from slem_jax.data.schema import Schema
 from slem_jax.ilf.classifier import ILFCompo
 from slem_jax.learning.fitting import fit
@@ -57,20 +62,20 @@ class _Classifier(ClassifierMixin, BaseEstimator):
                 f"{type(self).__name__} requires y to be passed, but the target y is None"
             )
         validate_data(self, X, skip_check_array=True)
-        if isinstance(X, pd.DataFrame) and len(X):
-            features, coded = learn_features(X)
+        self._by_name, coded, cells = is_frame(X), None, None
+        if self._by_name and len(X):
+            with without_options():
+                schema, cells = learn_features(from_frame(X))
         else:
             coded = self._numbers(X)
-            features = tuple(Number(f"x{j}") for j in range(coded.shape[1]))
-        self._by_name = isinstance(X, pd.DataFrame)
+            schema = Schema(tuple(Number(f"x{j}") for j in range(coded.shape[1])), ())
         targets, self._flat = _target_frame(y)
         codes, classes = zip(*(_classes(targets.iloc[:, j]) for j in range(targets.shape[1])))
         labels = tuple(
             Category(str(n), tuple(c.tolist())) for n, c in zip(targets.columns, classes)
         )
-        data = Dataset(
-            "X", coded, np.stack(codes, 1), Schema(features, labels), None, not self.standardise
-        )
+        schema, y = dataclasses.replace(schema, labels=labels), np.stack(codes, 1)
+        data = Dataset("X", coded, y, schema, None, not self.standardise, cells=cells)
         seed = self.random_state
         if not isinstance(seed, int | np.integer):
             seed = check_random_state(seed).randint(2**31 - 1)
@@ -85,7 +90,7 @@ class _Classifier(ClassifierMixin, BaseEstimator):
     def predict(self, X: Any) -> np.ndarray:
         """The classes, in the values and the shape that `fit` was given."""
         x = self._features(X)
-        codes = np.asarray(predict(self.model_, x, loss=self.loss))
+        codes = np.asarray(predict(bare(self.model_), x, loss=self.loss))
         if self._flat:
             return self.classes_[codes[:, 0]]
         columns = [classes[column] for classes, column in zip(self.classes_, codes.T)]
@@ -95,7 +100,7 @@ class _Classifier(ClassifierMixin, BaseEstimator):
     def predict_proba(self, X: Any) -> Any:
         """A list with one (n, classes) array a target; for a one-dimensional y, that array."""
         x = self._features(X)
-        probabilities = [np.array(p) for p in predict_proba(self.model_, x)]
+        probabilities = [np.array(p) for p in predict_proba(bare(self.model_), x)]
         return probabilities[0] if self._flat else probabilities
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
@@ -104,7 +109,7 @@ class _Classifier(ClassifierMixin, BaseEstimator):
 
     def _features(self, X: Any) -> np.ndarray:
         check_is_fitted(self)
-        if self._by_name and isinstance(X, pd.DataFrame):
+        if self._by_name and is_frame(X):
             return self.model_.frontend.read(X)
         x = self._numbers(X)
         validate_data(self, X, reset=False, skip_check_array=True)
@@ -213,6 +218,8 @@ def _target_frame(y: Any) -> tuple[pd.DataFrame, bool]:
     """The targets as columns, and whether y was one-dimensional."""
     if scipy.sparse.issparse(y):
         y = y.toarray()
+    elif is_frame(y):
+        y = as_pandas(y)
     elif not isinstance(y, pd.DataFrame | pd.Series | list):
         y = np.asarray(y)
     if np.ndim(y) not in (1, 2) or np.size(y) == 0:
@@ -237,8 +244,18 @@ class _Scorer:
         self.metric = metric
 
     def __call__(self, estimator: Any, X: Any, y: Any, sample_weight: Any = None) -> float:
-        truth, found = (_target_frame(v)[0].to_numpy(object) for v in (y, estimator.predict(X)))
-        return float(metrics.METRICS[self.metric](truth, found, sample_weight))
+        truth, found = (_target_frame(v)[0] for v in (y, estimator.predict(X)))
+        last = estimator
+        while not isinstance(last, _Classifier) and hasattr(last, "steps"):
+            last = last[-1]
+        fitted = last.model_.label_names if isinstance(last, _Classifier) else ()
+        if sorted(fitted) == sorted(names := list(map(str, truth.columns))) and len(set(names)) > 1:
+            truth = truth.iloc[:, [names.index(name) for name in fitted]]
+        return float(metrics.METRICS[self.metric](truth, found.to_numpy(object), sample_weight))
+
+    def _accept_sample_weight(self) -> bool:
+        """scikit-learn's searches ask this before they pass weights on."""
+        return True
 
     def __repr__(self) -> str:
         return f"<scorer of {self.metric}>"

@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array
 
 from slem_jax._core.checks import as_array, as_weights
+from slem_jax._core.comparing import comparable
 from slem_jax._core.linalg import matmul
 from slem_jax._core.pytree import is_traced
 
@@ -122,6 +123,7 @@ def micro_f1(y: Any, y_hat: Any, weights: Any = None) -> Array:
 
 def _class_counts(y: Any, y_hat: Any, weights: Any) -> tuple[Array, ...]:
     """(q, classes) hits, true rows and predicted rows; and (1, classes), which count for F1."""
+    y, y_hat = comparable(y, y_hat)
     right = _hits(y, y_hat)
     (n, q), size = right.shape, 2 * len(right) + 2
     binary: Any
@@ -165,18 +167,8 @@ METRICS = {
 
 
 def _hits(y: Any, y_hat: Any) -> Array:
-    y, y_hat = (a if isinstance(a, Array) else np.asarray(a) for a in (y, y_hat))
-    if y.ndim != 2 or y.shape != y_hat.shape or 0 in y.shape:
-        raise ValueError(
-            f"y and y_hat must have one shape, (rows, dimensions), not {y.shape} and {y_hat.shape}"
-        )
-    if _is_text(y) != _is_text(y_hat):
-        raise ValueError("one of y and y_hat holds class names, and the other class numbers")
+    y, y_hat = comparable(y, y_hat)
     return jnp.asarray(y == y_hat)
-
-
-def _is_text(labels: Any) -> bool:
-    return labels.dtype.kind in "OU" and isinstance(labels[0, 0], str)
 
 
 def _average(values: Array, weights: Any) -> Array:

@@ -41,7 +41,7 @@ import slem_jax as sj
 x = np.random.default_rng(0).normal(size=(20, 2))
 sj.cross_validate(sj.SLEM(), jax.random.key(0), x, x > 0, folds=2)
 assert before.items() <= jax.config.values.items()
-heavy = {"pandas", "sklearn", "matplotlib", "typer", "rich", "pooch", "arff", "flax"}
+heavy = {"pandas", "sklearn", "matplotlib", "typer", "rich", "pooch", "pyarrow", "flax"}
 assert not heavy & set(sys.modules), heavy & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", code], check=True)

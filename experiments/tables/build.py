@@ -15,13 +15,13 @@ import tarfile
 import zipfile
 from pathlib import Path
 
-import arff
 import numpy as np
 import pandas as pd
 import pooch
 
 from experiments.tables.catalogue import TABLES
 from slem_jax.data.download import ADDRESS, cache_dir
+from slem_jax.data.readers.arff_files import read_arff
 
 
 def from_package(name: str, member: str) -> io.BytesIO:
@@ -188,12 +188,10 @@ def cardiotocography() -> pd.DataFrame:
 
 
 def water_quality() -> pd.DataFrame:
-    parsed = arff.loads(
-        from_commit("water_quality", "data/multi-target/wq.arff").read_text("latin1")
-    )
+    table = read_arff(from_commit("water_quality", "data/multi-target/wq.arff"), "latin1")
     taxa = TABLES.labels["water_quality"]
-    names = [name for name, _ in parsed["attributes"][:16]] + taxa
-    return as_words(pd.DataFrame(parsed["data"], columns=names), taxa)
+    names = list(table.names)[:16] + taxa
+    return as_words(pd.DataFrame({n: raw.cells() for n, raw in zip(names, table.columns)}), taxa)
 
 
 def as_text(table: pd.DataFrame, labels: list[str]) -> bytes:

@@ -10,13 +10,28 @@ from typing import IO, Any
 
 
 def check_writable(path: str | os.PathLike[str]) -> Path:
-    """The real path of a file to be written, if its folder exists."""
+    """The real path of a file to be written, if it can be and is not read-only."""
     target = Path(path).expanduser()
     if target.is_dir():
         raise IsADirectoryError(f"{target} is a folder; name a file")
     if not target.parent.is_dir():
         raise FileNotFoundError(f"cannot write {target}: there is no folder {target.parent}")
-    return target.resolve() if target.is_file() else target
+    if target.exists() and not target.is_file():
+        return target
+    target = target.resolve()
+    for place in (place for place in (target, target.parent) if place.exists()):
+        if not place.stat().st_mode & 0o222 or not os.access(place, os.W_OK):
+            raise PermissionError(f"cannot write {target}: {place} is read-only")
+    try:
+        (trial := _draft(target)).touch()
+    except OSError as error:
+        raise OSError(f"cannot write {target}: {error.strerror}") from error
+    trial.unlink()
+    return target
+
+
+def _draft(target: Path) -> Path:
+    return target.with_name(f".{target.name[:60]}.{secrets.token_hex(4)}.tmp")
 
 
 @contextlib.contextmanager
@@ -27,7 +42,7 @@ def replacing(path: str | os.PathLike[str], mode: str = "wb", **options: Any) ->
         with target.open(mode, **options) as file:
             yield file
         return
-    draft = target.with_name(f".{target.name}.{secrets.token_hex(4)}.tmp")
+    draft = _draft(target)
     try:
         with draft.open(mode, **options) as file:
             yield file

@@ -7,6 +7,7 @@ import warnings
 import typer
 
 from slem_jax._core.notices import notify
+from slem_jax._core.packages import MissingPackageError
 from slem_jax._core.status import FitError
 from slem_jax.cli import cv, demo, factors, fit, predict, score, sweep
 from slem_jax.cli.output import printable
@@ -39,6 +40,6 @@ def main(args: list[str] | None = None) -> None:
     except BrokenPipeError:  # the reader, such as `head`, has had enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(1)
-    except (ValueError, OSError, MemoryError, FitError) as error:
+    except (ValueError, OSError, MemoryError, FitError, MissingPackageError) as error:
         print(f"error: {printable(' '.join(str(error).splitlines()))}", file=sys.stderr)
         sys.exit(1)

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from slem_jax.cli import options
-from slem_jax.cli.output import check_output, print_table, save_picture
+from slem_jax.cli.output import check_picture, print_table, save_picture
 from slem_jax.data.dataset import Dataset
 from slem_jax.ilf.factors import RULES, label_factors
 from slem_jax.ilf.statistics import TESTS
@@ -28,7 +28,7 @@ def factors(
     as_json: options.Json = False,
 ) -> None:
     """Find which labels depend on each other, given the features."""
-    check_output(plot, data)
+    check_picture(plot, data)
     dataset = read()
     result = label_factors(dataset.x, dataset.y, alpha, composition, rule=str(rule), test=str(test))
     named = [[dataset.label_names[label] for label in factor] for factor in result.factors]

@@ -45,7 +45,7 @@ def fit(
             f"Saved {output}: predicts {listing(dataset.label_names)}, trained on {rows:,} rows."
         )
     )
-    small = len(dataset.label_names) <= MOST_LABELS and len(dataset.schema.features) <= MOST_COLUMNS
+    small = len(dataset.label_names) <= MOST_LABELS and len(dataset.schema.inputs) <= MOST_COLUMNS
     if isinstance(model, PortfolioModel) and small:
         print("Most relevant features, by the rise in log loss on the training rows when shuffled:")
         for label, rises in importances(model, key, dataset, rows=512).items():

@@ -1,43 +1,41 @@
 """Folds by a column of the table: by group, or forward in time."""
 
-import dataclasses
 import itertools
 from typing import Any
 
 import numpy as np
 
-from slem_jax.data.columns import cells
+from slem_jax.data.advice import option
+from slem_jax.data.columns.base import Reading
 from slem_jax.data.columns.category import read_categories
 from slem_jax.data.columns.cells import Spelling
+from slem_jax.data.columns.date import learn_date
 from slem_jax.data.columns.kinds import holds_numbers
-from slem_jax.data.columns.number import read_numbers
+from slem_jax.data.columns.number import read_numbers, start_reading
 from slem_jax.data.readers.table import Table
 
 
 def read_groups(table: Table, name: str, spelling: Spelling) -> tuple[Table, np.ndarray]:
     """The table, and a number for each row's group."""
-    codes = read_categories(table.frame[name], spelling)[0]
+    codes = read_categories(table[name], spelling)[0]
     _require_all(table, name, codes >= 0, "is blank, so the row has no group")
     return table, codes
 
 
 def sort_by_time(table: Table, name: str, spelling: Spelling) -> tuple[Table, np.ndarray]:
     """The table in order of time, and a number for each row's moment."""
-    import pandas as pd
-
-    column = table.frame[name]
-    if holds_numbers(column, spelling):
-        times = pd.Series(read_numbers(table, column, spelling))
-    else:
-        times = pd.to_datetime(
-            column.astype(str).str.strip(), format="ISO8601", errors="coerce", utc=True
-        )
-    _require_all(
-        table, name, times.notna().to_numpy(), "is no number, nor a date such as 2024-01-31"
+    raw, times = table[name], np.full(len(table), np.nan)
+    if holds_numbers(raw, spelling):
+        times = read_numbers(raw, start_reading(table, [name], spelling))
+    elif date := learn_date(raw, Reading(spelling)):
+        times = date.read(raw, Reading(spelling))
+    fault = (
+        f"is no number, nor a date such as 2024-01-31 or, with {option('dates', 'dmy')}, 01/02/2024"
     )
-    moments = pd.factorize(times, sort=True)[0]
+    _require_all(table, name, ~np.isnan(times), fault)
+    moments = np.unique(times, return_inverse=True)[1]
     order = np.argsort(moments, kind="stable")
-    return dataclasses.replace(table, frame=table.frame.iloc[order]), moments[order]
+    return table.take(order), moments[order]
 
 
 def forward_folds(moments: np.ndarray, count: int) -> list[tuple[np.ndarray, np.ndarray]]:
@@ -60,5 +58,5 @@ def forward_folds(moments: np.ndarray, count: int) -> list[tuple[np.ndarray, np.
 
 def _require_all(table: Table, name: str, sound: Any, fault: str) -> None:
     if not sound.all():
-        column, row = table.frame[name], int(sound.argmin())
-        raise ValueError(f"{cells.place(column, row)}: {str(column.iloc[row])!r} {fault}")
+        raw, row = table[name], int(sound.argmin())
+        raise ValueError(f"{raw.place(row)}: {str(raw.cells()[row])!r} {fault}")

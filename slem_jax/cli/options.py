@@ -6,7 +6,9 @@ import dataclasses
 import enum
 import functools
 import inspect
+import io
 import logging
+import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Annotated, Any
@@ -17,6 +19,7 @@ from slem_jax import baselines
 from slem_jax._core.notices import LOGGER
 from slem_jax.auto.method import AutoSLEM
 from slem_jax.data.benchmarks import NAMES, PENGUIN_LABELS, PENGUINS, load_dataset
+from slem_jax.data.building import build_dataset
 from slem_jax.data.dataset import Dataset
 from slem_jax.data.reading import ENCODING, open_table, read_dataset
 from slem_jax.evaluation.settings import check_grid, replace_settings
@@ -48,7 +51,9 @@ def list_of(text: str) -> Any:
     return Annotated[list[str] | None, typer.Option(metavar="A,B", help=text)]
 
 
-Data = Annotated[str, typer.Argument(help="A CSV, TSV, ARFF or .mat file, or a benchmark's name.")]
+Data = Annotated[
+    str, typer.Argument(help="A CSV, .xlsx, .parquet, ARFF or .mat file, or a benchmark.")
+]
 MethodName: Any = choice(METHODS, "auto is AutoSLEM; slem is the published method.")
 Loss: Any = choice(LOSSES, "What the predictions should be best at.")
 Seed = Annotated[int, typer.Option(min=0, max=2**31 - 1, help="Seeds the folds and the method.")]
@@ -61,6 +66,11 @@ Settings = Annotated[
 ]
 Decimal = Annotated[
     str | None, typer.Option(help="The decimal mark, if the file does not show it.")
+]
+Dates = Annotated[str | None, typer.Option(help="dmy or mdy, for dates such as 01/02/2024.")]
+Tags = Annotated[
+    list[str] | None,
+    typer.Option(metavar="COLUMN=;", help="A column of tags, and what separates them."),
 ]
 Encoding = Annotated[str, typer.Option(help="The file's text encoding.", show_default="UTF-8")]
 ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A file from `slem fit`.")]
@@ -79,6 +89,8 @@ _READING = {
     "ignore": (list_of("Columns to leave out."), None),
     "categorical": (list_of("Columns to take as categories."), None),
     "numeric": (list_of("Columns to take as numbers."), None),
+    "text": (list_of("Columns to take as free text."), None),
+    "tags": (Tags, None),
     "missing": (Missing, None),
     "keep": (list_of("Words such as NA to keep as classes."), None),
     "case": (
@@ -86,6 +98,7 @@ _READING = {
         None,
     ),
     "decimal": (Decimal, None),
+    "dates": (Dates, None),
     "encoding": (Encoding, ENCODING),
 }
 
@@ -96,6 +109,7 @@ def reads_data(command: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(command)
     def with_options(**given: Any) -> None:
         options = {name: given.pop(name) for name in _READING}
+        options["tags"] = dict(map(_tag_column, options["tags"] or ()))
         options = {k: split_list(v) if isinstance(v, list) else v for k, v in options.items() if v}
         command(read=Reader(given["data"], options), **given)
 
@@ -109,11 +123,16 @@ def reads_data(command: Callable[..., None]) -> Callable[..., None]:
     return with_options
 
 
+def _tag_column(given: str) -> tuple[str, str]:
+    """Of the form "topics=|" or "topics:|"; a name alone has semicolons."""
+    found = re.fullmatch(r"(.+?)[=:](\W+)", given, re.DOTALL)
+    return (found[1], found[2]) if found else (given, ";")
+
+
 def split_list(given: list[str]) -> list[str]:
-    """The items of a repeatable option with commas. Double quotes keep a comma in an item."""
-    return [
-        item.strip() for row in csv.reader(given, skipinitialspace=True) for item in row if item
-    ]
+    """The items of a repeatable option, between commas or lines. Double quotes keep either."""
+    rows = (csv.reader(io.StringIO(text, newline=""), skipinitialspace=True) for text in given)
+    return [item.strip() for each in rows for row in each for item in row if item]
 
 
 @dataclasses.dataclass
@@ -129,9 +148,6 @@ class Reader:
 
     def apart(self, column: str, read: Callable[..., tuple[Any, Any]]) -> tuple[Dataset, Any]:
         """The data without one column, and what `read(table, column, spelling)` makes of that."""
-        from slem_jax.data.coding import require_columns
-        from slem_jax.data.frames import build_dataset
-
         source, options = Path(self.data), self.options
         if self.data.lower() == "penguins" and not source.is_file():
             source, options = PENGUINS, {"labels": PENGUIN_LABELS} | options
@@ -139,7 +155,7 @@ class Reader:
             raise ValueError(f"{self.data} fixes its own columns; to split by one, give a table")
         with _holding_notices():
             table, name, roles, spelling = open_table(source, **options)
-            require_columns(table.frame, [column], "given to split by")
+            table.require([column], "given to split by")
             if column in roles.labels:
                 raise ValueError(f"{column!r} is a label, so it cannot also split the rows")
             table, values = read(table, column, spelling)
@@ -160,7 +176,7 @@ def _holding_notices() -> Iterator[None]:
 
 
 def _read(data: str, options: dict[str, Any]) -> Dataset:
-    if Path(data).is_file() or (Path(data).suffix and data.lower() not in NAMES):
+    if Path(data).expanduser().is_file() or (Path(data).suffix and data.lower() not in NAMES):
         return read_dataset(data, **options)
     if options == {"encoding": ENCODING} or data.lower() not in NAMES:
         return load_dataset(data)

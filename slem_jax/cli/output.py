@@ -1,6 +1,5 @@
 """Showing users' text as text: never as markup, a control code or a formula."""
 
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -13,6 +12,9 @@ from rich.text import Text
 
 from slem_jax._core.files import check_writable, replacing
 from slem_jax._core.notices import listing
+from slem_jax.data.benchmarks import PENGUINS
+from slem_jax.data.readers.arff_files import find_xml
+from slem_jax.data.readers.text_files import kind_of
 from slem_jax.evaluation.cross_validation import CrossValidation
 
 METRIC_TITLES = {
@@ -28,19 +30,11 @@ MORE_TITLES = {
     "joint_log_loss": "joint log loss",
 }
 BY_LABEL = ["label", "accuracy", "majority guess", "balanced accuracy", "majority guess"]
-_FORMULA = re.compile(r"\s*(=|[-+@].)|[\t\r]", re.DOTALL)
-_NUMBER = re.compile(r"[-+]?\d+([.,]\d+)?")
 
 
 def printable(text: str) -> str:
     """The text with control characters spelled out."""
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
-
-
-def inert(value: Any) -> Any:
-    """A CSV cell that a spreadsheet will not run: a leading apostrophe marks it as text."""
-    risky = isinstance(value, str) and _FORMULA.match(value) and not _NUMBER.fullmatch(value)
-    return f"'{value}" if risky else value
 
 
 def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
@@ -111,8 +105,22 @@ def summarise(scores: Mapping[str, np.ndarray]) -> dict[str, Any]:
 
 def check_output(path: Path | None, *inputs: str | Path) -> None:
     """Before any work, refuse an output that cannot be written or would replace an input."""
-    if path is not None and check_writable(path) in (Path(i).resolve() for i in inputs):
+    if path is None or not (target := check_writable(path)).is_file():
+        return
+    sources = [PENGUINS, *(Path(name).expanduser() for name in inputs)]
+    sources += [xml for s in sources if kind_of(s) == ".arff" and (xml := find_xml(s))]
+    if any(source.exists() and target.samefile(source) for source in sources):
         raise ValueError(f"{path} is also an input; name another file to write")
+
+
+def check_picture(path: Path | None, *inputs: str | Path) -> None:
+    """`check_output`, for a format that matplotlib must know."""
+    check_output(path, *inputs)
+    if path is not None and path.suffix:
+        from matplotlib.backend_bases import FigureCanvasBase
+
+        if path.suffix[1:].lower() not in FigureCanvasBase.get_supported_filetypes():
+            raise ValueError(f"cannot draw {path}; name a .png, .svg or .pdf file")
 
 
 def save_picture(ax: Any, path: Path) -> None:

@@ -8,13 +8,15 @@ from slem_jax._core.notices import notify
 from slem_jax.cli import options
 from slem_jax.cli.output import METRIC_TITLES, MORE_TITLES, print_by_label, print_table
 from slem_jax.cli.tables import reading_schema, table_chunks
+from slem_jax.data.advice import Tally
+from slem_jax.data.coding import code_new_rows
+from slem_jax.data.frontend import bare
+from slem_jax.data.label_coding import code_all_labels
 from slem_jax.data.reading import ENCODING
 from slem_jax.evaluation import scoring
 from slem_jax.labels.space import LabelSpace
 from slem_jax.learning import prediction
 from slem_jax.persist.archive import load
-
-BLOCK = 8192
 
 
 def score(
@@ -24,24 +26,24 @@ def score(
     balance: options.Balance = None,
     missing: options.Missing = None,
     decimal: options.Decimal = None,
+    dates: options.Dates = None,
     encoding: options.Encoding = ENCODING,
     as_json: options.Json = False,
 ) -> None:
     """Score a saved model on a file that has the labels, beside the majority guess."""
-    from slem_jax.data.coding import code_labelled_rows
-
     model = load(model_file)
-    schema, classes = reading_schema(model, missing), np.array(model.space.classes)
-    balanced, truths, blocks = options.split_list(balance or []), [], []
+    schema, classes = reading_schema(model, missing, dates), np.array(model.space.classes)
+    balanced = prediction.dimensions(options.split_list(balance or []), model.label_names)
+    truths, blocks, tally = [], [], Tally()
     for table in table_chunks(data, schema, encoding, decimal):
-        x, y = code_labelled_rows(table, schema)
-        for rows in np.array_split(np.arange(len(x)), len(x) // BLOCK + 1):
-            joint = prediction.predict_joint(model, x[rows])
-            log_prob = np.array(joint.log_prob(np.clip(y[rows], 0, classes - 1)))
-            log_prob[(y[rows] == classes).any(axis=1)] = -np.inf
-            labels = prediction.predict(model, x[rows], loss=str(loss), balance=balanced)
-            blocks.append((labels, np.hstack(joint.marginals()), log_prob))
+        y, x = code_all_labels(table, schema, tally), code_new_rows(table, schema, tally)
+        joint = prediction.predict_joint(bare(model), x)
+        log_prob = np.array(joint.log_prob(np.clip(y, 0, classes - 1)))
+        log_prob[(y == classes).any(axis=1)] = -np.inf
+        labels = prediction.predict(bare(model), x, loss=str(loss), balance=balanced)
+        blocks.append((labels, np.hstack(joint.marginals()), log_prob))
         truths.append(y)
+    tally.report()
     y, ours = np.concatenate(truths), scoring.Outputs(*map(np.concatenate, zip(*blocks)))
     if not (whole := (y >= 0).all(axis=1)).any():
         raise ValueError(f"no row of {data} has every label")
@@ -69,7 +71,10 @@ def score(
         }
         for outputs in both
     )  # fmt: skip
-    counts = [[_counts(t, g, k) for t, g, k in zip(y.T, o.labels.T, space.classes)] for o in both]
+    counts = [
+        [scoring.confusion(t, g, k) for t, g, k in zip(y.T, o.labels.T, space.classes)]
+        for o in both
+    ]
     if as_json:
         accuracy = {n: np.trace(c) / c.sum() for n, c in zip(model.label_names, counts[0])}
         about = {"accuracy": accuracy, "rows": int(whole.sum())}
@@ -82,8 +87,3 @@ def score(
         lines,
     )
     print_by_label(model.label_names, *counts)
-
-
-def _counts(truth: np.ndarray, found: np.ndarray, size: int) -> np.ndarray:
-    cells = (truth * size + found)[truth >= 0]
-    return np.bincount(cells, minlength=size * size).reshape(size, size)

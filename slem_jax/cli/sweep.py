@@ -11,7 +11,13 @@ import typer
 
 from slem_jax._core.progress import show_progress
 from slem_jax.cli import options
-from slem_jax.cli.output import METRIC_TITLES, check_output, print_table, save_picture
+from slem_jax.cli.output import (
+    METRIC_TITLES,
+    check_output,
+    check_picture,
+    print_table,
+    save_picture,
+)
 from slem_jax.data.dataset import Dataset
 from slem_jax.data.download import cache_dir
 from slem_jax.evaluation import sweeps
@@ -56,10 +62,12 @@ def sweep(
     grid: dict[str, Any] = {n: options.numbers(f"--{n}", v) for n, v in given.items() if v}
     grid = grid or dict(DEFAULT_GRIDS[method])
     names = list(grid)
-    check_output(plot, data)
+    check_picture(plot, data)
+    check_output(checkpoint, data)
     chosen, dataset = options.build_method(method, None), read()
     split = options.folds_of(dataset, folds)
-    about = (str(method), grid, keys, split, str(loss), seed, jax.numpy.zeros(()), dataset)
+    about: tuple = (str(method), grid, keys, split, str(loss), seed, jax.numpy.zeros(()))
+    about += (dataset.inputs(), dataset.y, dataset.weights, dataset.partial and dataset.partial.y)
     path = checkpoint or _cached_checkpoint(fingerprint(about))
     if keys > 1:
         grid["key"] = [jax.random.key(seed + index) for index in range(keys)]

@@ -3,14 +3,17 @@
 import dataclasses
 import os
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from slem_jax._core.checks import suggest
+from slem_jax.data.building import build_dataset
 from slem_jax.data.columns.cells import Spelling
+from slem_jax.data.columns.choice import Roles
 from slem_jax.data.dataset import Dataset
 from slem_jax.data.download import DATA_DIR, fetch, find_local
-from slem_jax.data.readers.table import Table
+from slem_jax.data.readers.table import Places, Raw, Table
 from slem_jax.data.reading import ENCODING, read_dataset, read_file
 
 _MULTILABEL = ("emotions", "image", "yeast", "slashdot", "genbase", "medical", "enron", "bibtex")
@@ -67,16 +70,19 @@ def _load(name: str) -> Dataset:
     paths = [fetch(file) for file in FILES[name]]
     if paths[0].suffix == ".mat":
         return read_dataset(paths[0])
-
-    import pandas as pd
-
-    from slem_jax.data.frames import Roles, build_dataset
-
-    parts = [read_file(path, ENCODING) for path in paths if path.suffix == ".arff"]
-    frame, labels = pd.concat([part.frame for part in parts], ignore_index=True), parts[0].labels
+    tables = [t for path in paths if path.suffix == ".arff" for t in read_file(path, ENCODING)]
+    places, labels = Places(np.arange(sum(map(len, tables)))), tables[0].labels
+    columns = [_joined(parts, places) for parts in zip(*(table.columns for table in tables))]
     if name in _CUT_INTO:
-        labels = tuple(frame.columns[-_CUT_TARGETS:])
-        for label in labels:
-            edges = np.quantile(frame[label], np.linspace(0, 1, _CUT_INTO[name] + 1)[1:-1])
-            frame[label] = np.searchsorted(edges, frame[label])
-    return build_dataset(Table(frame), name, Roles(labels), Spelling())
+        labels = tuple(raw.name for raw in columns[-_CUT_TARGETS:])
+        for index, raw in enumerate(columns[-_CUT_TARGETS:], -_CUT_TARGETS):
+            edges = np.quantile(raw.values, np.linspace(0, 1, _CUT_INTO[name] + 1)[1:-1])
+            columns[index] = dataclasses.replace(raw, values=np.searchsorted(edges, raw.values))
+    return build_dataset(Table(columns, places), name, Roles(labels), Spelling())
+
+
+def _joined(parts: tuple[Raw, ...], places: Places) -> Raw:
+    """One column of files that declare the same attributes."""
+    field = "values" if parts[0].codes is None else "codes"
+    whole: Any = {field: np.concatenate([getattr(part, field) for part in parts])}
+    return dataclasses.replace(parts[0], places=places, **whole)

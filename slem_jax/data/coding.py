@@ -1,99 +1,97 @@
-"""Between a table's columns and a model's arrays."""
+"""From a table's feature columns to a model's array."""
 
-import collections
 from collections.abc import Sequence
+from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
-import pandas as pd
 
-from slem_jax._core.checks import suggest
-from slem_jax._core.notices import listing, notify
-from slem_jax.data.columns import cells
-from slem_jax.data.columns.base import Column
-from slem_jax.data.columns.category import match_categories, missing_cells
-from slem_jax.data.columns.number import Number, find_decimal
+from slem_jax._core.checks import as_array
+from slem_jax._core.pytree import is_traced
+from slem_jax.data.advice import Tally
+from slem_jax.data.columns.base import Column, Reading
+from slem_jax.data.columns.category import Category
+from slem_jax.data.columns.number import Number, start_reading
+from slem_jax.data.columns.tokens import Text
 from slem_jax.data.limits import check_size
-from slem_jax.data.readers.table import Table
-from slem_jax.data.schema import Schema
+from slem_jax.data.readers.table import Places, Raw, Table
+from slem_jax.data.schema import Schema, spans
+from slem_jax.features.encoding import Encoder
+
+IMPUTING = "imputing missing values, unless the method can use the gaps, in"
 
 
-def require_columns(frame: pd.DataFrame, names: Sequence[str], role: str) -> None:
-    """Refuse a name that is not exactly one column's."""
-    counts = collections.Counter(frame.columns)
-    for name in names:
-        if counts[name] == 0:
-            raise ValueError(f"there is no column {name!r} ({role}); {suggest(name, counts)}")
-        if counts[name] > 1:
-            raise ValueError(f"{counts[name]} columns are named {name!r}; rename all but one")
-
-
-def code_features(columns: Sequence[Column], values: Sequence[np.ndarray]) -> np.ndarray:
-    """Set the columns' codes side by side."""
-    widths = [len(column.coded_names) for column in columns]
-    check_size(len(values[0]), sum(widths), "the table, once its categories are one-hot coded,")
-    coded = np.empty((len(values[0]), sum(widths)), order="F")
-    for column, value, stop, width in zip(columns, values, np.cumsum(widths), widths):
-        coded[:, stop - width : stop] = column.code(value)
+def code_columns(
+    columns: tuple[Column, ...], values: Sequence[np.ndarray], rows: int
+) -> np.ndarray:
+    """Set the columns' numbers side by side."""
+    where = spans(columns)
+    width, remedy = where[-1].stop if where else 0, "; pass the whole Dataset, or fewer rows"
+    check_size(rows, width, "the table, once its categories are one-hot coded,", remedy)
+    coded = np.empty((rows, width), order="F")
+    for column, value, span in zip(columns, values, where):
+        coded[:, span] = column.code(value)
     return coded
 
 
-def report_imputed(columns: Sequence[Column], values: Sequence[np.ndarray]) -> None:
-    """Say how many values each feature lacks."""
-    counts = {column.name: int(np.isnan(value).sum()) for column, value in zip(columns, values)}
-    if gaps := [f"{name!r} ({count:,})" for name, count in counts.items() if count]:
-        notify(f"imputing missing values, unless the method can use the gaps, in {listing(gaps)}")
+def count_gaps(columns: Sequence[Column], values: Sequence[np.ndarray], tally: Tally) -> None:
+    """Note how many values each feature lacks."""
+    firsts = (value if value.ndim == 1 else value[:, 0] for value in values)
+    tally.add(IMPUTING, {repr(c.name): int(np.isnan(v).sum()) for c, v in zip(columns, firsts)})
 
 
-def code_new_rows(table: Table, schema: Schema) -> np.ndarray:
-    """Code a table by an earlier one's schema: columns by name, a new category as missing."""
-    require_columns(table.frame, [c.name for c in schema.features], "a feature of the model")
-    find_decimal(table, (c.name for c in schema.features if isinstance(c, Number)))
-    values = [column.read(table, schema.spelling) for column in schema.features]
-    report_imputed(schema.features, values)
-    return code_features(schema.features, values)
+def read_inputs(table: Table, schema: Schema, tally: Tally) -> list[np.ndarray]:
+    """A table's cells by an earlier one's schema: columns by name, a new category as missing.
+
+    Text, and any other column that is not in `x`, may be absent.
+    """
+    needed = {column.name for column in schema.features}
+    needed -= {column.name for column in schema.inputs if isinstance(column, Text)}
+    present = [c.name for c in schema.inputs if c.name in needed or c.name in table]
+    table.require(present, "a feature of the model")
+    numeric = (column.name for column in schema.inputs if isinstance(column, Number))
+    reading = start_reading(table, numeric, schema.spelling)
+    reading.tally, absent = tally, Raw("", [], np.full(len(table), -1), table.places)
+    found = {name: table[name] for name in present}
+    values = [c.read(found.get(c.name, absent), reading) for c in schema.inputs]
+    count_gaps(schema.inputs, values, tally)
+    return values
 
 
-def code_labels(table: Table, schema: Schema) -> np.ndarray:
-    """A table's labels as classes: -1 for a blank or an absent column, and K_j for a new class."""
-    y = np.full((len(table.frame), len(schema.labels)), -1, np.int32)
-    for classes, label in zip(y.T, schema.labels):
-        if label.name in table.frame:
-            require_columns(table.frame, [label.name], "a label of the model")
-            column = table.frame[label.name]
-            found, unseen = match_categories(column, label.levels, schema.spelling)
-            blank = missing_cells(column, schema.spelling)
-            classes[:] = np.where((found < 0) & ~blank, len(label.levels), found)
-            if unseen:
-                notify(f"label {label.name!r}: not a class of the model: {listing(unseen)}")
-    return y
+def code_new_rows(table: Table, schema: Schema, tally: Tally) -> np.ndarray:
+    """A model's input for a table."""
+    return code_columns(schema.inputs, read_inputs(table, schema, tally), len(table))
 
 
-def code_labelled_rows(table: Table, schema: Schema) -> tuple[np.ndarray, np.ndarray]:
-    """The features and the labels of a table that has both."""
-    require_columns(table.frame, [label.name for label in schema.labels], "a label of the model")
-    return code_new_rows(table, schema), code_labels(table, schema)
+def from_plain(x: Any, schema: Schema) -> Any:
+    """A model's input for an array like `data.x`. What that lacks is missing. It traces."""
+    if schema.rich is None:
+        return x
+    x, xp = as_array(x, "x"), jnp if is_traced(x) else np
+    if x.ndim != 2 or x.shape[1] != len(schema.names.features):
+        raise ValueError(
+            f"x has shape {x.shape}, but the model has {len(schema.names.features)} features"
+        )
+    x, parts = xp.asarray(x, float), []
+    plain = {c.name: (c, x[:, span]) for c, span in zip(schema.features, spans(schema.features))}
+    for column in schema.rich:
+        source, part = plain.get(column.name, (None, x))
+        if source is None:
+            part = xp.full((len(x), len(column.coded_names)), np.nan)
+        elif isinstance(column, Number):
+            part = part - column.origin
+        elif isinstance(source, Category) and source != column:
+            count = len(source.levels)
+            each = Raw(column.name, source.levels, np.r_[:count, -1], Places(np.arange(count + 1)))
+            table = xp.asarray(column.code(column.read(each, Reading(schema.spelling))))
+            part = table[xp.nan_to_num(source.uncode(part), nan=-1).astype(int)]
+        parts.append(part)
+    return xp.hstack(parts)
 
 
-def code_known_labels(table: Table, schema: Schema) -> np.ndarray:
-    """`code_labels` for a table of nothing but labels, each a class of the model or blank."""
-    labels = [label.name for label in schema.labels]
-    if others := [name for name in table.frame if name not in labels]:
-        raise ValueError(f"{others[0]!r} is known, but is no label; {suggest(others[0], labels)}")
-    y = code_labels(table, schema)
-    for classes, label in zip(y.T, schema.labels):
-        if (new := classes == len(label.levels)).any():
-            column, row = table.frame[label.name], int(new.argmax())
-            raise ValueError(
-                f"{cells.place(column, row)}: {str(column.iloc[row])!r} is not a class of the "
-                "model; correct it, or leave the cell blank"
-            )
-    return y
-
-
-def name_labels(labels: np.ndarray, schema: Schema, index: pd.Index | None) -> pd.DataFrame:
-    """Class numbers as the user's own values, under the labels' names."""
-    named = {
-        column.name: pd.Series(column.levels).array.take(codes)
-        for column, codes in zip(schema.labels, labels.T)
-    }
-    return pd.DataFrame(named, index=index)
+def encoder_for(schema: Schema, x: np.ndarray, flag_gaps: bool) -> Encoder | None:
+    """What a fit should add to these inputs, if anything."""
+    placed, gaps = list(zip(schema.inputs, spans(schema.inputs))), np.isnan(x).any(axis=0)
+    items = tuple((span.start, column.items) for column, span in placed if column.items)
+    gappy = tuple(span.start for _, span in placed if flag_gaps and gaps[span.start])
+    return Encoder(x.shape[1], gappy, items) if items or gappy else None

@@ -2,35 +2,60 @@
 
 import dataclasses
 import functools
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from slem_jax._core.notices import notify
 from slem_jax._core.pytree import is_traced
 from slem_jax._core.rows import Rows
+from slem_jax.data.coding import code_columns, encoder_for, from_plain
 from slem_jax.data.frontend import TableFrontend
-from slem_jax.data.schema import Schema
+from slem_jax.data.label_coding import name_labels
+from slem_jax.data.schema import Schema, spans
 from slem_jax.features.base import Features
+from slem_jax.features.encoding import Encoder
 from slem_jax.features.scaling import Impute, Standardise
 from slem_jax.labels.space import LabelSpace
 from slem_jax.learning.protocol import Source
 
 
-class Partial(NamedTuple):
-    """A table's partly labelled rows: as in `Dataset`, with -1 in `y` for a missing label."""
+@dataclasses.dataclass(eq=False)
+class Cells:
+    """The compact values of a schema's `features` and `inputs`, and `coded` once it is built."""
 
-    coded: np.ndarray
-    y: np.ndarray
+    features: list[np.ndarray]
+    inputs: list[np.ndarray]
+    coded: np.ndarray | None = None
+
+    def take(self, rows: Any) -> "Cells":
+        """Some of the rows."""
+        return Cells([v[rows] for v in self.features], [v[rows] for v in self.inputs])
+
+
+class _OnDemand:
+    """The field `coded`: what was given, or else what is built from the cells when first used."""
+
+    def __get__(self, data: Any, owner: Any = None) -> np.ndarray:
+        if data is None:
+            raise AttributeError("coded")  # so the field has no default
+        if vars(data)["coded"] is not None:
+            return vars(data)["coded"]
+        if (cells := data.cells).coded is None:
+            cells.coded = code_columns(data.schema.features, cells.features, len(cells.inputs[0]))
+        return cells.coded
+
+    def __set__(self, data: Any, value: np.ndarray | None) -> None:
+        vars(data)["coded"] = value
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Dataset(Source):
     """A table from `load_dataset` or `read_dataset`.
 
-    Pass it whole to `fit`, `cross_validate` or `sweep`, which then learn the imputing and scaling
-    from the training rows. Or take the arrays `x` and `y`, which hold the rows that have every
-    label.
+    Pass it whole to `fit`, `cross_validate` or `sweep`, which then use its text, its dates and its
+    gaps, and learn their preparation from the training rows. Or take the plain arrays `x` and `y`,
+    which hold the rows that have every label.
 
     Attributes:
         name: The benchmark's or the file's name.
@@ -39,18 +64,21 @@ class Dataset(Source):
         schema: The columns behind `coded` and `y`.
         folds: (n,), each row's fold, for a benchmark that supplies them; else None.
         scaled: Whether the features came scaled, and are to be used as they are.
-        partial: The rows that have some of their labels, if there are any.
+        partial: The rows that have only some of their labels, with -1 for the others; or None.
         label_counts: For each row of the table that was read, how many labels it has.
+        weights: Likewise its weight, if the file gives any. They are the default of `fit`.
     """
 
     name: str
-    coded: np.ndarray
-    y: np.ndarray
-    schema: Schema
+    coded: _OnDemand = _OnDemand()
+    y: np.ndarray  # type: ignore[misc]
+    schema: Schema  # type: ignore[misc]
     folds: np.ndarray | None = None
     scaled: bool = False
-    partial: Partial | None = None
+    partial: "Dataset | None" = None
     label_counts: np.ndarray | None = None
+    weights: np.ndarray | None = None
+    cells: Cells | None = None
 
     @functools.cached_property
     def x(self) -> np.ndarray:
@@ -81,34 +109,54 @@ class Dataset(Source):
         """For each dimension, the value behind each class number."""
         return tuple(column.levels for column in self.schema.labels)
 
+    @property
+    def _cells(self) -> Cells | None:
+        """The cells, unless the user has replaced `coded` since they were read."""
+        given = vars(self)["coded"]
+        return self.cells if self.cells and (given is None or given is self.cells.coded) else None
+
+    def inputs(self) -> np.ndarray:
+        """The rows as a model takes them."""
+        if (cells := self._cells) is None or (self.schema.rich is None and cells.coded is not None):
+            return from_plain(self.coded, self.schema)
+        return code_columns(self.schema.inputs, cells.inputs, len(cells.inputs[0]))
+
     def take(self, rows: Any) -> "Dataset":
         """Some of the rows of `x` and `y`, with the same columns."""
-        return Dataset(self.name, self.coded[rows], self.y[rows], self.schema, None, self.scaled)
+        cells = self._cells and self._cells.take(rows)
+        weights = None if self.weights is None else self.of_complete_rows(self.weights)[rows]
+        coded, y = None if cells else self.coded[rows], self.y[rows]
+        return Dataset(
+            self.name, coded, y, self.schema, None, self.scaled, None, None, weights, cells
+        )
 
     def of_complete_rows(self, values: np.ndarray) -> np.ndarray:
         """From a value for each row of the table that was read, those of `x` and `y`."""
         return values if self.label_counts is None else values[self.label_counts == self.y.shape[1]]
 
     def to_frame(self) -> Any:
-        """The features and labels as a DataFrame; any partly labelled rows come last."""
+        """The features and labels of `x` and `y` as a DataFrame."""
         import pandas as pd
 
-        coded, y, features = self.coded, self.y, self.schema.features
-        if self.partial is not None:
-            coded, y = np.vstack([coded, self.partial.coded]), np.vstack([y, self.partial.y])
-        parts = np.split(coded, np.cumsum([len(column.coded_names) for column in features]), axis=1)
-        cells = {column.name: column.spell(part) for column, part in zip(features, parts)}
-        return pd.DataFrame(
-            cells | {c.name: c.values(codes) for c, codes in zip(self.schema.labels, y.T)}
-        )
+        if cells := self._cells:
+            columns, values = self.schema.inputs, cells.inputs
+        else:
+            columns = self.schema.features
+            values = [c.uncode(self.coded[:, span]) for c, span in zip(columns, spans(columns))]
+        features = {column.name: column.spell(value) for column, value in zip(columns, values)}
+        return pd.DataFrame(features | name_labels(self.y, self.schema))
 
     def describe(self) -> tuple[LabelSpace, Features, TableFrontend]:
         return self.space, Impute() if self.scaled else Standardise(), TableFrontend(self.schema)
 
+    def encoder(self, x: np.ndarray) -> Encoder | None:
+        return encoder_for(self.schema, x, flag_gaps=not self.scaled)
+
     def unpack(self, weights: Any, observed: Any, groups: Any, partly: bool) -> tuple[Rows, Any]:
-        counts, q = self.label_counts, self.y.shape[1]
-        if counts is None or np.sum(counts == q) != len(self.y):  # or rows were replaced since
-            return Rows(self.coded, self.y, weights, observed, groups), np.zeros(0, int)  # type: ignore[arg-type]
+        counts, q, x, y = self.label_counts, self.y.shape[1], self.inputs(), self.y
+        weights = self.weights if weights is None else weights
+        if counts is None or np.sum(counts == q) != len(y):  # or rows were replaced since
+            return Rows(x, y, weights, observed, groups), np.zeros(0, int)  # type: ignore[arg-type]
         whole, riders = np.flatnonzero(counts == q), np.flatnonzero((counts > 0) & (counts < q))
         given = [
             v if v is None or is_traced(v) else np.asarray(v) for v in (weights, observed, groups)
@@ -122,18 +170,19 @@ class Dataset(Source):
                 "leaving out the partly labelled rows; to use them, give weights, observed and "
                 f"groups for all {len(counts):,} rows of the table"
             )
-        x, y, riders = self.coded, self.y, riders if partly else riders[:0]
+        riders = riders if partly else riders[:0]
         order = np.concatenate([whole, riders])
         weights, observed, groups = (v[order] if f else v for v, f in zip(given, follows))
         if len(riders) and self.partial is not None:
-            x, y = np.vstack([x, self.partial.coded]), np.vstack([y, self.partial.y])
+            x, y = np.vstack([x, self.partial.inputs()]), np.vstack([y, self.partial.y])
             observed = y >= 0 if observed is None else observed & (y >= 0)
         return Rows(x, y, weights, observed, groups), np.searchsorted(whole, riders)  # type: ignore[arg-type]
 
     def __repr__(self) -> str:
-        rows, features = self.coded.shape
-        classes = self.space.classes
+        rows, features, classes = len(self.y), len(self.feature_names), self.space.classes
         labels = f"classes {classes}" if len(classes) <= 16 else f"{len(classes)} labels"
+        extra = len(self.schema.inputs) - len(self.schema.features)
+        labels = f"{extra} more columns for a model, " * bool(extra) + labels
         rest = (
             "" if self.partial is None else f"; {len(self.partial.y):,} more rows partly labelled"
         )

@@ -45,6 +45,8 @@ def fetch(file: str) -> Path:
         pooch.retrieve(address, f"sha256:{source['sha256']}", target.name, target.parent)
     except (OSError, ValueError) as error:
         reason = "its checksum is wrong" if type(error) is ValueError else type(error).__name__
+        if (response := getattr(error, "response", None)) is not None:
+            reason = f"HTTP status {response.status_code} {response.reason}"
         raise FileNotFoundError(
             f"could not download {file} ({reason}). Get it from {address} and save it as "
             f"{target}, or as {file} in the folder that {DATA_DIR} names"

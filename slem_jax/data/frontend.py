@@ -4,12 +4,17 @@ import dataclasses
 import sys
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from slem_jax.data.readers.table import Table
-from slem_jax.data.schema import Schema, unnamed
-from slem_jax.learning.protocol import Frontend, Model, Names, Source
+from slem_jax._core.values import is_frame
+from slem_jax.auto.model import PortfolioModel
+from slem_jax.data.advice import Tally, without_options
+from slem_jax.data.coding import code_new_rows, from_plain
+from slem_jax.data.label_coding import code_known_labels, name_labels
+from slem_jax.data.schema import Schema, spans, unnamed
+from slem_jax.learning.protocol import Fitted, Frontend, Model, Names, Source
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,17 +27,11 @@ class TableFrontend(Frontend):
         if isinstance(x, Source):
             raise TypeError("predict takes a DataFrame, or the array data.x, not a whole Dataset")
         if not is_frame(x):
-            return x
-        from slem_jax.data.coding import code_new_rows
-
-        return code_new_rows(Table(x), self.schema)
+            return from_plain(x, self.schema)
+        return code_frame(code_new_rows, x, self.schema, {c.name for c in self.schema.inputs})
 
     def read_labels(self, labels: Any) -> Any:
-        if not is_frame(labels):
-            return labels
-        from slem_jax.data.coding import code_known_labels
-
-        return code_known_labels(Table(labels), self.schema)
+        return code_frame(code_known_labels, labels, self.schema) if is_frame(labels) else labels
 
     @property
     def names(self) -> Names:
@@ -41,9 +40,47 @@ class TableFrontend(Frontend):
     def present(self, labels: Array, x: Any) -> Any:
         if not is_frame(x):
             return labels
-        from slem_jax.data.coding import name_labels
+        import pandas as pd
 
-        return name_labels(np.asarray(labels), self.schema, x.index)
+        named = name_labels(np.asarray(labels), self.schema)
+        frame = pd.DataFrame(named, x.index if isinstance(x, pd.DataFrame) else None)
+        # The scores read this, so that the order of a cell's tags does not count.
+        frame.attrs |= {"tags": {t.name: (t.separator, t.levels) for t in self.schema.tag_labels}}
+        if type(x).__module__.startswith("polars") and not self.schema.tag_labels:
+            return sys.modules["polars"].DataFrame(
+                {n: list(v) for n, v in named.items()}, strict=False
+            )
+        return frame
+
+    def attach(self, model: Fitted) -> Fitted:
+        """The model with these names, and with a relevance for each of `feature_names`."""
+        schema = self.schema
+        changes: dict[str, Any] = {}
+        if isinstance(model, PortfolioModel) and (model.encoding or schema.rich):
+            shares = model.relevances
+            if model.encoding is not None:
+                sources = model.encoding.encoder.sources(model.space)
+                shares = jnp.zeros(model.n_features, shares.dtype).at[sources].add(shares)
+            if schema.rich is not None:
+                own = {c.name: shares[span] for c, span in zip(schema.rich, spans(schema.rich))}
+                parts = [_spread(own[c.name], len(c.coded_names)) for c in schema.features]
+                shares = jnp.concatenate([shares[:0], *parts])
+            changes["relevances"] = shares / jnp.maximum(jnp.sum(shares), 1e-30)
+        return dataclasses.replace(model, frontend=self, **changes)
+
+
+def _spread(shares: Array, width: int) -> Array:
+    return shares if len(shares) == width else jnp.full(width, jnp.sum(shares) / width)
+
+
+def code_frame(code: Any, frame: Any, schema: Schema, only: set[str] | None = None) -> Any:
+    """`code(table, schema, tally)` for a user's DataFrame, with its notices."""
+    from slem_jax.data.readers.columnar import from_frame
+
+    with without_options():
+        coded = code(from_frame(frame, only), schema, tally := Tally())
+    tally.report()
+    return coded
 
 
 def schema_of(model: Model) -> Schema:
@@ -53,6 +90,6 @@ def schema_of(model: Model) -> Schema:
     return unnamed(model.n_features, list(model.class_names))
 
 
-def is_frame(x: Any) -> bool:
-    """Whether x is a DataFrame, without importing pandas to find out."""
-    return "pandas" in sys.modules and isinstance(x, sys.modules["pandas"].DataFrame)
+def bare(model: Fitted) -> Fitted:
+    """The model without its names, which takes what `code_new_rows` gives."""
+    return dataclasses.replace(model, frontend=None)

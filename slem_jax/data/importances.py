@@ -8,9 +8,12 @@ import numpy as np
 from jax import Array
 
 from slem_jax._core.checks import as_features, check_count, check_key
+from slem_jax._core.values import is_frame
+from slem_jax.data.coding import code_new_rows
 from slem_jax.data.dataset import Dataset
-from slem_jax.data.frontend import is_frame, schema_of
-from slem_jax.data.readers.table import Table
+from slem_jax.data.frontend import bare, code_frame, schema_of
+from slem_jax.data.label_coding import code_all_labels
+from slem_jax.data.schema import spans
 from slem_jax.labels.space import as_labels
 from slem_jax.learning.learners import host_random
 from slem_jax.learning.prediction import check_model, predict, predict_proba
@@ -44,8 +47,9 @@ def importances(
     import pandas as pd
 
     check_model(model)
-    columns, random = schema_of(model).features, host_random(check_key(key))
+    columns, random = schema_of(model).inputs, host_random(check_key(key))
     x, y = _coded(model, data, y)
+    labels, model = list(model.label_names), bare(model)
     rows = min(max(BUDGET // len(columns), 64), 4096) if rows is None else rows
     check_count("rows", rows, 2)
     picked = random.permutation(len(x))[:rows]
@@ -60,28 +64,26 @@ def importances(
             values = np.asarray(predict(model, x)) != y
         return np.sum(values * counted, axis=0) / np.maximum(counted.sum(axis=0), 1)
 
-    usual, other, start, rises = losses(x), np.roll(x, 1, axis=0), 0, []
-    for column in columns:
-        span, altered = slice(start, start := start + len(column.coded_names)), x.copy()
+    usual, other, rises = losses(x), np.roll(x, 1, axis=0), []
+    for span in spans(columns):
+        altered = x.copy()
         altered[:, span] = other[:, span]
         rises.append(losses(altered) - usual)
     index = pd.Index([column.name for column in columns], name="column")
-    return pd.DataFrame(rises, index, list(model.label_names))
+    return pd.DataFrame(rises, index, labels)
 
 
 def _coded(model: Model, data: Any, y: Any) -> tuple[np.ndarray, np.ndarray]:
     """The rows as the model codes them."""
-    from slem_jax.data.coding import code_labelled_rows
-
     schema = schema_of(model)
     if isinstance(data, Dataset):
         if model.frontend is None:
             return _coded(model, data.x, data.y)
         if dataclasses.replace(data.schema, spelling=schema.spelling) == schema and len(data.y):
-            return data.coded, data.y
+            return data.inputs(), data.y
         data = data.to_frame()
     if is_frame(data) and y is None:
-        return code_labelled_rows(Table(data), schema)
+        return code_frame(code_new_rows, data, schema), code_frame(code_all_labels, data, schema)
     if y is None:
         raise TypeError("y is required unless data is a Dataset or a DataFrame")
     x = data if model.frontend is None else model.frontend.read(data)

@@ -1,12 +1,14 @@
 """The largest tables that the readers accept. docs/limits.md states them."""
 
 MAX_ROWS = 10_000_000
-MAX_COLUMNS = 20_000  # in a file, and again after one-hot coding
+MAX_COLUMNS = 20_000  # in a file, and again as a model's input
 MAX_CELLS = 200_000_000  # rows times columns, likewise
-MAX_LEVELS = 1000  # classes of one label, or categories of one feature
+MAX_LEVELS = 1000  # classes of one label; a feature with more is not one-hot coded
+MAX_WORKBOOK = 2**30  # bytes, unpacked
+CHUNK_ROWS, CHUNK_CELLS = 8192, 2_000_000
 
 
-def check_size(rows: int, columns: int, what: str) -> None:
+def check_size(rows: int, columns: int, what: str, remedy: str = "") -> None:
     """Refuse a table before it is built."""
     for count, limit, unit in (
         (rows, MAX_ROWS, "rows"),
@@ -14,4 +16,11 @@ def check_size(rows: int, columns: int, what: str) -> None:
         (rows * columns, MAX_CELLS, "cells"),
     ):
         if count > limit:
-            raise ValueError(f"{what} has at least {count:,} {unit}, past the limit of {limit:,}")
+            raise ValueError(
+                f"{what} has at least {count:,} {unit}, past the limit of {limit:,}{remedy}"
+            )
+
+
+def chunk_rows(width: int, scale: int = 1) -> int:
+    """How many rows are read at a time."""
+    return min(scale * CHUNK_ROWS, 1 + CHUNK_CELLS // max(width, 1))

@@ -1,99 +1,131 @@
 """`read_dataset`: any table, from a file or a DataFrame."""
 
 import os
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from slem_jax._core.checks import check_choice
-from slem_jax.data.columns.cells import Spelling, tidy
+from slem_jax._core.values import is_frame, tidy
+from slem_jax.data.building import build_dataset
+from slem_jax.data.columns.cells import Spelling
+from slem_jax.data.columns.choice import Roles
 from slem_jax.data.dataset import Dataset
-from slem_jax.data.frontend import is_frame
+from slem_jax.data.limits import check_size
+from slem_jax.data.readers.arff_files import read_arff
+from slem_jax.data.readers.delimited import read_delimited
 from slem_jax.data.readers.matlab import read_matlab
 from slem_jax.data.readers.table import Table
+from slem_jax.data.readers.text_files import COMPRESSED, kind_of
+from slem_jax.data.readers.workbook import read_workbook
 
 ENCODING = "utf-8-sig"  # UTF-8, with or without a byte-order mark
-_OTHER_FORMATS = (".xlsx", ".xls", ".ods", ".parquet", ".json", ".npz", ".gz", ".zip")
+OTHER_FORMATS = (".xls", ".xlsb", ".ods", ".json", ".npz", ".zst", ".tar", ".feather")
+Names = str | Iterable[str]
 
 
 def read_dataset(
     source: Any,
-    labels: str | Iterable[str] | None = None,
+    labels: Names | None = None,
     *,
-    ignore: str | Iterable[str] = (),
-    categorical: str | Iterable[str] = (),
-    numeric: str | Iterable[str] = (),
-    missing: str | Iterable[str] = (),
-    keep: str | Iterable[str] = (),
+    ignore: Names = (),
+    categorical: Names = (),
+    numeric: Names = (),
+    text: Names = (),
+    tags: Mapping[str, str] | None = None,
+    missing: Names = (),
+    keep: Names = (),
     case: str | None = None,
     decimal: str | None = None,
+    dates: str | None = None,
     encoding: str = ENCODING,
 ) -> Dataset:
-    """Read a table. What is dropped, imputed or guessed is reported on stderr.
+    """Read a table. How each column is read, and what is dropped or imputed, goes to stderr.
 
     Args:
-        source: A DataFrame, or the path of a CSV, TSV, ARFF or .mat file.
+        source: A pandas or polars DataFrame; or the path of a CSV, TSV or ARFF file, which may be
+            compressed, or of an .xlsx, .parquet or .mat file.
         labels: The columns to predict. An ARFF file can name its own; a .mat file always does.
         ignore: Columns to leave out.
-        categorical: Columns to take as categories, whatever they look like.
-        numeric: Columns to take as numbers, whatever they look like.
+        categorical, numeric, text: Columns to take as categories, numbers or free text, whatever
+            they look like.
+        tags: Columns that hold several tags in a cell, and the separator of each. Among the
+            labels, such a column becomes a binary label for each tag.
         missing: More words that mean "missing".
         keep: Words such as "NA" to keep as classes.
         case: "fold" to merge `Male` and `male`, or "keep" to tell them apart.
         decimal: "." or ",", for a file that does not show its decimal mark.
+        dates: "dmy" or "mdy", for dates such as 01/02/2024 that do not show their order.
         encoding: The file's text encoding.
 
     >>> import pandas as pd
-    >>> table = pd.DataFrame({"size": [1.5, 2.5], "kind": ["a", "b"]})
-    >>> sj.read_dataset(table, labels=["kind"]).class_names
-    (('a', 'b'),)
+    >>> table = pd.DataFrame({"size": [1.5, 2.5], "kind": ["a", "b"], "topics": ["p;q", "q"]})
+    >>> sj.read_dataset(table, labels=["kind", "topics"], tags={"topics": ";"}).label_names
+    ('kind', 'topics=p', 'topics=q')
     """
-    roles = (labels, ignore, categorical, numeric)
+    roles = {"ignore": ignore, "categorical": categorical, "numeric": numeric, "text": text}
     if not is_frame(source) and (path := existing_file(source)).suffix.lower() == ".mat":
-        if any(map(_names, roles)):
+        if tags or any(map(_names, (labels, *roles.values()))):
             raise ValueError("a .mat file fixes its own labels and features; name no columns")
         return read_matlab(path)
-    from slem_jax.data.frames import build_dataset
-
-    return build_dataset(*open_table(source, *roles, missing, keep, case, decimal, encoding))
+    words = {"missing": missing, "keep": keep, "case": case, "decimal": decimal, "dates": dates}
+    return build_dataset(*open_table(source, labels, tags, encoding, **roles, **words))
 
 
 def open_table(
-    source: Any,
-    labels: Any = None,
-    ignore: Any = (),
-    categorical: Any = (),
-    numeric: Any = (),
-    missing: Any = (),
-    keep: Any = (),
-    case: str | None = None,
-    decimal: str | None = None,
-    encoding: str = ENCODING,
-) -> tuple[Table, str, Any, Spelling]:
+    source: Any, labels: Any = None, tags: Any = None, encoding: str = ENCODING, **options: Any
+) -> tuple[Table, str, Roles, Spelling]:
     """The first half of `read_dataset`: what `build_dataset` takes."""
-    from slem_jax.data.frames import Roles
-
-    if case is not None:
-        check_choice("case", case, ("fold", "keep"))
+    spelling = make_spelling(options)
+    if not isinstance(tags := tags or {}, Mapping) or not all(
+        isinstance(mark, str) and mark for mark in tags.values()
+    ):
+        raise ValueError(
+            f"tags must give each column's separator, as {{'topics': ';'}}, not {tags!r}"
+        )
     if is_frame(source):
-        table, name = Table(source, decimal), "the table"
+        from slem_jax.data.readers.columnar import from_frame
+
+        check_size(len(source), source.shape[1], name := "the table")
+        table = from_frame(source)
     else:
         path = existing_file(source)
-        table, name = read_file(path, encoding, _names(labels), decimal), path.stem
-    roles = Roles(_names(labels) or table.labels, *map(_names, (ignore, categorical, numeric)))
-    return table, name, roles, Spelling(_names(missing), _names(keep), case)
+        (table,) = read_file(path, encoding, _names(labels))
+        name = (path.with_suffix("") if path.suffix.lower() in COMPRESSED else path).stem
+    table.decimal = spelling.decimal
+    kinds = ("categorical", "numeric", "text")
+    types: Any = {kind: dict.fromkeys(_names(options.get(kind))) for kind in kinds}
+    types["tags"] = dict(zip(_names(tags), tags.values()))
+    roles = Roles(_names(labels) or table.labels, _names(options.get("ignore")), **types)
+    return table, name, roles, spelling
+
+
+def make_spelling(options: Mapping[str, Any]) -> Spelling:
+    """The checked options that say how cells are written."""
+    choices = {"case": ("fold", "keep"), "decimal": (".", ","), "dates": ("dmy", "mdy")}
+    given = {name: options[name] for name in choices if options.get(name) is not None}
+    for name, value in given.items():
+        check_choice(name, value, choices[name])
+    return Spelling(_names(options.get("missing")), _names(options.get("keep")), **given)
 
 
 def read_file(
-    path: Path, encoding: str, wanted: Collection[str] = (), decimal: str | None = None
-) -> Table:
-    """An ARFF or delimited file's cells."""
-    from slem_jax.data.readers.arff_files import read_arff
-    from slem_jax.data.readers.delimited import read_table
+    path: Path, encoding: str, wanted: Collection[str] = (), streaming: bool = False
+) -> Iterator[Table]:
+    """A file as one table. For `streaming`: in pieces where the format allows, with empty rows.
 
-    if path.suffix.lower() == ".arff":
-        return read_arff(path, encoding)
-    return read_table(path, encoding, wanted, decimal)
+    The `wanted` names help to find the header.
+    """
+    if (kind := kind_of(path)) == ".parquet":
+        from slem_jax.data.readers.columnar import read_parquet
+
+        yield from read_parquet(path, streaming)
+    elif kind in (".xlsx", ".xlsm"):
+        yield read_workbook(path, wanted, streaming)
+    elif kind == ".arff":
+        yield read_arff(path, encoding)
+    else:
+        yield from read_delimited(path, encoding, wanted, streaming)
 
 
 def existing_file(source: Any) -> Path:
@@ -103,12 +135,12 @@ def existing_file(source: Any) -> Path:
     path = Path(source).expanduser()
     if not path.is_file():
         raise FileNotFoundError(f"there is no file {path}")
-    if path.suffix.lower() in _OTHER_FORMATS:
-        raise ValueError(f"{path}: save it as CSV, or read it with pandas and pass the DataFrame")
+    if kind_of(path) in OTHER_FORMATS:
+        raise ValueError(f"{path}: save it as CSV, .xlsx or Parquet, or pass a DataFrame")
     return path
 
 
 def _names(given: Any) -> tuple[str, ...]:
     if given is None:
         return ()
-    return tuple(str(tidy(name)) for name in ([given] if isinstance(given, str) else given))
+    return tuple(tidy(str(name)) for name in ([given] if isinstance(given, str) else given))

@@ -1,27 +1,59 @@
 """The names and types of a table's columns."""
 
 import dataclasses
+import functools
+
+import numpy as np
 
 from slem_jax.data.columns.base import Column
 from slem_jax.data.columns.category import Category
 from slem_jax.data.columns.cells import Spelling
 from slem_jax.data.columns.number import Number
+from slem_jax.data.columns.tokens import Tags
 from slem_jax.learning.protocol import Names
 
 
 @dataclasses.dataclass(frozen=True)
 class Schema:
-    """A table's feature and label columns."""
+    """A table's feature and label columns.
+
+    Attributes:
+        features: The columns of the plain array `x`.
+        rich: The columns that a model takes, where they differ from those.
+        tag_labels: Columns of tags, each of which stands for one binary label a tag.
+    """
 
     features: tuple[Column, ...]
     labels: tuple[Category, ...]
     spelling: Spelling = dataclasses.field(default_factory=Spelling)
+    rich: tuple[Column, ...] | None = None
+    tag_labels: tuple[Tags, ...] = ()
 
     @property
+    def inputs(self) -> tuple[Column, ...]:
+        """The columns that a model takes."""
+        return self.features if self.rich is None else self.rich
+
+    @functools.cached_property
     def names(self) -> Names:
-        """The names of the coded features, the labels and the classes."""
+        """The names of the columns of `x`, the labels and the classes."""
         features = tuple(name for column in self.features for name in column.coded_names)
         return Names(features, *zip(*((label.name, label.levels) for label in self.labels)))
+
+    @functools.cached_property
+    def label_columns(self) -> dict[str, list[int]]:
+        """The user's own label columns, and the dimensions that each stands for."""
+        owners = {name: tags.name for tags in self.tag_labels for name in tags.coded_names}
+        columns: dict[str, list[int]] = {}
+        for dim, label in enumerate(self.labels):
+            columns.setdefault(owners.get(label.name, label.name), []).append(dim)
+        return columns
+
+
+def spans(columns: tuple[Column, ...]) -> list[slice]:
+    """Where each column's numbers lie, when they are set side by side."""
+    widths = [len(column.coded_names) for column in columns]
+    return [slice(stop - width, stop) for width, stop in zip(widths, np.cumsum(widths).tolist())]
 
 
 def unnamed(n_features: int, classes: list[tuple]) -> Schema:

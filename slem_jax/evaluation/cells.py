@@ -19,11 +19,12 @@ from slem_jax.evaluation.settings import apply_settings
 from slem_jax.evaluation.study import Study
 from slem_jax.evaluation.table import Table
 from slem_jax.features.base import Features
+from slem_jax.features.encoding import Encoder, encode_rows
 from slem_jax.labels.grouping import NeedsRowsError
 from slem_jax.labels.joint import side_by_side
 from slem_jax.labels.space import LabelSpace
 from slem_jax.learning.answers import JOINT, Decision, answer_checked
-from slem_jax.learning.fitting import plan, require_room, train_planned, train_traced
+from slem_jax.learning.fitting import fit_checked, require_room, train_traced, with_encoding
 from slem_jax.learning.problem import usable_rows
 from slem_jax.learning.protocol import Method, Model
 
@@ -32,7 +33,7 @@ def plan_for_all_folds(study: Study) -> Method | None:
     """The planned method, if one plan serves every fold; None if each fold needs its own."""
     if not study.method.supports.tracing:
         return None
-    shape = (study.train.shape[1], study.rows.x.shape[1])
+    shape = study.fold_shape
     try:
         return cast(study.method.plan(study.key, study.space, shape, None), study.rows.x.dtype)
     except NeedsRowsError:
@@ -55,8 +56,7 @@ def _run_in_turn(table: Table) -> Iterator[None]:
         else:
             train = study.train[fold][study.train[fold] >= 0]
             rows = usable_rows(method, study.rows.take(train))
-            planned = plan(method, key, study.space, rows)
-            model = train_planned(planned, key, rows, study.space, study.usual)
+            model = fit_checked(method, key, rows, study.space, study.usual, study.encoder)
             held = study.rows.take(np.maximum(study.held[fold], study.held[fold, 0]))
             outputs = _outputs(model, held, study.decision, study.with_probabilities)
             table.record(point, fold, outputs, model.status)
@@ -77,7 +77,7 @@ def _run_in_chunks(table: Table, method: Method) -> Iterator[None]:
     JAX batches only what depends on the mapped values, so the inner vmap shares the rest.
     """
     study, dtype = table.study, table.study.rows.x.dtype
-    shape = (study.train.shape[1], study.rows.x.shape[1])
+    shape = study.fold_shape
     light = [name for name in study.grid if name in getattr(method, "light_settings", ())]
     heavy = [name for name in study.grid if name not in light]
     points = study.points_by(light)
@@ -103,6 +103,7 @@ def _run_in_chunks(table: Table, method: Method) -> Iterator[None]:
                 light_values,
                 study.space,
                 study.usual,
+                study.encoder,
                 study.decision,
                 study.with_probabilities,
                 study.mesh,
@@ -111,7 +112,7 @@ def _run_in_chunks(table: Table, method: Method) -> Iterator[None]:
             yield
 
 
-@program("space", "decision", "with_probabilities", "mesh")
+@program("space", "encoder", "decision", "with_probabilities", "mesh")
 def _fit_and_predict(
     method: Method,
     key: Array,
@@ -120,6 +121,7 @@ def _fit_and_predict(
     light: dict[str, Array],
     space: LabelSpace,
     usual: Features | None,
+    encoder: Encoder | None,
     decision: Decision,
     with_probabilities: bool,
     mesh: Mesh | None,
@@ -129,10 +131,11 @@ def _fit_and_predict(
         # A fold sees only its own rows; the padding repeats one of them, with no weight.
         fold = rows.take(jnp.maximum(train, train[0]))
         fold = usable_rows(method, fold._replace(weights=fold.weights * (train >= 0)))
+        encoding, fold = encode_rows(encoder, fold, space)
 
         def run(values: dict[str, Array]) -> tuple[Outputs, Any]:
             model = train_traced(*apply_settings(method, key, heavy | values), fold, space, usual)
-            scored = rows.take(jnp.maximum(held, held[0]))
+            model, scored = with_encoding(model, encoding), rows.take(jnp.maximum(held, held[0]))
             return _outputs(model, scored, decision, with_probabilities), model.status
 
         return batched(run, light)

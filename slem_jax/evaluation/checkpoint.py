@@ -54,5 +54,5 @@ class Checkpoint:
 
 def _essentials(study: Study) -> tuple:
     """All that the results depend on. Chunk sizes and devices are not among it."""
-    problem = (study.rows, study.space, study.usual, study.splits)
+    problem = (study.rows, study.space, study.usual, study.encoder, study.splits)
     return (study.method, study.grid, study.key, study.decision, study.with_probabilities, *problem)

@@ -11,6 +11,7 @@ from jax.sharding import Mesh
 
 from slem_jax._core.status import raise_if_failed
 from slem_jax.evaluation.cells import plan_for_all_folds, run_cells
+from slem_jax.evaluation.scoring import confusion
 from slem_jax.evaluation.study import make_study
 from slem_jax.evaluation.table import Table
 from slem_jax.labels.space import LabelSpace
@@ -47,10 +48,7 @@ class CrossValidation:
     def counts(self, dim: int, majority: bool = False) -> np.ndarray:
         """A dimension's confusion matrix, (true class, predicted class), over all held-out rows."""
         found = (self.guesses if majority else self.predictions)[..., dim]
-        truth, weights = (np.broadcast_to(a, found.shape) for a in (self.y[:, dim], self.weights))
-        kept, size = (found >= 0) & (truth >= 0), len(self.names.classes[dim])
-        cells = truth[kept] * size + found[kept]
-        return np.bincount(cells, weights[kept], size * size).reshape(size, size)
+        return confusion(self.y[:, dim], found, len(self.names.classes[dim]), self.weights)
 
     def report(self) -> Any:
         """A DataFrame with a row for each class of each dimension, over all held-out rows.

@@ -75,3 +75,11 @@ def majority_outputs(space: LabelSpace, shares: np.ndarray, y: np.ndarray) -> Ou
         log_prob = np.sum([np.log(np.append(p, 0)[c]) for p, c in zip(parts, y.T)], axis=0)
     labels = np.broadcast_to([p.argmax() for p in parts], y.shape)
     return Outputs(labels, np.broadcast_to(shares, (len(y), len(shares))), log_prob)
+
+
+def confusion(truth: np.ndarray, found: np.ndarray, size: int, weights: Any = 1.0) -> np.ndarray:
+    """The weight of each (true class, predicted class), over the rows that have both."""
+    truth, weights = (np.broadcast_to(part, found.shape) for part in (truth, weights))
+    kept = (found >= 0) & (truth >= 0)
+    cells = truth[kept] * size + found[kept]
+    return np.bincount(cells, weights[kept], size * size).reshape(size, size)

@@ -1,6 +1,5 @@
 """Sweeping SLEM's exact kernel through shared eigendecompositions."""
 
-import functools
 import math
 from collections.abc import Iterator
 from typing import Any, TypeGuard
@@ -13,6 +12,7 @@ from jax.sharding import Mesh
 
 from slem_jax._core.linalg import matmul
 from slem_jax._core.memory import device_memory
+from slem_jax._core.programs import program
 from slem_jax._core.rows import Rows
 from slem_jax._core.status import Status
 from slem_jax.evaluation.cells import chunks, even_chunk, on_mesh, over_devices
@@ -21,6 +21,7 @@ from slem_jax.evaluation.settings import apply_settings, names_of, replace_setti
 from slem_jax.evaluation.study import Study
 from slem_jax.evaluation.table import Table
 from slem_jax.features.base import Features
+from slem_jax.features.encoding import Encoder, encode_rows
 from slem_jax.kernels.base import Kernel
 from slem_jax.labels.codebook import restrict
 from slem_jax.labels.decoding import decode_labels
@@ -78,7 +79,9 @@ def run_shortcut(table: Table, method: SLEM) -> Iterator[None]:
         for folds in _fold_sets(study, method):
             if not table.pending[np.ix_(line, folds)].any():
                 continue
-            spectrum = _decompose(kernel, study.usual, rows, omitted[folds[0]], study.space)
+            spectrum = _decompose(
+                kernel, study.usual, rows, omitted[folds[0]], study.space, study.encoder
+            )
             for fold in folds:
                 for chunk in chunks(line[table.pending[line, fold]], size):
                     cells = (chunk, study.settings(chunk))
@@ -118,15 +121,21 @@ def _alternates(study: Study, method: SLEM) -> bool:
     return bool(np.any(study.grid.get("gamma1", method.gamma1) != 0))
 
 
-@jax.jit(static_argnames="space")
+@program("space", "encoder")
 def _decompose(
-    kernel: Kernel, features: Features | None, rows: Rows, held: Array, space: LabelSpace
+    kernel: Kernel,
+    features: Features | None,
+    rows: Rows,
+    held: Array,
+    space: LabelSpace,
+    encoder: Encoder | None,
 ) -> Spectrum:
     weights = training_weights(held, len(rows.x), rows.x.dtype)
-    return decompose(kernel, prepare(features, rows._replace(weights=weights), space)[1].x, weights)
+    rows = encode_rows(encoder, rows._replace(weights=weights), space)[1]
+    return decompose(kernel, prepare(features, rows, space)[1].x, weights)
 
 
-@functools.partial(jax.jit, static_argnames=("alternating", "loss", "mesh"))
+@program("alternating", "loss", "mesh")
 def _predict_fold(
     method: SLEM,
     key: Array,

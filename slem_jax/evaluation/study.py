@@ -17,6 +17,7 @@ from slem_jax.evaluation.scoring import check_metrics, needs_probabilities
 from slem_jax.evaluation.settings import check_grid
 from slem_jax.evaluation.splits import Splits, make_splits
 from slem_jax.features.base import Features
+from slem_jax.features.encoding import Encoder
 from slem_jax.features.scaling import Impute
 from slem_jax.labels.decisions import check_loss
 from slem_jax.labels.space import LabelSpace
@@ -43,6 +44,7 @@ class Study:
     rows: Any  # `Rows` of NumPy arrays
     space: LabelSpace
     usual: Features | None
+    encoder: Encoder | None
     splits: Splits
     train: np.ndarray
     held: np.ndarray
@@ -58,6 +60,14 @@ class Study:
     def shape(self) -> tuple[int, ...]:
         """The length of each axis of the grid."""
         return tuple(len(values) for values in self.grid.values())
+
+    @property
+    def fold_shape(self) -> tuple[int, int]:
+        """The shape of x as a method sees it in the largest fold."""
+        width = (
+            self.rows.x.shape[1] if self.encoder is None else len(self.encoder.sources(self.space))
+        )
+        return self.train.shape[1], width
 
     @property
     def folds(self) -> np.ndarray:
@@ -108,10 +118,10 @@ def make_study(
         own = x.folds if isinstance(x, Source) and repeats == 1 and groups is None else None
         folds = 10 if own is None else own
     method, problem = check_problem(method, x, y, space, weights, observed, groups)
-    (rows, space, usual, frontend, riders), key = problem, check_key(key)
+    (rows, space, usual, frontend, riders, encoder), key = problem, check_key(key)
     rows, can = jax.device_get(rows), method.supports.probabilities
     report_dropped(method, rows)
-    if isinstance(method.features(usual), Impute) and not np.isnan(rows.x).any():
+    if isinstance(method.features(usual), Impute) and not encoder and not np.isnan(rows.x).any():
         usual = None  # it would change nothing, and would keep folds from sharing a kernel
     names = Names.numbered(rows.x.shape[1], space) if frontend is None else frontend.names
     check_loss(loss, space)
@@ -128,7 +138,7 @@ def make_study(
         memory = _CPU_BUDGET if jax.default_backend() == "cpu" else device_memory() // 2
     in_range("memory", memory)
     return Study(
-        method, check_grid(method, grid or {}, rows.x.dtype), key, rows, space, usual, splits,
-        *splits.padded(), len(rows.x) - len(riders), names, decision, metrics,
+        method, check_grid(method, grid or {}, rows.x.dtype), key, rows, space, usual, encoder,
+        splits, *splits.padded(), len(rows.x) - len(riders), names, decision, metrics,
         can and (wanted or grid is None), int(memory), mesh,
     )  # fmt: skip

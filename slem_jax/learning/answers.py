@@ -74,6 +74,8 @@ def _from_parts(like: Any, parts: Any) -> Any:
 def _answer_block(model: Model, x: Array, known: Array | None, what: Decision | str) -> Any:
     bad = jnp.isinf(x) if model.takes_missing else ~jnp.isfinite(x)
     sound = ~jnp.any(bad, axis=1, keepdims=True) & (model.status == Status.OK)
+    if model.encoding is not None:
+        x = model.encoding(x)
     if model.transform is not None:
         x = model.transform(x)
         sound &= jnp.all(jnp.isfinite(x), axis=1, keepdims=True)

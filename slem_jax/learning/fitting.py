@@ -18,10 +18,11 @@ from slem_jax._core.pytree import cast, is_traced
 from slem_jax._core.rows import Rows, gather, replicate, rows_over
 from slem_jax._core.status import Status, first_failure, raise_if_failed
 from slem_jax.features.base import Features, Transform
+from slem_jax.features.encoding import Encoder, Encoding, encode_rows
 from slem_jax.labels.segments import repeat_segments, segment_sums
 from slem_jax.labels.space import LabelSpace, in_space, one_hot_classes
 from slem_jax.learning.problem import check_problem, report_dropped, require_pytree, usable_rows
-from slem_jax.learning.protocol import M, Method
+from slem_jax.learning.protocol import Fitted, M, Method
 
 
 def fit(
@@ -63,13 +64,35 @@ def fit(
     LabelSpace(classes=(3, 2, 4))
     """
     method, problem = check_problem(method, x, y, space, weights, observed, groups)
-    rows, space, usual, frontend, _ = problem
+    rows, space, usual, frontend, _, encoder = problem
     report_dropped(method, rows)
     key, rows = check_key(key), usable_rows(method, rows)
-    model = train_planned(plan(method, key, space, rows), key, rows, space, usual, mesh)
+    model = fit_checked(method, key, rows, space, usual, encoder, mesh)
     if not is_traced(model.status):
         raise_if_failed(model.status)
-    return dataclasses.replace(model, frontend=frontend)
+    return model if frontend is None else frontend.attach(model)
+
+
+def fit_checked(
+    method: Method[M],
+    key: Array,
+    rows: Rows,
+    space: LabelSpace,
+    usual: Features | None,
+    encoder: Encoder | None,
+    mesh: Mesh | None = None,
+) -> M:
+    """Encode, plan and train."""
+    encoding, rows = encode_rows(encoder, rows, space)
+    model = train_planned(plan(method, key, space, rows), key, rows, space, usual, mesh)
+    return with_encoding(model, encoding)
+
+
+def with_encoding(model: Fitted, encoding: Encoding | None) -> Fitted:
+    """A model that was trained on encoded rows, as one that takes the rows themselves."""
+    if encoding is None:
+        return model
+    return dataclasses.replace(model, encoding=encoding, n_features=encoding.encoder.width)
 
 
 def plan(method: Method[M], key: Array, space: LabelSpace, rows: Rows) -> Method[M]:

@@ -12,6 +12,7 @@ from slem_jax._core.notices import notify
 from slem_jax._core.pytree import cast, is_traced
 from slem_jax._core.rows import Rows
 from slem_jax.features.base import Features
+from slem_jax.features.encoding import Encoder
 from slem_jax.labels.space import LabelSpace, as_labels
 from slem_jax.learning.protocol import Frontend, M, Method, Source
 
@@ -31,6 +32,7 @@ class Problem(NamedTuple):
     usual: Features | None
     frontend: Frontend | None
     riders: np.ndarray
+    encoder: Encoder | None
 
 
 def check_problem(
@@ -49,15 +51,14 @@ def check_problem(
     require_pytree(method)
     method.check()
     require_pytree(*jax.tree.leaves(method))
-    usual = frontend = None
+    usual = frontend = encoder = None
     riders = np.zeros(0, int)
     if isinstance(x, Source):
         if y is not None or space is not None:
             raise ValueError("a Dataset brings its own y and space; pass it alone, or pass data.x")
         space, usual, frontend = x.describe()
-        (x, y, weights, observed, groups), riders = x.unpack(
-            weights, observed, groups, method.supports.missing_labels
-        )
+        rows, riders = x.unpack(weights, observed, groups, method.supports.missing_labels)
+        encoder, (x, y, weights, observed, groups) = x.encoder(rows.x), rows
     elif y is None:
         raise TypeError("y is required unless x is a Dataset")
     x = as_features(x, missing=usual is not None)
@@ -67,7 +68,7 @@ def check_problem(
     if len(x) != len(y):
         raise ValueError(f"x has {len(x)} rows, but y has {len(y)}")
     rows = Rows(x, y, as_weights(weights, len(x), x.dtype), observed, _groups(groups, len(x)))
-    return cast(method, x.dtype), Problem(rows, space, usual, frontend, riders)
+    return cast(method, x.dtype), Problem(rows, space, usual, frontend, riders, encoder)
 
 
 def require_pytree(*nodes: Any) -> None:

@@ -11,6 +11,7 @@ from slem_jax._core.pytree import static
 from slem_jax._core.rows import Rows
 from slem_jax._core.status import Status
 from slem_jax.features.base import Features, Transform
+from slem_jax.features.encoding import Encoder, Encoding
 from slem_jax.labels.joint import Joint
 from slem_jax.labels.space import LabelSpace
 
@@ -72,6 +73,10 @@ class Frontend(abc.ABC):
     def present(self, labels: Array, x: Any) -> Any:
         """Give predictions in the form that suits the input x."""
 
+    @abc.abstractmethod
+    def attach(self, model: "Fitted") -> "Fitted":
+        """The fitted model, with this as its frontend."""
+
 
 class Source(abc.ABC):
     """Rows that bring their own labels and names: a `Dataset`."""
@@ -81,6 +86,10 @@ class Source(abc.ABC):
     @abc.abstractmethod
     def describe(self) -> tuple[LabelSpace, Features, Frontend]:
         """The space, the usual preparation, and the names."""
+
+    @abc.abstractmethod
+    def encoder(self, x: Any) -> Encoder | None:
+        """What a fit should make of the x that `unpack` gave, before any other preparation."""
 
     @abc.abstractmethod
     def unpack(self, weights: Any, observed: Any, groups: Any, partly: bool) -> tuple[Rows, Any]:
@@ -99,7 +108,7 @@ class Model:
         n_features: The number of columns of x.
         dtype: The name of the float type it was fitted in.
         takes_missing: Whether x may hold NaN, as it may after a fit on a `Dataset`.
-        transform: What prepares x before `joint` and `decide` see it, if anything.
+        encoding, transform: What prepares x, in turn, before `joint` and `decide` see it.
         class_shares: Each class's share of its dimension in the training rows, side by side.
         thresholds: What `predict_sets` needs, if the method held rows out from itself.
         frontend: The columns' names and types, for a model fitted on a `Dataset`.
@@ -110,6 +119,7 @@ class Model:
     n_features: int = static(default=0)
     dtype: str = static(default="float32")
     takes_missing: bool = static(default=False)
+    encoding: Encoding | None = None
     transform: Transform | None = None
     class_shares: Array | None = None
     thresholds: Array | None = None
@@ -156,6 +166,7 @@ class Model:
 
 
 M = TypeVar("M", bound=Model, covariant=True)
+Fitted = TypeVar("Fitted", bound=Model)
 
 
 class Method(abc.ABC, Generic[M]):

@@ -1,5 +1,7 @@
 """A model as JSON and a list of arrays."""
 
+import datetime
+import decimal
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,6 +14,8 @@ from slem_jax.persist.records import BY_CLASS, NeedsCodeError, read_record
 from slem_jax.persist.v1 import read_v1
 from slem_jax.slem import mlp
 
+_AS_TEXT = (decimal.Decimal, datetime.date, datetime.time, datetime.timedelta)
+
 
 def flatten(value: Any, arrays: list[np.ndarray]) -> Any:
     """The JSON for `value`. Its arrays are appended to `arrays`, and named by their place."""
@@ -20,6 +24,10 @@ def flatten(value: Any, arrays: list[np.ndarray]) -> Any:
         return value
     if isinstance(value, np.generic) and value.dtype.kind in "biufU":
         return value.item()
+    if isinstance(value, _AS_TEXT) or (
+        kind.__module__.startswith("pandas") and np.ndim(value) == 0
+    ):
+        return str(value)  # a class such as a date or an interval; its text matches it
     if kind is bytes:
         return {"bytes": flatten(np.frombuffer(value, np.uint8), arrays)}
     if isinstance(value, jax.Array | np.ndarray) and not is_key(value):

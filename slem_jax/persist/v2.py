@@ -8,12 +8,15 @@ from slem_jax.auto.kernel import KernelScorer
 from slem_jax.auto.model import PortfolioModel
 from slem_jax.auto.networks import Inputs, NetworksScorer
 from slem_jax.auto.trees import TreesScorer
-from slem_jax.data.columns.category import Category
+from slem_jax.data.columns.category import Category, Codes
 from slem_jax.data.columns.cells import Spelling
+from slem_jax.data.columns.date import Date
 from slem_jax.data.columns.number import Number
+from slem_jax.data.columns.tokens import Tags, Text
 from slem_jax.data.frontend import TableFrontend
 from slem_jax.data.schema import Schema
 from slem_jax.features.bins import Bins
+from slem_jax.features.encoding import Encoder, Encoding, Items
 from slem_jax.features.ranks import Ranks
 from slem_jax.features.scaling import Scaler
 from slem_jax.ilf.classifier import ILFModel
@@ -32,7 +35,8 @@ from slem_jax.slem.method import SLEMModel
 from slem_jax.slem.neural import NeuralModel
 
 VERSION = 2
-_MODEL = "status space n_features dtype takes_missing transform class_shares thresholds frontend "
+_MODEL = "status space n_features dtype takes_missing encoding transform class_shares thresholds "
+_MODEL += "frontend "
 
 for name, cls, fields in (
     ("slem", SLEMModel, _MODEL + "codebook predictor calibrator decoder objective rounds "
@@ -66,9 +70,16 @@ for name, cls, fields in (
     ("ranks", Ranks, "knots values"),
     ("scaler", Scaler, "mean scale fill"),
     ("table", TableFrontend, "schema"),
-    ("schema", Schema, "features labels spelling"),
-    ("number", Number, "name"),
+    ("schema", Schema, "features labels spelling rich tag_labels"),
+    ("number", Number, "name origin"),
     ("category", Category, "name levels"),
-    ("spelling", Spelling, "missing keep case"),
+    ("spelling", Spelling, "missing keep case dates decimal separator"),
+    ("codes", Codes, "name levels"),
+    ("date", Date, "name origin order calendar clock strict"),
+    ("tags", Tags, "name levels slots separator"),
+    ("text", Text, "name levels slots separator"),
+    ("encoding", Encoding, "common effects encoder"),
+    ("encoder", Encoder, "width gappy items"),
+    ("items", Items, "slots size flags"),
 ):  # fmt: skip
     add_record(Record(name, cls, tuple(fields.split())))

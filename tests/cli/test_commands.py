@@ -54,7 +54,7 @@ def test_fit_and_predict_keep_rows_and_match_columns_by_name(slem, monkeypatch):
     slem("fit", PENGUINS, "--labels", "species,island,sex", "--method", "slem", "-o", "m.npz")
     table = pd.read_csv(PENGUINS)
     table.iloc[:, ::-1].drop(columns=TARGETS).to_csv("new.csv", sep=";", decimal=",", index=False)
-    monkeypatch.setattr("slem_jax.data.readers.delimited.CHUNK_ROWS", 100)
+    monkeypatch.setattr("slem_jax.data.limits.CHUNK_ROWS", 100)
     slem("predict", "m.npz", "new.csv", "-o", "out.csv", "--loss", "hamming", "--proba")
     found = pd.read_csv("out.csv")
     assert found[TARGETS].equals(sj.predict(sj.load("m.npz"), table, loss="hamming"))
@@ -147,8 +147,8 @@ def test_cv_by_group_and_by_time(slem, visits):
     # The first period is all early, so the second, which is all late, is missed in full.
     assert timed["scores"]["exact_match"]["folds"][0] == 0
     assert "there are 2" in slem("cv", "t.csv", "--labels", "<b>", "--time", "age0", code=1)
-    visits.assign(day="31/01/2024").to_csv("t.csv", index=False)
-    assert "line 2: '31/01/2024' is no number" in slem(*command, "--time", "day", code=1)
+    visits.assign(day="01/02/2024").to_csv("t.csv", index=False)
+    assert "line 2: '01/02/2024' is no number" in slem(*command, "--time", "day", code=1)
 
 
 def test_the_report_is_one_page_in_which_names_stay_text(slem, visits):
@@ -182,3 +182,19 @@ def test_a_saved_model_takes_known_labels_gives_sets_and_is_scored(slem):
     assert scored["majority"]["exact_match"] < 0.2 and "majority" in slem(
         "score", "m.npz", "new.csv"
     )
+
+
+def test_predictions_keep_empty_rows_carry_columns_and_give_each_notice_once(
+    slem, monkeypatch, caplog
+):
+    rows = pd.read_csv(MODEL.with_name("rows.csv")).head(6).assign(id="007")
+    rows.iloc[[1, 4]] = None
+    rows.to_csv("new.csv", index=False)
+    monkeypatch.setattr("slem_jax.data.limits.CHUNK_ROWS", 3)
+    slem("predict", MODEL, "new.csv", "--carry", "id\n", "-o", "out.parquet")
+    found = pd.read_parquet("out.parquet")
+    assert found["id"].tolist() == ["007", "", "007"] * 2 and caplog.text.count("imputing") == 1
+    assert sj.exact_match(found.drop(columns="id"), sj.predict(sj.load(MODEL), rows)) == 1
+    monkeypatch.setenv("HOME", str(Path.cwd()))
+    assert "also an input" in slem("predict", MODEL, "~/new.csv", "-o", "new.csv", code=1)
+    assert "cannot write" in slem("predict", MODEL, "new.csv", "-o", "out.xls", code=1)

@@ -180,8 +180,7 @@ def test_preprocessing_is_learned_on_each_folds_training_rows(frame):
 )
 def test_a_table_past_the_limits_is_refused_before_it_is_parsed(read, monkeypatch, text, message):
     monkeypatch.setattr(limits, "MAX_ROWS", 100)
-    monkeypatch.setattr("slem_jax.data.readers.delimited.MAX_ROWS", 100)
-    monkeypatch.setattr(pd, "read_csv", None)
+    monkeypatch.setattr("slem_jax.data.readers.grid.Grid.table", None)
     with pytest.raises(ValueError, match=message):
         read(text, "c")
 

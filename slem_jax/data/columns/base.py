@@ -1,12 +1,25 @@
 """What every type of column offers."""
 
 import abc
+import dataclasses
 from typing import Any
 
 import numpy as np
 
+from slem_jax.data.advice import Tally
 from slem_jax.data.columns.cells import Spelling
-from slem_jax.data.readers.table import Table
+from slem_jax.data.readers.table import Raw
+from slem_jax.features.encoding import Items
+
+
+@dataclasses.dataclass
+class Reading:
+    """How one table's cells are to be read, and what there is to report of them."""
+
+    spelling: Spelling
+    decimal: str | None = None
+    separator: str | None = None
+    tally: Tally = dataclasses.field(default_factory=Tally)
 
 
 class Column(abc.ABC):
@@ -22,16 +35,25 @@ class Column(abc.ABC):
     @property
     @abc.abstractmethod
     def coded_names(self) -> tuple[str, ...]:
-        """The columns of x that stand for it."""
+        """The columns of numbers that stand for it."""
 
     @abc.abstractmethod
-    def read(self, table: Table, spelling: Spelling) -> np.ndarray:
-        """One float for each of a new table's cells, with NaN for what is missing."""
+    def read(self, raw: Raw, reading: Reading) -> np.ndarray:
+        """Its cells in compact form, a line for each, which starts with NaN if it is missing."""
 
-    @abc.abstractmethod
     def code(self, values: np.ndarray) -> np.ndarray:
-        """Those values as columns of x."""
+        """Those values as its columns of numbers."""
+        return values if values.ndim == 2 else values[:, None]
 
-    @abc.abstractmethod
-    def spell(self, coded: np.ndarray) -> Any:
-        """The cells that those columns of x stand for."""
+    def spell(self, values: np.ndarray) -> Any:
+        """The cells that those values stand for."""
+        return values
+
+    def uncode(self, coded: np.ndarray) -> np.ndarray:
+        """The inverse of `code`."""
+        return coded[:, 0]
+
+    @property
+    def items(self) -> Items | None:
+        """If its columns hold the numbers of words or categories: what a fit makes of them."""
+        return None

@@ -1,22 +1,28 @@
 """Columns of categories."""
 
-from __future__ import annotations
-
 import collections
 import dataclasses
+import re
 import unicodedata
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from slem_jax._core.notices import listing, notify
+from slem_jax._core.values import identity, tidy
+from slem_jax.data.advice import option
 from slem_jax.data.columns import cells
-from slem_jax.data.columns.base import Column
+from slem_jax.data.columns.base import Column, Reading
 from slem_jax.data.columns.cells import Spelling
-from slem_jax.data.readers.table import Table
+from slem_jax.data.readers.table import Raw
+from slem_jax.features.encoding import Items
 
-if TYPE_CHECKING:
-    import pandas as pd
+FLAGS = 32
+_WHOLE = re.compile(r"(-?(?:0|[1-9]\d*))\.0+")
+
+
+class CaseError(ValueError):
+    """Two categories differ only in how they are typed."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,86 +38,115 @@ class Category(Column):
             return (self.name,)
         return tuple(f"{self.name}={level}" for level in self.levels[len(self.levels) == 2 :])
 
-    def read(self, table: Table, spelling: Spelling) -> np.ndarray:
-        codes, unseen = match_categories(table.frame[self.name], self.levels, spelling)
-        if unseen:
-            notify(f"column {self.name!r}: not seen in training, so imputed: {listing(unseen)}")
-        return np.where(codes < 0, np.nan, codes)
+    def read(self, raw: Raw, reading: Reading) -> np.ndarray:
+        codes, unseen = match_categories(raw, self.levels, reading.spelling)
+        reading.tally.add(f"column {self.name!r}: not seen in training, so imputed:", unseen)
+        return as_values(codes)
 
     def code(self, values: np.ndarray) -> np.ndarray:
         hot = values[:, None] == np.arange(len(self.levels))[len(self.levels) == 2 :]
-        return np.where(np.isnan(values)[:, None], np.nan, hot)
+        return np.where(np.isnan(values)[:, None], np.float32(np.nan), hot)
 
-    def spell(self, coded: np.ndarray) -> Any:
-        codes = coded[:, 0] > 0 if len(self.levels) == 2 else coded.argmax(axis=1)
-        return self.values(np.where(np.isnan(coded[:, 0]), -1, codes))
+    def uncode(self, coded: Any) -> Any:
+        """A row that is not exactly one category's, as an imputed one is not, is missing."""
+        xp = coded.__array_namespace__()
+        hot = xp.hstack([coded == 0, coded == 1]) if len(self.levels) == 2 else coded == 1
+        return xp.where(hot.any(axis=1), hot.argmax(axis=1), np.nan)
 
-    def values(self, codes: np.ndarray) -> Any:
-        """Category numbers as a pandas column, with -1 as missing."""
+    def spell(self, values: np.ndarray) -> Any:
         import pandas as pd
 
+        codes = np.nan_to_num(values, nan=-1).astype(int)
         return pd.Categorical.from_codes(codes, pd.Index(self.levels, object))
 
 
-def missing_cells(column: pd.Series, spelling: Spelling) -> np.ndarray:
+@dataclasses.dataclass(frozen=True)
+class Codes(Category):
+    """Too many categories to one-hot code: a fit is given each one's number."""
+
+    @property
+    def coded_names(self) -> tuple[str, ...]:
+        return (self.name,)
+
+    @property
+    def items(self) -> Items:
+        return Items(1, len(self.levels), FLAGS)
+
+    def code(self, values: np.ndarray) -> np.ndarray:
+        return values[:, None]
+
+
+def as_values(codes: np.ndarray) -> np.ndarray:
+    """Category numbers as floats, with NaN for -1."""
+    return np.where(codes < 0, np.float32(np.nan), codes.astype(np.float32))
+
+
+def missing_cells(raw: Raw, spelling: Spelling) -> np.ndarray:
     """Which cells of a categorical column are missing."""
-    if not cells.is_text(column):
-        return column.isna().to_numpy()
-    codes, values = cells.distinct(column)
-    is_missing = cells.missing_test(spelling, numeric=False)
-    return np.array([*map(is_missing, values), True])[codes]
+    if raw.kind == "category":
+        return raw.distinct[0] < 0
+    return raw.spread([*map(cells.missing_test(spelling, numeric=False), raw.distinct[1])], True)
 
 
-def report_missing_words(column: pd.Series, spelling: Spelling) -> None:
+def report_missing_words(raw: Raw, spelling: Spelling) -> None:
     """Say which words were taken for missing values, and which might have been meant so."""
-    if not cells.is_text(column):
+    if raw.kind != "any":
         return
-    words = {value for value in cells.distinct(column)[1] if isinstance(value, str) and value}
-    kept = {word.casefold() for word in spelling.keep}
-    for word in sorted(words):
-        if cells.missing_test(spelling, numeric=False)(word):
-            notify(
-                f"column {column.name!r}: {word!r} means missing; to keep it as a class, "
-                f"use {cells.option('keep', word)}"
-            )
-        elif word.casefold() in cells.MISSING_IF_NUMERIC - kept:
-            notify(
-                f"column {column.name!r}: {word!r} is a class; if it means missing, "
-                f"use {cells.option('missing', word)}"
-            )
-
-
-def read_categories(column: pd.Series, spelling: Spelling) -> tuple[np.ndarray, tuple[Any, ...]]:
-    """Each cell's category number (-1 if missing), and the categories in order."""
-    if column.dtype.name == "category":
-        return column.cat.codes.to_numpy(), tuple(column.cat.categories.tolist())
-    codes, values = cells.distinct(column)
     is_missing = cells.missing_test(spelling, numeric=False)
+    doubtful = cells.MISSING_IF_NUMERIC - {word.casefold() for word in spelling.keep}
+    for word in sorted({value for value in raw.distinct[1] if isinstance(value, str) and value}):
+        if is_missing(word):
+            notify(
+                f"column {raw.name!r}: {word!r} means missing; to keep it as a class, "
+                f"use {option('keep', word)}"
+            )
+        elif word.casefold() in doubtful:
+            notify(
+                f"column {raw.name!r}: {word!r} is a class; if it means missing, "
+                f"use {option('missing', word)}"
+            )
+
+
+def read_categories(raw: Raw, spelling: Spelling) -> tuple[np.ndarray, tuple[Any, ...]]:
+    """Each cell's category number (-1 if missing), and the categories in order."""
+    if raw.kind == "category":
+        return raw.distinct[0], tuple(raw.values)
+    is_missing = cells.missing_test(spelling, numeric=False)
+    first: dict[str, Any] = {}
+    values = [first.setdefault(_spelled(value), value) for value in raw.distinct[1]]
     if spelling.case != "keep":
-        values = _fold_case(column, codes, values, spelling)
+        values = _fold_case(raw, values, spelling)
     levels = tuple(sorted({value for value in values if not is_missing(value)}, key=_order))
     numbers = {level: number for number, level in enumerate(levels)}
-    _report_equal_numbers(column, levels)
-    return np.array([*(numbers.get(value, -1) for value in values), -1])[codes], levels
+    _report_equal_numbers(raw, levels)
+    return raw.spread([numbers.get(value, -1) for value in values], -1, np.int32), levels
 
 
 def match_categories(
-    column: pd.Series, levels: tuple[Any, ...], spelling: Spelling
-) -> tuple[np.ndarray, list[str]]:
-    """Each cell's place among known `levels` (-1 if none), and the values that are new."""
-    key = cells.text_of if spelling.case == "keep" else _caseless
-    exact = {cells.text_of(level): number for number, level in enumerate(levels)}
-    loose = {key(level): number for number, level in enumerate(levels)}
-    codes, values = cells.distinct(column)
-    found = [exact.get(cells.text_of(value), loose.get(key(value), -1)) for value in values]
-    is_missing = cells.missing_test(spelling, numeric=False)
-    unseen = [repr(v) for v, number in zip(values, found) if number < 0 and not is_missing(v)]
-    return np.array([*found, -1])[codes], unseen
+    raw: Raw, levels: tuple[Any, ...], spelling: Spelling
+) -> tuple[np.ndarray, dict[str, int]]:
+    """Each cell's place among known `levels` (-1 if none), and the rows of each new value."""
+    codes, values = raw.distinct
+    is_missing, found = cells.missing_test(spelling, numeric=False), [-1] * len(values)
+    new = list(range(len(values)))
+    for key in (_spelled, identity, _caseless)[: 3 - (spelling.case == "keep")]:
+        numbers = {key(level): n for n, level in reversed(list(enumerate(levels)))} if new else {}
+        for index in new:
+            found[index] = numbers.get(key(values[index]), -1)
+        new = [index for index in new if found[index] < 0 and not is_missing(values[index])]
+    counts = np.bincount(codes + 1, minlength=len(values) + 1)[1:]
+    return raw.spread(found, -1), {repr(values[i]): int(counts[i]) for i in new if counts[i]}
+
+
+def _spelled(value: Any) -> str:
+    """A category as a file would spell it, so that 2007, 2007.0 and "2007.0" are one."""
+    text = str(int(value)) if isinstance(value, float) and value.is_integer() else tidy(str(value))
+    return whole[1] if (whole := _WHOLE.fullmatch(text)) else text
 
 
 def _caseless(value: Any) -> str:
     """A category without what typing varies: case, spacing, letter width and a final full stop."""
-    text = " ".join(unicodedata.normalize("NFKC", cells.text_of(value)).casefold().split())
+    text = " ".join(unicodedata.normalize("NFKC", _spelled(value)).casefold().split())
     return text.removesuffix(".") or text
 
 
@@ -120,32 +155,33 @@ def _order(value: Any) -> tuple[bool, float, str]:
     return number is None, number or 0, str(value)
 
 
-def _fold_case(column: pd.Series, codes: np.ndarray, values: list, spelling: Spelling) -> list:
+def _fold_case(raw: Raw, values: list, spelling: Spelling) -> list:
     """Replace each spelling by the commonest of those that differ from it only in case."""
     is_missing = cells.missing_test(spelling, numeric=False)
-    counts = np.bincount(codes[codes >= 0], minlength=len(values))
-    families: dict[str, collections.Counter] = collections.defaultdict(collections.Counter)
+    counts = np.bincount(raw.distinct[0] + 1, minlength=len(values) + 1)[1:].tolist()
+    families: dict[str, dict[str, int]] = collections.defaultdict(dict)
     for value, count in zip(values, counts):
         if isinstance(value, str) and not is_missing(value):
-            families[_caseless(value)][value] += count
+            family = families[_caseless(value)]
+            family[value] = family.get(value, 0) + count
     renamed: dict[str, str] = {}
     for family in (family for family in families.values() if len(family) > 1):
-        usual, *others = (value for value, _ in family.most_common())
+        usual, *others = sorted(family, key=lambda value: -family[value])
         if spelling.case is None:
-            where = cells.place(column, int(np.argmax(codes == values.index(others[0]))))
-            raise ValueError(
-                f"{where}: {others[0]!r} differs from {usual!r} only in how it is typed; merge "
-                f"them with {cells.option('case', 'fold')}, or keep both with "
-                f"{cells.option('case', 'keep')}"
+            raise CaseError(
+                f"{raw.place_of(values.index(others[0]))}: {others[0]!r} differs from {usual!r} "
+                f"only in how it is typed; merge them with {option('case', 'fold')}, or keep both "
+                f"with {option('case', 'keep')}"
             )
-        notify(f"column {column.name!r}: reading {listing([repr(o) for o in others])} as {usual!r}")
         renamed |= dict.fromkeys(others, usual)
+    if pairs := [f"{other!r} as {usual!r}" for other, usual in renamed.items()]:
+        notify(f"column {raw.name!r}: reading {listing(pairs)}")
     return [renamed.get(value, value) for value in values]
 
 
-def _report_equal_numbers(column: pd.Series, levels: tuple[Any, ...]) -> None:
-    first: dict[float, Any] = {}
-    for level in levels:
-        number = cells.to_number(level, ".")
-        if number is not None and first.setdefault(number, level) != level:
-            notify(f"column {column.name!r}: {first[number]!r} and {level!r} are separate classes")
+def _report_equal_numbers(raw: Raw, levels: tuple[Any, ...]) -> None:
+    first: dict[Any, Any] = {}
+    numeric = (level for level in levels if cells.is_number(level))
+    pairs = [(first.setdefault(identity(level), level), level) for level in numeric]
+    if twins := [f"{a!r} and {b!r}" for a, b in pairs if a is not b]:
+        notify(f"column {raw.name!r}: {listing(twins)} are separate classes")

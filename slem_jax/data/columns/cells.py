@@ -1,18 +1,10 @@
 """What the text in a cell means: a missing value, a number or a category."""
 
-from __future__ import annotations
-
 import dataclasses
+import decimal as decimals
+import functools
 import re
-import unicodedata
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING
-
-import numpy as np
-
-if TYPE_CHECKING:
-    import pandas as pd
-
 
 MISSING = frozenset({"na", "n/a", "n.a.", "n.a", "#n/a", "#na", "<na>", "nan", "null", "?", "\\n"})
 MISSING_IF_NUMERIC = frozenset(
@@ -30,11 +22,17 @@ class Spelling:
         missing: More words that mean "missing".
         keep: Words that do not, although they usually would.
         case: "fold" or "keep", for categories that differ only in case. None refuses them.
+        dates: "dmy" or "mdy", if the user said which.
+        decimal, separator: The training file's. Its mark holds for a file with that separator
+            which proves none of its own.
     """
 
     missing: tuple[str, ...] = ()
     keep: tuple[str, ...] = ()
     case: str | None = None
+    dates: str | None = None
+    decimal: str | None = None
+    separator: str | None = None
 
 
 def _number_pattern(decimal: str, thousands: str) -> re.Pattern[str]:
@@ -51,22 +49,16 @@ _TO_PYTHON = {
 }
 
 
-def is_text(column: pd.Series) -> bool:
-    """Whether a column holds strings or other Python objects, and so needs interpreting."""
-    return column.dtype.name in ("object", "str", "string")
+_NUMBERS = int | float | decimals.Decimal
 
 
-def tidy(value: object) -> object:
-    """A cell without its padding, and with accents in one form."""
-    return unicodedata.normalize("NFC", value).strip() if isinstance(value, str) else value
+@functools.lru_cache(8)
+def missing_numbers(spelling: Spelling) -> frozenset[float]:
+    """The numbers, such as -999, among the words that mean "missing"."""
+    return frozenset(n for word in spelling.missing if (n := to_number(word, ".")) is not None)
 
 
-def distinct(column: pd.Series) -> tuple[np.ndarray, list]:
-    """Each cell's number among the distinct values (-1 for none), and those values, tidied."""
-    codes, values = column.factorize()
-    return codes, [tidy(value) for value in values.tolist()]
-
-
+@functools.lru_cache(8)
 def missing_test(spelling: Spelling, numeric: bool) -> Callable[[object], bool]:
     """A test of whether a tidied cell means "missing"."""
     words = MISSING | {word.casefold() for word in spelling.missing} | {""}
@@ -74,13 +66,20 @@ def missing_test(spelling: Spelling, numeric: bool) -> Callable[[object], bool]:
         words |= MISSING_IF_NUMERIC
     else:
         words -= {word.casefold() for word in spelling.keep}
-    return lambda value: isinstance(value, str) and value.casefold() in words
+    codes = missing_numbers(spelling)
+
+    def is_missing(value: object) -> bool:
+        if isinstance(value, str) and value.casefold() in words:
+            return True
+        return bool(codes) and to_number(value, ".") in codes
+
+    return is_missing
 
 
 def is_number(value: object) -> bool:
     """Whether a tidied cell is a number with either decimal mark."""
     if not isinstance(value, str):
-        return isinstance(value, int | float) and not isinstance(value, bool)
+        return isinstance(value, _NUMBERS) and not isinstance(value, bool)
     return any(p.fullmatch(value) for p in (*NUMBER.values(), _INFINITY))
 
 
@@ -98,27 +97,10 @@ def decimal_marks(values: Iterable[object]) -> set[str]:
 def to_number(value: object, decimal: str) -> float | None:
     """A tidied cell as a number, or None if it is not one with this decimal mark."""
     if not isinstance(value, str):
-        return float(value) if isinstance(value, int | float) else None
+        return float(value) if isinstance(value, _NUMBERS) else None
     plain = value.isascii() and value.replace(decimal, "", 1).removeprefix("-").isdigit()
     if plain:  # most cells, and several times quicker than the pattern
         return float(value.replace(",", "."))
     if NUMBER[decimal].fullmatch(value) or _INFINITY.fullmatch(value):
         return float(value.translate(_TO_PYTHON[decimal]))
     return None
-
-
-def place(column: pd.Series, position: int) -> str:
-    """Where a cell is, in the user's terms. The readers index a file's rows by line."""
-    unit = "line" if column.index.name == "line" else "row"
-    return f"column {column.name!r}, {unit} {column.index[position]}"
-
-
-def text_of(value: object) -> str:
-    """A category as a file would spell it, so that 2007, 2007.0 and "2007" match."""
-    return str(int(value)) if isinstance(value, float) and value.is_integer() else str(value)
-
-
-def option(name: str, value: str) -> str:
-    """How to give an option, on the command line and in Python."""
-    listed = name in ("missing", "keep", "ignore", "categorical", "numeric")
-    return f"--{name} {value!r} ({name}={[value] if listed else value!r})"

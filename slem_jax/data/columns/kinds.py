@@ -3,38 +3,43 @@
 import re
 
 import numpy as np
-import pandas as pd
 
 from slem_jax._core.notices import notify
+from slem_jax.data.advice import option
 from slem_jax.data.columns import cells
 from slem_jax.data.columns.cells import Spelling
 from slem_jax.data.columns.number import sample
+from slem_jax.data.columns.tokens import words_of
 from slem_jax.data.limits import MAX_LEVELS
+from slem_jax.data.readers.table import Raw
 
 FEW = 20  # up to this many distinct values are never an identifier, nor a count
 _LEADING_ZERO = re.compile(r"0\d+")
+_ANY_LEADING_ZERO = re.compile(r"^ *0\d", re.MULTILINE)
 _WITH_UNIT = re.compile(r"[$€£¥]\s?-?[\d.,]+|-?[\d.,]+\s?[%$€£¥]|-?[\d.,]+ ?[A-Za-z°µ]{1,3}")
 _ID_NAME = re.compile(r"(.*[\W_])?(id|index|key|no|nr)\.?|column 1|unnamed: 0", re.IGNORECASE)
 
 
-def holds_numbers(column: pd.Series, spelling: Spelling) -> bool:
+def holds_numbers(raw: Raw, spelling: Spelling) -> bool:
     """Whether most cells of a feature are numbers. Reading it then refuses the others."""
-    if not cells.is_text(column):
-        return not isinstance(column.dtype, pd.CategoricalDtype)
-    values = sample(column, spelling)
+    if raw.kind != "any":
+        return raw.kind == "number"
+    if raw.plain is not None and not _ANY_LEADING_ZERO.search("\n".join(raw.values)):
+        return True
+    values = sample(raw, spelling)
     words = [value for value in values if isinstance(value, str)]
     if 2 * sum(map(cells.is_number, values)) <= len(values) and values:
         with_units = {word for word in words if _WITH_UNIT.fullmatch(word)}
         if len(with_units) > max(FEW, len(set(words)) / 2):
             raise ValueError(
-                f"column {column.name!r} holds numbers with units, such as {min(with_units)!r}; "
-                f"remove the units, or use {cells.option('categorical', str(column.name))}"
+                f"column {raw.name!r} holds numbers with units, such as {min(with_units)!r}; "
+                f"remove the units, or use {option('categorical', raw.name)}"
             )
         return False
     if code := next(filter(_LEADING_ZERO.fullmatch, words), None):
         notify(
-            f"column {column.name!r} holds codes such as {code!r}, so it is categorical; "
-            f"for numbers use {cells.option('numeric', str(column.name))}"
+            f"column {raw.name!r} holds codes such as {code!r}, so it is categorical; "
+            f"for numbers use {option('numeric', raw.name)}"
         )
         return False
     return True
@@ -55,6 +60,15 @@ def is_identifier(codes: np.ndarray) -> bool:
     return int(np.count_nonzero(np.bincount(present))) > max(FEW, 0.9 * len(present))
 
 
+def is_prose(raw: Raw) -> bool:
+    """Whether a column has many distinct values, of three words or more on average."""
+    values = raw.distinct[1]
+    rows = np.count_nonzero(raw.spread([value != "" for value in values], False))
+    some = [value for value in values[:: max(len(values) // 500, 1)] if value != ""]
+    many = len(values) > max(FEW, min(rows / 5, MAX_LEVELS))
+    return many and np.mean([len(words_of(value)) for value in some]).item() >= 3
+
+
 def check_label(name: str, codes: np.ndarray, levels: tuple) -> None:
     """Refuse a label that is a measurement or an identifier."""
     numbers = [cells.to_number(level, ".") or cells.to_number(level, ",") for level in levels]
@@ -71,14 +85,14 @@ def check_label(name: str, codes: np.ndarray, levels: tuple) -> None:
         raise ValueError(
             f"label {name!r} {problem}, with {len(levels):,} distinct values in {len(codes):,} "
             f"rows; cut it into classes, or if these are classes use "
-            f"{cells.option('categorical', name)}"
+            f"{option('categorical', name)}"
         )
 
 
 def check_levels(name: str, levels: tuple) -> None:
-    """Refuse a column with more categories than the limit."""
+    """Refuse a label with more categories than the limit."""
     if len(levels) > MAX_LEVELS:
         raise ValueError(
-            f"column {name!r} has {len(levels):,} categories, past the limit of {MAX_LEVELS:,}; "
-            f"merge the rare ones, or leave a feature out with {cells.option('ignore', name)}"
+            f"label {name!r} has {len(levels):,} categories, past the limit of {MAX_LEVELS:,}; "
+            "merge the rare ones"
         )

@@ -1,114 +1,135 @@
 """Columns of numbers."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from typing import Any
 
 import numpy as np
 
+from slem_jax._core.values import TRUTH
+from slem_jax.data.advice import option
 from slem_jax.data.columns import cells
-from slem_jax.data.columns.base import Column
+from slem_jax.data.columns.base import Column, Reading
 from slem_jax.data.columns.cells import Spelling
-from slem_jax.data.readers.table import Table
-
-if TYPE_CHECKING:
-    import pandas as pd
+from slem_jax.data.readers.table import Raw, Table
 
 SAMPLE = 2000
+_FAR = 256  # ranges from zero: there float32 would keep under five digits of the differences
 
 
 @dataclasses.dataclass(frozen=True)
 class Number(Column):
-    """A numeric column."""
+    """A numeric column. Its `origin` is taken off before it is narrowed to float32."""
 
     name: str
+    origin: float = 0.0
     levels = None
 
     @property
     def coded_names(self) -> tuple[str, ...]:
         return (self.name,)
 
-    def read(self, table: Table, spelling: Spelling) -> np.ndarray:
-        return read_numbers(table, table.frame[self.name], spelling)
+    def read(self, raw: Raw, reading: Reading) -> np.ndarray:
+        return read_numbers(raw, reading)
 
     def code(self, values: np.ndarray) -> np.ndarray:
-        return values[:, None]
+        return (values - self.origin)[:, None]
 
-    def spell(self, coded: np.ndarray) -> np.ndarray:
-        return coded[:, 0]
+    def centred(self, values: np.ndarray) -> "Number":
+        """With an origin, if most of these values lie close together and far from zero."""
+        known = values[:: max(len(values) // SAMPLE, 1)]
+        known = np.sort(known[known == known])
+        if not len(known):
+            return self
+        low, middle, high = (known[(len(known) - 1) * tenths // 10] for tenths in (1, 5, 9))
+        spread = high - low or known[-1] - known[0]
+        return Number(self.name, float(middle)) if abs(middle) > _FAR * spread > 0 else self
 
 
-def sample(column: pd.Series, spelling: Spelling) -> list:
+def sample(raw: Raw, spelling: Spelling) -> list:
     """Up to a few thousand tidied cells from all over a column, none of them missing."""
-    is_missing = cells.missing_test(spelling, numeric=True)
-    values = column.dropna()
-    if len(values) > SAMPLE:
-        values = values[values != ""]
-    if len(values) > SAMPLE:
-        values = values.iloc[np.sort(np.random.default_rng(0).choice(len(values), SAMPLE, False))]
-    picked = map(cells.tidy, values.tolist())
-    return [value for value in picked if not is_missing(value)]
+    is_missing, (codes, values) = cells.missing_test(spelling, numeric=True), raw.distinct
+    codes = codes[codes >= 0]
+    if len(codes) > SAMPLE and "" in values:
+        codes = codes[codes != values.index("")]
+    if len(codes) > SAMPLE:
+        codes = codes[np.sort(np.random.default_rng(0).choice(len(codes), SAMPLE, False))]
+    return [values[code] for code in codes.tolist() if not is_missing(values[code])]
 
 
-def find_decimal(table: Table, numeric: Iterable[str]) -> None:
+def start_reading(table: Table, numeric: Iterable[str], spelling: Spelling) -> Reading:
     """Note in the table the decimal mark that these columns prove, unless one is known."""
     if table.decimal is None:
         marks: set[str] = set()
-        for column in filter(cells.is_text, (table.frame[name] for name in numeric)):
-            marks |= cells.decimal_marks(sample(column, Spelling()))
+        for raw in (table[name] for name in numeric if table[name].kind == "any"):
+            if raw.plain is None:
+                marks |= cells.decimal_marks(set(sample(raw, Spelling())))
+            elif "." not in marks:
+                marks |= cells.decimal_marks(raw.values[:SAMPLE])
         table.decimal = marks.pop() if len(marks) == 1 else None
+    return Reading(spelling, table.decimal, table.separator)
 
 
-def read_numbers(table: Table, column: pd.Series, spelling: Spelling) -> np.ndarray:
-    """A column as float64, with NaN for what is missing or infinite."""
-    if column.dtype.name == "category":
-        column = column.astype(object)
-    if not cells.is_text(column):
-        if column.dtype.kind not in "biuf":
-            raise ValueError(
-                f"column {column.name!r} has type {column.dtype}; turn it into numbers or "
-                f"categories, or leave it out with {cells.option('ignore', str(column.name))}"
-            )
-        numbers = column.to_numpy(np.float64, na_value=np.nan)
+def read_numbers(raw: Raw, reading: Reading) -> np.ndarray:
+    """A column as float64, or wider if it needs more digits; NaN for the missing or infinite."""
+    if raw.codes is None:
+        numbers = raw.values.astype(np.float64)
     else:
-        codes, values = cells.distinct(column)
-        decimal = table.decimal or _own_mark(column, codes, values, table.separator)
-        is_missing = cells.missing_test(spelling, numeric=True)
-        parsed = [np.nan if is_missing(v) else cells.to_number(v, decimal) for v in values]
-        if None in parsed:
-            raise _not_a_number(column, codes, values, parsed.index(None), decimal)
-        numbers = np.array([*parsed, np.nan], np.float64)[codes]
-    return np.where(np.isfinite(numbers), numbers, np.nan)
+        numbers = np.append(_parse(raw, reading), np.nan)[raw.codes]
+    if 2**53 < np.fmax.reduce(np.abs(numbers), initial=0) < 2**64:
+        exact = [int(v) if str(v).removeprefix("-").isdigit() else np.nan for v in raw.distinct[1]]
+        whole = raw.spread(list(map(np.longdouble, exact)), np.nan, np.longdouble)
+        numbers = np.where(np.isnan(whole), numbers, whole)
+    numbers[np.isinf(numbers)] = np.nan
+    if codes := cells.missing_numbers(reading.spelling):
+        numbers[np.isin(numbers, list(codes))] = np.nan
+    return numbers
 
 
-def _own_mark(column: pd.Series, codes: np.ndarray, values: list, separator: str | None) -> str:
+def _parse(raw: Raw, reading: Reading) -> Any:
+    """Each distinct value as a number."""
+    decimal = reading.decimal or _own_mark(raw, reading)
+    if raw.plain is not None and decimal == ".":
+        return raw.plain
+    is_missing, values = cells.missing_test(reading.spelling, numeric=True), raw.distinct[1]
+    parsed = [np.nan if is_missing(v) else cells.to_number(v, decimal) for v in values]
+    for index, value in enumerate(values) if None in parsed else ():
+        if parsed[index] is None:
+            if (truth := TRUTH.get(str(value).casefold())) is None:
+                raise _not_a_number(raw, index, decimal)
+            parsed[index] = truth
+    return np.array(parsed, np.float64)
+
+
+def _own_mark(raw: Raw, reading: Reading) -> str:
+    values, spelling = raw.distinct[1], reading.spelling
     if marks := cells.decimal_marks(values):
         return max(marks)  # "." if both occur; the other is then refused with its line
+    if spelling.decimal and reading.separator in (None, spelling.separator):
+        return spelling.decimal
     # Spreadsheets separate by semicolons exactly where the comma is the decimal mark.
-    usual, other = ",." if separator == ";" else ".,"
+    usual, other = ",." if reading.separator == ";" else ".,"
     for index, value in enumerate(values):
         if isinstance(value, str) and other in value and cells.is_number(value):
             raise ValueError(
-                f"{cells.place(column, int(np.argmax(codes == index)))}: the {other!r} in "
-                f"{value!r} could be a decimal mark or group thousands; give the decimal mark with "
-                f"{cells.option('decimal', ',')} or {cells.option('decimal', '.')}"
+                f"{raw.place_of(index)}: the {other!r} in {value!r} could be a decimal mark or "
+                f"group thousands; give the decimal mark with {option('decimal', ',')} or "
+                f"{option('decimal', '.')}"
             )
     return usual
 
 
-def _not_a_number(
-    column: pd.Series, codes: np.ndarray, values: list, index: int, decimal: str
-) -> ValueError:
-    where, value = cells.place(column, int(np.argmax(codes == index))), str(values[index])
+def _not_a_number(raw: Raw, index: int, decimal: str) -> ValueError:
+    where, value = raw.place_of(index), str(raw.distinct[1][index])[:40]
     if cells.is_number(value):
         return ValueError(
             f"{where}: {value!r} does not use the decimal mark {decimal!r} like the other "
-            "numbers; correct it, or give the mark with --decimal (decimal=)"
+            f"numbers; correct it, or give the mark with {option('decimal', ',.'[decimal == ','])}"
         )
+    fault = f"{where}: {value!r} is not a number, but this column holds numbers"
+    if raw.places.index[np.argmax(raw.distinct[0] == index)] in raw.places.short:
+        return ValueError(fault)
     return ValueError(
-        f"{where}: {value[:40]!r} is not a number, but this column holds numbers; correct it, "
-        f"count it as missing with {cells.option('missing', value[:40])}, or train with "
-        f"{cells.option('categorical', str(column.name))}"
+        f"{fault}; correct it, count it as missing with {option('missing', value)}, or train with "
+        f"{option('categorical', raw.name)}"
     )

@@ -1,44 +1,178 @@
-"""ARFF files, dense or sparse, with labels named by Mulan's XML or MEKA's `-C`."""
+"""ARFF files as Weka reads them, with labels named by Mulan's XML or MEKA's `-C`."""
 
+import dataclasses
+import datetime
 import re
 import xml.etree.ElementTree as ElementTree
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
-import arff
 import numpy as np
-import pandas as pd
 
-from slem_jax.data.columns.cells import tidy
+from slem_jax._core.values import tidy
 from slem_jax.data.limits import check_size
-from slem_jax.data.readers.delimited import decoding
-from slem_jax.data.readers.table import Table
+from slem_jax.data.readers.table import Places, Raw, Table
+from slem_jax.data.readers.text_files import COMPRESSED, open_text
 
-_BEFORE_COMMENT = re.compile(r"""(?:[^%'"]|'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*")*+(?=%)""")
+_TOKEN = re.compile(r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|%.*|[{}'"]|[^\s,{}%'"][^\s,{}%]*""")
+_SPECIAL = re.compile(r"""['"%{}]""")
+_ESCAPE, _ESCAPED = re.compile(r"\\(u[0-9a-fA-F]{4}|[0-3][0-7]{2}|.)"), dict(zip("nrt", "\n\r\t"))
 _MEKA = re.compile(r"-C\s+(-?\d+)")
+_JAVA_DATE = {"yyyy": "Y", "yy": "y", "MMMM": "B", "MMM": "b", "M": "m", "d": "d", "H": "H"}
+_JAVA_DATE |= {"h": "I", "m": "M", "s": "S", "S": "f", "a": "p", "Z": "z", "X": "z", "E": "a"}
+
+
+@dataclasses.dataclass
+class _Attribute:
+    """A declaration. All but numbers are held as their places among `values`."""
+
+    name: str
+    kind: str
+    values: dict[Any, int]
+    pattern: str = ""
+
+    def number(self, token: str) -> float:
+        if token in ("?", ""):
+            return np.nan
+        text = _unquote(token)
+        try:
+            if self.kind == "nominal":
+                return self.values[text]
+            if self.kind == "numeric":
+                return float(text)
+            value = datetime.datetime.strptime(text, self.pattern) if self.pattern else text
+        except (KeyError, ValueError):
+            raise ValueError(
+                f"{text[:40]!r} is no value of the {self.kind} {self.name!r}"
+            ) from None
+        return self.values.setdefault(value, len(self.values))
+
+    def column(self, numbers: np.ndarray, places: Places) -> Raw:
+        if self.kind == "numeric":
+            return Raw(self.name, numbers, None, places, "number")
+        codes, values = np.nan_to_num(numbers, nan=-1).astype(np.int32), list(self.values)
+        if self.kind != "nominal":
+            return Raw(self.name, values, codes, places).take(np.arange(len(codes)))
+        if values == ["1", "0"]:  # class 1 is the positive one, in whichever order they come
+            codes, values = np.where(codes < 0, -1, 1 - codes), ["0", "1"]
+        return Raw(self.name, values, codes, places, "category")
 
 
 def read_arff(path: Path, encoding: str) -> Table:
-    """The file's table, with nominal attributes as categoricals, and the labels that it names."""
-    lines, count, sparse = _read_lines(path, encoding)
-    try:
-        layout = arff.LOD if sparse else arff.DENSE
-        parsed = arff.load(iter(lines), encode_nominal=True, return_type=layout)
-    except (arff.ArffException, ValueError) as error:
-        raise ValueError(f"{path} is not valid ARFF: {_describe(error)}") from error
-    attributes = parsed["attributes"]
-    textual = any(kind == "STRING" for _, kind in attributes)
+    """The file's table, with the labels and the rows' weights that it gives."""
+    with open_text(path, encoding) as file:
+        lines = _lines(file)
+        relation, attributes = _header(lines, path)
+        count = 0
+        for count, _ in enumerate(lines, 1):
+            check_size(count, len(attributes), str(path))
     # What a sparse row leaves out is 0, which for a nominal attribute is its first value.
-    table = np.zeros((count, len(attributes)), object if textual else float, order="F")
-    for index, row in enumerate(parsed["data"]):
-        table[index, list(row) if sparse else slice(None)] = list(row.values()) if sparse else row
-    columns = {tidy(name): _column(table[:, j], kind) for j, (name, kind) in enumerate(attributes)}
-    names = list(map(str, columns))
-    labels = _meka_labels(parsed["relation"], names, path)
+    numbers, weights = np.zeros((count, len(attributes)), order="F"), np.ones(count)
+    places = Places(np.zeros(count, int), "line")
+    with open_text(path, encoding) as file:
+        lines = _lines(file)
+        _header(lines, path)
+        for row, (number, line) in enumerate(lines):
+            places.index[row] = number
+            try:
+                weights[row] = _read_row(line, attributes, numbers[row])
+            except ValueError as error:
+                raise ValueError(f"{path} is not valid ARFF: {error}, at line {number}") from error
+    names = [attribute.name for attribute in attributes]
+    labels = _meka_labels(relation, names, path)
     if xml := find_xml(path):
-        labels = mulan_labels(xml)
+        named = dict.fromkeys(mulan_labels(xml))
         # In the table's order, as Mulan reads them; an unknown name goes on to be refused.
-        labels = [n for n in names if n in labels] + [n for n in labels if n not in columns]
-    return Table(pd.DataFrame(columns), labels=tuple(labels))
+        labels = [n for n in names if n in named] + [n for n in named if n not in names]
+    columns = [attribute.column(own, places) for attribute, own in zip(attributes, numbers.T)]
+    return Table(columns, places, None, None, tuple(labels), weights if any(weights != 1) else None)
+
+
+def _lines(file: Any) -> Iterator[tuple[int, str]]:
+    numbered = ((number, line.strip()) for number, line in enumerate(file, 1))
+    return ((number, line) for number, line in numbered if line and line[0] != "%")
+
+
+def _tokens(line: str) -> list[str]:
+    """Commas and white space both separate. A quoted token keeps its quotes."""
+    if not _SPECIAL.search(line):
+        return line.replace(",", " ").split()
+    tokens = [token for token in _TOKEN.findall(line) if token[0] != "%"]
+    if "'" in tokens or '"' in tokens:
+        raise ValueError("a quote is not closed")
+    return tokens
+
+
+def _unquote(token: str) -> str:
+    def unescape(found: re.Match[str]) -> str:
+        code = found[1]
+        if len(code) == 1:
+            return _ESCAPED.get(code, code)
+        return chr(int(code[1:], 16) if code[0] == "u" else int(code, 8))
+
+    return _ESCAPE.sub(unescape, token[1:-1]) if token[0] in "'\"" else token
+
+
+def _header(lines: Iterator[tuple[int, str]], path: Path) -> tuple[str, list[_Attribute]]:
+    relation, number = "", 0
+    attributes: list[_Attribute] = []
+    for number, line in lines:
+        try:
+            word, *rest = _tokens(line) or [","]
+            if word.lower() == "@data" and attributes:
+                return relation, attributes
+            if word.lower() == "@relation":
+                relation = " ".join(map(_unquote, rest))
+            elif word.lower() == "@attribute" and len(rest) > 1:
+                attributes.append(_declared(*rest))
+            else:
+                raise ValueError(f"expected @relation, @attribute or @data, not {line[:40]!r}")
+        except ValueError as error:
+            raise ValueError(f"{path} is not valid ARFF: {error}, at line {number}") from error
+        check_size(1, len(attributes), str(path))
+    raise ValueError(f"{path} is not valid ARFF: it has no @data" if number else f"{path} is empty")
+
+
+def _declared(name: str, kind: str, *rest: str) -> _Attribute:
+    name, kind = tidy(_unquote(name)), kind.lower()
+    if kind == "{" and "}" in rest:
+        values = dict.fromkeys(map(_unquote, rest[: rest.index("}")]))
+        return _Attribute(name, "nominal", {value: code for code, value in enumerate(values)})
+    if kind.partition("[")[0] in ("numeric", "real", "integer"):  # which may be given a range
+        return _Attribute(name, "numeric", {})
+    if kind not in ("string", "date"):
+        raise ValueError(f"{name!r} is not numeric, nominal, a string or a date")
+
+    def directive(found: re.Match[str]) -> str:
+        code = _JAVA_DATE.get(found[0], _JAVA_DATE.get(found[0][0], "Y"))
+        return found[1] if found[1] is not None else f"%{code}"
+
+    java = " ".join(map(_unquote, rest)) or "yyyy-MM-dd'T'HH:mm:ss"
+    pattern = re.sub(r"'([^']*)'|([yMdHhmsSaZXE])\2*", directive, java) if kind == "date" else ""
+    return _Attribute(name, kind, {"": 0}, pattern)
+
+
+def _read_row(line: str, attributes: list[_Attribute], out: np.ndarray) -> float:
+    """Fill in one row, and return its weight."""
+    tokens, weight, width = _tokens(line), 1.0, len(attributes)
+    if len(tokens) > 3 and tokens[-3] == "{" and tokens[-1] == "}":
+        tokens, weight = tokens[:-3], float(tokens[-2])
+    if tokens[:1] == ["{"]:
+        pairs = tokens[1:-1]
+        if tokens[-1] != "}" or len(pairs) % 2:
+            raise ValueError("a sparse row must be pairs of an index and a value, in braces")
+        for index, token in zip(pairs[::2], pairs[1::2]):
+            if not index.isdigit() or int(index) >= width:
+                raise ValueError(f"there is no attribute number {index}")
+            out[int(index)] = attributes[int(index)].number(token)
+        return weight
+    if len(tokens) < width:  # an empty cell is a missing one
+        tokens = _tokens(re.sub(r"^(?=,)|(?<=,)\s*(?=,|$)", "?", line))
+    if len(tokens) != width:
+        raise ValueError(f"{len(tokens)} values for {width} attributes (quote any with spaces)")
+    out[:] = [attribute.number(token) for attribute, token in zip(attributes, tokens)]
+    return weight
 
 
 def mulan_labels(xml: Path) -> list[str]:
@@ -47,54 +181,15 @@ def mulan_labels(xml: Path) -> list[str]:
         nodes = ElementTree.parse(xml).iterfind(".//{*}label")
     except ElementTree.ParseError as error:
         raise ValueError(f"{xml} is not a Mulan label file: {error}") from error
-    return [str(tidy(node.get("name", ""))) for node in nodes]
+    return [tidy(node.get("name", "")) for node in nodes]
 
 
 def find_xml(path: Path) -> Path | None:
     """The XML file beside an ARFF file: `scene.xml` also serves `scene-train.arff`."""
+    path = path.with_suffix("") if path.suffix.lower() in COMPRESSED else path
     stem = re.sub(r"([-_](train|test|sparse))+$", "", path.stem)
     options = (path.with_suffix(".xml"), path.with_name(f"{stem}.xml"))
     return next((option for option in options if option.is_file()), None)
-
-
-def _read_lines(path: Path, encoding: str) -> tuple[list[str], int, bool]:
-    """The lines as liac-arff wants them, the number of data rows, and whether all are sparse."""
-    lines, attributes, rows, sparse, in_data = [], 0, 0, True, False
-    with decoding(path, encoding), path.open(encoding=encoding) as file:
-        for line in file:
-            # liac-arff takes neither a comment after a declaration nor a tab inside one.
-            code = _BEFORE_COMMENT.match(line) if "%" in line else None
-            line = (code.group() if code else line).strip()
-            if in_data and line:
-                rows, sparse = rows + 1, sparse and line.startswith("{")
-            elif line.startswith("@"):
-                line = line.replace("\t", " ")
-                attributes += line.lower().startswith("@attribute")
-                in_data = line.lower().startswith("@data")
-                # It would cut the fraction off an "integer", which to Weka is any number.
-                line = re.sub(r"(?i) integer$", " numeric", line)
-            check_size(rows, attributes, str(path))
-            lines.append(line)
-    if not any(lines):
-        raise ValueError(f"{path} is empty")
-    return lines, rows, sparse
-
-
-def _describe(error: Exception) -> str:
-    # liac-arff formats its message twice, so a % in the offending value would break str().
-    message, line = getattr(error, "message", None), getattr(error, "line", "?")
-    return message.replace("%d", str(line)).replace("%%", "%")[:200] if message else str(error)
-
-
-def _column(values: np.ndarray, kind: str | list[str]) -> pd.Categorical | np.ndarray:
-    if kind == "STRING":
-        return values
-    numbers = values.astype(float)
-    if isinstance(kind, str):
-        return numbers
-    column = pd.Categorical.from_codes(np.nan_to_num(numbers, nan=-1).astype(int), kind)
-    # Class 1 is the positive one, in whichever order the two were declared.
-    return column.reorder_categories(["0", "1"]) if kind == ["1", "0"] else column
 
 
 def _meka_labels(relation: str, names: list[str], path: Path) -> list[str]:

@@ -1,149 +1,241 @@
-"""CSV and TSV files: finding the separator and the header, then parsing with pandas."""
+"""CSV and TSV files: the separator, the header, and rows that do not line up with it."""
 
 import collections
 import contextlib
 import csv
 import dataclasses
+import io
 import itertools
-from collections.abc import Collection, Iterator
+import re
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
-import pandas as pd
+import numpy as np
 
 from slem_jax._core.notices import notify
-from slem_jax.data.columns import cells
-from slem_jax.data.limits import MAX_CELLS, MAX_ROWS, check_size
+from slem_jax.data.limits import check_size, chunk_rows
+from slem_jax.data.readers.grid import HEAD_ROWS, Grid, find_header, header_names, texts
 from slem_jax.data.readers.table import Table
+from slem_jax.data.readers.text_files import open_text
 
 SEPARATORS = "\t;|,"  # on a tie the rarer one wins: commas also occur inside numbers
-HEAD_LINES = 200
-LONGEST_LINE = 2**22
-CHUNK_ROWS, CHUNK_CELLS = 8192, 2_000_000
+LONGEST_CELL = 2**22
+_COUNT_AFTER = 2**23  # cells; then the lines are counted ahead, so that a refusal comes soon
 
 
 @dataclasses.dataclass(frozen=True)
 class Layout:
     """A file's separator, the rows up to and including its header, and its columns' names."""
 
+    path: Path
     separator: str
     skip: int
     names: list[str]
-    width: int
+    row_names: bool
 
 
-@contextlib.contextmanager
-def decoding(path: Path, encoding: str) -> Iterator[None]:
-    """Name the remedy when a file is not in the encoding that it is read with."""
-    try:
-        yield
-    except UnicodeError as error:
-        raise ValueError(
-            f"{path} is not {encoding.removesuffix('-sig')} text; save it as UTF-8, or name its "
-            f"encoding, as with {cells.option('encoding', 'cp1252')} or --encoding utf-16"
-        ) from error
-    except LookupError as error:
-        if type(error) is not LookupError:
-            raise
-        raise ValueError(str(error)) from error
+def read_delimited(
+    path: Path, encoding: str, wanted: Collection[str], streaming: bool
+) -> Iterator[Table]:
+    """The whole file; or pieces of bounded size, in which empty rows keep their place."""
+    layout, short, counted = _find_layout(path, encoding, wanted), 0, False
+    width, grid = len(layout.names), Grid(layout.names, "line", marked=True)
+    with open_text(path, encoding) as file:
+        reader = _reader(file, layout.separator)
+        with _long_cells():
+            collections.deque(itertools.islice(reader, layout.skip), maxlen=0)
+        line, size = reader.line_num + 1, chunk_rows(width, 1 if streaming else 4)
+        for index in itertools.count():
+            block = list(itertools.islice(file, size))
+            more, quick = len(block) == size, _read_regular(block, line, layout, grid)
+            line += len(block) if quick else _read_rows(block, file, line, layout, grid)
+            if not streaming:
+                check_size(grid.count, width, str(path))
+                if grid.count * width > _COUNT_AFTER and not counted:
+                    counted = _count_lines(layout, encoding)
+            if not more or streaming:
+                table = grid.table(keep_empty=streaming)
+                _refuse_shifted(table, path)
+                short, grid = short + len(grid.short), dataclasses.replace(grid)
+                if len(table) or not index or not streaming:
+                    columns = table.columns[layout.row_names :]
+                    yield Table(columns, table.places, separator=layout.separator)
+            if not more:
+                break
+    if short:
+        notify(f"{path.name}: {short:,} rows have too few cells; their last columns count as blank")
 
 
-def read_table(path: Path, encoding: str, wanted: Collection[str], decimal: str | None) -> Table:
-    """The whole file as text cells, indexed by line. `wanted` names help to find the header."""
-    layout = find_layout(path, encoding, wanted)
-    _refuse_too_long(path, encoding, layout)
-    return Table(pd.concat(read_chunks(path, encoding, layout)), decimal, layout.separator)
-
-
-def read_chunks(path: Path, encoding: str, layout: Layout) -> Iterator[pd.DataFrame]:
-    """The file in pieces of bounded size, without its empty rows. There is at least one."""
-    with decoding(path, encoding), path.open(encoding=encoding, newline="") as file:
-        collections.deque(itertools.islice(_rows(file, layout.separator), layout.skip), maxlen=0)
-        try:
-            # One spare column catches a row that is too long, which pandas would cut short.
-            for chunk in pd.read_csv(
-                file,
-                sep=layout.separator,
-                names=range(layout.width + 1),
-                index_col=False,
-                dtype=object,
-                na_filter=False,
-                skip_blank_lines=False,
-                skipinitialspace=True,
-                chunksize=min(CHUNK_ROWS, 1 + CHUNK_CELLS // layout.width),
-            ):
-                chunk.index = (chunk.index + layout.skip + 1).rename("line")
-                yield _named(chunk, layout, path)
-        except pd.errors.ParserError as error:
-            detail = str(error).split("error: ")[-1].strip()
-            raise ValueError(
-                f"{path} has a row with too many cells or an unclosed quote "
-                f"(counting from the header: {detail})"
-            ) from error
-
-
-def find_layout(path: Path, encoding: str, wanted: Collection[str]) -> Layout:
-    """Work out the separator and the header row from the first lines."""
-    with decoding(path, encoding), path.open(encoding=encoding, newline="") as file:
-        lines = list(itertools.islice(iter(lambda: file.readline(LONGEST_LINE), ""), HEAD_LINES))
-        if any("\0" in line for line in lines):
-            raise UnicodeError("NUL in text")
-    try:
-        parses = {separator: list(_rows(lines, separator)) for separator in SEPARATORS}
-    except csv.Error as error:
-        check_size(1, max(lines[0].count(separator) for separator in SEPARATORS), str(path))
-        raise ValueError(f"{path} does not read as a table: {error}") from error
-    separator = max(SEPARATORS, key=lambda option: _regularity(parses[option], wanted))
-    rows = [[str(cells.tidy(cell)) for cell in row] for row in parses[separator]]
-    if not any(map(any, rows)):
-        raise ValueError(f"{path} is empty")
-    header = _header_row(rows, wanted)
-    check_size(1, len(rows[header]), str(path))
-    if skipped := sum(map(any, rows[:header])):
-        notify(f"{path.name}: the header is on line {header + 1}; skipping {skipped} above it")
-    return Layout(separator, header + 1, rows[header], max(map(len, rows[header:])))
-
-
-def _rows(lines: Iterator[str] | list[str], separator: str) -> Iterator[list[str]]:
+def _reader(lines: Iterable[str], separator: str) -> Any:
     return csv.reader(lines, delimiter=separator, skipinitialspace=True)
 
 
-def _regularity(rows: list[list[str]], wanted: Collection[str]) -> tuple[int, int, int]:
+@contextlib.contextmanager
+def _long_cells() -> Iterator[None]:
+    usual = csv.field_size_limit(LONGEST_CELL)
+    try:
+        yield
+    finally:
+        csv.field_size_limit(usual)
+
+
+def _read_regular(block: list[str], first: int, layout: Layout, grid: Grid) -> bool:
+    """Add many lines through Arrow, which is far quicker, if each is plainly one whole row."""
+    text, names = "".join(block), list(map(str, range(len(layout.names))))
+    # Arrow would not see a quote after a space, nor that the last line leaves one open.
+    doubtful = '"' in text and (' "' in text or block[-1].count('"') % 2)
+    if doubtful or not 1 < len(names) < len(block) // 100:
+        return False
+    import pyarrow
+    import pyarrow.csv as arrow
+
+    kind = pyarrow.dictionary(pyarrow.int32(), pyarrow.string())
+    try:
+        table = arrow.read_csv(
+            io.BytesIO(data := text.encode()),
+            arrow.ReadOptions(use_threads=False, block_size=len(data) + 1, column_names=names),
+            arrow.ParseOptions(delimiter=layout.separator),
+            arrow.ConvertOptions(column_types=dict.fromkeys(names, kind)),
+        )
+    except pyarrow.ArrowInvalid:
+        return False
+    if len(table) != len(block):
+        return False
+    columns = (column.combine_chunks() for column in table.columns)
+    grid.add_columns(
+        (
+            (c.indices.to_numpy(), [v.lstrip(" ") for v in c.dictionary.to_pylist()])
+            for c in columns
+        ),
+        np.arange(first, first + len(block)),
+    )
+    return True
+
+
+def _read_rows(
+    block: list[str], rest: Iterable[str], first: int, layout: Layout, grid: Grid
+) -> int:
+    """Add the rows that start in these lines, and return how many lines they took."""
+    reader, width = _reader(itertools.chain(block, rest), layout.separator), len(layout.names)
+    cells, lines, done = [], [], 0
+    try:
+        with _long_cells():
+            while done < len(block):
+                row = next(reader)
+                if len(row) != width or reader.line_num != done + 1:
+                    row = _irregular(row, first + done, layout, grid)
+                if row:
+                    cells += row
+                    lines.append(first + done)
+                done = reader.line_num
+    except csv.Error as error:
+        where = f"{layout.path}, line {first + done}"
+        raise ValueError(f"{where}: an unclosed quote? ({error})") from error
+    grid.add(cells, lines)
+    return done
+
+
+def _irregular(row: list[str], line: int, layout: Layout, grid: Grid) -> list[str]:
+    """A row that spans lines or has another width: at the header's width, or none if blank."""
+    width, separator, where = len(layout.names), layout.separator, f"{layout.path}, line {line}"
+    if len(row) <= 1 < width and not "".join(row).strip():
+        return []
+    if any("\n" in cell or "\r" in cell for cell in row) and _swallows_rows(row, layout):
+        raise ValueError(
+            f"{where}: an unclosed quote, or a ditto mark, swallows the rows below it; remove "
+            'it, or write a cell that is one quote as """"'
+        )
+    if "".join(row[width:]).strip():
+        raise ValueError(
+            f"{where}: more cells than the header has names; does a value hold {separator!r} "
+            "without quotes?"
+        )
+    if len(row) < width and "".join(row).strip():
+        grid.short.append(line)
+    return row[:width] + [""] * (width - len(row))
+
+
+def _swallows_rows(row: list[str], layout: Layout) -> bool:
+    """Whether the lines of a quoted cell look like rows of the table, rather than like prose."""
+    separator, gaps = layout.separator, len(layout.names) - 1
+    lines = [line for line in separator.join(row).splitlines() if line.strip()]
+    tight = sum(len(re.findall(re.escape(separator) + "(?! )", line)) == gaps for line in lines)
+    alike = sum(line.count(separator) == gaps for line in lines)
+    if len(row) <= gaps:
+        return max(tight, alike) > 0
+    return gaps > 0 and (tight >= max(2, len(lines) / 2) or alike >= max(3, 0.9 * len(lines)))
+
+
+def _refuse_shifted(table: Table, path: Path) -> None:
+    """Refuse a short row that has a value which otherwise only the next column has."""
+    short = np.isin(table.places.index, list(table.places.short))
+    for column, following in itertools.pairwise(table.columns) if short.any() else ():
+        (codes, values), (next_codes, next_values) = column.distinct, following.distinct
+        if column.plain is not None or short.all():
+            continue
+        usual = {values[code] for code in np.unique(codes[~short])}
+        theirs = {next_values[code] for code in np.unique(next_codes[~short])} - usual
+        for code in np.unique(codes[short]):
+            if values[code] in theirs and len(values[code]) > 1 and following.plain is None:
+                line = table.places.index[np.argmax(short & (codes == code))]
+                raise ValueError(
+                    f"{path}, line {line} has too few cells: {values[code]!r} stands under "
+                    f"{column.name!r}, but looks like a {following.name!r}; add the missing cell"
+                )
+
+
+def _find_layout(path: Path, encoding: str, wanted: Collection[str]) -> Layout:
+    with open_text(path, encoding) as file:
+        lines = list(itertools.islice(iter(lambda: file.readline(LONGEST_CELL), ""), HEAD_ROWS))
+        if any("\0" in line for line in lines):
+            raise UnicodeError("NUL in text")
+    present = [s for s in SEPARATORS if s == "," or any(s in line for line in lines)]
+    try:
+        with _long_cells():
+            parses = {separator: list(_reader(lines, separator)) for separator in present}
+    except csv.Error as error:
+        check_size(1, max(lines[0].count(separator) for separator in SEPARATORS), str(path))
+        raise ValueError(f"{path} does not read as a table: {error}") from error
+    separator = max(present, key=lambda s: _regularity(parses[s], wanted) if present[1:] else ())
+    rows = list(map(texts, parses[separator]))
+    if not any(map(any, rows)):
+        raise ValueError(f"{path} is empty")
+    header = find_header(rows, wanted)
+    names, body = (
+        header_names(rows, header, path.name, "line"),
+        list(filter(any, rows[header + 1 :])),
+    )
+    # R writes no name for its row names, which are quoted or count up from 1.
+    firsts = [row[0] for row in body]
+    row_names = (
+        {len(row) for row in body} == {len(rows[header]) + 1}
+        and any(row[-1] for row in body)
+        and len(set(firsts)) == len(firsts)
+        and (lines[header + 1][0] == '"' or firsts == [str(i + 1) for i in range(len(firsts))])
+    )
+    if row_names:
+        notify(f"{path.name}: the first column has no header, so it is taken as row names")
+    return Layout(path, separator, header + 1, [""] * row_names + names, row_names)
+
+
+def _regularity(rows: list[list[str]], wanted: Collection[str]) -> tuple[int, bool, int, int]:
     """How well a separator cuts the lines: into the wanted names, into equal rows, and at all."""
-    found = max((len({*map(cells.tidy, row)} & {*wanted}) for row in rows), default=0)
+    names = set(wanted)
+    found, header = max(((len(names.intersection(texts(r))), len(r)) for r in rows), default=(0, 0))
     widths = collections.Counter(len(row) for row in rows if len(row) > 1)
     agreeing = max(widths.values(), default=0)
-    return found if agreeing or len(wanted) == 1 else 0, agreeing, -len(widths)
+    lone = found == header == 1 and not agreeing
+    return found if agreeing or len(names) == 1 else 0, lone, agreeing, -len(widths)
 
 
-def _header_row(rows: list[list[str]], wanted: Collection[str]) -> int:
-    filled = [sum(map(bool, row)) for row in rows]
-    found = [len({*row} & {*wanted}) for row in rows]
-    wide = [index for index, count in enumerate(filled) if 2 * count > max(filled)]
-    named = max(wide, key=lambda index: (found[index], -index))
-    return named if found[named] else wide[0]
-
-
-def _named(chunk: pd.DataFrame, layout: Layout, path: Path) -> pd.DataFrame:
-    # Rows that start with a value are not empty, so only the others need a closer look.
-    unsure = chunk[chunk[0].str.strip() == ""]
-    chunk = chunk.drop(unsure.index[[not "".join(row).strip() for row in unsure.to_numpy()]])
-    last = max(index for index, name in enumerate(layout.names) if name)
-    for extra in chunk.columns[last + 1 :]:
-        if (used := chunk[extra].str.strip() != "").any():
-            raise ValueError(
-                f"{path}, line {used.idxmax()}: more cells than the header has names; "
-                f"does a value hold {layout.separator!r} without quotes?"
-            )
-    names = [name or f"column {index + 1}" for index, name in enumerate(layout.names[: last + 1])]
-    return chunk.iloc[:, : last + 1].set_axis(names, axis=1)
-
-
-def _refuse_too_long(path: Path, encoding: str, layout: Layout) -> None:
-    """Count lines, which takes no memory, if the file is large enough to pass a limit."""
-    if path.stat().st_size < min(MAX_ROWS, MAX_CELLS // layout.width):
-        return
-    lines = -layout.skip
-    with decoding(path, encoding), path.open(encoding=encoding) as file:
+def _count_lines(layout: Layout, encoding: str) -> bool:
+    """Refuse a file past the limits, without taking memory for it."""
+    rows, quoted = -layout.skip, 0
+    with open_text(layout.path, encoding) as file:
         while block := file.read(2**22):
-            lines += block.count("\n")
-            check_size(lines, len(layout.names), str(path))
+            parts = block.split('"')
+            outside, quoted = "".join(parts[quoted::2]), (quoted + len(parts) - 1) % 2
+            rows += outside.count("\n") or outside.count("\r")
+            check_size(rows, len(layout.names), str(layout.path))
+    return True

@@ -1,29 +1,145 @@
-"""What a reader gives."""
+"""What a reader gives: columns of cells that nothing has interpreted yet."""
 
+import collections
 import dataclasses
-from typing import Any
+import functools
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any, Literal
 
-from slem_jax._core.checks import check_choice
-from slem_jax.data.columns.cells import tidy
+import numpy as np
+
+from slem_jax._core.checks import suggest
+from slem_jax._core.values import tidy, unmarked
+
+_PLAIN = re.compile(r"[-+0-9.eE ]*")
+
+
+@dataclasses.dataclass(frozen=True)
+class Places:
+    """Where the rows are, in the user's terms; and those that had fewer cells than the header."""
+
+    index: Any
+    unit: str = "row"
+    short: frozenset[int] = frozenset()
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Raw:
+    """One column.
+
+    Attributes:
+        values: Its distinct values; or, without `codes`, an array with a number for each row.
+        codes: Each row's place among the values, or -1 for a null.
+        kind: What its source declares it to be.
+    """
+
+    name: str
+    values: Any
+    codes: np.ndarray | None
+    places: Places
+    kind: Literal["number", "category", "list", "any"] = "any"
+
+    def __len__(self) -> int:
+        return len(self.places.index)
+
+    @functools.cached_property
+    def distinct(self) -> tuple[np.ndarray, list]:
+        """Each row's place among the distinct values, or -1; and those values, tidied."""
+        if self.codes is not None:
+            return self.codes, [tidy(value) for value in self.values]
+        values, codes = np.unique(self.values, return_inverse=True)
+        return np.where(self.values == self.values, codes, -1), values[values == values].tolist()
+
+    @functools.cached_property
+    def plain(self) -> np.ndarray | None:
+        """The distinct values as floats, if each is blank or is written as 12 or -1.5e3 are."""
+        try:
+            if self.kind == "any" and _PLAIN.fullmatch("".join(self.values)):
+                return np.array([value or "nan" for value in self.values], np.float64)
+        except (TypeError, ValueError):
+            pass
+        return None
+
+    def spread(self, each: Sequence[Any], null: Any, dtype: Any = None) -> np.ndarray:
+        """From something for each distinct value, that for each row."""
+        return np.array([*each, null], dtype)[self.distinct[0]]
+
+    def cells(self) -> list:
+        """Each row's value as it was given."""
+        if self.codes is None:
+            return [value if value == value else None for value in self.values.tolist()]
+        return list(map([*self.values, None].__getitem__, self.codes.tolist()))
+
+    def take(self, rows: np.ndarray, places: Places | None = None) -> "Raw":
+        """Some rows. Values that none of them has are dropped, unless they were declared."""
+        if rows.dtype == bool and rows.all():
+            return self
+        places = places or dataclasses.replace(self.places, index=self.places.index[rows])
+        if self.codes is None:
+            return Raw(self.name, self.values[rows], None, places, self.kind)
+        codes, values = self.codes[rows], self.values
+        if self.kind != "category":
+            used = np.bincount(codes[codes >= 0], minlength=len(values)) > 0
+            values = [values[index] for index in np.flatnonzero(used).tolist()]
+            codes = np.append(np.cumsum(used, dtype=np.int32) - 1, np.int32(-1))[codes]
+        return Raw(self.name, values, codes, places, self.kind)
+
+    def place(self, row: int) -> str:
+        """Where a cell is."""
+        where = self.places.index[row]
+        short = " (which has too few cells; is one left out?)" * (where in self.places.short)
+        return f"column {self.name!r}, {self.places.unit} {where}{short}"
+
+    def place_of(self, value: int) -> str:
+        """Where a distinct value first occurs."""
+        return self.place(int(np.argmax(self.distinct[0] == value)))
 
 
 @dataclasses.dataclass
 class Table:
-    """A table's cells, and what is known of how they were written.
+    """A table's columns, and what is known of how they were written.
 
     Attributes:
-        frame: A DataFrame. Its column names become tidy strings.
         decimal: The decimal mark, once the user has given it or some cell has proved it.
         separator: A delimited file's.
-        labels: The columns that the file itself marks as labels.
+        labels, weights: The labels and the rows' weights, where the file itself marks them.
     """
 
-    frame: Any
+    columns: list[Raw]
+    places: Places
     decimal: str | None = None
     separator: str | None = None
     labels: tuple[str, ...] = ()
+    weights: np.ndarray | None = None
 
     def __post_init__(self) -> None:
-        if self.decimal is not None:
-            check_choice("decimal", self.decimal, (".", ","))
-        self.frame = self.frame.set_axis([str(tidy(name)) for name in self.frame.columns], axis=1)
+        self.names = collections.Counter(column.name for column in self.columns)
+        self._by_name = {unmarked(c.name): c for c in self.columns}
+        self._by_name |= {c.name: c for c in self.columns}
+
+    def __len__(self) -> int:
+        return len(self.places.index)
+
+    def __contains__(self, name: str) -> bool:
+        return unmarked(name) in self._by_name
+
+    def __getitem__(self, name: str) -> Raw:
+        return self._by_name[name if name in self._by_name else unmarked(name)]
+
+    def require(self, names: Iterable[str], role: str) -> None:
+        """Refuse a name that is not exactly one column's."""
+        for name in names:
+            if name not in self:
+                raise ValueError(
+                    f"there is no column {name!r} ({role}); {suggest(name, self.names)}"
+                )
+            if (count := self.names[name]) > 1:
+                raise ValueError(f"{count} columns are named {name!r}; rename all but one")
+
+    def take(self, rows: np.ndarray) -> "Table":
+        """Some rows."""
+        places = dataclasses.replace(self.places, index=self.places.index[rows])
+        columns = [column.take(rows, places) for column in self.columns]
+        weights = None if self.weights is None else self.weights[rows]
+        return dataclasses.replace(self, columns=columns, places=places, weights=weights)

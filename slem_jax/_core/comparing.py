@@ -1,0 +1,82 @@
+"""Two tables of labels, as arrays that are equal exactly where the labels are."""
+
+from typing import Any
+
+import numpy as np
+from jax import Array
+
+from slem_jax._core.values import as_pandas, identity, is_frame, split_tags
+
+
+def comparable(y: Any, y_hat: Any) -> tuple[Any, Any]:
+    """Numeric arrays of one shape. Frames match by their columns' names, and values by meaning."""
+    framed = [is_frame(side) for side in (y, y_hat)]
+    y, y_hat = (as_pandas(side) if is_frame(side) else side for side in (y, y_hat))
+    if all(framed):
+        y, y_hat = _by_name(y, y_hat)
+    y, y_hat = (_array(side) for side in (y, y_hat))
+    if y.ndim != 2 or y.shape != y_hat.shape or 0 in y.shape:
+        raise ValueError(
+            f"y and y_hat must have one shape, (rows, dimensions), not {y.shape} and {y_hat.shape}"
+        )
+    numeric = [side.dtype.kind in "biufV" for side in (y, y_hat)]
+    if all(numeric):
+        return y, y_hat
+    # A bare array of numbers may be class numbers, which must not be taken for the names "1", "2".
+    bare = any(own and not is_table for own, is_table in zip(numeric, framed))
+    columns = [_codes(a, b, bare) for a, b in zip(np.asarray(y).T, np.asarray(y_hat).T)]
+    return tuple(np.stack(columns, axis=-1))
+
+
+def _array(side: Any) -> Any:
+    if is_frame(side) and not all(isinstance(t, np.dtype) and t.kind in "biu" for t in side.dtypes):
+        return side.astype(object).to_numpy()
+    return side if isinstance(side, Array) else np.asarray(side)
+
+
+def _by_name(y: Any, y_hat: Any) -> tuple[Any, Any]:
+    """Frames that share no name are compared in order."""
+    tags = y.attrs.get("tags", {}) | y_hat.attrs.get("tags", {})
+    y, y_hat = (side.rename(columns=lambda name: str(name).strip()) for side in (y, y_hat))
+    if list(y) != list(y_hat) and set(y) & set(y_hat):
+        if alone := sorted(set(y) ^ set(y_hat)):
+            raise ValueError(f"only one of y and y_hat has the column {alone[0]!r}")
+        y_hat = y_hat[list(y)]
+    for name, (separator, known) in tags.items():
+        if name in y and name in y_hat:
+            sides = [
+                side[name].fillna("").map(lambda c, s=separator: split_tags(c, s))
+                for side in (y, y_hat)
+            ]
+            every = sorted(set(known).union(*sides[0], *sides[1]))
+            y, y_hat = (
+                side.drop(columns=name).assign(
+                    **{f"{name}={tag}": [int(tag in cell) for cell in cells] for tag in every}
+                )
+                for side, cells in zip((y, y_hat), sides)
+            )
+    return y, y_hat
+
+
+def _codes(truth: np.ndarray, found: np.ndarray, bare: bool) -> np.ndarray:
+    """(2, n) numbers for one dimension's classes; 0 and 1 stay themselves."""
+    sides = [truth.tolist(), found.tolist()]
+    distinct = [dict.fromkeys(side) for side in sides]
+    meanings = [{value: identity(value) for value in own} for own in distinct]
+    if any(len(set(own.values())) < len(own) for own in meanings) and all(
+        isinstance(value, str) for own in distinct for value in own
+    ):  # classes such as "01" and "1", which their table keeps apart
+        meanings = [{value: value for value in own} for own in distinct]
+    has_text = [any(isinstance(value, str) for value in own) for own in distinct]
+    counts = [[isinstance(m, int | float) for m in own.values()] for own in meanings]
+    if has_text[0] != has_text[1]:
+        text = has_text.index(True)
+        if bare or (all(counts[1 - text]) and not any(counts[text])):
+            raise ValueError("one of y and y_hat holds class names, and the other class numbers")
+    numbers: dict[Any, int] = {0: 0, 1: 1}
+    return np.array(
+        [
+            [numbers.setdefault(own[v], len(numbers)) for v in side]
+            for own, side in zip(meanings, sides)
+        ]
+    )

@@ -1,0 +1,182 @@
+"""From a `Table` to a `Dataset`. Every format comes through here."""
+
+import collections
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from slem_jax._core.notices import listing, notify
+from slem_jax.data.coding import count_gaps, read_inputs
+from slem_jax.data.columns import cells, kinds
+from slem_jax.data.columns.base import Reading
+from slem_jax.data.columns.category import (
+    Category,
+    match_categories,
+    missing_cells,
+    read_categories,
+    report_missing_words,
+)
+from slem_jax.data.columns.cells import Spelling
+from slem_jax.data.columns.choice import Roles, choose_types, report_types
+from slem_jax.data.columns.number import start_reading
+from slem_jax.data.columns.tokens import Tags
+from slem_jax.data.dataset import Cells, Dataset
+from slem_jax.data.label_coding import with_tag_labels
+from slem_jax.data.limits import check_size
+from slem_jax.data.readers.table import Raw, Table
+from slem_jax.data.schema import Schema
+from slem_jax.labels.space import LabelSpace
+
+
+def build_dataset(table: Table, name: str, roles: Roles, spelling: Spelling) -> Dataset:
+    """Interpret a table, reporting whatever is dropped, imputed or guessed."""
+    check_size(len(table), len(table.columns), name)
+    features = _features(table, roles)
+    if not len(table):
+        raise ValueError(f"{name} has a header but no rows")
+    numeric, reading = _start(table, features, roles, spelling)
+    tagged = {n: _tag_label(table[n], roles, reading) for n in roles.labels if n in roles.tags}
+    table, spelling = with_tag_labels(table, (*tagged.values(),), reading), reading.spelling
+    names = [
+        n for own in roles.labels for n in (tagged[own].coded_names if own in tagged else [own])
+    ]
+    table.require(names, "a label")
+    observed: Any = _observed(table, names, spelling)
+    whole, some = observed.all(axis=1), observed.any(axis=1)
+    # The columns are those of the complete rows, so that x does not depend on the others.
+    basis = whole if whole.any() else some
+    labels, codes = zip(*(_label(table[label], basis, roles, spelling) for label in names))
+    LabelSpace([len(label.levels) for label in labels])  # which refuses too many classes
+    schema, found = _typed(features, basis, numeric, roles, reading)
+    schema = dataclasses.replace(schema, labels=labels, tag_labels=(*tagged.values(),))
+    y, partial = np.stack(codes, axis=1).astype(np.int32), None
+    if (riders := some & ~whole).any():
+        rest = table.take(riders)
+        plain = [
+            c.read(rest[c.name], Reading(spelling, table.decimal, table.separator))
+            for c in schema.features
+        ]
+        own = Cells(plain, read_inputs(rest, schema, reading.tally))
+        partial = Dataset(name, None, y[riders], schema, cells=own)
+    reading.tally.report()
+    return Dataset(
+        name, None, y[whole], schema, None, False, partial, observed.sum(axis=1), table.weights,
+        found if whole.any() else found.take(slice(0)),
+    )  # fmt: skip
+
+
+def learn_features(table: Table) -> tuple[Schema, Cells]:
+    """The columns and the values of a table of features alone. Declared types are kept."""
+    table.require(table.names, "a feature")
+    categorical, numbers = (
+        {c.name for c in table.columns if c.kind == k} for k in ("category", "number")
+    )
+    roles = Roles(categorical=categorical, numeric=numbers)
+    numeric, reading = _start(table, table.columns, roles, Spelling())
+    found = _typed(table.columns, np.ones(len(table), bool), numeric, roles, reading)
+    reading.tally.report()
+    return found
+
+
+def _features(table: Table, roles: Roles) -> list[Raw]:
+    if not roles.labels:
+        raise ValueError(
+            "say which columns to predict, with --labels a,b (labels=['a', 'b']); "
+            f"the columns are {listing([repr(name) for name in table.names], 24)}"
+        )
+    typed = [*roles.categorical, *roles.numeric, *roles.text, *roles.tags]
+    table.require(roles.labels, "given as a label")
+    table.require([name for name in roles.ignore if name not in table], "given to ignore")
+    table.require(typed, "given a type")
+    for given in ([*roles.labels, *roles.ignore], typed, [*roles.labels, *roles.text]):
+        if twice := [name for name, count in collections.Counter(given).items() if count > 1]:
+            raise ValueError(f"column {twice[0]!r} is named twice; give each column one role")
+    taken = {table[name].name for name in (*roles.labels, *roles.ignore)}
+    features = [raw for raw in table.columns if raw.name not in taken]
+    table.require((raw.name for raw in features), "a feature")
+    return features
+
+
+def _start(
+    table: Table, features: list[Raw], roles: Roles, spelling: Spelling
+) -> tuple[set[str], Reading]:
+    """The numeric columns, and what they show of how the table is written.
+
+    A word such as "-" that stands for a missing number means the same in the other columns.
+    """
+    others, words = {*roles.categorical, *roles.text, *roles.tags}, set()
+    numeric = {
+        raw.name
+        for raw in features
+        if raw.name in roles.numeric
+        or (raw.name not in others and kinds.holds_numbers(raw, spelling))
+    }
+    for raw in (raw for raw in features if raw.name in numeric):
+        if raw.kind == "any" and raw.plain is None:
+            words |= {v.casefold() for v in raw.distinct[1] if isinstance(v, str) and len(v) < 12}
+    missing = (*spelling.missing, *sorted(words & cells.MISSING_IF_NUMERIC))
+    reading = start_reading(table, numeric, spelling)
+    reading.spelling = dataclasses.replace(
+        spelling, missing=missing, decimal=table.decimal, separator=table.separator
+    )
+    return numeric, reading
+
+
+def _typed(
+    features: list[Raw], rows: np.ndarray, numeric: set[str], roles: Roles, reading: Reading
+) -> tuple[Schema, Cells]:
+    plain, inputs = choose_types(features, rows, numeric, roles, reading)
+    report_types(inputs)
+    (own, rich), values = (
+        ((*(t.column for t in each),) for each in (plain, inputs)),
+        [t.values for t in inputs],
+    )
+    count_gaps(rich, values, reading.tally)
+    schema = Schema(own, (), reading.spelling, None if own == rich else rich)
+    return schema, Cells([typed.values for typed in plain], values)
+
+
+def _tag_label(raw: Raw, roles: Roles, reading: Reading) -> Tags:
+    tags = Tags(raw.name, separator=roles.tags[raw.name]).learn(raw, reading)
+    if not tags.levels:
+        raise ValueError(f"the label {raw.name!r} has no tag in any row")
+    LabelSpace([2] * len(tags.levels))
+    notify(f"label {raw.name!r}: {len(tags.levels):,} tags, each a binary label; a blank has none")
+    return dataclasses.replace(tags, slots=0)
+
+
+def _observed(table: Table, labels: Sequence[str], spelling: Spelling) -> np.ndarray:
+    for label in labels:
+        report_missing_words(table[label], spelling)
+    missing = np.column_stack([missing_cells(table[label], spelling) for label in labels])
+    if (blank := missing.all(axis=0)).any():
+        raise ValueError(f"the label {labels[int(blank.argmax())]!r} is missing in every row")
+    where = listing([f"{label!r} ({n:,})" for label, n in zip(labels, missing.sum(axis=0)) if n])
+    none, some = missing.all(axis=1).sum(), missing.any(axis=1).sum()
+    if none:
+        notify(f"dropping {none:,} of {len(table):,} rows that have no label")
+    if some > none:
+        notify(
+            f"{some - none:,} of {len(table):,} rows lack some labels: {where}; they train for "
+            "those that they have, but are not in x and y, and cross-validation does not score them"
+        )
+    return ~missing
+
+
+def _label(
+    raw: Raw, first: np.ndarray, roles: Roles, spelling: Spelling
+) -> tuple[Category, np.ndarray]:
+    """A label and each row's class. Classes that the `first` rows lack are numbered last."""
+    codes, levels = np.full(len(raw), -1, np.int32), ()
+    codes[first], levels = read_categories(raw.take(first), spelling)
+    if not first.all():
+        rest = match_categories(others := raw.take(~first), levels, spelling)[0]
+        more, extra = read_categories(others.take(rest < 0), spelling)
+        rest[rest < 0] = np.where(more < 0, -1, len(levels) + more)
+        codes[~first], levels = rest, levels + (extra if (more >= 0).any() else ())
+    if raw.name not in roles.categorical and raw.kind != "category":
+        kinds.check_label(raw.name, codes[codes >= 0], levels)
+    kinds.check_levels(raw.name, levels)
+    return Category(raw.name, levels), codes

@@ -1,0 +1,160 @@
+"""Columns of dates, times of day and durations."""
+
+import dataclasses
+import datetime
+import re
+from typing import Any
+
+import numpy as np
+
+from slem_jax._core.notices import notify
+from slem_jax.data.advice import option
+from slem_jax.data.columns.base import Column, Reading
+from slem_jax.data.columns.cells import missing_test
+from slem_jax.data.readers.table import Raw
+
+ORDERS = ("dmy", "mdy")
+DAY = 86_400
+_CLOCK = r"(\d{1,4}):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))? ?([ap]m)?"
+_DURATION = re.compile(rf"(?:(-?\d+) days?,? ?\+?)?(?:{_CLOCK})?", re.IGNORECASE)
+_YEAR_FIRST = re.compile(r"(\d{4})([-/.])(\d\d?)\2(\d\d?)([ T].+)?|(\d{4})-(\d\d)")
+_YEAR_LAST = re.compile(r"(\d\d?)([-/.])(\d\d?)\2(\d{4}|\d\d),?( .+)?")
+_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+_WORDED = re.compile(
+    rf"(?:[a-z]+day,? )?(?:(\d\d?)\w*[-. ]+)?({'|'.join(_MONTHS)})[a-z]*[-. ]+"
+    r"(?(1)|(\d\d?)\w*,? )(\d{4}|\d\d),?( .+)?"
+)
+_PARTS = ("time", "month", "season sine", "season cosine", "day", "weekday", "weekend")
+_CLOCK_PARTS = ("hour", "hour sine", "hour cosine")
+
+
+@dataclasses.dataclass(frozen=True)
+class Date(Column):
+    """Moments, as the time since `origin` and their places in the year, the week and the day.
+
+    Attributes:
+        origin: Seconds since 1970. A moment with a time zone counts in UTC.
+        order: "dmy" or "mdy", if the training rows showed or were told one.
+        calendar, clock: Whether the cells have dates, and times of day. A duration has no date.
+        strict: Whether a cell that is no date is refused, rather than reported and imputed.
+    """
+
+    name: str
+    origin: float
+    order: str | None
+    calendar: bool
+    clock: bool
+    strict: bool
+    levels = None
+
+    @property
+    def coded_names(self) -> tuple[str, ...]:
+        parts = _PARTS[: None if self.calendar else 1] + _CLOCK_PARTS * self.clock
+        return tuple(f"{self.name}: {part}" for part in parts)
+
+    def read(self, raw: Raw, reading: Reading) -> np.ndarray:
+        values, is_missing = raw.distinct[1], missing_test(reading.spelling, numeric=True)
+        order = reading.spelling.dates or self.order or _proved_order(values)
+        seconds = [np.nan if is_missing(v) else _seconds(v, order, self.calendar) for v in values]
+        if bad := [index for index, value in enumerate(seconds) if value is None]:
+            text = str(values[bad[0]])[:40]
+            fault = f"no {'date' if self.calendar else 'time'} like the others"
+            if _YEAR_LAST.fullmatch(text):
+                fault = f"no date in a known order (see {option('dates', 'dmy')}, or 'mdy')"
+            if self.strict:
+                raise ValueError(
+                    f"{raw.place_of(bad[0])}: {text!r} is {fault}; correct it, or count it as "
+                    f"missing with {option('missing', text)}"
+                )
+            counts = np.bincount(raw.distinct[0] + 1)[1:]
+            found = {repr(str(values[index])[:40]): counts[index] for index in bad}
+            reading.tally.add(f"column {self.name!r}: {fault}, so imputed:", found)
+        return raw.spread(seconds, np.nan, np.float64)
+
+    def code(self, values: np.ndarray) -> np.ndarray:
+        days, seconds = np.divmod(np.nan_to_num(values), DAY)
+        parts: list[Any] = [(values - self.origin) / DAY]
+        if self.calendar:
+            dates = days.astype(np.int64).astype("M8[D]")
+            months, weekday = dates.astype("M8[M]"), (days + 3) % 7
+            season = (dates - dates.astype("M8[Y]")).astype(int) * (2 * np.pi / 365.25)
+            parts += [months.astype(int) % 12 + 1, np.sin(season), np.cos(season)]
+            parts += [(dates - months).astype(int) + 1, weekday, weekday >= 5]
+        if self.clock:
+            turn = seconds * (2 * np.pi / DAY)
+            parts += [seconds / 3600, np.sin(turn), np.cos(turn)]
+        return np.where(np.isnan(values)[:, None], np.nan, np.column_stack(parts))
+
+    def uncode(self, coded: np.ndarray) -> np.ndarray:
+        return np.round(coded[:, 0] * DAY + self.origin, 3)
+
+    def spell(self, values: np.ndarray) -> Any:
+        return np.round(values * 1e6).astype("M8[us]" if self.calendar else "m8[us]")
+
+
+def learn_date(raw: Raw, reading: Reading) -> Date | None:
+    """A lenient `Date`, if nine in ten distinct values are dates or times beyond doubt."""
+    is_missing = missing_test(reading.spelling, numeric=True)
+    values = [value for value in raw.distinct[1] if not is_missing(value)]
+    head = values[:: max(len(values) // 200, 1)]
+    for calendar in (True, False):
+        parsed = (any(_seconds(v, order, calendar) is not None for order in ORDERS) for v in head)
+        if not head or sum(parsed) < 0.9 * len(head):
+            continue
+        order = reading.spelling.dates or _proved_order(values)
+        seconds = np.array([_seconds(value, order, calendar) for value in values], np.float64)
+        if np.mean(np.isnan(seconds)) > 0.1:
+            notify(
+                f"column {raw.name!r}: in {str(values[np.isnan(seconds).argmax()])!r} the day "
+                f"could come first or second, so the column is not read as dates; say which with "
+                f"{option('dates', 'dmy')}, or 'mdy'"
+            )
+            return None
+        seconds = seconds[~np.isnan(seconds)]
+        clock = bool((seconds % DAY).any())
+        return Date(raw.name, float(np.median(seconds)), order, calendar, clock, False)
+    return None
+
+
+def _proved_order(values: list) -> str | None:
+    found = [match for value in values if (match := _YEAR_LAST.fullmatch(str(value)))]
+    first, second = (any(12 < int(match[part]) < 32 for match in found) for part in (1, 3))
+    return None if first == second else ORDERS[second]
+
+
+def _seconds(value: Any, order: str | None, calendar: bool) -> float | None:
+    text = str(value)
+    if not calendar:
+        return _duration(text)
+    if found := _YEAR_FIRST.fullmatch(text):
+        year, month, day, rest = found[1] or found[6], found[3] or found[7], found[4] or 1, found[5]
+    elif (found := _YEAR_LAST.fullmatch(text)) and (order or int(found[1]) == int(found[3])):
+        day, month = (found[1], found[3]) if order == "dmy" else (found[3], found[1])
+        year, rest = found[4], found[5]
+    elif found := _WORDED.fullmatch(text.lower()):
+        day, month, year, rest = (
+            found[1] or found[3],
+            _MONTHS.index(found[2]) + 1,
+            *found.group(4, 5),
+        )
+    else:
+        return None
+    century = 0 if len(year) == 4 else 2000 if int(year) < 69 else 1900
+    try:
+        days = datetime.date(century + int(year), int(month), int(day)).toordinal() - 719_163
+        if (clock := _duration(rest[1:]) if rest else 0) is not None:
+            return days * DAY + clock
+        zoned = rest[1:].replace(" UTC", "Z").upper()
+        moment = datetime.datetime.fromisoformat(f"1970-01-01T{zoned}")
+    except ValueError:
+        return None
+    return days * DAY + moment.replace(tzinfo=moment.tzinfo or datetime.UTC).timestamp()
+
+
+def _duration(text: str) -> float | None:
+    if not text or not (found := _DURATION.fullmatch(text)):
+        return None
+    days, hours, minutes, seconds = (float(part or 0) for part in found.groups()[:4])
+    if found[5]:
+        hours = hours % 12 + 12 * (found[5].lower() == "pm")
+    return days * DAY + hours * 3600 + minutes * 60 + seconds

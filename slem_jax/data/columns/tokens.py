@@ -1,0 +1,114 @@
+"""Columns with several items in a cell: tags, and free text."""
+
+import collections
+import dataclasses
+import itertools
+import re
+import unicodedata
+from typing import Any, Self
+
+import numpy as np
+
+from slem_jax._core.values import split_tags
+from slem_jax.data.columns.base import Column, Reading
+from slem_jax.data.columns.cells import missing_test
+from slem_jax.data.limits import MAX_LEVELS, check_size
+from slem_jax.data.readers.table import Raw
+from slem_jax.features.encoding import Items
+
+MOST_WORDS, MOST_SLOTS, FLAGS = 50_000, 256, 128
+# A word may hold marks such as Devanagari's. In scripts without spaces, each character is one.
+_UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
+_WORD = re.compile(
+    rf"[{_UNSPACED}]|(?:(?![{_UNSPACED}])[\w\u0300-\u036f\u0900-\u0963\u0980-\u0dff])+"
+)
+
+
+def words_of(cell: Any) -> list[str]:
+    """A text's words, without case."""
+    return _WORD.findall(unicodedata.normalize("NFKC", str(cell)).casefold())
+
+
+@dataclasses.dataclass(frozen=True)
+class Tags(Column):
+    """Sets of tags. A blank cell is the empty set.
+
+    Attributes:
+        slots: With 0, a flag for each tag. Else the numbers of a cell's first so many known tags.
+    """
+
+    name: str
+    levels: tuple[str, ...] = ()
+    slots: int = 0
+    separator: str = ";"
+
+    @property
+    def coded_names(self) -> tuple[str, ...]:
+        return tuple(f"{self.name}={item}" for item in range(self.slots) or self.levels)
+
+    @property
+    def items(self) -> Items | None:
+        return Items(self.slots, len(self.levels), FLAGS) if self.slots else None
+
+    def split(self, cell: Any) -> list[str]:
+        """A cell's distinct items."""
+        return split_tags(cell, self.separator)
+
+    def sets(self, raw: Raw, reading: Reading) -> list[list[str] | None]:
+        """The items of each distinct value; None for a word that means "missing"."""
+        is_missing = missing_test(reading.spelling, numeric=False)
+        return [None if v != "" and is_missing(v) else self.split(v) for v in raw.distinct[1]]
+
+    def count(self, raw: Raw, reading: Reading) -> tuple[collections.Counter, int]:
+        """How many rows have each item, and the most that one row has."""
+        counts: collections.Counter = collections.Counter()
+        sets = self.sets(raw, reading)
+        for items, rows in zip(sets, np.bincount(raw.distinct[0] + 1)[1:].tolist()):
+            counts.update(items if rows == 1 else dict.fromkeys(items or (), rows))
+        return counts, max((len(items or ()) for items in sets), default=0)
+
+    def learn(self, raw: Raw, reading: Reading) -> Self:
+        """With the column's own tags: as flags, unless they are too many."""
+        counts, longest = self.count(raw, reading)
+        slots = min(2 * longest, MOST_SLOTS) if len(counts) > MAX_LEVELS else 0
+        return dataclasses.replace(self, levels=tuple(sorted(counts)), slots=slots)
+
+    def read(self, raw: Raw, reading: Reading) -> np.ndarray:
+        numbers, sets = {tag: i for i, tag in enumerate(self.levels)}, self.sets(raw, reading)
+        check_size(len(raw), width := self.slots or len(numbers), f"column {self.name!r}, coded,")
+        each = np.full((len(sets) + 1, width), np.nan if self.slots else 0, np.float32)
+        new: collections.Counter = collections.Counter()
+        for line, items, rows in zip(each, sets, np.bincount(raw.distinct[0] + 1)[1:].tolist()):
+            known = [numbers[item] for item in items or () if item in numbers]
+            if self.slots:
+                line[: len(known)] = known[:width]
+            else:
+                line[slice(None) if items is None else known] = np.nan if items is None else 1
+                new.update({repr(item): rows for item in items or () if item not in numbers})
+        reading.tally.add(f"column {self.name!r}: tags not seen in training, so left out:", new)
+        return each[raw.distinct[0]]
+
+    def uncode(self, coded: np.ndarray) -> np.ndarray:
+        return coded
+
+    def spell(self, values: np.ndarray) -> Any:
+        rows = (
+            row[row >= 0].astype(int) if self.slots else np.flatnonzero(row > 0) for row in values
+        )
+        return [self.separator.join(self.levels[item] for item in row) for row in rows]
+
+
+@dataclasses.dataclass(frozen=True)
+class Text(Tags):
+    """Free text, as the set of its words and of its pairs of neighbouring words."""
+
+    def split(self, cell: Any) -> list[str]:
+        words = words_of(cell)[: 4 * MOST_SLOTS]
+        return list(dict.fromkeys([*words, *map(" ".join, itertools.pairwise(words))]))
+
+    def learn(self, raw: Raw, reading: Reading) -> Self:
+        """With the commonest of the items that two rows or more have."""
+        counts, longest = self.count(raw, reading)
+        levels = sorted(word for word, count in counts.most_common(MOST_WORDS) if count > 1)
+        slots = min(2 * longest, len(levels), MOST_SLOTS, max(2**25 // len(raw), 32))
+        return dataclasses.replace(self, levels=tuple(levels), slots=slots)

@@ -1,0 +1,135 @@
+"""Writing a table piece by piece, in the format that its name asks for."""
+
+import contextlib
+import csv
+import datetime
+import io
+import sys
+import zipfile
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from slem_jax._core.files import replacing
+from slem_jax._core.packages import optional
+from slem_jax._core.values import inert
+from slem_jax.data.readers.text_files import COMPRESSED, kind_of
+from slem_jax.data.reading import OTHER_FORMATS
+
+Write = Callable[[Sequence[Sequence[Any]]], None]
+"""Takes some more rows, as a sequence for each column."""
+
+SHEET_ROWS, SHEET_COLUMNS, SHEET_CELL = 2**20, 2**14, 32_767
+
+
+def check_format(path: Path | None) -> None:
+    """Refuse a name that promises a format which cannot be written."""
+    kind = "" if path is None else kind_of(path)
+    package = {".xlsx": "openpyxl", ".parquet": "pyarrow"}.get(kind)
+    if path and (
+        kind in (*OTHER_FORMATS, ".arff", ".mat") or (package and kind != path.suffix.lower())
+    ):
+        raise ValueError(f"cannot write {path}; name a .csv, .tsv, .csv.gz, .xlsx or .parquet file")
+    if package:
+        optional(package, f"writing {kind}")
+
+
+@contextlib.contextmanager
+def table_writer(path: Path | None, names: list[str]) -> Iterator[Write]:
+    """To a file, which is replaced only if all goes well; or as CSV to stdout."""
+    if path is None:
+        yield _delimited(sys.stdout, names, ",")
+        return
+    with replacing(path) as file, contextlib.ExitStack() as stack:
+        if (kind := kind_of(path)) in (".xlsx", ".parquet"):
+            yield stack.enter_context((_workbook if kind == ".xlsx" else _parquet)(file, names))
+            return
+        stream, library = file, COMPRESSED.get(path.suffix.lower())
+        if library is zipfile:
+            archive = stack.enter_context(zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED))
+            stream = stack.enter_context(archive.open(path.stem, "w", force_zip64=True))
+        elif library is not None:
+            stream = stack.enter_context(library.open(file, "wb"))
+        text = io.TextIOWrapper(stream, "utf-8", newline="")
+        stack.callback(text.detach)
+        yield _delimited(text, names, "\t" if kind == ".tsv" else ",")
+
+
+def _delimited(file: IO[str], names: list[str], separator: str) -> Write:
+    class Lines:
+        """The csv module quotes a lone carriage return only if lines end in one."""
+
+        def write(self, line: str) -> None:
+            file.write(line[:-2] + "\n")
+
+    writer, header = csv.writer(Lines(), delimiter=separator), [map(inert, names)]
+
+    def cells(column: Sequence[Any]) -> Any:
+        if isinstance(column, np.ndarray) and column.dtype == np.float32:
+            return np.char.mod("%.6g", column)
+        return map(inert, column)
+
+    def write(columns: Sequence[Sequence[Any]]) -> None:
+        writer.writerows(header)  # only now, so that a refused input prints nothing
+        header.clear()
+        writer.writerows(zip(*map(cells, columns)))
+
+    return write
+
+
+@contextlib.contextmanager
+def _parquet(file: IO[bytes], names: list[str]) -> Iterator[Write]:
+    arrow, parquet = (optional(m, "writing Parquet") for m in ("pyarrow", "pyarrow.parquet"))
+    writers: list[Any] = []
+
+    def typed(column: Sequence[Any], kind: Any) -> Any:
+        """The first piece fixes the types. Values that share none are written as text."""
+        if kind != arrow.string():
+            with contextlib.suppress(arrow.ArrowException, OverflowError):
+                if (array := arrow.array(column, kind)).type != arrow.null():
+                    return array
+        return arrow.array([None if v is None else str(v) for v in column], arrow.string())
+
+    def write(columns: Sequence[Sequence[Any]]) -> None:
+        kinds = writers[0].schema.types if writers else [None] * len(names)
+        table = arrow.Table.from_arrays(list(map(typed, columns, kinds)), names)
+        if not writers:
+            writers.append(stack.enter_context(parquet.ParquetWriter(file, table.schema)))
+        writers[0].write_table(table)
+
+    with contextlib.ExitStack() as stack:
+        yield write
+
+
+@contextlib.contextmanager
+def _workbook(file: IO[bytes], names: list[str]) -> Iterator[Write]:
+    openpyxl = optional("openpyxl", "writing .xlsx")
+    book, count = openpyxl.Workbook(write_only=True), 0
+    sheet, remedy = book.create_sheet("predictions"), "write .csv or .parquet instead"
+
+    def cell(value: Any) -> Any:
+        value = value.item() if isinstance(value, np.number | np.bool_) else value
+        is_moment = isinstance(value, datetime.date) and not getattr(value, "tzinfo", None)
+        if value is None or is_moment or (isinstance(value, int | float) and abs(value) < 1e15):
+            return value
+        text = str(value)
+        if len(text) > SHEET_CELL or openpyxl.cell.cell.ILLEGAL_CHARACTERS_RE.search(text):
+            raise ValueError(f"a workbook cannot hold the text {text[:40]!r}; {remedy}")
+        made = openpyxl.cell.WriteOnlyCell(sheet, text)
+        made.data_type = "s"  # never a formula
+        return made
+
+    def write(columns: Sequence[Sequence[Any]]) -> None:
+        nonlocal count
+        if (count := count + len(columns[0])) > SHEET_ROWS or len(columns) > SHEET_COLUMNS:
+            raise ValueError(f"a sheet holds {SHEET_ROWS:,} rows of {SHEET_COLUMNS:,}; {remedy}")
+        for row in zip(*columns):
+            sheet.append(list(map(cell, row)))
+
+    try:
+        write([[name] for name in names])
+        yield write
+    finally:
+        book.save(file)  # which also removes openpyxl's own scratch file

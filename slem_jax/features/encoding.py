@@ -1,0 +1,144 @@
+"""What a fit on a table adds to its columns: flags for gaps, and codes for words and categories."""
+
+import dataclasses
+import functools
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from slem_jax._core.hashing import mix
+from slem_jax._core.linalg import matmul
+from slem_jax._core.programs import program
+from slem_jax._core.pytree import pytree, static
+from slem_jax._core.rows import Rows
+from slem_jax.labels.space import LabelSpace, class_layout, one_hot_classes
+
+FOLDS = 5
+MOST_EFFECTS = 32  # with more classes, an item's effects on them are projected to so many
+SMOOTHING = 5.0  # rows' worth of no effect, added to each item's
+
+
+@dataclasses.dataclass(frozen=True)
+class Items:
+    """`slots` columns that hold numbers under `size`, or NaN. The commonest get `flags`."""
+
+    slots: int
+    size: int
+    flags: int
+
+
+@dataclasses.dataclass(frozen=True)
+class Encoder:
+    """Of `width` columns: those whose gaps are flagged, and where each run of `Items` starts."""
+
+    width: int
+    gappy: tuple[int, ...]
+    items: tuple[tuple[int, Items], ...]
+
+    @functools.cached_property
+    def kept(self) -> np.ndarray:
+        """The columns that pass through as they are."""
+        taken = [start + slot for start, items in self.items for slot in range(items.slots)]
+        return np.setdiff1d(np.arange(self.width), np.array(taken, int))
+
+    def sources(self, space: LabelSpace) -> np.ndarray:
+        """For each column of the result, the one that it comes from."""
+        effects = min(sum(space.classes), MOST_EFFECTS) + 1
+        runs = [[start] * (min(i.flags, i.size) + effects) for start, i in self.items]
+        return np.concatenate([self.kept, self.gappy, *runs]).astype(int)
+
+
+@pytree
+class Encoding:
+    """A fitted `Encoder`.
+
+    Attributes:
+        common: For each run of items, the numbers of those that get a flag.
+        effects: Likewise each item's shift of the class shares, and then ln(1 + its rows).
+    """
+
+    common: tuple[Array, ...]
+    effects: tuple[Array, ...]
+    encoder: Encoder = static()
+
+    def __call__(self, x: Array) -> Array:
+        numbers = _numbers(self.encoder, x)
+        return self.beside(x, [_add_up(table, own) for table, own in zip(self.effects, numbers)])
+
+    def beside(self, x: Array, effects: list[Array]) -> Array:
+        """The result, given each row's effects."""
+        encoder = self.encoder
+        parts = [x[:, encoder.kept] if encoder.items else x]
+        parts.append(jnp.isnan(x[:, np.array(encoder.gappy, int)]))
+        for own, common, table, effect in zip(
+            _numbers(encoder, x), self.common, self.effects, effects
+        ):
+            count = len(common)
+            places = jnp.full(len(table) + 1, count).at[common].set(jnp.arange(count))[own]
+            flags = jnp.zeros((len(x), count + 1), bool).at[jnp.arange(len(x))[:, None], places]
+            parts += [flags.set(True)[:, :count], effect]
+        return jnp.hstack([part.astype(x.dtype) for part in parts])
+
+
+def _numbers(encoder: Encoder, x: Array) -> list[Array]:
+    """Each run's (n, slots) numbers, with its `size` for an empty slot."""
+    runs = [(x[:, start : start + items.slots], items.size) for start, items in encoder.items]
+    return [jnp.nan_to_num(run, nan=size).astype(jnp.int32) for run, size in runs]
+
+
+def _add_up(effects: Array, numbers: Array) -> Array:
+    """Each row's sum over its items, on a scale that does not grow with their number."""
+    table = jnp.pad(effects, ((0, 1), (0, 0)))
+    start = jnp.zeros((len(numbers), table.shape[1]), table.dtype)
+    total = lax.scan(lambda total, slot: (total + table[slot], None), start, numbers.T)[0]
+    count = jnp.sum(table[:, -1][numbers] > 0, axis=1, keepdims=True, dtype=table.dtype)
+    return total * lax.rsqrt(jnp.maximum(count, 1))
+
+
+def encode_rows(
+    encoder: Encoder | None, rows: Rows, space: LabelSpace
+) -> tuple[Encoding | None, Rows]:
+    """Fit the encoder, and encode the rows.
+
+    A training row gets the effects that the other folds give, or it would see its own labels.
+    """
+    if encoder is None:
+        return None, rows
+    encoding, x = _fit(encoder, rows, space)
+    return encoding, rows._replace(x=x)
+
+
+@program("encoder", "space")
+def _fit(encoder: Encoder, rows: Rows, space: LabelSpace) -> tuple[Encoding, Array]:
+    used, dtype = rows.weights > 0, rows.x.dtype
+    weights = rows.weights * (jnp.sum(used, dtype=dtype) / jnp.sum(rows.weights))
+    one_hot, known = one_hot_classes(space, rows.y, dtype), (rows.y >= 0)[:, class_layout(space)[0]]
+    shares = matmul(weights, one_hot) / jnp.maximum(matmul(weights, known.astype(dtype)), 1e-9)
+    shifts = (one_hot - shares[None]) * known
+    if (classes := shifts.shape[1]) > MOST_EFFECTS:
+        bits = mix(5, jnp.arange(classes * MOST_EFFECTS)).reshape(classes, -1) & 1
+        shifts = matmul(shifts, 2 * bits.astype(dtype) - 1)
+    shifts = jnp.hstack([shifts, jnp.ones_like(shifts[:, :1])])
+    units = jnp.cumsum(used) if rows.groups is None else rows.groups
+    folds = jnp.where(used, (mix(7, units) % FOLDS).astype(jnp.int32), FOLDS)
+
+    def learn(numbers: Array, items: Items) -> tuple[Array, Array, Array]:
+        def without(state: tuple[Array, Array], fold: Array) -> tuple[tuple[Array, Array], None]:
+            counted = shifts * (weights * (folds != fold))[:, None]
+            start = jnp.zeros((items.size + 1, shifts.shape[1]), dtype)
+            sums = lax.scan(lambda s, slot: (s.at[slot].add(counted), None), start, numbers.T)[0]
+            counts = sums[:-1, -1:]
+            table = jnp.hstack([sums[:-1, :-1] / (counts + SMOOTHING), jnp.log1p(counts)])
+            return (
+                table,
+                jnp.where((folds == fold)[:, None], _add_up(table, numbers), state[1]),
+            ), None
+
+        blank = (jnp.zeros((items.size, shifts.shape[1]), dtype), jnp.zeros_like(shifts))
+        table, own = lax.scan(without, blank, jnp.arange(FOLDS + 1))[0]
+        return lax.top_k(table[:, -1], min(items.flags, items.size))[1], table, own
+
+    fits = [learn(own, items) for own, (_, items) in zip(_numbers(encoder, rows.x), encoder.items)]
+    encoding = Encoding(tuple(fit[0] for fit in fits), tuple(fit[1] for fit in fits), encoder)
+    return encoding, encoding.beside(rows.x, [fit[2] for fit in fits])
