@@ -14,10 +14,12 @@ from slem_jax.data.benchmarks import load_dataset
 from slem_jax.data.dataset import Dataset
 from slem_jax.data.importances import importances
 from slem_jax.data.reading import read_dataset
+from slem_jax.data.streams import read_batches
 from slem_jax.evaluation.comparison import Comparison, compare
 from slem_jax.evaluation.cross_validation import CrossValidation, cross_validate
 from slem_jax.evaluation.sweep_result import Sweep
 from slem_jax.evaluation.sweeps import sweep
+from slem_jax.evaluation.tuned import Tuned
 from slem_jax.ilf.classifier import ILFCompo
 from slem_jax.kernels.standard import RBF, Laplace, Linear, Mixture
 from slem_jax.labels.codebook import Codebook, encode, make_codebook
@@ -25,6 +27,7 @@ from slem_jax.labels.decoding import decode, decode_proba
 from slem_jax.labels.grouping import make_grouping
 from slem_jax.labels.joint import Joint
 from slem_jax.labels.space import LabelSpace
+from slem_jax.learning.batches import Batches
 from slem_jax.learning.fitting import fit
 from slem_jax.learning.prediction import (
     predict,
@@ -55,6 +58,7 @@ __all__ = [
     "RBF",
     "SLEM",
     "AutoSLEM",
+    "Batches",
     "BoostedTrees",
     "Codebook",
     "Comparison",
@@ -76,6 +80,7 @@ __all__ = [
     "Portfolio",
     "Status",
     "Sweep",
+    "Tuned",
     "balanced_accuracy",
     "baselines",
     "compare",
@@ -105,6 +110,7 @@ __all__ = [
     "predict_proba",
     "predict_sets",
     "probability_table",
+    "read_batches",
     "read_dataset",
     "save",
     "slem_loss",

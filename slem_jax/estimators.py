@@ -22,11 +22,12 @@ from slem_jax.data.building import learn_features
 from slem_jax.data.columns.category import Category
 from slem_jax.data.columns.number import Number
 from slem_jax.data.dataset import Dataset
-from slem_jax.data.frontend import bare
+from slem_jax.data.frontend import TableFrontend, bare
 from slem_jax.data.limits import check_size
 from slem_jax.data.readers.columnar import from_frame
 from slem_jax.data.schema import Schema
 from slem_jax.ilf.classifier import ILFCompo
+from slem_jax.learning.batches import BLOCK_CELLS, Batches
 from slem_jax.learning.fitting import fit
 from slem_jax.learning.prediction import predict, predict_proba
 from slem_jax.learning.protocol import Method
@@ -43,7 +44,7 @@ __all__ = [
 
 
 class _Classifier(ClassifierMixin, BaseEstimator):
-    """What the two estimators share. They compute in float64, as scikit-learn's users expect."""
+    """What the two estimators share. On a CPU they use float64, as scikit-learn's users expect."""
 
     loss: str
     standardise: bool
@@ -67,7 +68,7 @@ class _Classifier(ClassifierMixin, BaseEstimator):
             with without_options():
                 schema, cells = learn_features(from_frame(X))
         else:
-            coded = self._numbers(X)
+            coded = self._numbers(X, self._method().streams and self.standardise)
             schema = Schema(tuple(Number(f"x{j}") for j in range(coded.shape[1])), ())
         targets, self._flat = _target_frame(y)
         codes, classes = zip(*(_classes(targets.iloc[:, j]) for j in range(targets.shape[1])))
@@ -75,11 +76,14 @@ class _Classifier(ClassifierMixin, BaseEstimator):
             Category(str(n), tuple(c.tolist())) for n, c in zip(targets.columns, classes)
         )
         schema, y = dataclasses.replace(schema, labels=labels), np.stack(codes, 1)
-        data = Dataset("X", coded, y, schema, None, not self.standardise, cells=cells)
+        data: Any = Dataset("X", coded, y, schema, None, not self.standardise, cells=cells)
+        if scipy.sparse.issparse(coded):
+            data = Batches([(coded, y, sample_weight)], data.space, TableFrontend(schema))
+            sample_weight = None
         seed = self.random_state
         if not isinstance(seed, int | np.integer):
             seed = check_random_state(seed).randint(2**31 - 1)
-        with jax.enable_x64(True):
+        with jax.enable_x64(jax.default_backend() == "cpu"):
             # As NumPy arrays, the model pickles whole even where float64 is off.
             self.model_ = jax.device_get(
                 fit(self._method(), jax.random.key(seed), data, weights=sample_weight)
@@ -111,17 +115,20 @@ class _Classifier(ClassifierMixin, BaseEstimator):
         check_is_fitted(self)
         if self._by_name and is_frame(X):
             return self.model_.frontend.read(X)
-        x = self._numbers(X)
+        x = self._numbers(X, not self._by_name)
         validate_data(self, X, reset=False, skip_check_array=True)
         if not self._by_name:
             return x
         names = getattr(self, "feature_names_in_", None)
         return self.model_.frontend.read(pd.DataFrame(x, columns=names))
 
-    def _numbers(self, X: Any) -> np.ndarray:
-        if scipy.sparse.issparse(X) and X.ndim == 2:
-            check_size(X.shape[0], X.shape[1], "X")
+    def _numbers(self, X: Any, may_stay_sparse: bool) -> Any:
         checked = check_array(X, accept_sparse="csr", dtype=np.float64, ensure_all_finite=False)
+        if scipy.sparse.issparse(checked):
+            large = checked.shape[0] * checked.shape[1] > BLOCK_CELLS
+            if may_stay_sparse and large and np.isfinite(checked.data).all():
+                return checked
+            check_size(checked.shape[0], checked.shape[1], "X")
         x = as_array(checked, "X")
         if (unusable := ~np.isfinite(x)).any():
             notify(f"imputing {unusable.sum():,} missing or infinite values by the training mean")

@@ -1,7 +1,5 @@
 """Every differentiable public function against finite differences, in each argument."""
 
-import dataclasses
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -96,14 +94,15 @@ def test_scores(x64):
     check(scores, [RNG.dirichlet([3] * k, 64) for k in SPACE.classes], 1 + X[:, 0] ** 2)
 
 
-@pytest.mark.parametrize("name", ["kernel"])
-def test_a_fit_in_forward_mode(x64, name):
-    method, setting, _ = METHODS[name]
-    if name == "kernel":
-        method = dataclasses.replace(method, max_rounds=3, tolerance=1e-13, max_steps=20_000)
+@pytest.mark.parametrize("name", ["kernel", "nystrom"])
+def test_a_fit_in_both_modes(x64, name):
+    regressor = sj.KernelRidge() if name == "kernel" else sj.NystromRidge(rank=12)
+    method = sj.SLEM(regressor=regressor, max_rounds=3, tolerance=1e-13, max_steps=20_000)
 
     def outputs(value, x, weights):
-        chosen = replace_settings(method, {setting: value})
-        return sj.predict_proba(sj.fit(chosen, KEY, x, Y, weights=weights), X[:9] / 2)
+        chosen = replace_settings(method, {"lam": value, "gamma1": 2 * value, "gamma2": value / 2})
+        return sj.fit(chosen, KEY, x, Y, weights=weights * (np.arange(len(Y)) > 0)).predictor(
+            X[:9] / 2
+        )
 
-    check(outputs, 0.5, X, 1 + X[:, 0] ** 2, forward=True)
+    check(outputs, 0.5, X, 1 + X[:, 0] ** 2, forward=name == "kernel")

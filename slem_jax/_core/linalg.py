@@ -37,9 +37,9 @@ def add_diagonal(matrix: Array, value: ArrayLike) -> Array:
 
 
 def one_at_a_time(fn: Callable[..., Any]) -> Callable[..., Any]:
-    """Make `vmap` of a LAPACK routine a loop on a CPU. The result needs derivatives of its own.
+    """Make `vmap` of a function a loop on a CPU. The result needs derivatives of its own.
 
-    jaxlib spreads a batched call over its thread pool and waits on a thread of that same pool, so
+    jaxlib spreads a batched LAPACK call over its thread pool and waits on a thread of that pool, so
     as many concurrent calls as there are cores wait for ever (seen in 0.10.2 with two cores).
     """
     wrapped = jax.custom_batching.custom_vmap(fn)
@@ -48,11 +48,14 @@ def one_at_a_time(fn: Callable[..., Any]) -> Callable[..., Any]:
     def rule(size: int, batched: list[bool], *args: Array) -> tuple[Any, Any]:
         if jax.default_backend() == "cpu":
             out = lax.map(
-                lambda i: wrapped(*(a[i] if b else a for a, b in zip(args, batched))),
+                lambda i: wrapped(
+                    *jax.tree.map(lambda a, b: a[i] if b else a, list(args), batched)
+                ),
                 jnp.arange(size),
             )
         else:
-            out = jax.vmap(fn, in_axes=tuple(0 if b else None for b in batched))(*args)
+            axes = jax.tree.map(lambda b: 0 if b else None, tuple(batched))
+            out = jax.vmap(fn, in_axes=axes)(*args)
         return out, jax.tree.map(lambda _: True, out)
 
     return functools.wraps(fn)(lambda *args: wrapped(*args))

@@ -2,21 +2,21 @@
 
 import functools
 import os
+import time
 from collections.abc import Callable
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
-from slem_jax._core.pytree import is_traced
+from slem_jax._core.pytree import has_tracer
 
 SMALL = 5000  # on a CPU, a program for fewer rows spends longer compiling than running
 
 
 def is_eager(args: Any) -> bool:
-    """Whether a call with these arguments runs now. Under jit even a sum of constants is traced."""
-    return not is_traced(args) and not is_traced(jnp.add(0, 0))
+    """Whether a call with these arguments runs now. Under jit even a constant is traced."""
+    return not has_tracer(args) and not has_tracer(jax.device_put(0))
 
 
 def _options(small: bool) -> dict[str, Any]:
@@ -37,20 +37,27 @@ class Program:
     Inside a user's own program it is plain jit, so JAX's settings are never changed.
     """
 
+    compile_seconds = 0.0
+    """The time that all eager calls have spent tracing and compiling."""
+
     def __init__(self, fn: Callable[..., Any], static: tuple[str, ...]) -> None:
         self._jit = functools.partial(jax.jit, fn, static_argnames=static)
         self._variants: dict[tuple, Any] = {}
 
     def __call__(self, *args: Any) -> Any:
         options = {}
-        if is_eager(args):
+        if eager := is_eager(args):
             shapes = (
                 a.shape for a in jax.tree.leaves(args) if isinstance(a, jax.Array | np.ndarray)
             )
             options = _options(all(size < SMALL for shape in shapes for size in shape))
         if (name := tuple(options.items())) not in self._variants:
             self._variants[name] = self._jit(compiler_options=options or None)
-        return self._variants[name](*args)
+        variant, start = self._variants[name], time.perf_counter()
+        known, result = variant._cache_size(), variant(*args)
+        if eager and variant._cache_size() > known:
+            Program.compile_seconds += time.perf_counter() - start
+        return result
 
     def _cache_size(self) -> int:
         return sum(variant._cache_size() for variant in self._variants.values())
@@ -59,3 +66,8 @@ class Program:
 def program(*static: str) -> Callable[[Callable[..., Any]], Program]:
     """Decorate a function as a `Program` with these static arguments."""
     return lambda fn: Program(fn, static)
+
+
+def running_seconds() -> float:
+    """A clock that stands still while a `Program` compiles."""
+    return time.perf_counter() - Program.compile_seconds

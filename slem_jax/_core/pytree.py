@@ -44,9 +44,21 @@ def pytree(cls: type[T]) -> type[T]:
     return cls
 
 
-def is_traced(tree: Any) -> bool:
-    """Whether any leaf is a tracer, whose value the host cannot read."""
+def has_tracer(tree: Any) -> bool:
+    """Whether any leaf is a tracer."""
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
+
+
+def is_traced(tree: Any) -> bool:
+    """Whether the host cannot read some leaf: a tracer, or rows that other processes hold."""
+    return any(
+        isinstance(leaf, jax.core.Tracer)
+        or (
+            isinstance(leaf, jax.Array)
+            and not (leaf.is_fully_addressable or leaf.is_fully_replicated)
+        )
+        for leaf in jax.tree.leaves(tree)
+    )
 
 
 def cast(tree: T, dtype: Any) -> T:

@@ -12,10 +12,11 @@ from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
 from slem_jax._core.checks import is_key
 from slem_jax._core.hashing import mix
-from slem_jax._core.pytree import is_traced
+from slem_jax._core.pytree import has_tracer
 
 AXIS = "slem_devices"
-BLOCK_ELEMENTS = 2**21
+BLOCK_ELEMENTS = 2**21  # on a CPU, to stay in its cache
+_DEVICE_BLOCK_ELEMENTS = 2**26  # an accelerator needs larger products to be kept busy
 
 
 class Rows(NamedTuple):
@@ -53,7 +54,7 @@ def flat_mesh(mesh: Mesh) -> Mesh:
 
 def replicate(tree: Any, mesh: Mesh | None) -> Any:
     """Put what every process holds on all the devices of `mesh`, unless it is traced."""
-    if mesh is None or is_traced(tree):
+    if mesh is None or has_tracer(tree):
         return tree
     sharding = NamedSharding(flat_mesh(mesh), PartitionSpec())
 
@@ -68,6 +69,28 @@ def replicate(tree: Any, mesh: Mesh | None) -> Any:
         return jax.make_array_from_callback(whole.shape, sharding, lambda index: whole[index])
 
     return jax.tree.map(place, tree)
+
+
+def shard_rows(rows: Any, mesh: Mesh | None) -> Any:
+    """Give each device of `mesh` only its share of the rows, padded with zeros to equal shares."""
+    if mesh is None or has_tracer(rows):
+        return rows
+    sharding = NamedSharding(flat_mesh(mesh), PartitionSpec(AXIS))
+    share = -(-_count(rows) // mesh.size)
+
+    def place(leaf: Any) -> Array:
+        spread = isinstance(leaf, Array) and len(leaf.sharding.device_set) == mesh.size
+        if spread and len(leaf) % mesh.size == 0:
+            return jax.device_put(leaf, sharding)
+        whole = np.asarray(leaf)
+
+        def own(index: Any) -> np.ndarray:
+            part = whole[index]
+            return np.pad(part, [(0, share - len(part))] + [(0, 0)] * (part.ndim - 1))
+
+        return jax.make_array_from_callback((share * mesh.size, *whole.shape[1:]), sharding, own)
+
+    return jax.tree.map(place, rows)
 
 
 def gather(tree: Any) -> Any:
@@ -129,18 +152,21 @@ def spread_rows(weights: Array, count: int, key: Array | None = None) -> tuple[A
     Rows are picked by their rank among those of positive weight, so a zero weight picks exactly
     what dropping the row would.
     """
-    used = jnp.maximum(jnp.sum(weights > 0, dtype=jnp.int32), count)
+    used_so_far = jnp.cumsum(weights > 0, dtype=jnp.int32)
+    ranks = spread_ranks(used_so_far[-1], count, key)[: len(weights)]
+    valid = ranks < used_so_far[-1]
+    return jnp.searchsorted(used_so_far, jnp.where(valid, ranks, 0) + 1), valid
+
+
+def spread_ranks(used: Any, count: int, key: Array | None) -> Array:
+    """The ranks that `spread_rows` picks among so many rows."""
+    used = jnp.maximum(used, count)
     slots = jnp.arange(count + 1, dtype=jnp.int32)
     edges = slots * (used // count) + slots * (used % count) // count
     if key is None or not is_key(key):
         bits = mix(1 if key is None else key, slots[1:])
-        ranks = edges[:-1] + (bits >> 1).astype(jnp.int32) % jnp.diff(edges)
-    else:
-        ranks = jax.random.randint(key, (count,), edges[:-1], edges[1:], jnp.int32)
-    ranks = ranks[: len(weights)]
-    used_so_far = jnp.cumsum(weights > 0, dtype=jnp.int32)
-    valid = ranks < used_so_far[-1]
-    return jnp.searchsorted(used_so_far, jnp.where(valid, ranks, 0) + 1), valid
+        return edges[:-1] + (bits >> 1).astype(jnp.int32) % jnp.diff(edges)
+    return jax.random.randint(key, (count,), edges[:-1], edges[1:], jnp.int32)
 
 
 def first_copies(values: Array, used: Array) -> Array:
@@ -165,7 +191,8 @@ def _count(rows: Any) -> int:
 
 def _split(rows: Any, width: int) -> Any:
     count = _count(rows)
-    blocks = max(1, -(-count // max(1, BLOCK_ELEMENTS // width)))
+    elements = BLOCK_ELEMENTS if jax.default_backend() == "cpu" else _DEVICE_BLOCK_ELEMENTS
+    blocks = max(1, -(-count // max(1, elements // width)))
     size = -(-count // blocks)
     padded = pad_rows(rows, blocks * size)
     return jax.tree.map(lambda a: a.reshape(blocks, size, *a.shape[1:]), padded)

@@ -24,7 +24,7 @@ from slem_jax.learning.fitting import prepare
 from slem_jax.learning.holdout import Holdout
 from slem_jax.learning.ridge import RidgeFit
 from slem_jax.regression.base import Factor, Predictor
-from slem_jax.regression.choice import choose_rank, kernel_regressor
+from slem_jax.regression.choice import EXACT_ROWS, choose_rank, kernel_regressor
 
 RETRIES = 12
 
@@ -67,6 +67,9 @@ class LearnedKernel(Learner):
     ) -> Self:
         rank = choose_rank(shape, "the learned kernel") if self.rank is None else self.rank
         return dataclasses.replace(self, rank=rank)
+
+    def takes_padding(self, space: LabelSpace, shape: tuple[int, int]) -> bool:
+        return shape[0] <= EXACT_ROWS
 
     def workspace(self, space: LabelSpace, shape: tuple[int, int]) -> int:
         (n, d), regressor = shape, kernel_regressor(Linear(), self.rank or 0)

@@ -70,6 +70,9 @@ class AutoSLEM(OwnFeatures):
         rank = getattr(planned.learners[0], "rank", None)
         return dataclasses.replace(self, grouping=planned.grouping, rank=rank)
 
+    def takes_padding(self, space: LabelSpace, shape: tuple[int, int]) -> bool:
+        return self.portfolio(space, shape).takes_padding(space, shape)
+
     def workspace(self, space: LabelSpace, shape: tuple[int, int]) -> int:
         return self.portfolio(space, shape).workspace(space, shape)
 

@@ -17,10 +17,10 @@ from slem_jax._core.status import Status, first_failure
 from slem_jax.auto.model import PortfolioModel, Scorer
 from slem_jax.auto.relevances import swap_relevances
 from slem_jax.features.base import Features
+from slem_jax.ilf.grouping import ILF, plan_grouping
 from slem_jax.labels.dependence import MAX_COLUMNS, learn_grouping, residual_dependence
 from slem_jax.labels.grouping import (
     freeze_partition,
-    grouping_for,
     is_covered,
     make_grouping,
     membership,
@@ -59,7 +59,7 @@ class OwnFeatures(Method[PortfolioModel]):
 
     @property
     def supports(self) -> Support:
-        return Support(missing_labels=True)
+        return Support(tracing=getattr(self, "grouping", None) != ILF, missing_labels=True)
 
     def features(self, usual: Features | None) -> None:
         return None
@@ -150,9 +150,12 @@ class Portfolio(OwnFeatures):
     ) -> Self:
         grouping = self.grouping
         if grouping is not None:
-            grouping = grouping_for(space, grouping, rows)
+            grouping = plan_grouping(space, grouping, rows)
         learners = tuple(learner.plan(key, space, shape, rows) for learner in self.learners)
         return dataclasses.replace(self, learners=learners, grouping=grouping)
+
+    def takes_padding(self, space: LabelSpace, shape: tuple[int, int]) -> bool:
+        return all(learner.takes_padding(space, shape) for learner in self.learners)
 
     def workspace(self, space: LabelSpace, shape: tuple[int, int]) -> int:
         own = 4 * min(shape[0], self._most_rows(space)) * (MAX_COLUMNS + sum(space.classes))

@@ -93,14 +93,18 @@ def sweep(
         )
     else:
         rows = [
-            [f"{row[name]:g}" for name in names] + [_score(row, name) for name in METRIC_TITLES]
+            [f"{row[name]:g}" for name in names]
+            + [_score(row, name) for name in METRIC_TITLES]
+            + [f"{row['seconds']:.3f}"]
             for _, row in frame.iterrows()
         ]
         rows.append(
             ["majority guess", *[""] * (len(names) - 1), *(f"{v:.3f}" for v in guess.values())]
         )
         print_table(
-            f"{method} on {dataset.name}, {folds} folds", [*names, *METRIC_TITLES.values()], rows
+            f"{method} on {dataset.name}, {folds} folds",
+            [*names, *METRIC_TITLES.values(), "seconds"],
+            rows,
         )
         settings = " ".join(f"--set {name}={value:g}" for name, value in best.items())
         print(f"Best {METRIC_TITLES[metric]}: --method {method} {settings}")

@@ -16,7 +16,6 @@ from slem_jax.data.columns.tokens import Text
 from slem_jax.data.limits import check_size
 from slem_jax.data.readers.table import Places, Raw, Table
 from slem_jax.data.schema import Schema, spans
-from slem_jax.features.encoding import Encoder
 
 IMPUTING = "imputing missing values, unless the method can use the gaps, in"
 
@@ -87,11 +86,3 @@ def from_plain(x: Any, schema: Schema) -> Any:
             part = table[xp.nan_to_num(source.uncode(part), nan=-1).astype(int)]
         parts.append(part)
     return xp.hstack(parts)
-
-
-def encoder_for(schema: Schema, x: np.ndarray, flag_gaps: bool) -> Encoder | None:
-    """What a fit should add to these inputs, if anything."""
-    placed, gaps = list(zip(schema.inputs, spans(schema.inputs))), np.isnan(x).any(axis=0)
-    items = tuple((span.start, column.items) for column, span in placed if column.items)
-    gappy = tuple(span.start for _, span in placed if flag_gaps and gaps[span.start])
-    return Encoder(x.shape[1], gappy, items) if items or gappy else None

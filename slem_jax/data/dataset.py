@@ -9,12 +9,11 @@ import numpy as np
 from slem_jax._core.notices import notify
 from slem_jax._core.pytree import is_traced
 from slem_jax._core.rows import Rows
-from slem_jax.data.coding import code_columns, encoder_for, from_plain
+from slem_jax.data.coding import code_columns, from_plain
 from slem_jax.data.frontend import TableFrontend
 from slem_jax.data.label_coding import name_labels
 from slem_jax.data.schema import Schema, spans
 from slem_jax.features.base import Features
-from slem_jax.features.encoding import Encoder
 from slem_jax.features.scaling import Impute, Standardise
 from slem_jax.labels.space import LabelSpace
 from slem_jax.learning.protocol import Source
@@ -148,9 +147,6 @@ class Dataset(Source):
 
     def describe(self) -> tuple[LabelSpace, Features, TableFrontend]:
         return self.space, Impute() if self.scaled else Standardise(), TableFrontend(self.schema)
-
-    def encoder(self, x: np.ndarray) -> Encoder | None:
-        return encoder_for(self.schema, x, flag_gaps=not self.scaled)
 
     def unpack(self, weights: Any, observed: Any, groups: Any, partly: bool) -> tuple[Rows, Any]:
         counts, q, x, y = self.label_counts, self.y.shape[1], self.inputs(), self.y

@@ -14,6 +14,7 @@ from slem_jax.data.advice import Tally, without_options
 from slem_jax.data.coding import code_new_rows, from_plain
 from slem_jax.data.label_coding import code_known_labels, name_labels
 from slem_jax.data.schema import Schema, spans, unnamed
+from slem_jax.features.encoding import Encoder
 from slem_jax.learning.protocol import Fitted, Frontend, Model, Names, Source
 
 
@@ -51,6 +52,12 @@ class TableFrontend(Frontend):
                 {n: list(v) for n, v in named.items()}, strict=False
             )
         return frame
+
+    def encoder(self, gaps: Any) -> Encoder | None:
+        placed = list(zip(self.schema.inputs, spans(self.schema.inputs)))
+        items = tuple((span.start, column.items) for column, span in placed if column.items)
+        gappy = tuple(span.start for _, span in placed if gaps[span.start])
+        return Encoder(len(gaps), gappy, items) if items or gappy else None
 
     def attach(self, model: Fitted) -> Fitted:
         """The model with these names, and with a relevance for each of `feature_names`."""

@@ -1,5 +1,6 @@
 """`read_dataset`: any table, from a file or a DataFrame."""
 
+import dataclasses
 import os
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
@@ -77,12 +78,7 @@ def open_table(
 ) -> tuple[Table, str, Roles, Spelling]:
     """The first half of `read_dataset`: what `build_dataset` takes."""
     spelling = make_spelling(options)
-    if not isinstance(tags := tags or {}, Mapping) or not all(
-        isinstance(mark, str) and mark for mark in tags.values()
-    ):
-        raise ValueError(
-            f"tags must give each column's separator, as {{'topics': ';'}}, not {tags!r}"
-        )
+    roles = make_roles(labels, tags, options)
     if is_frame(source):
         from slem_jax.data.readers.columnar import from_frame
 
@@ -93,11 +89,20 @@ def open_table(
         (table,) = read_file(path, encoding, _names(labels))
         name = (path.with_suffix("") if path.suffix.lower() in COMPRESSED else path).stem
     table.decimal = spelling.decimal
+    return table, name, dataclasses.replace(roles, labels=roles.labels or table.labels), spelling
+
+
+def make_roles(labels: Any, tags: Any, options: Mapping[str, Any]) -> Roles:
+    """The checked options that say what the columns are."""
     kinds = ("categorical", "numeric", "text")
+    if unknown := set(options) - {*kinds, "ignore", "missing", "keep", "case", "decimal", "dates"}:
+        raise TypeError(f"there is no option {min(unknown)!r}")
+    tags = tags or {}
+    if not isinstance(tags, Mapping) or not all(isinstance(s, str) and s for s in tags.values()):
+        raise ValueError(f"tags must give each separator, as {{'topics': ';'}} does, not {tags!r}")
     types: Any = {kind: dict.fromkeys(_names(options.get(kind))) for kind in kinds}
     types["tags"] = dict(zip(_names(tags), tags.values()))
-    roles = Roles(_names(labels) or table.labels, _names(options.get("ignore")), **types)
-    return table, name, roles, spelling
+    return Roles(_names(labels), _names(options.get("ignore")), **types)
 
 
 def make_spelling(options: Mapping[str, Any]) -> Spelling:

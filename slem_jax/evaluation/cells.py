@@ -25,8 +25,10 @@ from slem_jax.labels.joint import side_by_side
 from slem_jax.labels.space import LabelSpace
 from slem_jax.learning.answers import JOINT, Decision, answer_checked
 from slem_jax.learning.fitting import fit_checked, require_room, train_traced, with_encoding
-from slem_jax.learning.problem import usable_rows
+from slem_jax.learning.problem import Problem, usable_rows
 from slem_jax.learning.protocol import Method, Model
+
+_LONG_FOLD = 1000
 
 
 def plan_for_all_folds(study: Study) -> Method | None:
@@ -55,8 +57,8 @@ def _run_in_turn(table: Table) -> Iterator[None]:
             table.status[point, fold] = Status.BAD_SETTINGS
         else:
             train = study.train[fold][study.train[fold] >= 0]
-            rows = usable_rows(method, study.rows.take(train))
-            model = fit_checked(method, key, rows, study.space, study.usual, study.encoder)
+            parts = (study.space, study.usual, None, np.zeros(0, int), study.encoder)
+            model = fit_checked(method, key, Problem(study.rows.take(train), *parts))
             held = study.rows.take(np.maximum(study.held[fold], study.held[fold, 0]))
             outputs = _outputs(model, held, study.decision, study.with_probabilities)
             table.record(point, fold, outputs, model.status)
@@ -78,16 +80,16 @@ def _run_in_chunks(table: Table, method: Method) -> Iterator[None]:
     """
     study, dtype = table.study, table.study.rows.x.dtype
     shape = study.fold_shape
-    light = [name for name in study.grid if name in getattr(method, "light_settings", ())]
+    light = [name for name in study.grid if name in method.light_settings]
     heavy = [name for name in study.grid if name not in light]
     points = study.points_by(light)
 
     each = require_room(method, study.space, shape, dtype)
-    extra = (
-        getattr(method, "light_workspace", method.workspace)(study.space, shape) * dtype.itemsize
-    )
+    extra = method.light_workspace(study.space, shape) * dtype.itemsize
     inner = even_chunk(points.shape[1], max(study.memory, each) // 2 // extra)
     outer = study.memory // (each + (inner - 1) * extra)
+    if jax.default_backend() == "cpu" and shape[0] > _LONG_FOLD:
+        outer = 1  # there one such fit keeps the cores busy, and a batch only adds copies
     outer = even_chunk(len(points) * len(study.held), outer, study.mesh)
 
     shared = on_mesh((method, study.key, study.rows), study.mesh)

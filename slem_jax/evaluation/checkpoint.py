@@ -31,6 +31,7 @@ class Checkpoint:
                 if saved["fingerprint"] != self.fingerprint:
                     raise KeyError("fingerprint")
                 self.table.status = saved["status"]
+                self.table.seconds = saved.get("seconds", self.table.seconds)
                 self.table.outputs = Outputs(*map(saved.get, Outputs._fields))
         except (KeyError, ValueError, zipfile.BadZipFile):
             raise ValueError(
@@ -47,6 +48,7 @@ class Checkpoint:
         start = time.monotonic()
         if jax.process_index() == 0 and (force or start >= self.next_write):
             kept = {k: v for k, v in self.table.outputs._asdict().items() if v is not None}
+            kept["seconds"] = self.table.seconds
             with replacing(self.path) as file:
                 np.savez(file, fingerprint=self.fingerprint, status=self.table.status, **kept)
             self.next_write = start + 20 * (time.monotonic() - start)

@@ -10,9 +10,9 @@ from jax import Array
 
 from slem_jax._core.checks import check_choice
 from slem_jax.evaluation.cross_validation import cross_validate
-from slem_jax.learning.protocol import Method
+from slem_jax.evaluation.ranks import Ranking
 
-TABLES = ("scores", "wins", "wilcoxon")
+TABLES = ("scores", "wins", "wilcoxon", "ranks", "seconds")
 MARKS = {"win": " •", "tie": "", "loss": " ◦"}
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
 _LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}"}
@@ -29,15 +29,18 @@ class Comparison:
         alpha: The level of the tests.
         majority: `majority[data set][metric]`, the majority guess's scores. It stands beside the
             others in print, and takes no part in the tests.
+        seconds: `seconds[data set][method]`, each fold's time, without compiling.
 
-    Its three tables are "scores" (mean ± std; • where a paired t-test finds the first method
-    better, ◦ where it finds it worse), "wins" (those tests counted as win/tie/loss), and
-    "wilcoxon" (signed-rank tests over the sets' means, or over the folds of a single set).
+    Its tables are "scores" (mean ± std; • where a paired t-test finds the first method
+    better, ◦ where it finds it worse), "wins" (those tests counted as win/tie/loss),
+    "wilcoxon" (signed-rank tests over the sets' means, or over the folds of a single set),
+    "ranks" (see `ranks`) and "seconds".
     """
 
     scores: Mapping[str, Mapping[str, Mapping[str, Any]]]
     alpha: float = 0.05
     majority: Mapping[str, Mapping[str, Any]] | None = None
+    seconds: Mapping[str, Mapping[str, Any]] | None = None
 
     @property
     def _metrics(self) -> list[str]:
@@ -70,6 +73,20 @@ class Comparison:
                 for metric, data in index
             ]
             return pd.DataFrame(cells, index, methods)
+        if table == "seconds":
+            times = (self.seconds or {}).items()
+            means = {d: {m: f"{np.mean(t):.3g}" for m, t in own.items()} for d, own in times}
+            return pd.DataFrame(means.values(), pd.Index(means, name="data set"), methods)
+        if table == "ranks":
+            lines = [
+                {name: f"{r.means[name]:.2f}" for name in methods if name in r.means}
+                | {
+                    "Friedman p": f"{r.p_value:.2g}",
+                    "critical difference": f"{r.critical_difference:.2f}",
+                }
+                for r in map(self.ranks, self._metrics)
+            ]
+            return pd.DataFrame(lines, pd.Index(self._metrics, name="metric"))
         cell = self._count if table == "wins" else self._wilcoxon
         rows = {metric: [metric] for metric in self._metrics}
         if table == "wins":
@@ -78,6 +95,23 @@ class Comparison:
             [cell(self._pairs(methods[0], m, row)) for m in methods[1:]] for row in rows.values()
         ]
         return pd.DataFrame(cells, pd.Index(rows, name=f"{methods[0]} against"), methods[1:])
+
+    def ranks(self, metric: str = "exact_match") -> Ranking:
+        """The mean ranks of the methods that ran on every set, with Friedman's test.
+
+        Each set's mean counts once. With a single set its folds do, though they share rows.
+        `ranks().draw()` is the critical-difference diagram.
+        """
+        check_choice("metric", metric, self._metrics)
+        sets = list(self.scores.values())
+        names = [name for name in sets[0] if all(name in runs for runs in sets)]
+        if len(names) < 2:
+            raise ValueError("ranks need two methods that ran on every data set")
+        folds = [np.array(list(zip(*(runs[name][metric] for name in names)))) for runs in sets]
+        scores = folds[0] if len(sets) == 1 else np.array([own.mean(axis=0) for own in folds])
+        return Ranking.of(
+            names, scores.round(6) * (-1 if metric.endswith("loss") else 1), self.alpha
+        )
 
     def to_markdown(self, table: str = "scores") -> str:
         """One of the tables, in Markdown."""
@@ -157,7 +191,7 @@ class Comparison:
 
 
 def compare(
-    methods: Mapping[str, Method],
+    methods: Mapping[str, Any],
     key: Array,
     x: Any,
     y: Any = None,
@@ -168,7 +202,8 @@ def compare(
 ) -> Comparison:
     """Cross-validate named methods on the same folds. The first is tested against the others.
 
-    `x` may also be a dict of `Dataset`s. The other arguments are as for `cross_validate`.
+    A method may be a bare scikit-learn classifier, which is fitted to each target unless it takes
+    several. `x` may also be a dict of `Dataset`s. The other arguments are as for `cross_validate`.
 
     >>> methods = {"SLEM": sj.SLEM(), "SVM": sj.baselines.BR()}
     >>> list(sj.compare(methods, key, x, y, folds=3).to_frame())
@@ -180,9 +215,11 @@ def compare(
     if isinstance(folds, Iterator):  # every method must see the same pairs
         folds = list(folds)
     scores: dict[str, dict[str, Any]] = {name: {} for name in sets}
+    seconds: dict[str, dict[str, Any]] = {name: {} for name in sets}
     majority = {}
     for name, data in sets.items():
         for label, method in methods.items():
             result = cross_validate(method, key, data, y, folds, **options)
             scores[name][label], majority[name] = result.scores, result.majority
-    return Comparison(scores, alpha, majority)
+            seconds[name][label] = result.seconds
+    return Comparison(scores, alpha, majority, seconds)

@@ -33,6 +33,7 @@ class CrossValidation:
         majority: The `scores` of guessing the training rows' commonest classes.
         guesses: That guess's `predictions`.
         y, weights, names: What was predicted.
+        seconds: Each fold's time to fit and predict, without compiling.
     """
 
     scores: dict[str, np.ndarray]
@@ -44,6 +45,7 @@ class CrossValidation:
     y: np.ndarray
     weights: np.ndarray
     names: Names
+    seconds: np.ndarray
 
     def counts(self, dim: int, majority: bool = False) -> np.ndarray:
         """A dimension's confusion matrix, (true class, predicted class), over all held-out rows."""
@@ -148,5 +150,5 @@ def cross_validate(
         probabilities = np.split(by_row, np.cumsum(study.space.classes)[:-1], axis=-1)
     return CrossValidation(
         table.scores(), table.predictions(), study.folds, probabilities, *table.majority(),
-        np.asarray(scored.y), np.asarray(scored.weights), study.names,
+        np.asarray(scored.y), np.asarray(scored.weights), study.names, table.seconds[0],
     )  # fmt: skip

@@ -9,7 +9,7 @@ from matplotlib.patches import Rectangle
 _MOST_WRITTEN = 150  # with more cells, the numbers would overlap
 
 
-def draw_heat_map(means: np.ndarray, axes: dict[str, list[float]], metric: str, ax: Any) -> Any:
+def draw_heat_map(means: np.ndarray, axes: dict[str, list], metric: str, ax: Any) -> Any:
     """The first setting runs across and the second up. The best cell is outlined."""
     names = list(axes)
     sign = -1 if metric.endswith("loss") else 1
@@ -22,7 +22,8 @@ def draw_heat_map(means: np.ndarray, axes: dict[str, list[float]], metric: str, 
     ax.figure.colorbar(image, ax=ax)
     ax.set(xticks=[], yticks=[])
     for axis, name in zip((ax.xaxis, ax.yaxis), names):
-        axis.set_ticks(range(len(axes[name])), [f"{value:.3g}" for value in axes[name]])
+        labels = [f"{v:.3g}" if isinstance(v, float) else str(v) for v in axes[name]]
+        axis.set_ticks(range(len(axes[name])), labels, parse_math=False)
         axis.set_label_text(name)
     ax.set_title(metric + (f", at the best {' and '.join(names[2:])}" if names[2:] else ""))
     for (row, column), value in np.ndenumerate(shown if shown.size <= _MOST_WRITTEN else []):

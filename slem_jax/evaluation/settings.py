@@ -79,7 +79,8 @@ def check_grid(method: Method, grid: Mapping[str, Any], dtype: Any) -> dict[str,
     for name, values in grid.items():
         if name not in known:
             raise ValueError(
-                f"{name!r} is not a numeric setting of this method; {suggest(name, known)}"
+                f"{name!r} is not a numeric setting of this method; {suggest(name, known)} "
+                "(to vary structure, sweep a list of whole methods)"
             )
         if getattr(values, "ndim", int(hasattr(values, "__len__"))) == 0 or len(values) == 0:
             raise ValueError(f"the grid's {name!r} must be a list of one value or more")

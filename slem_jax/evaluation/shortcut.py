@@ -1,5 +1,6 @@
 """Sweeping SLEM's exact kernel through shared eigendecompositions."""
 
+import itertools
 import math
 from collections.abc import Iterator
 from typing import Any, TypeGuard
@@ -74,13 +75,14 @@ def run_shortcut(table: Table, method: SLEM) -> Iterator[None]:
     )
     shared, key, rows = on_mesh((method, study.key, study.rows), study.mesh)
 
-    for line in points:
+    # The quicker decomposition serves most ridges; the careful one is for the cells that it fails.
+    for careful, line in itertools.product((False, True), points):
         kernel = _kernel(replace_settings(method, study.settings(line[0])))
         for folds in _fold_sets(study, method):
             if not table.pending[np.ix_(line, folds)].any():
                 continue
             spectrum = _decompose(
-                kernel, study.usual, rows, omitted[folds[0]], study.space, study.encoder
+                kernel, study.usual, rows, omitted[folds[0]], study.space, study.encoder, careful
             )
             for fold in folds:
                 for chunk in chunks(line[table.pending[line, fold]], size):
@@ -121,7 +123,7 @@ def _alternates(study: Study, method: SLEM) -> bool:
     return bool(np.any(study.grid.get("gamma1", method.gamma1) != 0))
 
 
-@program("space", "encoder")
+@program("space", "encoder", "careful")
 def _decompose(
     kernel: Kernel,
     features: Features | None,
@@ -129,10 +131,11 @@ def _decompose(
     held: Array,
     space: LabelSpace,
     encoder: Encoder | None,
+    careful: bool,
 ) -> Spectrum:
     weights = training_weights(held, len(rows.x), rows.x.dtype)
     rows = encode_rows(encoder, rows._replace(weights=weights), space)[1]
-    return decompose(kernel, prepare(features, rows, space)[1].x, weights)
+    return decompose(kernel, prepare(features, rows, space)[1].x, weights, careful)
 
 
 @program("alternating", "loss", "mesh")

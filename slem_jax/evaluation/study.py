@@ -13,6 +13,7 @@ from jax.sharding import Mesh
 from slem_jax._core.checks import check_key, in_range
 from slem_jax._core.memory import device_memory
 from slem_jax._core.pytree import is_traced
+from slem_jax.baselines.estimator import as_method
 from slem_jax.evaluation.scoring import check_metrics, needs_probabilities
 from slem_jax.evaluation.settings import check_grid
 from slem_jax.evaluation.splits import Splits, make_splits
@@ -117,7 +118,7 @@ def make_study(
     if folds is None:
         own = x.folds if isinstance(x, Source) and repeats == 1 and groups is None else None
         folds = 10 if own is None else own
-    method, problem = check_problem(method, x, y, space, weights, observed, groups)
+    method, problem = check_problem(as_method(method), x, y, space, weights, observed, groups)
     (rows, space, usual, frontend, riders, encoder), key = problem, check_key(key)
     rows, can = jax.device_get(rows), method.supports.probabilities
     report_dropped(method, rows)

@@ -9,37 +9,42 @@ import numpy as np
 from slem_jax._core.checks import check_choice
 from slem_jax._core.status import FitError, Status
 from slem_jax.evaluation.settings import KEY, replace_settings
-from slem_jax.learning.protocol import Method
+
+DATA, METHOD = "data", "method"  # the axes of several data sets and of several methods
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Sweep:
-    """The result of `sweep`. Keys count as repeats: no lucky key is ever chosen.
+    """The result of `sweep`. Keys and data sets count as repeats: none is ever chosen.
 
     Attributes:
-        method: The method that was swept.
-        grid: The values along each axis.
+        method: The method that was swept, or a dict of several.
+        grid: The values along each axis. Any of "data" and "method" come first.
         scores: Each metric, shaped (*grid, folds); NaN where a cell failed.
         status: Each cell's `Status`, likewise shaped.
         predictions: (*grid, n, q), as for `cross_validate`; -1 where a cell failed.
         folds: Each row's fold.
         majority: The scores of the majority guess, one value a fold.
+        seconds: Each cell's time to fit and predict, without compiling, shaped as `status`.
+
+    With several data sets, `predictions`, `folds` and `majority` are dicts by their names.
     """
 
-    method: Method
+    method: Any
     grid: dict[str, Any]
     scores: dict[str, np.ndarray]
     status: np.ndarray
-    predictions: np.ndarray
-    folds: np.ndarray
-    majority: dict[str, np.ndarray]
+    predictions: Any
+    folds: Any
+    majority: dict[str, Any]
+    seconds: np.ndarray
 
     @property
     def failed(self) -> np.ndarray:
         """Which cells failed, (*grid, folds)."""
         return self.status != Status.OK
 
-    def best_settings(self, metric: str = "exact_match") -> dict[str, float]:
+    def best_settings(self, metric: str = "exact_match") -> dict[str, Any]:
         """The settings with the best mean score, among those that never failed.
 
         The best is the lowest for a metric whose name ends in "loss", and else the highest.
@@ -54,17 +59,22 @@ class Sweep:
 
     def best_method(self, metric: str = "exact_match") -> Any:
         """The method with `best_settings`, ready for `fit`."""
-        return replace_settings(self.method, self.best_settings(metric))
+        best = self.best_settings(metric)
+        return replace_settings(
+            self.method[best.pop(METHOD)] if METHOD in best else self.method, best
+        )
 
     def to_frame(self) -> Any:
-        """A DataFrame with a row a setting: each metric's mean and std, and the failed cells."""
+        """A row for each setting and data set: the scores' means and stds, failures and seconds."""
         import pandas as pd
 
-        frame = pd.DataFrame(itertools.product(*self._axes.values()), columns=list(self._axes))
+        axes = {DATA: self.grid[DATA]} | self._axes if DATA in self.grid else self._axes
+        frame = pd.DataFrame(itertools.product(*axes.values()), columns=list(axes))
         for name, values in self.scores.items():
-            frame[name] = self._runs(values).mean(axis=-1).ravel()
-            frame[f"{name}_std"] = self._runs(values).std(axis=-1, ddof=1).ravel()
-        frame["failed"] = self._runs(self.failed).sum(axis=-1).ravel()
+            frame[name] = self._runs(values, (KEY,)).mean(axis=-1).ravel()
+            frame[f"{name}_std"] = self._runs(values, (KEY,)).std(axis=-1, ddof=1).ravel()
+        frame["failed"] = self._runs(self.failed, (KEY,)).sum(axis=-1).ravel()
+        frame["seconds"] = self._runs(self.seconds, (KEY,)).mean(axis=-1).ravel()
         return frame
 
     def heat_map(self, metric: str = "exact_match", ax: Any = None) -> Any:
@@ -79,26 +89,48 @@ class Sweep:
     def __repr__(self) -> str:
         means = self._runs(self.scores["exact_match"]).mean(axis=-1)
         cells = f"{self.status.size:,} cells, {self.failed.sum():,} failed"
-        text = f"Sweep of {type(self.method).__name__}: {cells}"
+        what = f"{len(self.method)} methods" if METHOD in self.grid else type(self.method).__name__
+        text = f"Sweep of {what}: {cells}"
         if np.isnan(means).all():
             return text
-        guess = self.majority["exact_match"].mean()
+        each = self.majority.values() if DATA in self.grid else [self.majority]
+        guess = np.mean([scores["exact_match"] for scores in each])
         best = f"best exact match {np.nanmax(means):.3f} (majority guess {guess:.3f})"
         return f"{text}; {best} at {self.best_settings()}"
 
     @property
-    def _axes(self) -> dict[str, list[float]]:
+    def _axes(self) -> dict[str, list]:
         return {
-            name: [float(v) for v in values] for name, values in self.grid.items() if name != KEY
+            name: list(values if name == METHOD else map(float, values))
+            for name, values in self.grid.items()
+            if name not in (KEY, DATA)
         }
 
     def _metric(self, metric: str) -> np.ndarray:
         check_choice("metric", metric, self.scores)
         return self.scores[metric]
 
-    def _runs(self, values: np.ndarray) -> np.ndarray:
-        """Merge the axis of keys into that of the folds."""
-        if KEY not in self.grid:
-            return values
-        values = np.moveaxis(values, list(self.grid).index(KEY), -1)
-        return values.reshape(*values.shape[:-2], -1)
+    def _runs(self, values: np.ndarray, repeats: tuple[str, ...] = (KEY, DATA)) -> np.ndarray:
+        """Merge some axes into that of the folds."""
+        merged = [index for index, name in enumerate(self.grid) if name in repeats]
+        values = np.moveaxis(values, merged, range(-len(merged), 0))
+        return values.reshape(*values.shape[: len(self.grid) - len(merged)], -1)
+
+
+def stack_sweeps(axis: str, parts: dict[Any, Sweep], method: Any) -> Sweep:
+    """Sweeps of one grid as one, with a new first axis."""
+    first = next(iter(parts.values()))
+    if len({part.status.shape for part in parts.values()}) > 1:
+        raise ValueError("the data sets have different numbers of folds; give folds= a count")
+
+    def each(field: str) -> dict:
+        return {name: getattr(part, field) for name, part in parts.items()}
+
+    scores = {
+        name: np.stack([own[name] for own in each("scores").values()]) for name in first.scores
+    }
+    status, seconds = (np.stack(list(each(field).values())) for field in ("status", "seconds"))
+    rest: Any = map(each, ("predictions", "folds", "majority"))
+    if axis == METHOD:
+        rest = (np.stack(list(each("predictions").values())), first.folds, first.majority)
+    return Sweep(method, {axis: list(parts)} | first.grid, scores, status, *rest, seconds)  # type: ignore[call-arg]

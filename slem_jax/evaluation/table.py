@@ -9,6 +9,7 @@ import jax
 import numpy as np
 from jax import Array
 
+from slem_jax._core.programs import running_seconds
 from slem_jax._core.status import Status
 from slem_jax.evaluation.scoring import Outputs, class_shares, majority_outputs, score
 from slem_jax.evaluation.study import Study
@@ -23,6 +24,7 @@ class Table:
     def __init__(self, study: Study) -> None:
         self.study, space, dtype = study, study.space, study.rows.x.dtype
         self.status = np.full((math.prod(study.shape), len(study.held)), PENDING, np.int8)
+        self.seconds, self.clock = np.zeros(self.status.shape), running_seconds()
         shape = (*self.status.shape, study.held.shape[1])
         labels = np.full((*shape, space.n_dims), -1, np.min_scalar_type(-max(space.classes)))
         self.outputs = Outputs(labels)
@@ -45,6 +47,10 @@ class Table:
             axis=(-2, -1)
         )
         self.status[points, folds] = np.where(unusable, Status.SOLVE_FAILED, status)
+        # Cells that ran together share their time evenly.
+        ran = np.zeros(self.status.shape, bool)
+        ran[points, folds], now = True, running_seconds()
+        self.seconds[ran], self.clock = (now - self.clock) / max(ran.sum(), 1), now
 
     def scores(self) -> dict[str, np.ndarray]:
         """Each metric, shaped (*grid, folds), with NaN for a failed cell."""

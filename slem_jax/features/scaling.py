@@ -1,6 +1,9 @@
 """Imputing and standardising, learned from the training rows."""
 
+from typing import Any, NamedTuple
+
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from slem_jax._core.linalg import column_range, matmul, safe_sqrt, weighted_mean
@@ -95,3 +98,55 @@ def _extremes(x: Array, known: Array) -> tuple[Array, Array, Array]:
     """Each column's lowest and highest known value, and whether it has no others."""
     low, high = column_range(x, known)
     return low, high, jnp.all(~known | (x == low[None]) | (x == high[None]), axis=0)
+
+
+class Moments(NamedTuple):
+    """What `fit_scaler` needs of each column, on the host, in a form that adds up over batches."""
+
+    weight: np.ndarray
+    mean: np.ndarray
+    squares: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+    two_valued: np.ndarray
+    gaps: np.ndarray
+
+    @classmethod
+    def of(cls, x: Any, weights: Any) -> "Moments":
+        """Those of one batch."""
+        gaps, weights = np.isnan(x), weights.astype(np.float64)
+        low, high = np.fmin.reduce(x, initial=np.inf), np.fmax.reduce(x, initial=-np.inf)
+        values, weight = np.where(gaps, 0, x).astype(np.float64), weights.sum() - weights @ gaps
+        mean = weights @ values / np.maximum(weight, 1e-300)
+        squares = weights @ np.where(gaps, 0, values - mean) ** 2
+        two = (gaps | (x == low) | (x == high)).all(axis=0)
+        return cls(weight, mean, squares, low, high, two, weights @ gaps)
+
+    def merged(self, other: "Moments | None") -> "Moments":
+        """Those of both."""
+        if other is None:
+            return self
+        weight, gap = self.weight + other.weight, other.mean - self.mean
+        share = other.weight / np.maximum(weight, 1e-300)
+        squares = self.squares + other.squares + gap**2 * share * self.weight
+        low, high = np.minimum(self.low, other.low), np.maximum(self.high, other.high)
+        ends = np.stack([self.low, self.high, other.low, other.high])
+        two = ((ends == low) | (ends == high) | np.isinf(ends)).all(axis=0)
+        two &= self.two_valued & other.two_valued
+        return Moments(
+            weight, self.mean + gap * share, squares, low, high, two, self.gaps + other.gaps
+        )
+
+    def flagged(self, columns: np.ndarray) -> "Moments":
+        """With a flag appended for the gaps of each of these columns."""
+        weight, ones = (self.weight + self.gaps)[columns], np.ones(len(columns))
+        share = self.gaps[columns] / weight
+        flags = (weight, share, weight * share * (1 - share), 0 * ones, ones, ones > 0, 0 * ones)
+        return Moments(*map(np.concatenate, zip(self, flags)))
+
+    def scaler(self, dtype: Any) -> Scaler:
+        """As `fit_scaler` would give."""
+        variance = self.squares / np.maximum(self.weight, 1e-300)
+        spread = np.where(self.two_valued, self.high - self.low, np.sqrt(variance))
+        scale = np.divide(1, spread, out=np.zeros_like(spread), where=self.high > self.low)
+        return Scaler(*(jnp.asarray(part, dtype) for part in (self.mean, scale, 0 * scale)))

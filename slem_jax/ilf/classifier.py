@@ -3,19 +3,18 @@
 import dataclasses
 from typing import Any, Self
 
-import numpy as np
 from jax import Array
 
 from slem_jax._core.checks import check_choice, in_range
-from slem_jax._core.pytree import Scalar, is_traced, pytree, static
+from slem_jax._core.pytree import Scalar, pytree, static
 from slem_jax._core.rows import Rows
 from slem_jax.features.base import Features
 from slem_jax.features.scaling import WeighFlags
-from slem_jax.ilf.factors import RULES, label_factors
+from slem_jax.ilf.factors import RULES
+from slem_jax.ilf.grouping import find_factors
 from slem_jax.ilf.iamb import check_test
 from slem_jax.kernels.standard import Laplace
 from slem_jax.labels.grouping import (
-    NeedsRowsError,
     freeze_partition,
     grouping_for,
 )
@@ -28,7 +27,7 @@ from slem_jax.learning.chains import GroupedModel, fit_chain
 from slem_jax.learning.protocol import Method, Support
 from slem_jax.learning.ridge import RidgeFit, group_targets
 from slem_jax.regression.base import Predictor, Regressor, check_regressor
-from slem_jax.regression.choice import choose_rank, kernel_regressor
+from slem_jax.regression.choice import EXACT_ROWS, choose_rank, kernel_regressor
 
 
 @pytree
@@ -90,28 +89,15 @@ class ILFCompo(Method[GroupedModel]):
     ) -> Self:
         factors, regressor = self.factors, self.regressor
         if factors is None:
-            if rows is not None and not is_traced((rows, self.alpha)):
-                whole = rows.complete()
-                if len(whole.y) == 0:
-                    raise ValueError("finding factors needs rows with every label; give factors=")
-                found = label_factors(
-                    _without_gaps(np.asarray(whole.x)),
-                    whole.y,
-                    self.alpha,
-                    self.assume_composition,
-                    rule=self.rule,
-                    test=self.test,
-                )
-            if rows is None or is_traced((rows, self.alpha)) or is_traced(found):
-                raise NeedsRowsError(
-                    "ILFCompo cannot find its factors under jit or vmap; find them first, and pass "
-                    "ILFCompo(factors=ilf.label_factors(x, y).factors)"
-                )
-            factors = found.factors
+            tests = {"alpha": self.alpha, "rule": self.rule, "test": self.test}
+            factors = find_factors(rows, assume_composition=self.assume_composition, **tests)
         grouping = grouping_for(space, factors, rows)
         if regressor is None and self.learner is None:
             regressor = kernel_regressor(Laplace(), choose_rank(shape, "ILFCompo"))
         return dataclasses.replace(self, factors=grouping, regressor=regressor)
+
+    def takes_padding(self, space: LabelSpace, shape: tuple[int, int]) -> bool:
+        return self.learner is None and shape[0] <= EXACT_ROWS
 
     def workspace(self, space: LabelSpace, shape: tuple[int, int]) -> int:
         if self.regressor is None:
@@ -134,15 +120,6 @@ class ILFCompo(Method[GroupedModel]):
         return ILFModel(
             grouping, ridge.predictor, seen, calibrator, status=status, thresholds=thresholds
         )
-
-
-def _without_gaps(x: np.ndarray) -> np.ndarray:
-    """For the tests, a gap takes its column's lower median, which gives a flag no new value."""
-    gaps = np.isnan(x)
-    if not gaps.any():
-        return x
-    middle = np.sort(x, axis=0)[(np.sum(~gaps, axis=0) - 1) // 2, np.arange(x.shape[1])]
-    return np.where(gaps, np.nan_to_num(middle), x)
 
 
 @pytree

@@ -22,26 +22,33 @@ ROWS_AT_ONCE = 256
 
 @pytree
 class Columns:
-    """Codes below `bound`, both row by row (n, d) and column by column, and their levels seen."""
+    """Codes below `bound`, both row by row (n, d) and column by column, and their levels seen.
+
+    Past the first `count`, the rows are padding: copies of one row.
+    """
 
     by_row: Array
     by_column: Array
     levels: Array
+    count: Array
     bound: int = static()
 
     def one(self, index: Array) -> "Columns":
         """A single column."""
         column = self.by_column[index]
-        return Columns(column[:, None], column[None], self.levels[index][None], self.bound)
+        return Columns(
+            column[:, None], column[None], self.levels[index][None], self.count, self.bound
+        )
 
 
-def make_columns(codes: Any, bound: int) -> Columns:
+def make_columns(codes: Any, bound: int, count: Any = None) -> Columns:
     """Prepare (n, d) codes for testing."""
     codes = jnp.asarray(codes).astype(np.min_scalar_type(bound))
     seen = lax.map(
         lambda level: jnp.any(codes == level, axis=0), jnp.arange(bound, dtype=codes.dtype)
     )
-    return Columns(codes, codes.T, jnp.sum(seen, axis=0, dtype=float), max(bound, 2))
+    count = jnp.asarray(len(codes) if count is None else count)
+    return Columns(codes, codes.T, jnp.sum(seen, axis=0, dtype=float), count, max(bound, 2))
 
 
 class Strata(NamedTuple):
@@ -51,9 +58,11 @@ class Strata(NamedTuple):
     possible: Array
 
 
-def no_strata(rows: int) -> Strata:
-    """All rows in one stratum."""
-    return Strata(jnp.zeros(rows, jnp.int32), jnp.ones(()))
+def no_strata(columns: Columns) -> Strata:
+    """All rows in one stratum. The padding has its own, where no label varies."""
+    return Strata(
+        (jnp.arange(len(columns.by_row)) >= columns.count).astype(jnp.int32), jnp.ones(())
+    )
 
 
 def refine(strata: Strata, columns: Columns, index: Array) -> Strata:
@@ -127,7 +136,9 @@ def test_columns(label: Columns, candidates: Columns, strata: Strata, test: str)
 
     blocks = -(-jnp.sum(mixed) // width)
     statistic, df = lax.fori_loop(0, blocks, add_strata, (jnp.zeros(d), jnp.zeros(d)))
-    return conclude(test, statistic, df, n, (label.levels, candidates.levels, strata.possible))
+    return conclude(
+        test, statistic, df, label.count, (label.levels, candidates.levels, strata.possible)
+    )
 
 
 def _real(counts: Array) -> Array:

@@ -1,16 +1,16 @@
 """Irreducible label factors (Gasse, Aussem and Elghazel, 2015)."""
 
-import functools
 import warnings
 from collections.abc import Sequence
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
 from slem_jax._core.checks import as_features, check_choice
+from slem_jax._core.padding import repeat_row, training_size
+from slem_jax._core.programs import is_eager, program
 from slem_jax._core.pytree import Scalar, is_traced, pytree
 from slem_jax.ilf.counts import Columns, make_columns, no_strata, refine, refine_all, test_columns
 from slem_jax.ilf.iamb import boundaries_of, bounded_codes, check_table, check_test
@@ -92,9 +92,10 @@ def label_factors(
         raise ValueError("under jit or vmap y cannot be read: pass space=LabelSpace(...)")
     y, bound = bounded_codes(y, "y", None if space is None else max(space.classes))
     check_table(x, y, 2, bound)
-    result, thin = _label_factors(
-        split_at_median(x), y, alpha, bound, assume_composition, rule, test
-    )
+    codes = (split_at_median(x), y)
+    if is_eager((codes, alpha)):
+        codes, alpha = repeat_row(codes, training_size(len(y))), float(alpha)
+    result, thin = _label_factors(*codes, len(y), alpha, bound, assume_composition, rule, test)
     if not is_traced(thin) and (count := int(np.sum(thin))):
         warnings.warn(
             f"in {count} of the tests that found no dependence, most rows lay in strata of under "
@@ -113,11 +114,18 @@ def split_at_median(x: Any) -> Any:
     return xp.where(middle == x.max(axis=0, keepdims=True), x >= middle, x > middle)
 
 
-@functools.partial(jax.jit, static_argnames=("bound", "composition", "rule", "test"))
+@program("bound", "composition", "rule", "test")
 def _label_factors(
-    x: Array, y: Array, alpha: Scalar, bound: int, composition: bool, rule: str, test: str
+    x: Array,
+    y: Array,
+    count: Array,
+    alpha: Scalar,
+    bound: int,
+    composition: bool,
+    rule: str,
+    test: str,
 ) -> tuple[LabelFactors, Array]:
-    features, labels = make_columns(x, 2), make_columns(y, bound)
+    features, labels = make_columns(x, 2, count), make_columns(y, bound, count)
     boundaries = boundaries_of(features, labels, alpha, test)
     if composition:
         log_p, thin = _test_pairs(features, labels, boundaries, test), jnp.array(False)
@@ -129,10 +137,10 @@ def _label_factors(
 
 
 def _test_pairs(features: Columns, labels: Columns, boundaries: Array, test: str) -> Array:
-    n, q = labels.by_row.shape
+    q = len(labels.levels)
 
     def against_all(i: Array) -> Array:
-        strata = refine_all(no_strata(n), features, boundaries[i])
+        strata = refine_all(no_strata(features), features, boundaries[i])
         return test_columns(labels.one(i), labels, strata, test).log_p.at[i].set(0)
 
     return lax.map(against_all, jnp.arange(q))
@@ -154,13 +162,13 @@ def _test_in_order(
             strata = refine_all(given, features, boundaries[j] & ~boundaries[i])
             value = test_columns(labels.one(i), labels.one(j), strata, test).log_p[0]
             apart = value > log_alpha
-            sizes = jnp.zeros(n, jnp.int32).at[strata.numbers].add(1)
-            weak = 2 * jnp.sum(jnp.where(sizes < THIN, sizes, 0)) > n
+            sizes = jnp.zeros(n, jnp.int32).at[strata.numbers].add(jnp.arange(n) < labels.count)
+            weak = 2 * jnp.sum(jnp.where(sizes < THIN, sizes, 0)) > labels.count
             given = lax.cond(apart, lambda: refine(given, labels, j), lambda: given)
             return given, log_p.at[j].set(value), thin.at[j].set(apart & weak)
 
         given = refine_all(
-            refine_all(no_strata(n), features, boundaries[i]), labels, jnp.arange(q) < i
+            refine_all(no_strata(features), features, boundaries[i]), labels, jnp.arange(q) < i
         )
         return lax.fori_loop(i + 1, q, against, (given, jnp.zeros(q), jnp.zeros(q, bool)))[1:]
 

@@ -1,15 +1,14 @@
 """Markov boundaries by IAMB (Tsamardinos, Aliferis and Statnikov, 2003)."""
 
-import functools
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
 from slem_jax._core.checks import as_codes, check_choice
 from slem_jax._core.memory import require_memory
+from slem_jax._core.programs import program
 from slem_jax._core.pytree import Scalar, is_traced
 from slem_jax.ilf.counts import (
     Columns,
@@ -80,7 +79,7 @@ def check_table(x: Any, y: Any, x_bound: int, y_bound: int) -> None:
     require_memory(needed, f"testing columns of {bound:,} levels", "cut them into fewer levels")
 
 
-@functools.partial(jax.jit, static_argnames=("x_bound", "y_bound", "test"))
+@program("x_bound", "y_bound", "test")
 def _markov_boundaries(
     x: Array, y: Array, alpha: Scalar, x_bound: int, y_bound: int, test: str
 ) -> Array:
@@ -96,7 +95,7 @@ def boundaries_of(features: Columns, labels: Columns, alpha: Scalar, test: str) 
 
 
 def _iamb(label: Columns, features: Columns, log_alpha: Array, test: str) -> Array:
-    n, d = features.by_row.shape
+    d = len(features.levels)
 
     def grow(state: tuple[Array, Array, Strata, Array]) -> tuple[Array, Array, Strata, Array]:
         inside, order, strata, _ = state
@@ -106,12 +105,12 @@ def _iamb(label: Columns, features: Columns, log_alpha: Array, test: str) -> Arr
         order = order.at[jnp.sum(inside)].set(best, mode="drop")
         return inside.at[best].max(enters), order, refine(strata, features, best), enters
 
-    start = (jnp.zeros(d, bool), jnp.zeros(d, jnp.int32), no_strata(n), jnp.array(True))
+    start = (jnp.zeros(d, bool), jnp.zeros(d, jnp.int32), no_strata(features), jnp.array(True))
     inside, order, _, _ = lax.while_loop(lambda state: state[-1], grow, start)
 
     def shrink(turn: Array, inside: Array) -> Array:
         others = inside.at[order[turn]].set(False)
-        strata = refine_all(no_strata(n), features, others)
+        strata = refine_all(no_strata(features), features, others)
         result = test_columns(label, features.one(order[turn]), strata, test)
         return jnp.where(result.log_p[0] > log_alpha, others, inside)
 

@@ -77,7 +77,7 @@ def _by_moments(n: Array, a: Array, b: Array, mean: Array) -> Array:
 
 
 def conclude(
-    test: str, statistic: Array, df: Array, rows: int, levels: tuple[Array, Array, Array]
+    test: str, statistic: Array, df: Array, rows: Array | int, levels: tuple[Array, Array, Array]
 ) -> Test:
     """Finish a test. `df` is its sum over strata; `levels` is (r_a, r_b, L)."""
     r_a, r_b, strata = levels

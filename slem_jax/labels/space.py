@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 
 from slem_jax._core.checks import as_codes, check_count
-from slem_jax._core.pytree import is_traced
+from slem_jax._core.pytree import has_tracer, is_traced
 
 MAX_CLASSES = 20_000  # over all dimensions: a codebook is a dense matrix about this size squared
 
@@ -57,6 +57,8 @@ def as_labels(y: Any, space: LabelSpace | None) -> tuple[Any, LabelSpace]:
     if space is not None and y.shape[1] != space.n_dims:
         raise ValueError(f"y has {y.shape[1]} dimensions, but the label space has {space.n_dims}")
     if is_traced(y):
+        if space is None and not has_tracer(y):  # the rows are spread over processes
+            space = _infer_space(np.stack([y.min(axis=0), y.max(axis=0)]))
         if space is None:
             raise ValueError("under jit or vmap y cannot be read: pass space=LabelSpace(...)")
         return y.astype(jnp.int32), space
@@ -102,4 +104,7 @@ def one_hot_classes(space: LabelSpace, y: Array, dtype: Any) -> Array:
 
 def split_dims(space: LabelSpace, values: Array) -> list[Array]:
     """Cut side-by-side class columns into one array a dimension."""
-    return jnp.split(values, np.cumsum(space.classes)[:-1].tolist(), axis=-1)
+    edges = np.cumsum(space.classes)[:-1].tolist()
+    if is_traced(values):
+        return jnp.split(values, edges, axis=-1)
+    return jax.device_put(np.split(np.asarray(values), edges, axis=-1))  # which compiles nothing

@@ -10,9 +10,10 @@ import numpy as np
 from jax import Array
 from jax.sharding import Mesh
 
-from slem_jax._core.programs import program
+from slem_jax._core.padding import predicting_size, repeat_row
+from slem_jax._core.programs import is_eager, program
 from slem_jax._core.pytree import is_traced
-from slem_jax._core.rows import gather, map_rows, replicate, rows_over
+from slem_jax._core.rows import gather, map_rows, replicate, rows_over, shard_rows
 from slem_jax._core.status import Status
 from slem_jax.labels.joint import Joint, row_parts, side_by_side, with_parts
 from slem_jax.labels.queries import condition
@@ -44,12 +45,25 @@ def answer_checked(
         one = answer_checked(model, np.zeros((1, x.shape[1]), x.dtype), what)
         return _from_parts(one, jax.tree.map(lambda a: a[:0], _parts(one)))
     if model.traces:
-        return _answer_traced(*replicate((model, (x, known)), mesh), what, mesh)
+        return _answer_padded(model, (x, known), what, mesh)
     if is_traced((x, known)):
         raise ValueError("a model with a host learner cannot predict under jit or vmap")
     spans = (slice(start, start + _HOST_BLOCK) for start in range(0, len(x), _HOST_BLOCK))
     blocks = [_answer_block(model, x[s], None if known is None else known[s], what) for s in spans]
-    return _from_parts(blocks[0], jax.tree.map(lambda *a: jnp.concatenate(a), *map(_parts, blocks)))
+    return join_answers(blocks)
+
+
+def _answer_padded(model: Model, rows: Any, what: Decision | str, mesh: Mesh | None) -> Any:
+    count, padding = len(rows[0]), not is_traced(rows) and is_eager(model)
+    rows = shard_rows(repeat_row(rows, predicting_size(count)) if padding else rows, mesh)
+    answer = _answer_traced(replicate(model, mesh), rows, what, mesh)
+    if len(rows[0]) == count:
+        return answer
+
+    def cut(part: Array) -> Array:  # on the host, since a slice would compile for each size
+        return jax.device_put(np.asarray(part)[:count]) if padding else part[:count]
+
+    return _from_parts(answer, jax.tree.map(cut, _parts(answer)))
 
 
 @program("what", "mesh")
@@ -61,6 +75,11 @@ def _answer_traced(model: Model, rows: Any, what: Decision | str, mesh: Mesh | N
     with rows_over(mesh):
         width = max(1024, 2 * sum(model.space.classes))
         return _from_parts(one, gather(map_rows(parts, rows, width)))
+
+
+def join_answers(blocks: list[Any]) -> Any:
+    """The answers for several blocks of rows, as one."""
+    return _from_parts(blocks[0], jax.tree.map(lambda *a: jnp.concatenate(a), *map(_parts, blocks)))
 
 
 def _parts(answer: Any) -> Any:

@@ -65,19 +65,25 @@ def host_random(key: Array) -> np.random.Generator:
     return np.random.default_rng(np.asarray(jax.random.key_data(key)))
 
 
-def fit_learner(
-    learner: Any, random: np.random.Generator, x: Any, target: Any, weights: Any
-) -> FittedLearner:
-    """Fit a copy of `learner`, seeding it from `random` unless it has a seed of its own."""
+def seeded_copy(learner: Any, random: np.random.Generator) -> Any:
+    """An unfitted copy, seeded from `random` unless it has a seed of its own."""
     from sklearn.base import clone
 
-    classes, target = np.unique(target, return_inverse=True)
-    if len(classes) == 1:
-        return FittedLearner(None, classes)
     estimator = clone(learner)
     for name, value in estimator.get_params().items():
         if name.endswith("random_state") and value is None:
             estimator.set_params(**{name: int(random.integers(2**31))})
+    return estimator
+
+
+def fit_learner(
+    learner: Any, random: np.random.Generator, x: Any, target: Any, weights: Any
+) -> FittedLearner:
+    """Fit a seeded copy of `learner`."""
+    classes, target = np.unique(target, return_inverse=True)
+    if len(classes) == 1:
+        return FittedLearner(None, classes)
+    estimator = seeded_copy(learner, random)
     extra = {} if np.all(weights == 1) else {"sample_weight": weights}
     with warnings.catch_warnings():
         # Joint classes are many by nature; scikit-learn suspects a regression target.

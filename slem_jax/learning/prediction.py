@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
+import scipy.sparse
 from jax import Array
 from jax.sharding import Mesh
 
@@ -14,7 +15,15 @@ from slem_jax._core.status import FitError, raise_if_failed
 from slem_jax.labels.decisions import check_loss
 from slem_jax.labels.joint import Joint, as_known
 from slem_jax.labels.space import split_dims
-from slem_jax.learning.answers import JOINT, PROBABILITIES, Decision, answer_checked, precision_of
+from slem_jax.learning.answers import (
+    JOINT,
+    PROBABILITIES,
+    Decision,
+    answer_checked,
+    join_answers,
+    precision_of,
+)
+from slem_jax.learning.batches import BLOCK_CELLS
 from slem_jax.learning.conformal import sets_at
 from slem_jax.learning.protocol import Model
 
@@ -149,6 +158,15 @@ def dimensions(given: Any, names: tuple[str, ...]) -> tuple[int, ...]:
 
 
 def _answer(model: Model, x: Any, what: Decision | str, known: Any, mesh: Mesh | None) -> Any:
+    if (
+        scipy.sparse.issparse(x)
+        and x.ndim == 2
+        and x.shape[0] > (size := BLOCK_CELLS // x.shape[1] + 1)
+    ):
+        x, spans = x.tocsr(), (slice(at, at + size) for at in range(0, x.shape[0], size))
+        with precision_of(model):
+            each = ((x[span], None if known is None else known[span]) for span in spans)
+            return join_answers([_answer(model, block, what, told, mesh) for block, told in each])
     if model.frontend is not None:
         x, known = model.frontend.read(x), model.frontend.read_labels(known)
     x = as_features(x, dtype=np.dtype(model.dtype), missing=model.takes_missing)
@@ -157,7 +175,9 @@ def _answer(model: Model, x: Any, what: Decision | str, known: Any, mesh: Mesh |
     known = None if known is None else as_known(known, model.space, len(x))
     with precision_of(model):
         # Without its names, one compiled program serves every table of this shape.
-        answer = answer_checked(dataclasses.replace(model, frontend=None), x, what, known, mesh)
+        answer = answer_checked(
+            dataclasses.replace(model, frontend=None, choices=()), x, what, known, mesh
+        )
     values = answer.groups if what == JOINT else answer
     if not is_traced(values) and (bad := ~(np.asarray(values) >= 0).all(axis=1)).any():
         also = "" if known is None else ", or are its known labels a combination that it lacks"

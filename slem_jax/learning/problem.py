@@ -13,6 +13,7 @@ from slem_jax._core.pytree import cast, is_traced
 from slem_jax._core.rows import Rows
 from slem_jax.features.base import Features
 from slem_jax.features.encoding import Encoder
+from slem_jax.features.scaling import Impute
 from slem_jax.labels.space import LabelSpace, as_labels
 from slem_jax.learning.protocol import Frontend, M, Method, Source
 
@@ -45,12 +46,9 @@ def check_problem(
     groups: Any,
 ) -> tuple[Method[M], Problem]:
     """Check everything that can be read, and give the settings the features' float type."""
-    if not isinstance(method, Method):
-        hint = f"; did you mean {method.__name__}()?" if isinstance(method, type) else ""
-        raise TypeError(f"method must be one such as SLEM(), not {method!r}{hint}")
-    require_pytree(method)
-    method.check()
-    require_pytree(*jax.tree.leaves(method))
+    require_method(method)
+    if isinstance(x, Problem):
+        return cast(method, x.rows.x.dtype), x
     usual = frontend = encoder = None
     riders = np.zeros(0, int)
     if isinstance(x, Source):
@@ -58,9 +56,11 @@ def check_problem(
             raise ValueError("a Dataset brings its own y and space; pass it alone, or pass data.x")
         space, usual, frontend = x.describe()
         rows, riders = x.unpack(weights, observed, groups, method.supports.missing_labels)
-        encoder, (x, y, weights, observed, groups) = x.encoder(rows.x), rows
+        x, y, weights, observed, groups = rows
+        # Features that came scaled are used as they are, so their gaps get no flags.
+        encoder = frontend.encoder(np.isnan(x).any(axis=0) & (not isinstance(usual, Impute)))
     elif y is None:
-        raise TypeError("y is required unless x is a Dataset")
+        raise TypeError("y is required unless x is a Dataset or Batches")
     x = as_features(x, missing=usual is not None)
     if len(x) == 0:
         raise ValueError("x has no rows")
@@ -69,6 +69,16 @@ def check_problem(
         raise ValueError(f"x has {len(x)} rows, but y has {len(y)}")
     rows = Rows(x, y, as_weights(weights, len(x), x.dtype), observed, _groups(groups, len(x)))
     return cast(method, x.dtype), Problem(rows, space, usual, frontend, riders, encoder)
+
+
+def require_method(method: Method) -> None:
+    """Require a method whose readable settings are in range."""
+    if not isinstance(method, Method):
+        hint = f"; did you mean {method.__name__}()?" if isinstance(method, type) else ""
+        raise TypeError(f"method must be one such as SLEM(), not {method!r}{hint}")
+    require_pytree(method)
+    method.check()
+    require_pytree(*jax.tree.leaves(method))
 
 
 def require_pytree(*nodes: Any) -> None:

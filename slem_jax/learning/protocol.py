@@ -74,6 +74,10 @@ class Frontend(abc.ABC):
         """Give predictions in the form that suits the input x."""
 
     @abc.abstractmethod
+    def encoder(self, gaps: Any) -> Encoder | None:
+        """What a fit first makes of the array that `read` gives, given which columns have gaps."""
+
+    @abc.abstractmethod
     def attach(self, model: "Fitted") -> "Fitted":
         """The fitted model, with this as its frontend."""
 
@@ -86,10 +90,6 @@ class Source(abc.ABC):
     @abc.abstractmethod
     def describe(self) -> tuple[LabelSpace, Features, Frontend]:
         """The space, the usual preparation, and the names."""
-
-    @abc.abstractmethod
-    def encoder(self, x: Any) -> Encoder | None:
-        """What a fit should make of the x that `unpack` gave, before any other preparation."""
 
     @abc.abstractmethod
     def unpack(self, weights: Any, observed: Any, groups: Any, partly: bool) -> tuple[Rows, Any]:
@@ -112,6 +112,7 @@ class Model:
         class_shares: Each class's share of its dimension in the training rows, side by side.
         thresholds: What `predict_sets` needs, if the method held rows out from itself.
         frontend: The columns' names and types, for a model fitted on a `Dataset`.
+        choices: The items of `chosen`.
     """
 
     status: Array | int = Status.OK
@@ -124,6 +125,7 @@ class Model:
     class_shares: Array | None = None
     thresholds: Array | None = None
     frontend: Frontend | None = static(default=None)
+    choices: tuple[tuple[str, Any], ...] = static(default=())
 
     traces: ClassVar[bool] = True
     """False if `joint` and `decide` are plain Python."""
@@ -138,6 +140,11 @@ class Model:
     def decide(self, x: Array) -> Array:
         """The labels (n, q) under the default loss."""
         return self.joint(x).decide()
+
+    @property
+    def chosen(self) -> dict[str, Any]:
+        """The settings that `Tuned` picked; empty for any other method."""
+        return dict(self.choices)
 
     @property
     def _names(self) -> Names:
@@ -209,3 +216,31 @@ class Method(abc.ABC, Generic[M]):
     def workspace(self, space: LabelSpace, shape: tuple[int, int]) -> int:
         """About how many numbers the planned method holds at once while it trains."""
         return 2 * shape[0] * (shape[1] + sum(space.classes))
+
+    # The rest serves our own methods, and is not part of the public protocol.
+
+    def choose(self, key: Array, problem: Any) -> "tuple[Method, dict[str, Any] | None]":
+        """The method to fit to this `Problem` in its place, and what was chosen."""
+        return self, None
+
+    def takes_padding(self, space: LabelSpace, shape: tuple[int, int]) -> bool:
+        """Whether rounding x up to this shape, by rows of weight 0, gives the very same model."""
+        return False
+
+    @property
+    def light_settings(self) -> tuple[str, ...]:
+        """Settings that the factorisation does not depend on, so that a sweep can share it."""
+        return ()
+
+    def light_workspace(self, space: LabelSpace, shape: tuple[int, int]) -> int:
+        """The part of `workspace` that does depend on the light settings."""
+        return self.workspace(space, shape)
+
+    @property
+    def streams(self) -> bool:
+        """Whether it has `train_batches`."""
+        return False
+
+    def train_batches(self, key: Array, batches: Any, prepare: Transform, mesh: Any) -> M:
+        """`train` on `Batches`, each block of which is to go through `prepare`."""
+        raise NotImplementedError

@@ -36,7 +36,7 @@ from slem_jax.slem.neural import NeuralModel
 
 VERSION = 2
 _MODEL = "status space n_features dtype takes_missing encoding transform class_shares thresholds "
-_MODEL += "frontend "
+_MODEL += "frontend choices "
 
 for name, cls, fields in (
     ("slem", SLEMModel, _MODEL + "codebook predictor calibrator decoder objective rounds "

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from slem_jax._core.checks import check_choice
-from slem_jax._core.linalg import column_means, matmul, weighted_mean
+from slem_jax._core.linalg import column_means, matmul, safe_sqrt, weighted_mean
 from slem_jax._core.pytree import Scalar, pytree, static
 from slem_jax._core.rows import BLOCK_ELEMENTS, spread_rows
 from slem_jax.kernels.base import Kernel, check_kernel
@@ -38,7 +38,7 @@ class KernelRidge(Regressor):
         centres = x - origin[None]
         kernel = self.kernel.adapt(centres, weights)
         build = Cholesky.build if self.solver == "cholesky" else Iterative.build
-        system = build(kernel, centres, jnp.sqrt(weights), ridge)
+        system = build(kernel, centres, safe_sqrt(weights), ridge)
         return DualFactor(Basis(origin, kernel, centres), weights, jnp.asarray(ridge), system)
 
     def workspace(self, rows: int, features: int) -> int:
@@ -63,7 +63,7 @@ class DualFactor(Factor):
     system: Cholesky | Iterative
 
     def solve(self, targets: Array) -> Solution:
-        root = jnp.sqrt(self.weights)[:, None]
+        root = safe_sqrt(self.weights)[:, None]
         mean = weighted_mean(targets, self.weights)
         both = self.system.solve(jnp.hstack([root, root * (targets - mean[None])]))
         sums = matmul(root.T, both)
@@ -77,7 +77,7 @@ class DualFactor(Factor):
     def recount(self, kept: Array) -> Factor:
         kernel, centres, weights = self.basis.kernel, self.basis.centres, self.weights * kept
         assert kernel is not None and centres is not None
-        system = self.system.build(kernel, centres, jnp.sqrt(weights), self.ridge)
+        system = self.system.build(kernel, centres, safe_sqrt(weights), self.ridge)
         return DualFactor(self.basis, weights, self.ridge, system)
 
     def error(self, targets: Array, solution: Solution) -> Array:
@@ -90,7 +90,7 @@ class DualFactor(Factor):
         return root_mean_square(residual, valid.astype(residual.dtype))
 
     def leave_one_out(self, targets: Array, solution: Solution, rows: Array) -> Array:
-        root = jnp.sqrt(self.weights)
+        root = safe_sqrt(self.weights)
         norms = self.system.norms(jax.nn.one_hot(rows, len(root), dtype=root.dtype).T)
         ones = self.system.solve(root[:, None])[:, 0]
         diagonal = norms - ones[rows] ** 2 / matmul(ones, root)

@@ -16,6 +16,7 @@ from slem_jax._core.linalg import (
     join_strips,
     matmul,
     panels,
+    safe_sqrt,
     solve_lower,
     weighted_mean,
 )
@@ -34,8 +35,8 @@ class LinearRidge(Regressor):
     """
 
     def factor(self, key: Array, x: Array, weights: Array, ridge: Scalar) -> Factor:
-        basis = Basis(column_means(x, weights))
-        return _factor(basis, x, weights, ridge, jnp.zeros_like(basis.origin), None)
+        origin = column_means(x, weights)
+        return _factor(Frame(Basis(origin), jnp.zeros_like(origin), None), x, weights, ridge)
 
     def workspace(self, rows: int, features: int) -> int:
         return 2 * rows * features + 4 * features**2
@@ -60,14 +61,8 @@ class NystromRidge(Regressor):
         centred = x - origin[None]
         kernel = self.kernel.adapt(centred, weights)
         rows, valid = spread_rows(weights, self.rank, key)
-        centres = centred[rows]
-        among = kernel(centres, centres) * (valid[:, None] & valid[None])
-        # Equal centres make the matrix singular; the jitter covers Cholesky's rounding.
-        jitter = 4 * jnp.finfo(x.dtype).eps * jnp.maximum(jnp.trace(among), 1)
-        upper = cholesky(add_diagonal(among, jitter))
-        whiten = solve_lower(upper, jnp.diag(valid.astype(x.dtype))).T
-        shift = weighted_mean(among, valid.astype(x.dtype))
-        return _factor(Basis(origin, kernel, centres), x, weights, ridge, shift, whiten)
+        frame = Frame.at_centres(Basis(origin, kernel, x[rows] - origin[None]), valid)
+        return _factor(frame, x, weights, ridge)
 
     def workspace(self, rows: int, features: int) -> int:
         return 3 * rows * features + 8 * min(self.rank, rows) ** 2 + 4 * BLOCK_ELEMENTS
@@ -80,11 +75,39 @@ class NystromRidge(Regressor):
 
 
 @pytree
-class PrimalFactor(Factor):
-    """The normal matrix of the features (basis(x) - mean) whiten, and its Cholesky factor.
+class Frame:
+    """The features (basis(x) - shift) whiten. `shift` is near the basis's mean.
 
     Whitening each block before it is squared is what lets Nystrom work in float32.
     """
+
+    basis: Basis
+    shift: Array
+    whiten: Array | None
+
+    @classmethod
+    def at_centres(cls, basis: Basis, valid: Array) -> "Frame":
+        """For a kernel's basis, of whose centres only the `valid` count."""
+        assert basis.kernel is not None and basis.centres is not None
+        among = basis.kernel(basis.centres, basis.centres) * (valid[:, None] & valid[None])
+        # Equal centres make the matrix singular; the jitter covers Cholesky's rounding.
+        jitter = 4 * jnp.finfo(among.dtype).eps * jnp.maximum(jnp.trace(among), 1)
+        upper, share = cholesky(add_diagonal(among, jitter)), valid.astype(among.dtype)
+        return cls(basis, weighted_mean(among, share), solve_lower(upper, jnp.diag(share)).T)
+
+    def moments(self, values: Array, root: Array) -> tuple[Array, list[Array]]:
+        """From basis(x) and sqrt(w): the shifted values' sum, and the scatter's strips."""
+        spans = panels(self.basis.size, 2 * PANEL)
+        features = scaled = (values - self.shift[None]) * root[:, None]
+        if self.whiten is not None:
+            parts = [matmul(scaled[:, :b], self.whiten[:b, a:b]) for a, b in spans]
+            features = jnp.concatenate(parts, axis=1)
+        return matmul(root, scaled), [matmul(features[:, a:b].T, features[:, :b]) for a, b in spans]
+
+
+@pytree
+class PrimalFactor(Factor):
+    """The normal matrix of the features (basis(x) - mean) whiten, and its Cholesky factor."""
 
     basis: Basis
     x: Array
@@ -111,7 +134,9 @@ class PrimalFactor(Factor):
         return Solution(coefficients, intercept, fitted, jnp.sum(white**2))
 
     def recount(self, kept: Array) -> Factor:
-        return _factor(self.basis, self.x, self.weights * kept, self.ridge, self.mean, self.whiten)
+        return _factor(
+            Frame(self.basis, self.mean, self.whiten), self.x, self.weights * kept, self.ridge
+        )
 
     def error(self, targets: Array, solution: Solution) -> Array:
         # Normal equations have a small residual even when they are wrong. So solve a system whose
@@ -139,23 +164,12 @@ class PrimalFactor(Factor):
         return values if self.whiten is None else matmul(values, self.whiten)
 
 
-def _factor(
-    basis: Basis, x: Array, weights: Array, ridge: Scalar, shift: Array, whiten: Array | None
-) -> PrimalFactor:
-    """One pass over the rows. `shift` is near the basis's mean, so centring later loses little."""
-    size = basis.size
-    spans = panels(size, 2 * PANEL)
-
-    def moments(block: tuple[Array, Array]) -> tuple[Array, list[Array]]:
-        rows, root = block
-        scaled = (basis(rows) - shift[None]) * root[:, None]
-        features = scaled
-        if whiten is not None:
-            parts = [matmul(scaled[:, :b], whiten[:b, a:b]) for a, b in spans]
-            features = jnp.concatenate(parts, axis=1)
-        return matmul(root, scaled), [matmul(features[:, a:b].T, features[:, :b]) for a, b in spans]
-
-    first, strips = sum_rows(moments, (x, jnp.sqrt(weights)), size)
+def _factor(frame: Frame, x: Array, weights: Array, ridge: Scalar) -> PrimalFactor:
+    """One pass over the rows."""
+    basis, shift, whiten = frame.basis, frame.shift, frame.whiten
+    first, strips = sum_rows(
+        lambda block: frame.moments(basis(block[0]), block[1]), (x, safe_sqrt(weights)), basis.size
+    )
     total = jnp.sum(weights)
     offset = first / total if whiten is None else matmul(first / total, whiten)
     scatter = join_strips(strips) - total * jnp.outer(offset, offset)

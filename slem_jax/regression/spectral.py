@@ -5,6 +5,7 @@ G = V' diag(1 / (eigenvalue + ridge)) V. By the block-inverse identity, the fit 
 predicts T_H - (G_HH)^-1 (G T)_H for them, whatever T_H is.
 """
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -33,18 +34,24 @@ class Spectrum:
     vectors: Array
 
 
-def decompose(kernel: Kernel, x: Array, weights: Array) -> Spectrum:
+def decompose(kernel: Kernel, x: Array, weights: Array, careful: bool = True) -> Spectrum:
     """Decompose the kernel on all rows of x; `weights` marks those that set its defaults."""
     centred = x - column_means(x, weights)[None]
     gram = kernel.adapt(centred, weights)(centred, centred)
     means = jnp.mean(gram, axis=0)
     gram = gram - (means[:, None] + means[None]) + jnp.mean(means)
-    # `eigh` errs in proportion to the largest eigenvalue, and a small ridge magnifies the error in
-    # the smallest. This inverse has the same eigenvectors, with the small eigenvalues on top.
-    shift = jnp.mean(jnp.diag(gram))
-    identity = jnp.eye(len(x), dtype=x.dtype)
-    inverted, vectors = eigh(cholesky_solve(cholesky(add_diagonal(gram, shift)), identity))
-    return Spectrum(gram, 1 / inverted - shift, vectors - jnp.mean(vectors, axis=1, keepdims=True))
+    if gram.dtype == jnp.float32 and jax.default_backend() == "gpu":
+        with jax.enable_x64(True):  # there float32's is less accurate still, and hardly quicker
+            values, vectors = (part.astype(jnp.float32) for part in eigh(gram.astype(jnp.float64)))
+    elif careful:
+        # `eigh` errs in proportion to the largest eigenvalue, and a small ridge magnifies the error
+        # in the smallest. This inverse has the same eigenvectors, with those on top.
+        shift, identity = jnp.mean(jnp.diag(gram)), jnp.eye(len(x), dtype=x.dtype)
+        inverted, vectors = eigh(cholesky_solve(cholesky(add_diagonal(gram, shift)), identity))
+        values = 1 / inverted - shift
+    else:
+        values, vectors = eigh(gram)
+    return Spectrum(gram, values, vectors - jnp.mean(vectors, axis=1, keepdims=True))
 
 
 def training_weights(held: Array, count: int, dtype: jnp.dtype) -> Array:

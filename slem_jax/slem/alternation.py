@@ -3,13 +3,14 @@
 1/2 |W|^2 + lam sum_i w_i (|h(x_i) - z_i|^2 + gamma1 (|h(x_i) - A v^_i|^2 + gamma2 |v^_i - v_i|_1))
 """
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from slem_jax._core.linalg import matmul
+from slem_jax._core.linalg import matmul, one_at_a_time
 from slem_jax._core.pytree import Scalar, pytree, static
 from slem_jax._core.rows import map_rows
 from slem_jax.regression.base import Solution, Solver
@@ -45,8 +46,30 @@ class Alternation(NamedTuple):
     steps: Array
 
 
+@jax.custom_jvp
+@one_at_a_time  # in step, every member of a batch would take as long as the slowest
 def alternate(objective: Objective, solver: Solver, matrix: Array, codes: Array) -> Alternation:
     """Minimise the objective from v^ = v, given the rows factored at `objective.ridge`."""
+    goes_on, play_round, start = _rounds(objective, solver, matrix, codes)
+    return lax.while_loop(goes_on, play_round, start)
+
+
+@alternate.defjvp
+def _tangent(primals: tuple, tangents: tuple) -> tuple[Alternation, Alternation]:
+    """Each round's two solutions are differentiated in turn, so a run cut short is exact too."""
+
+    def play_all(*given: Any) -> Alternation:
+        goes_on, play_round, start = _rounds(*given)
+        step = jax.checkpoint(lambda s, _: (lax.cond(goes_on(s), play_round, lambda s: s, s), None))
+        return lax.scan(step, start, length=given[0].max_rounds)[0]
+
+    return jax.jvp(play_all, primals, tangents)
+
+
+def _rounds(
+    objective: Objective, solver: Solver, matrix: Array, codes: Array
+) -> tuple[Callable, Callable, Alternation]:
+    """Whether to go on, how to play a round, and the start."""
     lam, gamma1, gamma2 = objective.lam, objective.gamma1, objective.gamma2
     weights, bound = solver.weights, lipschitz(matrix)
     used = weights[:, None] > 0
@@ -59,7 +82,9 @@ def alternate(objective: Objective, solver: Solver, matrix: Array, codes: Array)
         # Accelerated steps do not always descend, so a run cut short could raise the objective.
         costs = [recovery_cost(matrix, residual, option, gamma2) for option in (shift, start)]
         better = (costs[0] <= costs[1] * (1 + 8 * jnp.finfo(shift.dtype).eps))[:, None]
-        return jnp.where(better, shift, start), jnp.full(len(start), steps)
+        return jnp.where(better, shift, shift + lax.stop_gradient(start - shift)), jnp.full(
+            len(start), steps
+        )
 
     def play_round(state: Alternation) -> Alternation:
         residual = jnp.where(used, state.solution.fitted - codes, 0)
@@ -70,7 +95,9 @@ def alternate(objective: Objective, solver: Solver, matrix: Array, codes: Array)
         )
         targets = codes + gamma1 / (1 + gamma1) * matmul(shift, matrix.T)
         solution = solver.solve(targets)
-        moved = jnp.max(jnp.abs(solution.coefficients - state.solution.coefficients))
+        moved = lax.stop_gradient(
+            jnp.max(jnp.abs(solution.coefficients - state.solution.coefficients))
+        )
         residual = solution.fitted - codes
         costs = jnp.sum(residual**2, axis=1) + gamma1 * recovery_cost(
             matrix, residual, shift, gamma2
@@ -96,8 +123,8 @@ def alternate(objective: Objective, solver: Solver, matrix: Array, codes: Array)
         history=jnp.zeros(objective.max_rounds, codes.dtype),
         steps=jnp.zeros(objective.max_rounds, jnp.int32),
     )
-    return lax.while_loop(
-        lambda state: (state.moved >= objective.tolerance) & (state.rounds < objective.max_rounds),
-        play_round,
-        start,
-    )
+
+    def goes_on(state: Alternation) -> Array:
+        return (state.moved >= objective.tolerance) & (state.rounds < objective.max_rounds)
+
+    return goes_on, play_round, start

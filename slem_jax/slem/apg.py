@@ -1,8 +1,12 @@
 """Sparse recovery by accelerated proximal gradient: Algorithm 1 of Jia and Zhang (2021)."""
 
+import functools
+from collections.abc import Callable
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from slem_jax._core.linalg import eigh, matmul
@@ -50,7 +54,23 @@ def apg(
 
     In terms of the shift v^ - v, the paper's threshold centred on v is the usual one at 0.
     `bound` is `lipschitz(matrix)`. The loop stops once no entry moves by `tolerance`.
+    Its derivative is that of the minimum, not of the loop.
     """
+    return _apg(
+        max_steps, tolerance, matrix, residual, jnp.asarray(gamma2, start.dtype), start, bound
+    )
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
+def _apg(
+    max_steps: int,
+    tolerance: float,
+    matrix: Array,
+    residual: Array,
+    gamma2: Array,
+    start: Array,
+    bound: Array,
+) -> tuple[Array, Array]:
     rate = 2 / bound
     pull = rate * matmul(residual, matrix)
     keep = jnp.eye(matrix.shape[1], dtype=matrix.dtype) - rate * matmul(matrix.T, matrix)
@@ -72,3 +92,25 @@ def apg(
         _State(start, start, jnp.ones_like(start[:, :1]), infinity, jnp.int32(0)),
     )
     return final.current, final.steps
+
+
+@_apg.defjvp
+def _tangent(max_steps: int, tolerance: float, primals: tuple, tangents: tuple) -> tuple:
+    """Where the shift is not zero its slope is, and stays so: one linear system for each row."""
+    shift, steps = _apg(max_steps, tolerance, *primals)
+    matrix, support = primals[0], shift != 0
+
+    def slope(matrix: Array, residual: Array, gamma2: Array) -> Array:
+        pull = matmul(residual - matmul(shift, matrix.T), matrix) - gamma2 / 2 * jnp.sign(shift)
+        return support * pull
+
+    def curvature(change: Array) -> Array:
+        return jnp.where(support, matmul(matmul(support * change, matrix.T), matrix), change)
+
+    def solve(times: Callable[[Array], Array], push: Array) -> Array:
+        precision = float(jnp.finfo(push.dtype).eps) ** 0.75
+        return jax.scipy.sparse.linalg.cg(times, push, tol=precision, maxiter=MAX_STEPS)[0]
+
+    push = jax.jvp(slope, primals[:3], tangents[:3])[1]
+    change = lax.custom_linear_solve(curvature, push, solve, symmetric=True)
+    return (shift, steps), (change, np.zeros((), jax.dtypes.float0))

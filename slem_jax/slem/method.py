@@ -11,23 +11,26 @@ from slem_jax._core.checks import check_choice, check_count, in_range
 from slem_jax._core.linalg import matmul
 from slem_jax._core.pytree import Scalar, pytree, static
 from slem_jax._core.rows import Rows
+from slem_jax.ilf.grouping import ILF, plan_grouping
 from slem_jax.labels.codebook import Codebook, check_layout, make_codebook, restrict
 from slem_jax.labels.decoding import DECODERS, decode_labels, link
 from slem_jax.labels.grouping import (
     Grouping,
     freeze_partition,
-    grouping_for,
 )
 from slem_jax.labels.joint import Joint
 from slem_jax.labels.projection import prepare_recovery, recover
 from slem_jax.labels.space import LabelSpace
+from slem_jax.learning.batches import Batches
 from slem_jax.learning.calibration import Calibrator
 from slem_jax.learning.protocol import Method, Model, Support
 from slem_jax.learning.ridge import RidgeFit, group_targets
 from slem_jax.regression.base import Predictor, Regressor, check_regressor
 from slem_jax.regression.dual import KernelRidge
+from slem_jax.regression.primal import LinearRidge, NystromRidge
 from slem_jax.slem import apg
 from slem_jax.slem.alternation import Objective, alternate
+from slem_jax.slem.streaming import solve_batches
 
 
 @pytree
@@ -40,7 +43,8 @@ class SLEM(Method["SLEMModel"]):
         gamma2: The weight of |v^ - v|_1 within that term.
         regressor: `KernelRidge`, `LinearRidge` or `NystromRidge`.
         decoder: "lomp" or "projection".
-        grouping: As for `make_grouping`; "singletons" is the paper's DeV1.
+        grouping: As for `make_grouping`; "singletons" is the paper's DeV1. Or "ilf", for the
+            label factors of the training rows.
         codebook: The kind of matrix: "gaussian", "bernoulli" or "orthogonal".
         code_size: The length s' of a code, as for `make_codebook`.
         blocks: Encode each group alone: the paper's DeV2.
@@ -74,7 +78,7 @@ class SLEM(Method["SLEMModel"]):
 
     @property
     def supports(self) -> Support:
-        return Support(missing_labels=True)
+        return Support(tracing=self.grouping != ILF, missing_labels=True)
 
     @property
     def objective(self) -> Objective:
@@ -99,19 +103,32 @@ class SLEM(Method["SLEMModel"]):
     def plan(
         self, key: Array, space: LabelSpace, shape: tuple[int, int], rows: Rows | None
     ) -> Self:
-        grouping = grouping_for(space, self.grouping, rows)
+        grouping = plan_grouping(space, self.grouping, rows)
         return dataclasses.replace(self, grouping=grouping)
+
+    def takes_padding(self, space: LabelSpace, shape: tuple[int, int]) -> bool:
+        return True
+
+    @property
+    def streams(self) -> bool:
+        primal = isinstance(self.regressor, LinearRidge | NystromRidge)
+        return primal and not self.calibrate and self.grouping != ILF
+
+    def train_batches(self, key: Array, batches: Batches, prepare: Any, mesh: Any) -> "SLEMModel":
+        codebook, own = self.draw_codebook(key, batches.survey.dtype), jax.random.fold_in(key, 1)
+        fields = solve_batches(
+            self.objective, self.regressor, codebook, own, batches, prepare, mesh
+        )
+        return SLEMModel(calibrator=None, decoder=self.decoder, **jax.device_put(fields))
 
     def workspace(self, space: LabelSpace, shape: tuple[int, int]) -> int:
         return self.regressor.workspace(*shape) + self.light_workspace(space, shape)
 
     @property
     def light_settings(self) -> tuple[str, ...]:
-        """Settings that the factorisation does not depend on, so that a sweep can share it."""
         return ("gamma2",) if self.regressor.uses_key else ("gamma2", "key")
 
     def light_workspace(self, space: LabelSpace, shape: tuple[int, int]) -> int:
-        """The part of `workspace` that does depend on the light settings."""
         size = max(self.grouping.size, self.code_size or 0)
         return 8 * size * (shape[0] + size)
 

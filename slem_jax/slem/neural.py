@@ -13,13 +13,13 @@ from slem_jax._core.checks import check_choice, check_count, in_range
 from slem_jax._core.pytree import Scalar, cast, pytree, static
 from slem_jax._core.rows import Rows, first_copies, map_rows, spread_rows
 from slem_jax._core.status import Status, first_failure
+from slem_jax.ilf.grouping import ILF, plan_grouping
 from slem_jax.labels.codebook import Codebook, check_layout, make_codebook, restrict
 from slem_jax.labels.decoding import DECODERS, decode_labels, link
 from slem_jax.labels.grouping import (
     Grouping,
     compatible,
     freeze_partition,
-    grouping_for,
     is_covered,
     seen_classes,
 )
@@ -85,7 +85,7 @@ class NeuralSLEM(Method["NeuralModel"]):
 
     @property
     def supports(self) -> Support:
-        return Support(missing_labels=True)
+        return Support(tracing=self.grouping != ILF, missing_labels=True)
 
     def check(self) -> Array | bool:
         check_choice("loss", self.loss, LOSSES)
@@ -114,7 +114,7 @@ class NeuralSLEM(Method["NeuralModel"]):
     ) -> Self:
         if self.validation and shape[0] < 2:
             raise ValueError("a validation split needs at least two rows")
-        grouping = grouping_for(space, self.grouping, rows)
+        grouping = plan_grouping(space, self.grouping, rows)
         return dataclasses.replace(self, grouping=grouping)
 
     def workspace(self, space: LabelSpace, shape: tuple[int, int]) -> int:

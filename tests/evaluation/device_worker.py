@@ -26,6 +26,7 @@ if len(sys.argv) > 1:
 import numpy as np
 
 import slem_jax as sj
+from slem_jax._core.rows import shard_rows
 from tests.problems import KEY, problem
 
 jax.config.update("jax_enable_x64", True)
@@ -34,8 +35,6 @@ mesh = jax.make_mesh((2, 2), ("a", "b"))
 x, y = problem(103, dtype=np.float64)
 
 methods = [sj.SLEM(regressor=sj.NystromRidge(rank=16)), sj.NeuralSLEM(epochs=3, batch_size=30)]
-if len(sys.argv) == 1:
-    methods.append(sj.SLEM(regressor=sj.LinearRidge(), decoder="projection"))
 for method in methods:
     alone, spread = (sj.fit(method, KEY, x, y, mesh=m) for m in (None, mesh))
     assert len(spread.codebook.matrix.sharding.device_set) == 4
@@ -45,6 +44,17 @@ for method in methods:
         atol=2e-3,
     )
     np.testing.assert_array_equal(sj.predict(spread, x, mesh=mesh), sj.predict(alone, x))
+
+# Each process holds only its own rows, and so does each device.
+sharding = jax.NamedSharding(mesh, jax.P(("a", "b")))
+x, y, method = x[:100], y[:100], sj.SLEM(gamma1=0, regressor=sj.LinearRidge())
+own = np.array_split(np.arange(100), jax.process_count())[jax.process_index()]
+parts = [jax.make_array_from_process_local_data(sharding, whole[own]) for whole in (x, y)]
+expected = sj.fit(method, KEY, x, y).predictor.coefficients
+for given in (parts, [sj.Batches([(x, y)])]):
+    found = sj.fit(method, KEY, *given, mesh=mesh).predictor.coefficients
+    np.testing.assert_allclose(found, expected, atol=1e-8)
+assert {shard.data.shape for shard in shard_rows(x[:99], mesh).addressable_shards} == {(25, 4)}
 
 codes = np.random.default_rng(0).normal(size=(103, alone.codebook.code_size))
 np.testing.assert_array_equal(

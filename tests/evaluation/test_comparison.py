@@ -78,3 +78,33 @@ def test_a_chains_joint_is_the_product_of_its_classifiers():
         inputs = np.hstack([x, *(np.eye(model.space.classes[j])[y[:, j]] for j in parents)])
         expected += link.estimator.predict_log_proba(inputs)[np.arange(len(x)), y[:, dim]]
     np.testing.assert_allclose(sj.predict_joint(model, x).log_prob(y), expected, atol=1e-4)
+
+
+def test_ranks_agree_with_scipy_and_with_demsars_table():
+    values = np.random.default_rng(0).integers(5, size=(14, 4)) / 10 + [0.3, 0.1, 0, 0]
+    scores = {
+        f"set {i}": {name: {"exact_match": [v, v]} for name, v in zip(["$a", *"bcd"], line)}
+        for i, line in enumerate(values.round(6))
+    }
+    ranks = sj.Comparison(scores).ranks()
+    assert ranks.p_value == pytest.approx(stats.friedmanchisquare(*values.round(6).T).pvalue)
+    assert ranks.critical_difference == pytest.approx(1.25, abs=0.005)  # 4 methods on 14 sets
+    assert next(iter(ranks.means)) == "$a" and sum(ranks.means.values()) == pytest.approx(10)
+    ranks.draw().figure.canvas.draw()
+    assert "Friedman p" in sj.Comparison(scores).to_markdown("ranks")
+
+
+def test_a_bare_estimator_scores_as_in_scikit_learn():
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.model_selection import KFold, cross_val_predict
+    from sklearn.multioutput import MultiOutputClassifier
+    from sklearn.tree import DecisionTreeClassifier
+
+    (x, y), linear = problem(), LogisticRegression()
+    methods = {"tree": DecisionTreeClassifier(random_state=0), "linear": linear}
+    methods["wrapped"] = MultiOutputClassifier(linear)
+    result = sj.compare(methods, KEY, x, y, KFold(3), metrics=["log_loss"])
+    for name, peer in (methods | {"linear": methods["wrapped"]}).items():
+        expected = np.mean(cross_val_predict(peer, x, y, cv=KFold(3)) == y)
+        assert result.scores["data"][name]["hamming_score"].mean() == pytest.approx(expected)
+    assert (result.to_frame("seconds").astype(float) > 0).all(axis=None)

@@ -21,8 +21,8 @@ def as_tuple(result):
 def test_both_implementations_match_the_definition(test):
     @jax.jit
     def batched(a, b, given):
-        strata = counts.no_strata(len(a))
-        strata = counts.refine_all(strata, counts.make_columns(given, 12), jnp.ones(2, bool))
+        columns = counts.make_columns(given, 12)
+        strata = counts.refine_all(counts.no_strata(columns), columns, jnp.ones(2, bool))
         label = counts.make_columns(a[:, None], 4)
         return counts.test_columns(label, counts.make_columns(b[:, None], 5), strata, test)
 

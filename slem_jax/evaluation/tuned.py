@@ -1,0 +1,98 @@
+"""A method that picks its own settings."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from jax import Array
+
+from slem_jax._core.checks import check_choice, check_count
+from slem_jax._core.programs import is_eager
+from slem_jax._core.pytree import is_traced, pytree, static
+from slem_jax._core.rows import Rows
+from slem_jax.baselines.estimator import as_method
+from slem_jax.evaluation.scoring import NAMED
+from slem_jax.evaluation.settings import KEY, check_grid
+from slem_jax.evaluation.sweep_result import METHOD
+from slem_jax.evaluation.sweeps import named_methods, sweep
+from slem_jax.labels.space import LabelSpace
+from slem_jax.learning.fitting import used_rows
+from slem_jax.learning.problem import Problem
+from slem_jax.learning.protocol import Method, Model, Support
+from slem_jax.metrics import METRICS
+
+
+@pytree
+class Tuned(Method[Model]):
+    """A `sweep` on inner folds of the training rows, then a fit of the best on all of them.
+
+    Under `cross_validate` each fold chooses for itself, so the score is not optimistic. The model
+    is that of the chosen method, and `model.chosen` says which.
+
+    Attributes:
+        method: A method; or a list or dict of them, to choose structure too.
+        grid: Values for numeric settings, as for `sweep`. Or a list of methods to choose from.
+        folds: A count, or a scikit-learn splitter. A fit's `groups` stay whole.
+        metric: The name of the score to be best at.
+        loss: As for `predict`, in the inner folds.
+
+    >>> sj.fit(sj.Tuned(sj.SLEM(), {"lam": [1e-4, 1]}), key, x, y).chosen
+    {'lam': 1.0}
+    """
+
+    method: Any = static()
+    grid: Any = static(default=None)
+    folds: Any = static(default=3)
+    _: dataclasses.KW_ONLY
+    metric: str = static(default="exact_match")
+    loss: str = static(default="subset")
+
+    def __post_init__(self) -> None:
+        if isinstance(self.grid, list):
+            object.__setattr__(self, "method", self.grid)
+            object.__setattr__(self, "grid", None)
+
+    @property
+    def _candidates(self) -> list[Method]:
+        return list((named_methods(self.method) or {"": as_method(self.method)}).values())
+
+    @property
+    def supports(self) -> Support:
+        each = [dataclasses.astuple(method.supports) for method in self._candidates]
+        return Support(False, *np.all(each, axis=0).tolist()[1:])
+
+    def check(self) -> bool:
+        check_choice("metric", self.metric, NAMED)
+        if not hasattr(self.folds, "split"):
+            check_count("folds", self.folds, 2)
+        if not isinstance(grid := self.grid or {}, Mapping) or KEY in grid:
+            raise ValueError("the grid must be a dict of settings, such as {'lam': [0.1, 1, 10]}")
+        for method in self._candidates:
+            if not isinstance(method, Method):
+                raise TypeError(f"Tuned takes a method such as SLEM(), not {method!r}")
+            check_grid(method, grid, float)
+        return True
+
+    def choose(self, key: Array, problem: Problem) -> tuple[Method, dict[str, Any]]:
+        if is_traced(problem.rows) or not is_eager(key):
+            raise ValueError("Tuned cannot choose under jit or vmap; sweep first, and fit the best")
+        inner = problem._replace(rows=used_rows(problem.rows), riders=np.zeros(0, int))
+        more = None if self.metric in METRICS else [self.metric]
+        result = sweep(
+            named_methods(self.method) or as_method(self.method),
+            self.grid or {},
+            key,
+            inner,
+            None,
+            self.folds,
+            loss=self.loss,
+            metrics=more,
+        )
+        chosen = result.best_settings(self.metric)
+        if METHOD in chosen and not isinstance(chosen[METHOD], str | int):
+            chosen[METHOD] = str(chosen[METHOD])
+        return result.best_method(self.metric), chosen
+
+    def train(self, key: Array, rows: Rows, space: LabelSpace) -> Model:
+        raise TypeError("Tuned only chooses; fit trains the method that it has chosen")

@@ -1,0 +1,44 @@
+"""The label factors of a method's training rows, as its grouping."""
+
+from typing import Any
+
+import numpy as np
+
+from slem_jax._core.pytree import is_traced
+from slem_jax._core.rows import Rows
+from slem_jax.ilf.factors import label_factors
+from slem_jax.labels.grouping import Grouping, NeedsRowsError, Partition, grouping_for
+from slem_jax.labels.space import LabelSpace
+
+ILF = "ilf"
+
+
+def plan_grouping(space: LabelSpace, groups: Any, rows: Rows | None) -> Grouping:
+    """`grouping_for`, where "ilf" stands for the factors of these rows."""
+    return grouping_for(space, find_factors(rows) if groups == ILF else groups, rows)
+
+
+def find_factors(rows: Rows | None, **settings: Any) -> Partition:
+    """`label_factors` of the rows that have every label."""
+    if rows is not None and not is_traced((rows, settings)):
+        whole = rows.complete()
+        if len(whole.y) == 0:
+            raise ValueError(
+                "finding factors needs rows with every label; give the groups yourself"
+            )
+        found = label_factors(_without_gaps(np.asarray(whole.x)), whole.y, **settings)
+        if not is_traced(found):
+            return found.factors
+    raise NeedsRowsError(
+        "label factors cannot be found under jit or vmap; find them first, and pass "
+        "ilf.label_factors(x, y).factors as factors= or grouping="
+    )
+
+
+def _without_gaps(x: np.ndarray) -> np.ndarray:
+    """For the tests, a gap takes its column's lower median, which gives a flag no new value."""
+    gaps = np.isnan(x)
+    if not gaps.any():
+        return x
+    middle = np.sort(x, axis=0)[(np.sum(~gaps, axis=0) - 1) // 2, np.arange(x.shape[1])]
+    return np.where(gaps, np.nan_to_num(middle), x)

@@ -1,0 +1,173 @@
+"""Training rows that are read again for each pass, and never held all at once."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import jax
+import numpy as np
+import scipy.sparse
+
+from slem_jax._core.checks import as_codes, as_features, as_weights
+from slem_jax._core.memory import require_memory
+from slem_jax._core.padding import repeat_row, round_rows
+from slem_jax._core.rows import Rows
+from slem_jax.features.scaling import Moments
+from slem_jax.labels.space import LabelSpace, as_labels
+from slem_jax.learning.protocol import Frontend
+
+BLOCK_CELLS, BLOCK_ROWS = 2**23, 2**16
+
+
+@dataclasses.dataclass(frozen=True)
+class Survey:
+    """What one pass shows of the rows of positive weight."""
+
+    count: int
+    columns: Moments
+    space: LabelSpace
+    dtype: np.dtype
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Batches:
+    """Rows for `fit` that can be read more than once, in the same order.
+
+    `SLEM` with `NystromRidge` or `LinearRidge` holds one block of them at a time. Any other method
+    gathers them first, if they fit. `read_batches` gives the batches of a file.
+
+    Attributes:
+        source: A list of `(x, y)` or `(x, y, weights)`, or a function that starts an iterator of
+            them. Batches may differ in size, and x may be sparse.
+        space: The label space. By default it is read from the batches.
+        frontend: A table's columns. Then x may hold NaN, and is imputed and standardised.
+
+    >>> batches = Batches(lambda: ((x[i : i + 20], y[i : i + 20]) for i in (0, 20, 40)))
+    >>> sj.fit(sj.SLEM(regressor=sj.LinearRidge()), key, batches).n_features
+    4
+    """
+
+    source: Callable[[], Iterable[tuple]] | Iterable[tuple]
+    space: LabelSpace | None = None
+    frontend: Frontend | None = None
+
+    def __post_init__(self) -> None:
+        if isinstance(self.source, Iterator):
+            raise TypeError(
+                "an iterator can be read only once, and a fit makes several passes; give a list, "
+                "or a function that starts the iterator"
+            )
+
+    def _read(self) -> Iterator[Rows]:
+        """Checked, dense pieces of bounded size, without their rows of zero weight."""
+        for index, batch in enumerate(self.source() if callable(self.source) else self.source):
+            try:
+                yield from self._pieces(*batch) if _is_batch(batch) else _refuse()
+            except ValueError as error:
+                raise ValueError(f"batch {index}: {error}") from error
+
+    def _pieces(self, x: Any, y: Any, weights: Any = None) -> Iterator[Rows]:
+        x = x.tocsr() if scipy.sparse.issparse(x) else np.asarray(x)
+        y = np.asarray(as_codes(y, "y"))
+        weights = np.ones(len(y)) if weights is None else np.asarray(weights)
+        if x.ndim != 2 or not x.shape[0] == len(y) == len(weights):
+            raise ValueError(f"x {x.shape}, y {y.shape} and any weights must have the same rows")
+        for start in range(0, len(y), size := _block_rows(x.shape[1])):
+            span = slice(start, start + size)
+            if weights[span].any():
+                dense = as_features(x[span], missing=self.frontend is not None)
+                rows = Rows(dense, y[span], as_weights(weights[span], len(dense), dense.dtype))
+                yield rows if rows.weights.all() else rows.take(rows.weights > 0)
+
+    @functools.cached_property
+    def survey(self) -> Survey:
+        """The first pass."""
+        count, columns = 0, None
+        ends: Any = None
+        for rows in self._read():
+            if columns is None:
+                shapes, dtype, ends = (rows.x.shape[1:], rows.y.shape[1:]), rows.x.dtype, rows.y[:1]
+            if (rows.x.shape[1:], rows.y.shape[1:]) != shapes:
+                raise ValueError("every batch must have the same features and labels as the first")
+            count, columns = count + len(rows.x), Moments.of(rows.x, rows.weights).merged(columns)
+            both = np.concatenate([ends, rows.y])
+            ends = np.stack([both.min(axis=0), both.max(axis=0)])
+        if columns is None:
+            raise ValueError("the batches hold no row of positive weight")
+        return Survey(count, columns, as_labels(ends, self.space)[1], dtype)
+
+    def pieces(self) -> Iterator[Rows]:
+        """A later pass, which must find the rows of the first."""
+        count, survey = 0, self.survey
+        for rows in self._read():
+            count += len(rows.x)
+            x, weights = (a.astype(survey.dtype, copy=False) for a in (rows.x, rows.weights))
+            yield Rows(x, rows.y.astype(np.int32, copy=False), weights)
+        if count != survey.count:
+            raise ValueError(
+                f"the batches gave {survey.count:,} rows, and then {count:,}; each pass must "
+                "start again from the first row"
+            )
+
+    def blocks(self) -> Iterator[Rows]:
+        """A pass in blocks of one size, so that one program serves. The last is padded."""
+        size = min(_block_rows(len(self.survey.columns.mean)), round_rows(self.survey.count, 1))
+        held: list[Rows] = []
+        count = 0
+        for rows in self.pieces():
+            held, count = [*held, rows], count + len(rows.x)
+            if count >= size:
+                joined, count = _join(held), count - size
+                held = [joined.take(slice(size, None))]
+                yield joined.take(slice(size))
+        if count:
+            last = repeat_row(_join(held), size)
+            yield last._replace(weights=last.weights * (np.arange(size) < count))
+
+    def pick(self, ranks: np.ndarray) -> np.ndarray:
+        """The features of some rows, by one pass."""
+        picked, start = np.empty((len(ranks), len(self.survey.columns.mean)), self.survey.dtype), 0
+        for rows in self.pieces():
+            here = (ranks >= start) & (ranks < start + len(rows.x))
+            picked[here], start = rows.x[ranks[here] - start], start + len(rows.x)
+        return picked
+
+    def gather(self) -> Rows:
+        """All the rows, if there is room."""
+        survey = self.survey
+        require_memory(
+            2 * survey.count * len(survey.columns.mean) * survey.dtype.itemsize,
+            f"gathering {survey.count:,} rows for a method that cannot stream them",
+            "use SLEM(regressor=NystromRidge())",
+        )
+        return _join(list(self.pieces()))
+
+
+def as_batches(x: Any) -> Batches | None:
+    """The batches that `fit` was given in place of x and y, if it was."""
+    if isinstance(x, Batches):
+        return x
+    listed = isinstance(x, list | tuple) and x and _is_batch(x[0]) and np.ndim(x[0][1]) > 0
+    other = (
+        isinstance(x, Iterable)
+        and not isinstance(x, list | tuple | str)
+        and not hasattr(x, "shape")
+    )
+    return Batches(x) if listed or other or callable(x) else None
+
+
+def _is_batch(batch: Any) -> bool:
+    return isinstance(batch, tuple | list) and len(batch) in (2, 3)
+
+
+def _refuse() -> Iterator[Rows]:
+    raise ValueError("each batch must be (x, y) or (x, y, weights)")
+
+
+def _block_rows(width: int) -> int:
+    return max(min(BLOCK_ROWS, BLOCK_CELLS // max(width, 1)), 1)
+
+
+def _join(parts: list[Rows]) -> Rows:
+    return jax.tree.map(lambda *leaves: np.concatenate(leaves), *parts)

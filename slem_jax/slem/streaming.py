@@ -1,0 +1,173 @@
+"""SLEM over batches. Each round is one pass, and holds nothing for each row.
+
+The device adds up a block's moments. The host adds up the blocks and solves, in float64.
+"""
+
+import itertools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import scipy.linalg
+from jax import Array
+from jax.sharding import Mesh
+
+from slem_jax._core.linalg import join_strips, matmul
+from slem_jax._core.programs import program
+from slem_jax._core.progress import show_progress
+from slem_jax._core.rows import (
+    Rows,
+    gather,
+    replicate,
+    rows_over,
+    shard_rows,
+    spread_ranks,
+    sum_rows,
+)
+from slem_jax._core.status import FitError, Status
+from slem_jax.kernels.standard import BANDWIDTH_ROWS
+from slem_jax.labels.codebook import Codebook, restrict
+from slem_jax.labels.grouping import membership, one_hot_groups
+from slem_jax.learning.batches import Batches
+from slem_jax.regression.base import Basis, Predictor
+from slem_jax.regression.primal import Frame, NystromRidge
+from slem_jax.slem.alternation import Objective
+from slem_jax.slem.apg import apg, lipschitz
+
+_LONG = 1_000_000  # rows, past which each pass shows its progress
+
+
+def solve_batches(
+    objective: Objective,
+    regressor: Any,
+    codebook: Codebook,
+    key: Array,
+    batches: Batches,
+    prepare: Callable[[Array], Array],
+    mesh: Mesh | None,
+) -> dict[str, Any]:
+    """The fields of a `SLEMModel`. `prepare` is a pytree that is applied to each block."""
+    survey, ridge = batches.survey, float(objective.ridge)
+    frame, predictor = _frame(regressor, key, batches, prepare), None
+    whiten = None if frame.whiten is None else np.asarray(frame.whiten, np.float64)
+    history, steps = np.zeros(objective.max_rounds), np.zeros(objective.max_rounds, np.int32)
+    for done in range(objective.max_rounds):
+        shared = replicate(jax.device_put((objective, frame, codebook, predictor, prepare)), mesh)
+        sums, steps[done] = _one_pass(shared, batches, mesh, f"round {done + 1}")
+        if predictor is None:
+            total, shares = sums["total"], sums["classes"] / sums["total"]
+            offset, covered = sums["first"] / total, sums["uncovered"] == 0
+            white_offset = offset if whiten is None else offset @ whiten
+            normal = sums["scatter"] - total * np.outer(white_offset, white_offset)
+            try:
+                factor = scipy.linalg.cho_factor(normal + ridge * np.eye(len(normal)))
+            except ValueError:
+                raise FitError(Status.SOLVE_FAILED.message) from None
+        centre = sums["targets"] / total
+        moments = sums["moments"] - total * np.outer(offset, centre)
+        moments = moments if whiten is None else whiten.T @ moments
+        white = scipy.linalg.cho_solve(factor, moments, check_finite=False)
+        coefficients = white if whiten is None else whiten @ white
+        intercept = centre - (np.asarray(frame.shift) + offset) @ coefficients
+        misfit = sums["squares"] - total * centre @ centre - np.sum(white * moments)
+        history[done:] = objective.lam * ((1 + objective.gamma1) * misfit + sums["shifts"])
+        moved = np.inf if predictor is None else np.abs(coefficients - predictor.coefficients).max()
+        predictor = Predictor(
+            frame.basis, *(a.astype(survey.dtype) for a in (coefficients, intercept))
+        )
+        if objective.gamma1 == 0 or not moved >= objective.tolerance:
+            break
+    status = Status.OK if np.isfinite(coefficients).all() else Status.SOLVE_FAILED
+    return {
+        "codebook": restrict(codebook, shares > 0),
+        "class_shares": (shares @ membership(codebook.grouping, float)).astype(survey.dtype),
+        "predictor": predictor,
+        "objective": history.astype(survey.dtype),
+        "rounds": np.int32(done + 1),
+        "apg_steps": steps,
+        "status": np.int32(status if covered else Status.BAD_LABELS),
+    }
+
+
+def _frame(regressor: Any, key: Array, batches: Batches, prepare: Any) -> Frame:
+    """The basis that the regressor would take, from the same rows, if they were in memory."""
+    survey = batches.survey
+    origin = jnp.asarray(survey.columns.mean, survey.dtype)
+    if batches.frontend is not None:  # then the rows are standardised
+        origin = jnp.zeros_like(prepare(origin[None])[0])
+    if not isinstance(regressor, NystromRidge):
+        return Frame(Basis(origin), jnp.zeros_like(origin), None)
+    ranks = [
+        np.asarray(spread_ranks(survey.count, count, own))[: survey.count]
+        for count, own in ((BANDWIDTH_ROWS, None), (regressor.rank, key))
+    ]
+    picked = prepare(batches.pick(np.concatenate(ranks))) - origin[None]
+    return _nystrom(regressor, origin, picked[: len(ranks[0])], picked[len(ranks[0]) :])
+
+
+@program()
+def _nystrom(regressor: NystromRidge, origin: Array, sample: Array, centres: Array) -> Frame:
+    kernel = regressor.kernel.adapt(sample, jnp.ones_like(sample[:, 0]))
+    return Frame.at_centres(Basis(origin, kernel, centres), jnp.ones(len(centres), bool))
+
+
+def _one_pass(shared: Any, batches: Batches, mesh: Mesh | None, stage: str) -> tuple[Any, int]:
+    count, done, steps = batches.survey.count, 0, 0
+    waiting: Any = None
+    sums: dict[str, Any] = {}
+    # Each block is fetched only once the next is under way, so reading and computing overlap.
+    for block in itertools.chain(batches.blocks(), [None]):
+        found, waiting = waiting, block and _add_up(*shared, shard_rows(block, mesh), mesh)
+        for name, value in (found or {}).items():
+            sums[name] = sums.get(name, 0) + np.asarray(value, np.float64)
+        if found:
+            done, steps = (
+                done + int(found["rows"]),
+                max(steps, int(found["steps"] / found["parts"])),
+            )
+            if count > _LONG:
+                show_progress(stage, done, count)
+    return sums, steps
+
+
+@program("mesh")
+def _add_up(
+    objective: Objective,
+    frame: Frame,
+    codebook: Codebook,
+    predictor: Predictor | None,
+    prepare: Any,
+    rows: Rows,
+    mesh: Mesh | None,
+) -> dict[str, Array]:
+    matrix, grouping = codebook.matrix, codebook.grouping
+    gamma1, gamma2, bound = objective.gamma1, objective.gamma2, lipschitz(matrix)
+
+    def of_block(block: Rows) -> dict[str, Any]:
+        weights, values = block.weights, frame.basis(prepare(block.x))
+        one_hot = one_hot_groups(grouping, block.y, weights.dtype)
+        targets = matmul(one_hot, matrix.T)
+        sums: dict[str, Any] = {"rows": jnp.sum(weights > 0), "parts": 1, "steps": 0, "shifts": 0}
+        if predictor is None:
+            sums["first"], sums["scatter"] = frame.moments(values, jnp.sqrt(weights))
+            sums["total"], sums["classes"] = jnp.sum(weights), matmul(weights, one_hot)
+            sums["uncovered"] = matmul(weights, len(grouping.groups) - jnp.sum(one_hot, axis=1))
+        else:
+            fitted = matmul(values, predictor.coefficients) + predictor.intercept[None]
+            residual = jnp.where(weights[:, None] > 0, fitted - targets, 0)
+            limits = (objective.max_steps, objective.tolerance)
+            shift, sums["steps"] = apg(matrix, residual, gamma2, 0 * one_hot, bound, *limits)
+            moved = matmul(shift, matrix.T)
+            costs = jnp.sum(moved**2, 1) / (1 + gamma1) + gamma2 * jnp.sum(jnp.abs(shift), 1)
+            sums["shifts"] = gamma1 * matmul(weights, costs)
+            targets += gamma1 / (1 + gamma1) * moved
+        weighted = weights[:, None] * targets
+        sums["targets"], sums["squares"] = jnp.sum(weighted, axis=0), jnp.sum(weighted * targets)
+        sums["moments"] = matmul(weighted.T, values - frame.shift[None]).T
+        return jax.tree.map(jnp.asarray, sums)
+
+    with rows_over(mesh):
+        sums = gather(sum_rows(of_block, rows, frame.basis.size))
+    return sums | ({"scatter": join_strips(sums["scatter"])} if predictor is None else {})
