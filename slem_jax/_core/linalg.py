@@ -47,12 +47,13 @@ def one_at_a_time(fn: Callable[..., Any]) -> Callable[..., Any]:
     @wrapped.def_vmap
     def rule(size: int, batched: list[bool], *args: Array) -> tuple[Any, Any]:
         if jax.default_backend() == "cpu":
-            out = lax.map(
-                lambda i: wrapped(
-                    *jax.tree.map(lambda a, b: a[i] if b else a, list(args), batched)
-                ),
-                jnp.arange(size),
-            )
+
+            def member(index: Array) -> Any:
+                return wrapped(
+                    *jax.tree.map(lambda a, b: a[index] if b else a, list(args), batched)
+                )
+
+            out = lax.map(member, jnp.arange(size))
         else:
             axes = jax.tree.map(lambda b: 0 if b else None, tuple(batched))
             out = jax.vmap(fn, in_axes=axes)(*args)

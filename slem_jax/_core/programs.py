@@ -1,6 +1,7 @@
 """`jax.jit`, with compiler options that shorten the wait for our own programs."""
 
 import functools
+import math
 import os
 import time
 from collections.abc import Callable
@@ -12,6 +13,7 @@ import numpy as np
 from slem_jax._core.pytree import has_tracer
 
 SMALL = 5000  # on a CPU, a program for fewer rows spends longer compiling than running
+TINY, TINY_CELLS = 512, 2**15  # and for so few, optimising its loops at all does not repay
 
 
 def is_eager(args: Any) -> bool:
@@ -19,13 +21,17 @@ def is_eager(args: Any) -> bool:
     return not has_tracer(args) and not has_tracer(jax.device_put(0))
 
 
-def _options(small: bool) -> dict[str, Any]:
+def _options(shapes: list[tuple[int, ...]], brief: bool) -> dict[str, Any]:
     options: dict[str, Any] = {}
     if jax.default_backend() == "gpu":
         # Most of the wait there is the tuning of matrix products.
         options = {"xla_gpu_autotune_level": 0, "xla_gpu_enable_triton_gemm": False}
-    elif jax.default_backend() == "cpu" and small:
-        options = {"xla_backend_optimization_level": 1, "xla_llvm_disable_expensive_passes": True}
+    elif jax.default_backend() == "cpu" and (longest := max(map(max, shapes), default=0)) < SMALL:
+        tiny = brief and longest <= TINY and all(math.prod(s) <= TINY_CELLS for s in shapes)
+        options = {
+            "xla_backend_optimization_level": int(not tiny),
+            "xla_llvm_disable_expensive_passes": True,
+        }
         if jax.__version_info__ < (0, 11):
             options["xla_cpu_use_fusion_emitters"] = False
     return {k: v for k, v in options.items() if k not in os.environ.get("XLA_FLAGS", "")}
@@ -44,13 +50,12 @@ class Program:
         self._jit = functools.partial(jax.jit, fn, static_argnames=static)
         self._variants: dict[tuple, Any] = {}
 
-    def __call__(self, *args: Any) -> Any:
+    def __call__(self, *args: Any, brief: bool = False) -> Any:
+        """Run it. `brief` promises that on small arrays it has little to do."""
         options = {}
         if eager := is_eager(args):
-            shapes = (
-                a.shape for a in jax.tree.leaves(args) if isinstance(a, jax.Array | np.ndarray)
-            )
-            options = _options(all(size < SMALL for shape in shapes for size in shape))
+            arrays = (a for a in jax.tree.leaves(args) if isinstance(a, jax.Array | np.ndarray))
+            options = _options([array.shape for array in arrays if array.ndim], brief)
         if (name := tuple(options.items())) not in self._variants:
             self._variants[name] = self._jit(compiler_options=options or None)
         variant, start = self._variants[name], time.perf_counter()

@@ -153,9 +153,16 @@ def spread_rows(weights: Array, count: int, key: Array | None = None) -> tuple[A
     what dropping the row would.
     """
     used_so_far = jnp.cumsum(weights > 0, dtype=jnp.int32)
-    ranks = spread_ranks(used_so_far[-1], count, key)[: len(weights)]
+    every = jnp.arange(len(weights), dtype=jnp.int32)
+    ranks = every if count >= len(weights) else spread_ranks(used_so_far[-1], count, key)
     valid = ranks < used_so_far[-1]
-    return jnp.searchsorted(used_so_far, jnp.where(valid, ranks, 0) + 1), valid
+    return count_below(used_so_far, jnp.where(valid, ranks, 0) + 1), valid
+
+
+def count_below(ordered: Array, values: Array, side: str = "left") -> Array:
+    """`searchsorted`. Few values are compared with all, which compiles to no loop."""
+    method = "compare_all" if len(ordered) <= 512 else "scan"
+    return jnp.searchsorted(ordered, values, side, method=method)
 
 
 def spread_ranks(used: Any, count: int, key: Array | None) -> Array:

@@ -8,7 +8,7 @@ from jax import Array
 
 from slem_jax._core.hashing import seed_of, uniform
 from slem_jax._core.linalg import matmul
-from slem_jax._core.rows import Rows, map_rows
+from slem_jax._core.rows import Rows, count_below, map_rows
 from slem_jax.auto.model import Scorer
 from slem_jax.kernels.relevance import Relevance, manhattan
 from slem_jax.regression.base import Predictor
@@ -59,7 +59,7 @@ def _draw(key: Array, weights: Array, shape: tuple[int, ...]) -> Array:
     """Rows of positive weight, at random."""
     so_far = jnp.cumsum(weights > 0, dtype=jnp.int32)
     ranks = (uniform(seed_of(key), shape) * so_far[-1]).astype(jnp.int32)
-    return jnp.searchsorted(so_far, jnp.minimum(ranks + 1, so_far[-1]))
+    return count_below(so_far, jnp.minimum(ranks + 1, so_far[-1]))
 
 
 def _shares(moves: Array) -> Array:

@@ -1,5 +1,7 @@
 """Learning a weight for each feature on the closed-form leave-one-out error."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -109,7 +111,10 @@ def learn_kernel(
         return Relevance(local, linear), SMALLEST_RIDGE + 0.2 * jnp.exp(logs["ridge"])
 
     def cost(logs: dict[str, Array], step: Array) -> Array:
-        rows, valid = spread_rows(weights, BATCH, mix(seed, step))
+        rows: Any = slice(None)
+        valid = weights > 0
+        if len(x) > BATCH:
+            rows, valid = spread_rows(weights, BATCH, mix(seed, step))
         share = jnp.where(valid, weights[rows], 0)
         root = jnp.sqrt(share)[:, None]
         kernel, ridge = build(logs)
@@ -128,7 +133,7 @@ def learn_kernel(
         spread = jnp.sum(logs["local"] ** 2) + jnp.sum(logs["linear"] ** 2)
         # Each padding row adds the ridge alone to the determinant. The noise level is profiled out.
         count = jnp.sum(valid, dtype=x.dtype)
-        evidence = (volume - (len(rows) - count) * jnp.log(ridge)) / count + jnp.log(misfit + 1e-6)
+        evidence = (volume - (len(valid) - count) * jnp.log(ridge)) / count + jnp.log(misfit + 1e-6)
         steadying = prior * spread + evidence_rows * len(classes) * evidence
         return weighted_mean(misses, share) + steadying / (2 * used)
 

@@ -1,6 +1,5 @@
 """Sweeping SLEM's exact kernel through shared eigendecompositions."""
 
-import itertools
 import math
 from collections.abc import Iterator
 from typing import Any, TypeGuard
@@ -75,14 +74,13 @@ def run_shortcut(table: Table, method: SLEM) -> Iterator[None]:
     )
     shared, key, rows = on_mesh((method, study.key, study.rows), study.mesh)
 
-    # The quicker decomposition serves most ridges; the careful one is for the cells that it fails.
-    for careful, line in itertools.product((False, True), points):
+    for line in points:
         kernel = _kernel(replace_settings(method, study.settings(line[0])))
         for folds in _fold_sets(study, method):
             if not table.pending[np.ix_(line, folds)].any():
                 continue
             spectrum = _decompose(
-                kernel, study.usual, rows, omitted[folds[0]], study.space, study.encoder, careful
+                kernel, study.usual, rows, omitted[folds[0]], study.space, study.encoder
             )
             for fold in folds:
                 for chunk in chunks(line[table.pending[line, fold]], size):
@@ -123,7 +121,7 @@ def _alternates(study: Study, method: SLEM) -> bool:
     return bool(np.any(study.grid.get("gamma1", method.gamma1) != 0))
 
 
-@program("space", "encoder", "careful")
+@program("space", "encoder")
 def _decompose(
     kernel: Kernel,
     features: Features | None,
@@ -131,11 +129,10 @@ def _decompose(
     held: Array,
     space: LabelSpace,
     encoder: Encoder | None,
-    careful: bool,
 ) -> Spectrum:
     weights = training_weights(held, len(rows.x), rows.x.dtype)
     rows = encode_rows(encoder, rows._replace(weights=weights), space)[1]
-    return decompose(kernel, prepare(features, rows, space)[1].x, weights, careful)
+    return decompose(kernel, prepare(features, rows, space)[1].x, weights)
 
 
 @program("alternating", "loss", "mesh")

@@ -8,7 +8,7 @@ from jax import Array
 
 from slem_jax._core.linalg import column_range
 from slem_jax._core.pytree import pytree
-from slem_jax._core.rows import Rows, spread_rows
+from slem_jax._core.rows import Rows, count_below, spread_rows
 from slem_jax.features.base import Features
 from slem_jax.labels.space import LabelSpace
 
@@ -56,7 +56,7 @@ def fit_ranks(x: Array, weights: Array) -> Ranks:
         ordered, count = jnp.sort(jnp.where(known, sample, jnp.inf)), jnp.sum(known)
         inner = jnp.minimum(ordered[jnp.arange(1, KNOTS - 1) * (count - 1) // (KNOTS - 1)], high)
         knots = jnp.where(low <= high, jnp.hstack([low, inner, high]), 0)
-        below, through = (jnp.searchsorted(ordered, knots, side) for side in ("left", "right"))
+        below, through = (count_below(ordered, knots, side) for side in ("left", "right"))
         middle = (below + through - count).astype(x.dtype) / jnp.maximum(2 * count, 1).astype(
             x.dtype
         )

@@ -93,11 +93,13 @@ def test_columns(label: Columns, candidates: Columns, strata: Strata, test: str)
     margins = jnp.zeros((n + width, r_a), jnp.int32).at[number].set(margins, mode="drop")
     sizes = jnp.sum(margins, axis=1, dtype=jnp.int32)
     starts = jnp.cumsum(sizes) - sizes
-    cells, order = lax.sort(
-        (number[strata.numbers] * r_a + classes, jnp.arange(n)), num_keys=1, is_stable=False
-    )
+    cells = number[strata.numbers] * r_a + classes
+    if (n + width + 1) * r_a * n < 2**31:  # one key sorts several times quicker than a pair
+        cells, order = jnp.divmod(jnp.sort(cells * n + jnp.arange(n), stable=False), n)
+    else:
+        cells, order = lax.sort((cells, jnp.arange(n)), num_keys=1, is_stable=False)
 
-    if test == "sp-mi":
+    if test == "sp-mi" and d > 1:
         # Given the label's margins, a level's mean share of G depends only on its count m in the
         # stratum. So one table, with an entry a row, serves all the candidates.
         own = jnp.minimum(cells // r_a, n)
@@ -126,7 +128,10 @@ def test_columns(label: Columns, candidates: Columns, strata: Strata, test: str)
         joint = jnp.concatenate([n_a - jnp.sum(above, axis=2, keepdims=True), above], axis=2)
         n_bz = jnp.sum(joint, axis=1)
         expected = n_a * n_bz[:, None] / _real(jnp.maximum(n_z, 1))[:, None, None, None]
-        if test == "sp-mi":
+        if test == "sp-mi" and d == 1:
+            total = _real(n_z)[:, None, None, None]
+            df = jnp.sum(expected_deviance(total, n_a, n_bz[:, None]), axis=(0, 1, 2))
+        elif test == "sp-mi":
             entries = table[offsets[:, None, None] + jnp.maximum(n_bz.astype(jnp.int32) - 1, 0)]
             df = jnp.sum(jnp.where(n_bz > 0, entries, 0), axis=(0, 1))
         else:

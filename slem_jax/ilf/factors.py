@@ -95,7 +95,9 @@ def label_factors(
     codes = (split_at_median(x), y)
     if is_eager((codes, alpha)):
         codes, alpha = repeat_row(codes, training_size(len(y))), float(alpha)
-    result, thin = _label_factors(*codes, len(y), alpha, bound, assume_composition, rule, test)
+    result, thin = _label_factors(
+        *codes, len(y), alpha, bound, assume_composition, rule, test, brief=True
+    )
     if not is_traced(thin) and (count := int(np.sum(thin))):
         warnings.warn(
             f"in {count} of the tests that found no dependence, most rows lay in strata of under "

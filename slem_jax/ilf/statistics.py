@@ -1,10 +1,11 @@
 """The G statistic's terms, their mean under permutation, and the chi-square tail."""
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.scipy.special import gammaincc, gammaln
 
-from slem_jax._core.pytree import pytree
+from slem_jax._core.pytree import pytree, select
 
 TESTS = ("mi", "mi-adf", "sp-mi")
 
@@ -49,16 +50,22 @@ def expected_deviance(n: Array, a: Array, b: Array) -> Array:
 
 
 def _by_terms(n: Array, a: Array, b: Array, mean: Array) -> Array:
-    def add(_: int, state: tuple[Array, ...]) -> tuple[Array, ...]:
-        k, mass, total, weighted = state
-        ratio = jnp.maximum((a - k) * (b - k), 0) / ((k + 1) * (n - a - b + k + 1))
-        share = 2 * (k * jnp.log(jnp.maximum(k, 1) / mean) - (k - mean))
-        return k + 1, mass * ratio, total + mass, weighted + mass * share
+    counts = np.arange(_TERMS)
+    entropies, log_mean = (
+        jnp.asarray(counts * np.log(np.maximum(counts, 1)) - counts, mean.dtype),
+        jnp.log(mean),
+    )
 
-    zero = jnp.zeros_like(mean)
-    start = (jnp.maximum(a + b - n, 0), zero + 1, zero, zero)
-    _, _, total, weighted = lax.fori_loop(0, _TERMS, add, start)
-    return weighted / total
+    def fold(index: Array, sums: tuple[Array, Array]) -> tuple[Array, Array]:
+        """Horner's rule, from the largest count down to the least that is possible."""
+        k = (_TERMS - 1 - index).astype(mean.dtype)
+        slack = n - a - b + k + 1
+        ratio = jnp.maximum((a - k) * (b - k), 0) / ((k + 1) * jnp.maximum(slack, 1))
+        share = entropies[_TERMS - 1 - index] - k * log_mean + mean
+        return select(slack > 0, (1 + ratio * sums[0], share + ratio * sums[1]), sums)
+
+    total, weighted = lax.fori_loop(0, _TERMS, fold, (jnp.zeros_like(mean),) * 2, unroll=8)
+    return 2 * weighted / total
 
 
 def _by_moments(n: Array, a: Array, b: Array, mean: Array) -> Array:

@@ -1,5 +1,7 @@
 """A kernel with a weight for each feature."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
@@ -72,6 +74,7 @@ def _add(total: Array, pair: tuple[Array, Array]) -> tuple[Array, None]:
     return total + sum(_abs(u[:, None] - v[None]) for u, v in zip(*pair)), None
 
 
+@jax.jit
 def _pairwise(weights: Array, a: Array, b: Array) -> Array:
     # Without the checkpoint, reverse mode would keep a matrix for every feature.
     parts = (_chunks(a * weights[None]), _chunks(b * weights[None]))
@@ -89,13 +92,26 @@ def quick_manhattan(weights: Array, a: Array, b: Array) -> Array:
     return manhattan(weights, a, b)
 
 
-def _backward(saved: tuple[Array, ...], cotangent: Array) -> tuple[Array, ...]:
-    weights, a, b = map(jnp.asarray, saved)
+def _forward(*given: Any) -> tuple[Array, tuple]:
+    weights, a, b = (part.value for part in given)
+    # A residual's structure is static, so the rows' gradient is not even traced unless it is asked.
+    return manhattan(weights, a, b), (
+        weights,
+        a,
+        b,
+        () if given[1].perturbed or given[2].perturbed else None,
+    )
+
+
+def _backward(saved: tuple, cotangent: Array) -> tuple:
+    weights, a, b = map(jnp.asarray, saved[:3])
 
     def along(u: Array, v: Array) -> Array:
         return matmul(jnp.abs(u[:, None] - v[None]).ravel(), cotangent.ravel())
 
-    to_rows = jax.vjp(lambda a, b: _pairwise(weights, a, b), a, b)[1](cotangent)
+    to_rows = (None, None)
+    if saved[3] is not None:
+        to_rows = jax.vjp(lambda a, b: _pairwise(weights, a, b), a, b)[1](cotangent)
     if len(weights) <= _WIDE:
         return lax.map(lambda pair: along(*pair), (a.T, b.T)), *to_rows
     flags, is_high, to_low, rise = _two_valued(a, b)
@@ -111,4 +127,4 @@ def _backward(saved: tuple[Array, ...], cotangent: Array) -> tuple[Array, ...]:
     return lax.fori_loop(0, jnp.sum(~flags), fill, of_flags), *to_rows
 
 
-quick_manhattan.defvjp(lambda *args: (manhattan(*args), args), _backward)
+quick_manhattan.defvjp(_forward, _backward, symbolic_zeros=True)

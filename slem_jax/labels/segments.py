@@ -1,11 +1,23 @@
 """Operations on each run of columns, such as each group's or each dimension's classes."""
 
+import itertools
 from collections.abc import Callable, Iterator
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+
+_FEW_RUNS = 8
+
+
+def _runs(sizes: tuple[int, ...]) -> list[tuple[int, int, int, int]]:
+    """For each run of segments of one size: its first segment, first column, count and size."""
+    runs, segment, column = [], 0, 0
+    for size, members in itertools.groupby(sizes):
+        runs.append((segment, column, count := len(list(members)), size))
+        segment, column = segment + count, column + count * size
+    return runs
 
 
 def _buckets(sizes: tuple[int, ...]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
@@ -19,6 +31,13 @@ def _buckets(sizes: tuple[int, ...]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
 
 def reduce_segments(fn: Callable[[Array], Array], values: Array, sizes: tuple[int, ...]) -> Array:
     """Reduce each segment of (n, s) values with `fn`, which reduces a last axis, to give (n, k)."""
+    # Slices compile and run far quicker than gathers, whose gradients are scatters.
+    if len(runs := _runs(sizes)) <= _FEW_RUNS:
+        rows = values.shape[0]
+        parts = [
+            fn(values[:, at : at + k * size].reshape(rows, k, size)) for _, at, k, size in runs
+        ]
+        return jnp.concatenate(parts, axis=1)
     members, columns = zip(*_buckets(sizes))
     parts = [fn(values[:, part]) for part in columns]
     return jnp.concatenate(parts, axis=1)[:, np.argsort(np.concatenate(members))]
@@ -26,6 +45,9 @@ def reduce_segments(fn: Callable[[Array], Array], values: Array, sizes: tuple[in
 
 def repeat_segments(values: Array, sizes: tuple[int, ...]) -> Array:
     """Give every column its segment's value: (n, k) to (n, s)."""
+    if len(runs := _runs(sizes)) <= _FEW_RUNS:
+        parts = [jnp.repeat(values[:, at : at + k], size, axis=1) for at, _, k, size in runs]
+        return jnp.concatenate(parts, axis=1)
     return values[:, np.repeat(np.arange(len(sizes)), sizes)]
 
 
@@ -46,6 +68,12 @@ def segment_logsumexp(values: Array, sizes: tuple[int, ...]) -> Array:
 
 def segment_log_softmax(values: Array, sizes: tuple[int, ...]) -> Array:
     """Normalise logits within each segment."""
+    if len(runs := _runs(sizes)) <= _FEW_RUNS:
+        rows = values.shape[0]
+        parts = (values[:, at : at + k * size].reshape(rows, k, size) for _, at, k, size in runs)
+        return jnp.hstack(
+            [jax.nn.log_softmax(p).reshape(rows, p.shape[1] * p.shape[2]) for p in parts]
+        )
     return values - repeat_segments(segment_logsumexp(values, sizes), sizes)
 
 

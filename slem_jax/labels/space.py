@@ -11,6 +11,7 @@ from jax import Array
 
 from slem_jax._core.checks import as_codes, check_count
 from slem_jax._core.pytree import has_tracer, is_traced
+from slem_jax.labels.segments import repeat_segments
 
 MAX_CLASSES = 20_000  # over all dimensions: a codebook is a dense matrix about this size squared
 
@@ -98,8 +99,8 @@ def class_layout(space: LabelSpace) -> tuple[np.ndarray, np.ndarray]:
 
 def one_hot_classes(space: LabelSpace, y: Array, dtype: Any) -> Array:
     """The one-hot codes of all dimensions side by side, (n, sum of K_j)."""
-    dims, classes = class_layout(space)
-    return (jnp.asarray(y)[:, dims] == classes[None]).astype(dtype)
+    spread = repeat_segments(jnp.asarray(y), space.classes)
+    return (spread == class_layout(space)[1][None]).astype(dtype)
 
 
 def split_dims(space: LabelSpace, values: Array) -> list[Array]:

@@ -56,7 +56,7 @@ def answer_checked(
 def _answer_padded(model: Model, rows: Any, what: Decision | str, mesh: Mesh | None) -> Any:
     count, padding = len(rows[0]), not is_traced(rows) and is_eager(model)
     rows = shard_rows(repeat_row(rows, predicting_size(count)) if padding else rows, mesh)
-    answer = _answer_traced(replicate(model, mesh), rows, what, mesh)
+    answer = _answer_traced(replicate(model, mesh), rows, what, mesh, brief=True)
     if len(rows[0]) == count:
         return answer
 

@@ -37,6 +37,8 @@ from slem_jax.learning.problem import (
 )
 from slem_jax.learning.protocol import Fitted, M, Method
 
+_FEW_CLASSES = 32
+
 
 def fit(
     method: Method[M],
@@ -211,9 +213,12 @@ def train_planned(
     """Train on the device, or on the host if the method does not trace."""
     if method.supports.tracing:
         (method, key), eager = replicate((method, key), mesh), is_eager((method, key, rows))
-        return train_traced(
-            method, key, shard_rows(rows, mesh), space, usual, mesh, eager, len(rows.x)
+        brief = (
+            method.takes_padding(space, (len(rows.x), rows.x.shape[1]))
+            and sum(space.classes) <= _FEW_CLASSES
         )
+        given = (method, key, shard_rows(rows, mesh), space, usual, mesh, eager, len(rows.x))
+        return train_traced(*given, brief=brief)
     if is_traced((method, key, rows)):
         raise ValueError(
             f"{type(method).__name__} with a host learner cannot run under jit or vmap"

@@ -27,14 +27,15 @@ TOLERANCE = 2e-3  # stricter than a direct solve's, because a direct solve is th
 
 @pytree
 class Spectrum:
-    """The centred Gram matrix, its eigenvalues, and its eigenvectors V as centred rows."""
+    """The centred Gram matrix, its eigenvalues, and its eigenvectors V as centred rows; and V'."""
 
     gram: Array
     values: Array
     vectors: Array
+    by_row: Array
 
 
-def decompose(kernel: Kernel, x: Array, weights: Array, careful: bool = True) -> Spectrum:
+def decompose(kernel: Kernel, x: Array, weights: Array) -> Spectrum:
     """Decompose the kernel on all rows of x; `weights` marks those that set its defaults."""
     centred = x - column_means(x, weights)[None]
     gram = kernel.adapt(centred, weights)(centred, centred)
@@ -43,15 +44,14 @@ def decompose(kernel: Kernel, x: Array, weights: Array, careful: bool = True) ->
     if gram.dtype == jnp.float32 and jax.default_backend() == "gpu":
         with jax.enable_x64(True):  # there float32's is less accurate still, and hardly quicker
             values, vectors = (part.astype(jnp.float32) for part in eigh(gram.astype(jnp.float64)))
-    elif careful:
+    else:
         # `eigh` errs in proportion to the largest eigenvalue, and a small ridge magnifies the error
         # in the smallest. This inverse has the same eigenvectors, with those on top.
         shift, identity = jnp.mean(jnp.diag(gram)), jnp.eye(len(x), dtype=x.dtype)
         inverted, vectors = eigh(cholesky_solve(cholesky(add_diagonal(gram, shift)), identity))
         values = 1 / inverted - shift
-    else:
-        values, vectors = eigh(gram)
-    return Spectrum(gram, values, vectors - jnp.mean(vectors, axis=1, keepdims=True))
+    vectors -= jnp.mean(vectors, axis=1, keepdims=True)
+    return Spectrum(gram, values, vectors, vectors.T)
 
 
 def training_weights(held: Array, count: int, dtype: jnp.dtype) -> Array:
@@ -74,7 +74,7 @@ class FoldSolver(Solver):
     def build(cls, spectrum: Spectrum, held: Array, ridge: Scalar) -> "FoldSolver":
         """Factor G_HH."""
         dtype = spectrum.values.dtype
-        vectors = spectrum.vectors[:, held].T * (held >= 0)[:, None]
+        vectors = spectrum.by_row[held] * (held >= 0)[:, None]
         block = scaled_gram(vectors, 1 / (spectrum.values + ridge))
         upper = cholesky(add_diagonal(block, (held < 0).astype(dtype)[None]))
         weights = training_weights(held, len(spectrum.values), dtype)

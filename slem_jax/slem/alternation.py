@@ -47,7 +47,7 @@ class Alternation(NamedTuple):
 
 
 @jax.custom_jvp
-@one_at_a_time  # in step, every member of a batch would take as long as the slowest
+@one_at_a_time  # in step, each would take as long as the slowest
 def alternate(objective: Objective, solver: Solver, matrix: Array, codes: Array) -> Alternation:
     """Minimise the objective from v^ = v, given the rows factored at `objective.ridge`."""
     goes_on, play_round, start = _rounds(objective, solver, matrix, codes)
