@@ -51,8 +51,8 @@ def softmax_heads(name: str, key: jax.Array, rows: Rows, x_new: jax.Array) -> ja
     """The same network, optimiser and training loop, without a codebook."""
     space, method = problem(name)[0], base_method(name)
 
-    def total_loss(params: object, batch: Rows, seed: object) -> jax.Array:
-        return batch.weights @ heads_loss(space, method.apply(params, batch.x), batch.y)
+    def total_loss(params: object, batch: Rows, seed: object) -> tuple[jax.Array, None]:
+        return batch.weights @ heads_loss(space, method.apply(params, batch.x), batch.y), None
 
     optimizer = method.optimizer(method.learning_rate)
     trainer = Trainer(total_loss, optimizer, key, rows, None, method.batch_size, method.patience)

@@ -50,6 +50,7 @@ from slem_jax.metrics import (
 from slem_jax.persist.archive import load, save
 from slem_jax.regression.dual import KernelRidge
 from slem_jax.regression.primal import LinearRidge, NystromRidge
+from slem_jax.slem.head import Head
 from slem_jax.slem.losses import cross_entropy_loss, slem_loss
 from slem_jax.slem.method import SLEM
 from slem_jax.slem.neural import NeuralSLEM
@@ -65,6 +66,7 @@ __all__ = [
     "CrossValidation",
     "Dataset",
     "FitError",
+    "Head",
     "ILFCompo",
     "Joint",
     "KernelRidge",

@@ -6,6 +6,7 @@ import sys
 from experiments.common import hardware
 
 NAMES = ("fast_path", "iamb", "sweeps", "scale", "neural_step", "streaming", "reading")
+NAMES += ("first_calls", "batches", "accelerator")
 
 if unknown := set(sys.argv[1:]) - set(NAMES):
     sys.exit(f"no benchmark named {', '.join(unknown)}; the choices are {', '.join(NAMES)}")

@@ -1,61 +1,95 @@
-"""One training step with the default loss against one with plain softmax heads."""
+"""`Head` beside a plain head: a training step, its compiling, and decoding one row."""
 
 import functools
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 
 import slem_jax as sj
-from experiments.common import publish, race, table
-from experiments.neural import heads_loss
+from experiments.common import clock, publish, race, table
 from slem_jax.slem import mlp
 
-KEY, BATCH, STEPS = jax.random.key(0), 256, 200
+KEY, BATCH, FEATURES, STEPS, CALLS = jax.random.key(0), 256, 64, 30, 300
+SPACES = {
+    "8 labels of 4 classes": (4,) * 8,
+    "374 binary labels": (2,) * 374,
+    "2,000 binary labels": (2,) * 2000,
+    "2 labels of 1,000 classes": (1000, 1000),
+}
 
 
-def runner(loss: object, width: int, x: jax.Array, y: jax.Array) -> object:
-    optimizer, params = optax.adam(3e-3), mlp.init(KEY, x.shape[-1], width)
+def plain_loss(outputs: jax.Array, y: jax.Array) -> jax.Array:
+    """A sigmoid for each binary label, or one reshaped softmax for labels of equal size."""
+    if outputs.shape == y.shape:
+        return optax.sigmoid_binary_cross_entropy(outputs, y).sum(axis=1).mean()
+    logits = outputs.reshape(*y.shape, -1)
+    return optax.softmax_cross_entropy_with_integer_labels(logits, y).sum(axis=1).mean()
 
-    def step(state: tuple, batch: tuple) -> tuple:
-        gradient = jax.grad(lambda p: loss(mlp.apply(p, batch[0]), batch[1]))(state[0])
+
+def plain_answer(labels: int, row: jax.Array) -> tuple:
+    if len(row) == labels:
+        return (p := jax.nn.sigmoid(row)), p > 0.5
+    return (p := jax.nn.softmax(row.reshape(labels, -1))), p.argmax(axis=1)
+
+
+def our_answer(head: sj.Head, row: jax.Array) -> tuple:
+    return (joint := head.joint(row)).groups, joint.decide()
+
+
+def stepper(loss: object, width: int, x: jax.Array, y: jax.Array) -> tuple[float, object]:
+    """The seconds to compile a step, and a function that takes some."""
+    optimizer, params = optax.adam(1e-3), mlp.init(KEY, FEATURES, width)
+
+    def step(state: tuple, x: jax.Array, y: jax.Array) -> tuple:
+        gradient = jax.grad(lambda p: loss(mlp.apply(p, x), y))(state[0])
         updates, moments = optimizer.update(gradient, state[1])
-        return (optax.apply_updates(state[0], updates), moments), None
+        return optax.apply_updates(state[0], updates), moments
 
-    train = jax.jit(lambda p, x, y: jax.lax.scan(step, (p, optimizer.init(p)), (x, y))[0])
-    return lambda: train(params, x, y)
+    start = (params, optimizer.init(params))
+    jax.clear_caches()
+    compiled, seconds = clock(lambda: jax.jit(step).lower(start, x, y).compile())
+    return seconds, lambda: functools.reduce(lambda s, _: compiled(s, x, y), range(STEPS), start)
+
+
+def repeated(answer: object, row: jax.Array) -> object:
+    jitted = jax.jit(answer)
+    return lambda: [jax.block_until_ready(jitted(row)) for _ in range(CALLS)][-1]
+
+
+def lines(name: str, classes: tuple[int, ...]) -> list[list[str]]:
+    rng, shape = np.random.default_rng(0), (BATCH, len(classes))
+    y = rng.random(shape) < 0.01 if classes[0] == 2 else rng.integers(classes[0], size=shape)
+    x, y = jax.random.normal(KEY, (BATCH, FEATURES)), jnp.asarray(y, jnp.int32)
+    heads = {"`Head`": (full := sj.Head(KEY, classes, y))}
+    if full.width >= 2000:
+        heads["`Head`, a quarter as wide"] = sj.Head(KEY, classes, y, full.width // 4)
+    steps = {"plain": stepper(plain_loss, full.width, x, y)}
+    steps |= {n: stepper(head.loss, head.width, x, y) for n, head in heads.items()}
+    warm = race({n: run for n, (_, run) in steps.items()}, repeats=5)
+    answers = {"plain": repeated(functools.partial(plain_answer, len(classes)), full.bias)}
+    answers |= {n: repeated(functools.partial(our_answer, h), h.bias) for n, h in heads.items()}
+    decoding = race(answers)
+    figures = {
+        n: (1e3 * warm[n][1] / STEPS, steps[n][0], 1e6 * decoding[n][1] / CALLS) for n in steps
+    }
+    return [
+        [name, n, *(f"{a:.3g} ({a / b:.2f})" for a, b in zip(own, figures["plain"]))]
+        for n, own in figures.items()
+    ]
 
 
 def main() -> None:
-    data = sj.load_dataset("rf1")
-    batches = jax.random.randint(KEY, (STEPS, BATCH), 0, len(data.y))
-    x, y = (
-        jnp.asarray((data.x - data.x.mean(0)) / data.x.std(0))[batches],
-        jnp.asarray(data.y)[batches],
-    )
-    codebook = sj.make_codebook(KEY, data.space, kind="orthogonal")
-    losses = {
-        "softmax heads": (
-            lambda h, y: heads_loss(data.space, h, y).mean(),
-            sum(data.space.classes),
-        ),
-        "`cross_entropy_loss` (default)": (
-            functools.partial(sj.cross_entropy_loss, codebook),
-            codebook.code_size,
-        ),
-        "`slem_loss`": (functools.partial(sj.slem_loss, codebook), codebook.code_size),
-    }
-    times = race({name: runner(*parts, x, y) for name, parts in losses.items()})
-    heads = times["softmax heads"][1]
-    rows = [
-        [n, f"{a:.1f}", f"{1000 * b / STEPS:.2f}", f"{b / heads:.2f}"]
-        for n, (a, b) in times.items()
-    ]
     publish(
         "neural_step",
-        "The cost of a training step",
-        f"A 256-256 network on Rf1 with Adam: {STEPS} steps of {BATCH} rows. A first "
-        f"call includes compiling.",
-        table(["", "first call (s)", "warm (ms a step)", "this / softmax heads"], rows),
+        "The cost of a head",
+        f"A 256-256 network on {FEATURES} features, with Adam and batches of {BATCH}. Decoding is a "
+        "jitted call that gives one row's probabilities and labels. In brackets: as a multiple of "
+        "the plain head's.",
+        table(
+            ["labels", "head", "a step (ms)", "compiling it (s)", "decoding (µs)"],
+            [line for name, classes in SPACES.items() for line in lines(name, classes)],
+        ),
         command="python -m experiments.benchmarks neural_step",
     )

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import slem_jax as sj
-from experiments.common import METRICS, Store, clock, isolated, publish, race, table, triple
+from experiments.common import METRICS, Store, isolated, publish, race, table, triple
 from experiments.slem_scores import saved_scores
 
 KEY, FEATURES, RANK, BANDWIDTH = jax.random.key(0), 20, 512, 4.0
@@ -34,8 +34,8 @@ def adult_section() -> str:
     return f"{intro}\n\n{table(header, rows)}\n\nNystrom - exact: {gaps}."
 
 
-def synthetic(rows: int) -> tuple[np.ndarray, np.ndarray]:
-    x = np.random.default_rng(0).standard_normal((rows, FEATURES), np.float32)
+def synthetic(rows: int, seed: int = 0) -> tuple[np.ndarray, np.ndarray]:
+    x = np.random.default_rng(seed).standard_normal((rows, FEATURES), np.float32)
     scores = x[:, :4] + 0.5 * x[:, 4:8] ** 2 - 0.5
     return x, np.clip(np.floor(scores + 2), 0, np.array(SPACE.classes) - 1).astype(np.int32)
 
@@ -99,7 +99,8 @@ def million_section() -> str:
 def decoding(classes: tuple[int, ...], decoder: str, rows: int) -> dict:
     codebook = sj.make_codebook(KEY, sj.LabelSpace(classes))
     codes = jax.random.normal(KEY, (rows, codebook.code_size))
-    return {"seconds": clock(sj.decode, codebook, codes, decoder)[1], "input": codes.nbytes / 2**30}
+    times = race({"": lambda: sj.decode(codebook, codes, decoder)}, repeats=1)[""]
+    return {"times": times, "input": codes.nbytes / 2**30}
 
 
 def decoding_section() -> str:
@@ -108,9 +109,22 @@ def decoding_section() -> str:
         for decoder in ("lomp", "projection"):
             r = run("decoding", classes, decoder, 50_000)
             rows.append(
-                [name, decoder, f"{r['seconds']:.1f}", f"{r['input']:.2f}", f"{r['gib']:.2f}"]
+                [
+                    name,
+                    decoder,
+                    *(f"{t:.1f}" for t in r["times"]),
+                    f"{r['input']:.2f}",
+                    f"{r['gib']:.2f}",
+                ]
             )
-    header = ["dimensions", "decoder", "first call (s)", "codes (GiB)", "process peak (GiB)"]
+    header = [
+        "dimensions",
+        "decoder",
+        "first call (s)",
+        "warm (s)",
+        "codes (GiB)",
+        "process peak (GiB)",
+    ]
     return "## Decoding\n\n50,000 rows.\n\n" + table(header, rows)
 
 

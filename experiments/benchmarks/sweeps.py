@@ -59,11 +59,11 @@ def main() -> None:
         for jobs, (first, t) in peers.items()
     ]
 
-    grid, few = {"lam": [1.0, 10.0], "gamma2": [0.25, 0.5, 1.0]}, folds % 5
+    grid = {"lam": [0.3, 1.0, 3.0, 10.0], "gamma2": [0.25, 0.5, 1.0, 2.0]}
     full = race(
         {
-            "`sweep`": lambda: sj.sweep(sj.SLEM(), grid, KEY, x, y, few),
-            "a loop of `fit` and `predict`": lambda: loop_of_fits(grid, x, y, few),
+            "`sweep`": lambda: sj.sweep(sj.SLEM(), grid, KEY, x, y, folds),
+            "a loop of `fit` and `predict`": lambda: loop_of_fits(grid, x, y, folds),
         },
         repeats=1,
     )
@@ -78,8 +78,8 @@ def main() -> None:
         f"Profile: the one Gram matrix and its eigendecomposition take {times['eigh'][1]:.1f} s; "
         f"the 160 cells' block solves, checks and decoding take the other "
         f"{warm - times['eigh'][1]:.1f} s.",
-        "## The full method\n\n`SLEM()` on the same rows: 2 values of lam by 3 of "
-        "gamma2 by 5 folds. "
+        "## The full method\n\n`SLEM()` on the same rows: 4 values of lam by 4 of "
+        "gamma2 by 10 folds. Each fit of the loop rounds its 2,700 rows up to 2,816. "
         "The values of gamma2 share each factorisation, but not the alternation, "
         "which is most of the work.",
         table(

@@ -1,6 +1,7 @@
 """Frozen dataclasses that JAX sees as pytrees."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any, TypeAlias, TypeVar, dataclass_transform
 
 import jax
@@ -71,3 +72,13 @@ def cast(tree: T, dtype: Any) -> T:
 def select(condition: jax.Array, if_true: T, if_false: T) -> T:
     """`jnp.where` over two pytrees of one structure."""
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)
+
+
+def once(node: Any, compute: Callable[[Any], T]) -> T:
+    """`compute(node)`, kept on the node unless that is traced. Under jit it is then a constant."""
+    if is_traced(node):
+        return compute(node)
+    if (name := f"_{compute.__name__}") not in vars(node):
+        with jax.ensure_compile_time_eval():
+            vars(node)[name] = compute(node)
+    return vars(node)[name]

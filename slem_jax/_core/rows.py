@@ -113,6 +113,8 @@ def pad_rows(rows: Any, count: int) -> Any:
 def map_rows(fn: Callable[[Any], Any], rows: Any, width: int) -> Any:
     """Apply the row-wise `fn`, which holds about `width` numbers a row, block by block."""
     count = _count(rows)
+    if jax.export.is_symbolic_dim(count):
+        return fn(rows)
 
     def local(share: Any) -> Any:
         blocks = _split(share, width)
@@ -193,7 +195,7 @@ def first_copies(values: Array, used: Array) -> Array:
 
 
 def _count(rows: Any) -> int:
-    return len(jax.tree.leaves(rows)[0])
+    return jax.tree.leaves(rows)[0].shape[0]
 
 
 def _split(rows: Any, width: int) -> Any:

@@ -55,7 +55,7 @@ class PortfolioModel(Model):
         if self.listing is None or self.list_share is None:
             return Joint(self.coupling.layout, self.coupling(logs))
         extra = self.list_share * self.listing(logs)
-        rest = jnp.full((len(extra), 1), 1 - self.list_share)
+        rest = jnp.full((extra.shape[0], 1), 1 - self.list_share)
         shares = jnp.hstack([rest, extra]) / (rest + jnp.sum(extra, axis=1, keepdims=True))
         return Joint(self.coupling.layout, self.coupling(logs), self.listing.layout.table, shares)
 

@@ -88,9 +88,11 @@ class Networks(Bag):
         batch = min(max(len(rows.x) // 16, 32), 256 if len(rows.x) < 65_536 else 512)
         steps = self.epochs * -(-len(rows.x) // batch)
 
-        def total_loss(params: Params, batch: Rows, seed: Array | None) -> Array:
+        def total_loss(params: Params, batch: Rows, seed: Array | None) -> tuple[Array, None]:
             log_p = segment_log_softmax(forward(params, batch.x, seed, self.dropout), space.classes)
-            return -jnp.sum(matmul(batch.weights, log_p * one_hot_classes(space, batch.y, dtype)))
+            return -jnp.sum(
+                matmul(batch.weights, log_p * one_hot_classes(space, batch.y, dtype))
+            ), None
 
         def train_member(member: Array) -> tuple[Params, Array]:
             own = jax.random.fold_in(key, member)
@@ -146,7 +148,7 @@ def forward(params: Params, x: Array, seed: Array | None = None, dropout: Scalar
     """One member's logits for prepared rows. Units are dropped only if there is a seed."""
     rich, waves, _ = params["mixing"].shape
     frequencies, phases = jax.lax.stop_gradient((params["frequencies"], params["phases"]))
-    turns = (x[:, :rich, None] * frequencies[None] + phases[None]).reshape(len(x), -1)
+    turns = (x[:, :rich, None] * frequencies[None] + phases[None]).reshape(x.shape[0], rich * waves)
     turns = turns - jnp.floor(turns) - 0.5
     # Two parabolas make a sine at a fraction of its cost, and one block-diagonal product is
     # quicker than a small one for each column.

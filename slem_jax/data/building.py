@@ -128,7 +128,8 @@ def _typed(
     features: list[Raw], rows: np.ndarray, numeric: set[str], roles: Roles, reading: Reading
 ) -> tuple[Schema, Cells]:
     plain, inputs = choose_types(features, rows, numeric, roles, reading)
-    report_types(inputs)
+    if any(raw.kind in ("any", "list") for raw in features):  # else every type was declared
+        report_types(inputs)
     (own, rich), values = (
         ((*(t.column for t in each),) for each in (plain, inputs)),
         [t.values for t in inputs],

@@ -14,7 +14,6 @@ from slem_jax._core.rows import Rows
 from slem_jax.baselines.estimator import as_method
 from slem_jax.evaluation.scoring import NAMED
 from slem_jax.evaluation.settings import KEY, check_grid
-from slem_jax.evaluation.sweep_result import METHOD
 from slem_jax.evaluation.sweeps import named_methods, sweep
 from slem_jax.labels.space import LabelSpace
 from slem_jax.learning.fitting import used_rows
@@ -74,6 +73,12 @@ class Tuned(Method[Model]):
             check_grid(method, grid, float)
         return True
 
+    def for_rows_of(self, shape: tuple[int, ...]) -> "Tuned | None":
+        named = named_methods(self.method)
+        shaped = [method.for_rows_of(shape) for method in self._candidates]
+        method = shaped[0] if named is None else dict(zip(named, shaped))
+        return dataclasses.replace(self, method=method) if all(shaped) else None
+
     def choose(self, key: Array, problem: Problem) -> tuple[Method, dict[str, Any]]:
         if is_traced(problem.rows) or not is_eager(key):
             raise ValueError("Tuned cannot choose under jit or vmap; sweep first, and fit the best")
@@ -90,8 +95,6 @@ class Tuned(Method[Model]):
             metrics=more,
         )
         chosen = result.best_settings(self.metric)
-        if METHOD in chosen and not isinstance(chosen[METHOD], str | int):
-            chosen[METHOD] = str(chosen[METHOD])
         return result.best_method(self.metric), chosen
 
     def train(self, key: Array, rows: Rows, space: LabelSpace) -> Model:

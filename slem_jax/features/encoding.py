@@ -76,7 +76,9 @@ class Encoding:
         ):
             count = len(common)
             places = jnp.full(len(table) + 1, count).at[common].set(jnp.arange(count))[own]
-            flags = jnp.zeros((len(x), count + 1), bool).at[jnp.arange(len(x))[:, None], places]
+            flags = jnp.zeros((x.shape[0], count + 1), bool).at[
+                jnp.arange(x.shape[0])[:, None], places
+            ]
             parts += [flags.set(True)[:, :count], effect]
         return jnp.hstack([part.astype(x.dtype) for part in parts])
 
@@ -90,7 +92,7 @@ def _numbers(encoder: Encoder, x: Array) -> list[Array]:
 def _add_up(effects: Array, numbers: Array) -> Array:
     """Each row's sum over its items, on a scale that does not grow with their number."""
     table = jnp.pad(effects, ((0, 1), (0, 0)))
-    start = jnp.zeros((len(numbers), table.shape[1]), table.dtype)
+    start = jnp.zeros((numbers.shape[0], table.shape[1]), table.dtype)
     total = lax.scan(lambda total, slot: (total + table[slot], None), start, numbers.T)[0]
     count = jnp.sum(table[:, -1][numbers] > 0, axis=1, keepdims=True, dtype=table.dtype)
     return total * lax.rsqrt(jnp.maximum(count, 1))

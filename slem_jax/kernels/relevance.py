@@ -66,7 +66,9 @@ def _two_valued(a: Array, b: Array) -> tuple[Array, ...]:
 
 def _chunks(x: Array) -> Array:
     size = min(_UNROLLED, x.shape[1])
-    return jnp.pad(x.T, ((0, -x.shape[1] % size), (0, 0))).reshape(-1, size, len(x))
+    return jnp.pad(x.T, ((0, -x.shape[1] % size), (0, 0))).reshape(
+        -(-x.shape[1] // size), size, x.shape[0]
+    )
 
 
 def _add(total: Array, pair: tuple[Array, Array]) -> tuple[Array, None]:
@@ -78,7 +80,7 @@ def _add(total: Array, pair: tuple[Array, Array]) -> tuple[Array, None]:
 def _pairwise(weights: Array, a: Array, b: Array) -> Array:
     # Without the checkpoint, reverse mode would keep a matrix for every feature.
     parts = (_chunks(a * weights[None]), _chunks(b * weights[None]))
-    return lax.scan(jax.checkpoint(_add), jnp.zeros((len(a), len(b)), a.dtype), parts)[0]
+    return lax.scan(jax.checkpoint(_add), jnp.zeros((a.shape[0], b.shape[0]), a.dtype), parts)[0]
 
 
 # Ties are common among ranks. There JAX's own rule takes the slope on the right; we take neither.

@@ -35,7 +35,7 @@ def f1_worth(grouping: Layout, joint: Array) -> tuple[Array, Array]:
     positives. Since 1 / (S + k) is the integral of t^(S + k - 1) over [0, 1], and E[t^S] is a
     product over the groups, Gauss-Legendre quadrature on q nodes gives D without error.
     """
-    n, q, dtype = len(joint), grouping.space.n_dims, joint.dtype
+    n, q, dtype = joint.shape[0], grouping.space.n_dims, joint.dtype
     positive = (grouping.table == 1).astype(dtype)
     counts = positive.sum(axis=1)
     roots, weights = np.polynomial.legendre.leggauss(q)

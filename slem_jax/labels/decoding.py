@@ -1,6 +1,5 @@
 """From codes back to labels and probabilities."""
 
-import functools
 from typing import Any
 
 import jax
@@ -9,6 +8,7 @@ from jax import Array
 from jax.sharding import Mesh
 
 from slem_jax._core.checks import as_features, check_choice, in_range
+from slem_jax._core.programs import program
 from slem_jax._core.pytree import Scalar, cast
 from slem_jax._core.rows import gather, map_rows, replicate, rows_over
 from slem_jax.labels.codebook import Codebook
@@ -16,7 +16,7 @@ from slem_jax.labels.decisions import check_loss, group_modes
 from slem_jax.labels.grouping import labels_of
 from slem_jax.labels.joint import Joint
 from slem_jax.labels.lomp import lomp
-from slem_jax.labels.projection import prepare_recovery, recover
+from slem_jax.labels.projection import Recovery, prepare_recovery, recover, recovery_of
 from slem_jax.labels.segments import project_on_simplices, segment_log_softmax
 
 DECODERS = ("lomp", "projection")
@@ -47,13 +47,19 @@ def decode(
     """
     check_choice("decoder", decoder, DECODERS)
     check_loss(loss, codebook.grouping.space)
-    return _decode(*replicate(as_codes_of(codebook, z), mesh), decoder, loss, mesh)
+    codebook, z = as_codes_of(codebook, z)
+    recovery = None if (decoder, loss) == ("lomp", "subset") else recovery_of(codebook)
+    return _decode(*replicate((codebook, recovery, z), mesh), decoder, loss, mesh)
 
 
-@functools.partial(jax.jit, static_argnames=("decoder", "loss", "mesh"))
-def _decode(codebook: Codebook, codes: Array, decoder: str, loss: str, mesh: Mesh | None) -> Array:
+@program("decoder", "loss", "mesh")
+def _decode(
+    codebook: Codebook, recovery: Any, codes: Array, decoder: str, loss: str, mesh: Mesh | None
+) -> Array:
+    # XLA would take minutes to fold products of a large constant codebook.
+    codebook, recovery = jax.lax.optimization_barrier((codebook, recovery))
     with rows_over(mesh):
-        return gather(decode_labels(codebook, codes, decoder, loss))
+        return gather(decode_labels(codebook, codes, decoder, loss, recovery))
 
 
 def decode_proba(codebook: Codebook, z: Any, *, temperature: Scalar | None = None) -> list[Array]:
@@ -69,7 +75,8 @@ def decode_proba(codebook: Codebook, z: Any, *, temperature: Scalar | None = Non
     """
     if temperature is not None:
         in_range("temperature", temperature)
-    return _decode_proba(*as_codes_of(codebook, z), temperature)
+    codebook, z = as_codes_of(codebook, z)
+    return _decode_proba(recovery_of(codebook), z, temperature)
 
 
 def as_codes_of(codebook: Codebook, z: Any, name: str = "z") -> tuple[Codebook, Array]:
@@ -98,13 +105,15 @@ def log_link(codebook: Codebook, scores: Array, temperature: Scalar) -> Array:
     return segment_log_softmax(logits, codebook.grouping.sizes)
 
 
-def decode_labels(codebook: Codebook, codes: Array, decoder: str, loss: str) -> Array:
+def decode_labels(
+    codebook: Codebook, codes: Array, decoder: str, loss: str, recovery: Recovery | None = None
+) -> Array:
     """`decode`, for arguments that are already checked."""
     grouping = codebook.grouping
     if decoder == "lomp" and loss == "subset":
         labels = labels_of(grouping, lomp(codebook, codes))
     else:
-        recovery = prepare_recovery(codebook)
+        recovery = recovery or prepare_recovery(codebook)
 
         def project(block: Array) -> Array:
             scores = recover(recovery, block)
@@ -117,6 +126,7 @@ def decode_labels(codebook: Codebook, codes: Array, decoder: str, loss: str) -> 
 
 
 @jax.jit
-def _decode_proba(codebook: Codebook, codes: Array, temperature: Scalar | None) -> list[Array]:
-    joint = link(codebook, recover(prepare_recovery(codebook), codes), temperature)
-    return Joint(codebook.grouping, joint).marginals()
+def _decode_proba(recovery: Recovery, codes: Array, temperature: Scalar | None) -> list[Array]:
+    recovery = jax.lax.optimization_barrier(recovery)
+    joint = link(recovery.codebook, recover(recovery, codes), temperature)
+    return Joint(recovery.codebook.grouping, joint).marginals()

@@ -54,6 +54,19 @@ class Grouping:
     # A group's joint classes as packed int32 rows (hashable, so static), or None for all of them.
     combinations: tuple[bytes | None, ...] = dataclasses.field(repr=False)
 
+    def __hash__(self) -> int:
+        return self._hash
+
+    @functools.cached_property
+    def _hash(self) -> int:
+        """Kept, since each jitted call asks for it. Bytes hash differently in each process."""
+        return hash((self.space, self.groups))
+
+    @functools.cached_property
+    def is_plain(self) -> bool:
+        """Whether each dimension is a group, in order: then joint classes are just classes."""
+        return self.groups == tuple((dim,) for dim in range(self.space.n_dims))
+
     @functools.cached_property
     def tables(self) -> tuple[np.ndarray, ...]:
         """For each group, its joint classes: one row each, one column a member."""
@@ -180,6 +193,11 @@ def _partition(space: LabelSpace, spec: str | Partition) -> Partition:
     return spec
 
 
+def is_plain(layout: Layout) -> bool:
+    """`Grouping.is_plain`, for any layout."""
+    return isinstance(layout, Grouping) and layout.is_plain
+
+
 def membership(layout: Layout, dtype: Any) -> Any:
     """(s, sum of K_j): 1 where a joint class includes a dimension's class."""
     dims, classes = class_layout(layout.space)
@@ -188,6 +206,8 @@ def membership(layout: Layout, dtype: Any) -> Any:
 
 def one_hot_groups(layout: Layout, y: Array, dtype: Any) -> Array:
     """The paper's v, (n, s): each group's joint class, one-hot."""
+    if is_plain(layout):
+        return one_hot_classes(layout.space, y, dtype)
     matches = matmul(one_hot_classes(layout.space, y, dtype), membership(layout, dtype).T)
     members = (layout.table >= 0).sum(axis=1).astype(dtype)[None]
     return ((matches == members) & (members > 0)).astype(dtype)
@@ -198,6 +218,8 @@ def compatible(layout: Layout, y: Array, observed: Array | None, dtype: Any) -> 
     contradicts = 1 - one_hot_classes(layout.space, y, dtype)
     if observed is not None:
         contradicts *= observed[:, class_layout(layout.space)[0]]
+    if is_plain(layout):
+        return 1 - contradicts
     return (matmul(contradicts, membership(layout, dtype).T) == 0).astype(dtype)
 
 
@@ -214,6 +236,8 @@ def seen_classes(grouping: Grouping, y: Array, observed: Array | None, weights: 
 
 def labels_of(layout: Layout, joint_classes: Array) -> Array:
     """The labels (n, q) that each group's joint class (n, k) stands for."""
+    if is_plain(layout):
+        return joint_classes
     starts = np.cumsum(layout.sizes) - layout.sizes
     columns = (joint_classes + starts[None].astype(np.int32))[:, layout.owners]
     return jnp.asarray(layout.table)[columns, np.arange(layout.space.n_dims)[None]]
@@ -221,7 +245,7 @@ def labels_of(layout: Layout, joint_classes: Array) -> Array:
 
 def marginals(layout: Layout, joint: Array) -> Array:
     """Sum the groups' distributions (n, s) to the dimensions', (n, sum of K_j)."""
-    return matmul(joint, membership(layout, joint.dtype))
+    return joint if is_plain(layout) else matmul(joint, membership(layout, joint.dtype))
 
 
 def is_covered(grouping: Grouping, y: Array, weights: Array) -> Array:

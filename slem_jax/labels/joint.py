@@ -16,7 +16,7 @@ from slem_jax._core.linalg import matmul, safe_log
 from slem_jax._core.pytree import is_traced, pytree
 from slem_jax._core.rows import map_rows
 from slem_jax.labels import decisions, queries
-from slem_jax.labels.grouping import Layout, make_grouping, marginals, one_hot_groups
+from slem_jax.labels.grouping import Layout, is_plain, make_grouping, marginals, one_hot_groups
 from slem_jax.labels.segments import segment_argmax, segment_sums
 from slem_jax.labels.space import LabelSpace, as_labels, class_layout, in_space, split_dims
 
@@ -32,7 +32,8 @@ class Joint:
 
     Attributes:
         layout: The groups, as from `make_grouping`.
-        groups: (n, s), each group's distribution over its joint classes, side by side.
+        groups: (n, s), each group's distribution over its joint classes, side by side. Without a
+            list it may have any leading axes in place of n, and then so has every answer.
         listed: (m, q) combinations, or (n, m, q) if each row has its own; or None. They differ
             from each other, but for padding of -1.
         shares: (n, 1 + m), `rest` and then `extra`, which sum to 1; or None.
@@ -61,27 +62,28 @@ class Joint:
     def marginals(self) -> list[Array]:
         """Each dimension's class probabilities: one (n, K_j) array a dimension."""
         with self._precision():
-            return split_dims(self.space, side_by_side(self))
+            return split_dims(self.space, self._shaped(side_by_side(self._rows)))
 
     def log_prob(self, y: Any) -> Array:
         """ln p of each row's labels y, (n, q) to (n,). It is -inf for what is impossible."""
-        y, _ = as_labels(y, self.space)
-        if len(y) != len(self.groups):
-            raise ValueError(f"y has {len(y)} rows, but the joint has {len(self.groups)}")
+        y, rows = as_labels(self._flat(y, "y"), self.space)[0], self._rows
+        if y.shape[0] != rows.groups.shape[0]:
+            raise ValueError(f"y has {y.shape[0]} rows, but the joint has {rows.groups.shape[0]}")
         with self._precision():
-            return _log_prob(self, y)
+            return self._shaped(_log_prob(rows, y))
 
     def decide(self, loss: str = "subset") -> Array:
         """The labels (n, q) of least expected loss, as for `predict`; -1 for a row of NaN."""
         decisions.check_loss(loss, self.space)
         with self._precision():
-            return _decide(self, loss)
+            return self._shaped(_decide(self._rows, loss))
 
     def given(self, known: Any) -> "Joint":
         """The joint once some labels are known: (n, q) integers, with -1 where unknown."""
-        known = as_known(known, self.space, len(self.groups))
+        known = as_known(self._flat(known, "known"), self.space, self._rows.groups.shape[0])
         with self._precision():
-            return queries.condition(self, known)
+            joint = queries.condition(self._rows, known)
+            return dataclasses.replace(joint, groups=self._shaped(joint.groups))
 
     def top(self, k: int) -> tuple[Array, Array]:
         """Each row's k likeliest combinations, (n, k, q), and their probabilities, likeliest first.
@@ -92,13 +94,35 @@ class Joint:
         if k > (size := math.prod(self.space.classes)):
             raise ValueError(f"k is {k:,}, but the labels have only {size:,} combinations")
         with self._precision():
-            return _top(self, k)
+            return self._shaped(_top(self._rows, k))
 
     def sample(self, key: Array, m: int) -> Array:
         """m independent draws of each row's labels, (n, m, q)."""
         check_count("m", m)
         with self._precision():
-            return queries.draw(self, check_key(key), m)
+            return self._shaped(queries.draw(self._rows, check_key(key), m))
+
+    @property
+    def _rows(self) -> "Joint":
+        """The same with one leading axis."""
+        if self.groups.ndim == 2:
+            return self
+        if self.listed is not None:
+            raise ValueError("this is a batch of joints; use jax.vmap over it")
+        return dataclasses.replace(self, groups=self.groups.reshape(-1, self.groups.shape[-1]))
+
+    def _flat(self, labels: Any, name: str) -> Any:
+        if self.groups.ndim == 2:
+            return labels
+        labels, shape = as_codes(labels, name), (*self.groups.shape[:-1], self.space.n_dims)
+        if labels.shape != shape:
+            raise ValueError(f"{name} must have shape {shape}, not {labels.shape}")
+        return labels.reshape(-1, shape[-1])
+
+    def _shaped(self, answer: Any) -> Any:
+        if self.groups.ndim == 2:
+            return answer
+        return jax.tree.map(lambda a: a.reshape((*self.groups.shape[:-1], *a.shape[1:])), answer)
 
     def _precision(self) -> Any:
         return jax.enable_x64(self.groups.dtype == np.float64 or jax.enable_x64.value)
@@ -138,7 +162,7 @@ def with_parts(joint: Joint, parts: dict[str, Any]) -> Joint:
 
 def in_blocks(fn: Any, joint: Joint, width: int) -> Any:
     """`fn(joint)`, which holds about `width` numbers a row, block by block."""
-    if len(joint.groups) == 0:
+    if joint.groups.shape[0] == 0:
         return fn(joint)
     return map_rows(lambda parts: fn(with_parts(joint, parts)), row_parts(joint), width)
 
@@ -170,7 +194,8 @@ def log_product(joint: Joint, y: Array) -> Array:
     """ln of the groups' product at combinations (m, q) or (n, m, q), as (n, m)."""
     layout, dtype = joint.layout, joint.groups.dtype
     picks = one_hot_groups(layout, y.reshape(-1, y.shape[-1]), dtype)
-    filled = segment_sums(jnp.asarray(layout.table >= 0).any(axis=1)[None], layout.sizes) > 0
+    listed = np.ones(picks.shape[1], bool) if is_plain(layout) else (layout.table >= 0).any(axis=1)
+    filled = segment_sums(jnp.asarray(listed)[None], layout.sizes) > 0
     whole = (jnp.sum(picks, axis=1) == jnp.sum(filled)).reshape(y.shape[:-1])
     picks = picks.reshape(*y.shape[:-1], picks.shape[1]).swapaxes(-1, -2)
     # A product with -inf would give NaN, so the zeros are counted apart.

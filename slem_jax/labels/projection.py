@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from slem_jax._core.linalg import matmul, svd
-from slem_jax._core.pytree import pytree
+from slem_jax._core.pytree import once, pytree
 from slem_jax._core.rows import map_rows
 from slem_jax.labels.codebook import Codebook
 from slem_jax.labels.segments import project_on_simplices, repeat_segments, segment_sums
@@ -35,6 +35,11 @@ class Recovery:
     inverse: Array
     curvature: Array
     exact: Array
+
+
+def recovery_of(codebook: Codebook) -> Recovery:
+    """`prepare_recovery`; once and for all if the codebook can be read, even under jit."""
+    return once(codebook, prepare_recovery)
 
 
 @jax.jit

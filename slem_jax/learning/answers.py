@@ -41,7 +41,7 @@ def answer_checked(
     model: Model, x: Any, what: Decision | str, known: Any = None, mesh: Mesh | None = None
 ) -> Any:
     """Labels, side-by-side probabilities or a `Joint`."""
-    if len(x) == 0:
+    if x.shape[0] == 0:
         one = answer_checked(model, np.zeros((1, x.shape[1]), x.dtype), what)
         return _from_parts(one, jax.tree.map(lambda a: a[:0], _parts(one)))
     if model.traces:
@@ -54,10 +54,10 @@ def answer_checked(
 
 
 def _answer_padded(model: Model, rows: Any, what: Decision | str, mesh: Mesh | None) -> Any:
-    count, padding = len(rows[0]), not is_traced(rows) and is_eager(model)
+    count, padding = rows[0].shape[0], not is_traced(rows) and is_eager(model)
     rows = shard_rows(repeat_row(rows, predicting_size(count)) if padding else rows, mesh)
     answer = _answer_traced(replicate(model, mesh), rows, what, mesh, brief=True)
-    if len(rows[0]) == count:
+    if rows[0].shape[0] == count:
         return answer
 
     def cut(part: Array) -> Array:  # on the host, since a slice would compile for each size

@@ -1,5 +1,6 @@
 """Which training rows a method holds out from itself, to stop early and to calibrate."""
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -78,6 +79,19 @@ def make_holdout(
     distinct = jnp.sum(used & (originals == index)) / jnp.sum(used)
     share = with_mean_one(jnp.where(valid, weights[picked], 0)) * distinct.astype(weights.dtype)
     return Holdout(folds, picked, share, originals, count, rows.groups is not None)
+
+
+def split_validation(key: Array, rows: Rows, share: float) -> tuple[Rows, Rows]:
+    """The rows to train on, and about this share of those with any weight, in whole groups."""
+    n, used = len(rows.x), rows.weights > 0
+    most, order = min(max(round(share * n), 1), n - 1), jax.random.permutation(key, n)
+    places = order if rows.groups is None else order[first_copies(rows.groups[:, None], used)]
+    places = jnp.where(used, places, n)
+    count = jnp.clip(jnp.round(share * jnp.sum(used)).astype(jnp.int32), 1, most)
+    held = places <= jnp.minimum(jnp.sort(places)[count - 1], jnp.max(places * used) - 1)
+    picked, valid = spread_rows(rows.weights * held, most)
+    validation = rows.take(picked)._replace(weights=rows.weights[picked] * valid)
+    return rows._replace(weights=rows.weights * ~held), validation
 
 
 def find_originals(rows: Rows) -> Array:

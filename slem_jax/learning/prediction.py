@@ -9,7 +9,7 @@ import scipy.sparse
 from jax import Array
 from jax.sharding import Mesh
 
-from slem_jax._core.checks import as_features, suggest
+from slem_jax._core.checks import as_array, as_features, suggest
 from slem_jax._core.pytree import is_traced
 from slem_jax._core.status import FitError, raise_if_failed
 from slem_jax.labels.decisions import check_loss
@@ -169,10 +169,14 @@ def _answer(model: Model, x: Any, what: Decision | str, known: Any, mesh: Mesh |
             return join_answers([_answer(model, block, what, told, mesh) for block, told in each])
     if model.frontend is not None:
         x, known = model.frontend.read(x), model.frontend.read_labels(known)
+    if (shape := model.input_shape) is not None:
+        if (x := as_array(x, "x")).shape[1:] != shape:
+            raise ValueError(f"x has shape {x.shape}, but the model takes rows of shape {shape}")
+        x = x.reshape(x.shape[0], model.n_features)
     x = as_features(x, dtype=np.dtype(model.dtype), missing=model.takes_missing)
     if x.shape[1] != model.n_features:
         raise ValueError(f"x has {x.shape[1]} features, but the model has {model.n_features}")
-    known = None if known is None else as_known(known, model.space, len(x))
+    known = None if known is None else as_known(known, model.space, x.shape[0])
     with precision_of(model):
         # Without its names, one compiled program serves every table of this shape.
         answer = answer_checked(

@@ -1,5 +1,6 @@
 """Checking what `fit` and the evaluations are given."""
 
+import math
 from typing import Any, NamedTuple
 
 import jax
@@ -61,6 +62,9 @@ def check_problem(
         encoder = frontend.encoder(np.isnan(x).any(axis=0) & (not isinstance(usual, Impute)))
     elif y is None:
         raise TypeError("y is required unless x is a Dataset or Batches")
+    x = as_array(x, "x")
+    if x.ndim > 2 and (shaped := method.for_rows_of(x.shape[1:])):
+        method, x = shaped, x.reshape(len(x), math.prod(x.shape[1:]))
     x = as_features(x, missing=usual is not None)
     if len(x) == 0:
         raise ValueError("x has no rows")

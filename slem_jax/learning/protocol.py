@@ -142,6 +142,11 @@ class Model:
         return self.joint(x).decide()
 
     @property
+    def input_shape(self) -> tuple[int, ...] | None:
+        """The shape of one row of x, if it is not a vector."""
+        return None
+
+    @property
     def chosen(self) -> dict[str, Any]:
         """The settings that `Tuned` picked; empty for any other method."""
         return dict(self.choices)
@@ -222,6 +227,10 @@ class Method(abc.ABC, Generic[M]):
     def choose(self, key: Array, problem: Any) -> "tuple[Method, dict[str, Any] | None]":
         """The method to fit to this `Problem` in its place, and what was chosen."""
         return self, None
+
+    def for_rows_of(self, shape: tuple[int, ...]) -> Self | None:
+        """The method for rows of this shape, which it is given flattened; if it takes them."""
+        return None
 
     def takes_padding(self, space: LabelSpace, shape: tuple[int, int]) -> bool:
         """Whether rounding x up to this shape, by rows of weight 0, gives the very same model."""

@@ -33,12 +33,13 @@ class Trainer(NamedTuple):
     """What stays fixed in training.
 
     Attributes:
-        total_loss: `total_loss(params, rows, seed)` is the weighted sum of losses. The seed, for
-            dropout, is new at each step, and None outside training.
+        total_loss: `total_loss(params, rows, seed)` gives the weighted sum of losses, and any new
+            state. The seed, for dropout, is new at each step, and None outside training.
         memory: The parameters are averaged over about this many steps; 1 takes the last.
+        stateful: Whether `params` is a pair, of which the second is that state and is not trained.
     """
 
-    total_loss: Callable[[Any, Rows, Array | None], Array]
+    total_loss: Callable[[Any, Rows, Array | None], tuple[Array, Any]]
     optimizer: optax.GradientTransformation
     key: Array
     rows: Rows
@@ -46,10 +47,11 @@ class Trainer(NamedTuple):
     batch_size: int
     patience: int
     memory: float = 1
+    stateful: bool = False
 
     def mean_loss(self, params: Any, rows: Rows) -> Array:
         """The weighted mean loss, block by block."""
-        total = sum_rows(lambda b: self.total_loss(params, b, None), rows, _EVALUATION_WIDTH)
+        total = sum_rows(lambda b: self.total_loss(params, b, None)[0], rows, _EVALUATION_WIDTH)
         return total / jnp.sum(rows.weights)
 
     def run(self, params: Any, epochs: int, stage: str | None = None) -> Progress:
@@ -64,9 +66,33 @@ class Trainer(NamedTuple):
             return progress, None
 
         blank, zero = jnp.full(epochs, jnp.nan, self.rows.x.dtype), jnp.int32(0)
-        moments = self.optimizer.init(params)
+        moments = self.optimizer.init(params[0] if self.stateful else params)
         start = Progress(params, moments, params, params, zero, zero, blank, blank)
         return lax.scan(step, start, jnp.arange(epochs))[0]
+
+    def _update(
+        self, params: Any, moments: Any, batch: Rows, seed: Array
+    ) -> tuple[Array, Any, Any]:
+        trained = params[0] if self.stateful else params
+
+        def of_share(share: Rows) -> Any:
+            def loss(own: Any) -> tuple[Array, Any]:
+                return self.total_loss((own, params[1]) if self.stateful else own, share, seed)
+
+            return jax.value_and_grad(loss, has_aux=True)(trained), jnp.int32(1)
+
+        # Under a mesh each device takes a share. The gradients are summed, and the states averaged.
+        ((loss, states), gradient), shares = sum_rows(of_share, batch, 1)
+        updates, moments = self.optimizer.update(gradient, moments, trained)
+        trained = optax.apply_updates(trained, updates)
+        if not self.stateful:
+            return loss, trained, moments
+
+        def mean(total: Array, old: Array) -> Array:
+            inexact = jnp.issubdtype(total.dtype, jnp.inexact)
+            return (total / shares if inexact else total // shares).astype(jnp.result_type(old))
+
+        return loss, (trained, jax.tree.map(mean, states, params[1])), moments
 
     def _epoch(self, progress: Progress) -> Progress:
         n, weights, epoch = len(self.rows.x), self.rows.weights, progress.epochs
@@ -82,12 +108,7 @@ class Trainer(NamedTuple):
             batch = self.rows.take(picked)._replace(
                 weights=jnp.where(picked >= 0, scaled[picked], 0)
             )
-            # Under a mesh each device takes a share of the batch, and the gradients are summed.
-            loss, gradient = sum_rows(
-                lambda b: jax.value_and_grad(self.total_loss)(params, b, seed), batch, 1
-            )
-            updates, moments = self.optimizer.update(gradient, moments, params)
-            params = optax.apply_updates(params, updates)
+            loss, params, moments = self._update(params, moments, batch, seed)
             if self.memory == 1:
                 return (params, moments, params), loss
             return (

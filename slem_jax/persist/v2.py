@@ -33,6 +33,7 @@ from slem_jax.persist.records import Record, add_record
 from slem_jax.regression.base import Basis, Predictor
 from slem_jax.slem.method import SLEMModel
 from slem_jax.slem.neural import NeuralModel
+from slem_jax.slem.readout import Readout
 
 VERSION = 2
 _MODEL = "status space n_features dtype takes_missing encoding transform class_shares thresholds "
@@ -46,7 +47,8 @@ for name, cls, fields in (
     ("coupling", Coupling, "layout factors steps"),
     ("ilf", ILFModel, _MODEL + "grouping predictor seen calibrator"),
     ("neural", NeuralModel, _MODEL + "params apply codebook decoder temperature losses "
-                                     "validation_losses epochs"),
+                                     "validation_losses epochs readout row_shape"),
+    ("readout", Readout, "prior matrix space width"),
     ("kernel_scorer", KernelScorer, "transform predictor ridge"),
     ("networks_scorer", NetworksScorer, "inputs params classes"),
     ("network_inputs", Inputs, "ranks scaler rich gappy"),

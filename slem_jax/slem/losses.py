@@ -9,11 +9,11 @@ from jax import Array, lax
 
 from slem_jax._core.checks import as_array, as_weights, in_range
 from slem_jax._core.linalg import matmul
-from slem_jax._core.pytree import Scalar, is_traced
+from slem_jax._core.pytree import Scalar, is_traced, once
 from slem_jax.labels.codebook import Codebook
 from slem_jax.labels.decoding import IMPOSSIBLE, as_codes_of, log_link
 from slem_jax.labels.grouping import Grouping, compatible
-from slem_jax.labels.projection import Recovery, prepare_recovery, recover, recover_linearly
+from slem_jax.labels.projection import Recovery, recover, recover_linearly, recovery_of
 from slem_jax.labels.segments import repeat_segments, segment_logsumexp, segment_sums
 from slem_jax.labels.space import as_labels
 from slem_jax.slem.apg import apg, lipschitz, recovery_cost
@@ -49,9 +49,7 @@ def slem_loss(
     in_range("gamma1", gamma1, zero=True)
     in_range("gamma2", gamma2, zero=True)
     codebook, outputs, y, weights, mask = _checked(codebook, outputs, y, weights, mask)
-    with jax.ensure_compile_time_eval():
-        bound = lipschitz(codebook.matrix)
-        recovery = None if mask is None else prepare_recovery(codebook)
+    bound, recovery = once(codebook, _bound), None if mask is None else recovery_of(codebook)
     one_hot = possible_classes(codebook.grouping, y, mask, outputs.dtype)
     if recovery is not None:
         one_hot = fill_in(recovery, outputs, one_hot)
@@ -78,12 +76,15 @@ def cross_entropy_loss(
     """
     in_range("temperature", temperature)
     codebook, outputs, y, weights, mask = _checked(codebook, outputs, y, weights, mask)
-    with jax.ensure_compile_time_eval():
-        recovery = prepare_recovery(codebook)
+    recovery = recovery_of(codebook)
     possible = possible_classes(codebook.grouping, y, mask, outputs.dtype)
     return _mean(
         cross_entropies(recovery, outputs, possible, temperature, mask is not None), weights
     )
+
+
+def _bound(codebook: Codebook) -> Array:
+    return lipschitz(codebook.matrix)
 
 
 @jax.jit
@@ -91,6 +92,7 @@ def squared_losses(
     matrix: Array, bound: Array, outputs: Array, one_hot: Array, gamma1: Scalar, gamma2: Scalar
 ) -> Array:
     """Each row's term of `slem_loss`."""
+    matrix = lax.optimization_barrier(matrix)  # XLA is slow to fold a large constant one
     residual = outputs - matmul(one_hot, matrix.T)
     # The loss is a minimum over v^, so holding v^ still gives its true gradient.
     fixed = lax.stop_gradient(
@@ -106,6 +108,7 @@ def cross_entropies(
     recovery: Recovery, outputs: Array, possible: Array, temperature: Scalar, partial: bool = False
 ) -> Array:
     """Each row's term of `cross_entropy_loss`. With `partial`, several classes may be possible."""
+    recovery = lax.optimization_barrier(recovery)
     log_p = log_link(recovery.codebook, recover(recovery, outputs), temperature)
     if not partial:
         return -jnp.sum(possible * log_p, axis=1)
@@ -137,9 +140,17 @@ def _checked(codebook: Codebook, outputs: Any, y: Any, weights: Any, mask: Any) 
         if mask.shape != y.shape:
             raise ValueError(f"mask must have y's shape {y.shape}, not {mask.shape}")
         y = (jnp if is_traced((y, mask)) else np).where(mask, y, 0)
-    y, _ = as_labels(y, codebook.grouping.space)
-    if len(y) != len(outputs):
+    if y.ndim == 2 and len(y) != len(outputs):
         raise ValueError(f"the network's output has {len(outputs)} rows, but y has {len(y)}")
+    if y.shape[1:] == (codebook.grouping.space.n_dims,) and (
+        is_traced(weights) or not weights.all()
+    ):
+        # A row of no weight may hold anything, and must not put NaN in the gradient.
+        xp: Any = jnp if is_traced((y, weights)) else np
+        usable = codebook.grouping.table[np.cumsum(codebook.grouping.sizes) - 1].max(axis=0)
+        y = xp.where(weights[:, None] > 0, y, usable[None])
+        outputs = jnp.where(weights[:, None] > 0, outputs, 0)
+    y, _ = as_labels(y, codebook.grouping.space)
     return codebook, outputs, y, weights if mask is None else weights * mask.any(axis=1), mask
 
 

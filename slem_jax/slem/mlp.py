@@ -26,6 +26,7 @@ def init(key: Array, n_features: int, n_outputs: int) -> list[dict[str, Array]]:
 
 def apply(params: list[dict[str, Array]], x: Array) -> Array:
     """A ReLU network."""
+    x = x.reshape(x.shape[0], len(params[0]["weight"]))
     for depth, layer in enumerate(params):
         x = matmul(jax.nn.relu(x) if depth else x, layer["weight"]) + layer["bias"][None]
     return x

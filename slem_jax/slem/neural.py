@@ -6,16 +6,18 @@ from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jax import Array
 
 from slem_jax._core.checks import check_choice, check_count, in_range
+from slem_jax._core.programs import is_eager
 from slem_jax._core.pytree import Scalar, cast, pytree, static
-from slem_jax._core.rows import Rows, first_copies, map_rows, spread_rows
+from slem_jax._core.rows import Rows, map_rows, spread_rows
 from slem_jax._core.status import Status, first_failure
 from slem_jax.ilf.grouping import ILF, plan_grouping
-from slem_jax.labels.codebook import Codebook, check_layout, make_codebook, restrict
-from slem_jax.labels.decoding import DECODERS, decode_labels, link
+from slem_jax.labels.codebook import Codebook, check_layout, encode, make_codebook, restrict
+from slem_jax.labels.decoding import DECODERS, decode, decode_labels, link
 from slem_jax.labels.grouping import (
     Grouping,
     compatible,
@@ -28,14 +30,19 @@ from slem_jax.labels.projection import prepare_recovery, recover
 from slem_jax.labels.segments import repeat_segments, segment_sums
 from slem_jax.labels.space import LabelSpace
 from slem_jax.learning.conformal import fit_thresholds
-from slem_jax.learning.holdout import with_mean_one
+from slem_jax.learning.holdout import split_validation, with_mean_one
 from slem_jax.learning.protocol import Method, Model, Support
 from slem_jax.learning.training import Trainer
 from slem_jax.slem import mlp
 from slem_jax.slem.apg import lipschitz
+from slem_jax.slem.head import warn_if_short
 from slem_jax.slem.losses import cross_entropies, fill_in, squared_losses
+from slem_jax.slem.network import is_stateful, run_network
+from slem_jax.slem.readout import Readout, places_of
+from slem_jax.slem.sparse_codes import BLOCK, CODEBOOKS, decodable_share, make_readout, some_rows
 
 LOSSES = ("cross_entropy", "slem")
+EPOCHS, VALIDATION, FEWEST_VALIDATED = 100, 0.15, 100
 BLOW_UP = 10  # a loss this many times the untrained network's has diverged, though it is finite
 
 
@@ -45,15 +52,20 @@ class NeuralSLEM(Method["NeuralModel"]):
 
     Attributes:
         init: `init(key, n_features, n_outputs)` gives the parameters, any pytree of float arrays.
-        apply: `apply(params, x)` gives (n, n_outputs).
+            If the rows are not vectors, `n_features` is the shape of one.
+        apply: `apply(params, x)` gives (n, n_outputs). If it has more parameters by these names, it
+            is given `train`; `key`, for dropout, which is None outside training; and `state`, such
+            as batch statistics. With a state, both functions return it as a second result.
         optimizer: Maps the learning rate to any optax transformation.
         learning_rate: A numeric setting, so it can be swept.
-        epochs: Passes over the rows.
+        epochs: Passes over the rows. Left to itself, with the cross-entropy, it holds out 15% of
+            the rows, makes 100 passes and keeps the best.
         batch_size: The most rows in a step.
         loss: "cross_entropy" (`cross_entropy_loss`) or "slem" (`slem_loss`).
         gamma1, gamma2: For the "slem" loss.
         decoder: "projection", or "lomp" with the "slem" loss.
-        grouping, codebook, code_size: As for `SLEM`.
+        grouping, codebook, code_size: As for `SLEM`. The codebooks "learned" and "sparse" are those
+            of `Head`, which suit many labels, and take each label alone.
         validation: The share of rows to hold out. With any, training stops after `patience` epochs
             without a new best validation loss, and keeps the best epoch's parameters.
         progress: Show a bar during an eager `fit`.
@@ -66,7 +78,7 @@ class NeuralSLEM(Method["NeuralModel"]):
     apply: Callable[..., Array] = static(default=mlp.apply)
     optimizer: Callable[..., optax.GradientTransformation] = static(default=optax.adam)
     learning_rate: Scalar = 3e-3
-    epochs: int = static(default=100)
+    epochs: int | None = static(default=None)
     _: dataclasses.KW_ONLY
     batch_size: int = static(default=256)
     loss: str = static(default="cross_entropy")
@@ -76,9 +88,10 @@ class NeuralSLEM(Method["NeuralModel"]):
     grouping: Any = static(default="pairs")
     codebook: str = static(default="orthogonal")
     code_size: int | None = static(default=None)
-    validation: float = static(default=0.0)
+    validation: float | None = static(default=None)
     patience: int = static(default=10)
     progress: bool = static(default=False)
+    row_shape: tuple[int, ...] | None = static(default=None, repr=False)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "grouping", freeze_partition(self.grouping))
@@ -90,10 +103,17 @@ class NeuralSLEM(Method["NeuralModel"]):
     def check(self) -> Array | bool:
         check_choice("loss", self.loss, LOSSES)
         check_choice("decoder", self.decoder, DECODERS)
-        check_layout(self.codebook, self.code_size, False)
-        for name in ("epochs", "batch_size", "patience"):
+        check_layout(
+            "orthogonal" if self.codebook in CODEBOOKS else self.codebook, self.code_size, False
+        )
+        if self.codebook in CODEBOOKS and self.loss != "cross_entropy":
+            raise ValueError(
+                f"the codebook {self.codebook!r} is trained by the cross-entropy alone"
+            )
+        check_count("epochs", EPOCHS if self.epochs is None else self.epochs)
+        for name in ("batch_size", "patience"):
             check_count(name, getattr(self, name))
-        if not 0 <= self.validation < 1:
+        if not 0 <= (self.validation or 0) < 1:
             raise ValueError(f"validation must be a share from 0 to under 1, not {self.validation}")
         if self.decoder == "lomp" and self.loss != "slem":
             raise ValueError("LOMP needs outputs that are near codes: use it with loss='slem'")
@@ -114,25 +134,58 @@ class NeuralSLEM(Method["NeuralModel"]):
     ) -> Self:
         if self.validation and shape[0] < 2:
             raise ValueError("a validation split needs at least two rows")
-        grouping = plan_grouping(space, self.grouping, rows)
-        return dataclasses.replace(self, grouping=grouping)
+        spec = "singletons" if self.codebook in CODEBOOKS else self.grouping
+        planned = dataclasses.replace(self, grouping=plan_grouping(space, spec, rows))
+        if self.epochs is None and self.validation is None and self.loss == "cross_entropy":
+            share = VALIDATION * (shape[0] >= FEWEST_VALIDATED)
+            planned = dataclasses.replace(planned, validation=share, patience=EPOCHS)
+        if self.code_size is not None and rows is not None and is_eager((key, rows)):
+            planned._warn_if_short(key, rows)
+        return dataclasses.replace(planned, epochs=self.epochs or EPOCHS)
+
+    def _warn_if_short(self, key: Array, rows: Rows) -> None:
+        code, y = self._code(key, rows), np.asarray(rows.complete().y)
+        if isinstance(code, Readout):
+            warn_if_short(decodable_share(code, rows.y), code.width, "raise code_size")
+        elif len(y) and code.code_size < code.grouping.size - len(code.grouping.groups):
+            y = some_rows(y)
+            share = np.mean((np.asarray(decode(code, encode(code, y), self.decoder)) == y).all(1))
+            warn_if_short(share, code.code_size, "raise code_size, or use codebook='learned'")
+
+    def for_rows_of(self, shape: tuple[int, ...]) -> Self:
+        return dataclasses.replace(self, row_shape=shape)
+
+    def _start(self, key: Array, n_features: int, width: int) -> Any:
+        if self.init is mlp.init:
+            return mlp.init(key, n_features, width)
+        params = self.init(key, self.row_shape or n_features, width)
+        if is_stateful(self.apply) and not (isinstance(params, tuple) and len(params) == 2):
+            raise ValueError("apply takes a state, so init must return (params, state)")
+        return params
 
     def workspace(self, space: LabelSpace, shape: tuple[int, int]) -> int:
         size = max(self.grouping.size, self.code_size or 0)
-        params = jax.eval_shape(lambda k: self.init(k, shape[1], size), jax.random.key(0))
+        params = jax.eval_shape(lambda k: self._start(k, shape[1], size), jax.random.key(0))
         weights = sum(leaf.size for leaf in jax.tree.leaves(params))
-        return 8 * (weights + size**2) + 2 * shape[0] * (shape[1] + size) + 4096 * self.batch_size
+        weights += size * (BLOCK if self.codebook in CODEBOOKS else size)
+        return 8 * weights + 2 * shape[0] * (shape[1] + size) + 4096 * self.batch_size
+
+    def _code(self, key: Array, rows: Rows) -> Codebook | Readout:
+        grouping, dtype = self.grouping, rows.x.dtype
+        if self.codebook in CODEBOOKS:
+            learned = self.codebook == "learned"
+            return make_readout(key, rows.y, rows.weights, grouping.space, self.code_size, learned)
+        layout: Any = {"grouping": grouping, "kind": self.codebook, "code_size": self.code_size}
+        codebook = make_codebook(key, grouping.space, dtype=dtype, **layout)
+        return restrict(codebook, seen_classes(grouping, rows.y, rows.observed, rows.weights))
 
     def train(self, key: Array, rows: Rows, space: LabelSpace) -> "NeuralModel":
-        grouping, dtype = self.grouping, rows.x.dtype
-        codebook = make_codebook(
-            key, space, grouping=grouping, kind=self.codebook, code_size=self.code_size, dtype=dtype
-        )
-        codebook = restrict(codebook, seen_classes(grouping, rows.y, rows.observed, rows.weights))
-        params = self.init(jax.random.fold_in(key, 1), rows.x.shape[1], codebook.code_size)
+        assert self.epochs is not None, "plan first"
+        grouping, dtype, code = self.grouping, rows.x.dtype, self._code(key, rows)
+        params = self._start(jax.random.fold_in(key, 1), rows.x.shape[1], _width(code))
         if self.init is mlp.init:
             params = cast(params, dtype)
-        trainer = _trainer(self, key, rows, codebook)
+        trainer = _trainer(self, key, rows, code)
         picked, valid = spread_rows(rows.weights, self.batch_size)
         untrained = trainer.mean_loss(
             params, rows.take(picked)._replace(weights=valid.astype(dtype))
@@ -147,7 +200,9 @@ class NeuralSLEM(Method["NeuralModel"]):
         model = NeuralModel(
             params=progress.kept,
             apply=self.apply,
-            codebook=codebook,
+            codebook=code if isinstance(code, Codebook) else None,
+            readout=code if isinstance(code, Readout) else None,
+            row_shape=self.row_shape,
             decoder=self.decoder,
             temperature=1.0 if self.loss == "cross_entropy" else None,
             losses=progress.losses,
@@ -161,58 +216,55 @@ class NeuralSLEM(Method["NeuralModel"]):
         return dataclasses.replace(model, thresholds=thresholds)
 
 
-def _trainer(method: NeuralSLEM, key: Array, rows: Rows, codebook: Codebook) -> Trainer:
-    recovery, bound = prepare_recovery(codebook), lipschitz(codebook.matrix)
-    partial = rows.observed is not None
+def _width(code: Codebook | Readout) -> int:
+    return code.width if isinstance(code, Readout) else code.code_size
 
-    def total_loss(params: Any, batch: Rows, seed: Array | None) -> Array:
-        outputs = run_network(method.apply, params, batch.x, codebook)
+
+def _row_losses(method: NeuralSLEM, code: Codebook | Readout) -> Callable[[Array, Rows], Array]:
+    """The function from a batch's outputs to each of its rows' loss."""
+    if isinstance(code, Readout):
+        return lambda outputs, batch: jnp.sum(
+            code.losses(outputs + code.bias[None], code.targets(batch.y, outputs.dtype))
+            * (batch.y >= 0),
+            1,
+        )
+    recovery, bound, sizes = prepare_recovery(code), lipschitz(code.matrix), code.grouping.sizes
+
+    def losses(outputs: Array, batch: Rows) -> Array:
         # Padding rows may have a forbidden class; an empty target keeps their loss finite.
-        one_hot = compatible(codebook.grouping, batch.y, batch.observed, outputs.dtype)
-        one_hot *= codebook.seen[None]
-        if partial:  # a group that cannot express a row's labels counts as missing
-            sizes = codebook.grouping.sizes
+        one_hot = (
+            compatible(code.grouping, batch.y, batch.observed, outputs.dtype) * code.seen[None]
+        )
+        if partial := batch.observed is not None:
+            # A group that cannot express a row's labels counts as missing.
             lost = repeat_segments(segment_sums(one_hot, sizes), sizes) == 0
-            one_hot = jnp.where(lost, codebook.seen[None], one_hot)
-        if method.loss == "slem":
-            one_hot = fill_in(recovery, outputs, one_hot) if partial else one_hot
-            gammas = (method.gamma1, method.gamma2)
-            losses = squared_losses(codebook.matrix, bound, outputs, one_hot, *gammas)
-        else:
-            losses = cross_entropies(recovery, outputs, one_hot, 1.0, partial)
-        return jnp.sum(batch.weights * losses)
+            one_hot = jnp.where(lost, code.seen[None], one_hot)
+        if method.loss == "cross_entropy":
+            return cross_entropies(recovery, outputs, one_hot, 1.0, partial)
+        one_hot = fill_in(recovery, outputs, one_hot) if partial else one_hot
+        return squared_losses(code.matrix, bound, outputs, one_hot, method.gamma1, method.gamma2)
+
+    return losses
+
+
+def _trainer(method: NeuralSLEM, key: Array, rows: Rows, code: Codebook | Readout) -> Trainer:
+    losses, stateful = _row_losses(method, code), is_stateful(method.apply)
+
+    def total_loss(params: Any, batch: Rows, seed: Array | None) -> tuple[Array, Any]:
+        x, used = batch.x, batch.weights > 0
+        if stateful:  # a row of no weight must not reach the batch's statistics
+            others = jnp.argsort(~used)[jnp.arange(len(x)) % jnp.maximum(jnp.sum(used), 1)]
+            x = jnp.where(used[:, None], x, x[others])
+        outputs, state = run_network(method.apply, params, x, method.row_shape, _width(code), seed)
+        return jnp.sum(batch.weights * losses(outputs, batch)), state
 
     validation = None
     if method.validation:
-        count = min(max(round(method.validation * len(rows.x)), 1), len(rows.x) - 1)
-        order = jax.random.permutation(jax.random.fold_in(key, 3), len(rows.x))
-        if rows.groups is None:
-            validation, rows = (rows.take(picked) for picked in jnp.split(order, [count]))
-        else:
-            # Whole groups are held out, until they hold about as many rows.
-            places = order[first_copies(rows.groups[:, None], rows.weights > 0)]
-            places = jnp.where(rows.weights > 0, places, len(order))
-            last = jnp.max(jnp.where(rows.weights > 0, places, 0))
-            held = places <= jnp.minimum(jnp.sort(places)[count - 1], last - 1)
-            picked, valid = spread_rows(rows.weights * held, count)
-            validation = rows.take(picked)._replace(weights=rows.weights[picked] * valid)
-            rows = rows._replace(weights=rows.weights * ~held)
-    optimizer = method.optimizer(method.learning_rate)
-    shuffle_key = jax.random.fold_in(key, 4)
+        rows, validation = split_validation(jax.random.fold_in(key, 3), rows, method.validation)
     return Trainer(
-        total_loss, optimizer, shuffle_key, rows, validation, method.batch_size, method.patience
-    )
-
-
-def run_network(apply: Callable[..., Array], params: Any, x: Array, codebook: Codebook) -> Array:
-    """The network's codes, in the features' float type."""
-    outputs, wanted = apply(params, x), (len(x), codebook.code_size)
-    if getattr(outputs, "shape", None) != wanted:
-        raise ValueError(
-            f"the network's output has shape {getattr(outputs, 'shape', None)}, but it must be "
-            f"{wanted}: its width must be the n_outputs = {wanted[1]} that init is given"
-        )
-    return outputs.astype(x.dtype)
+        total_loss, method.optimizer(method.learning_rate), jax.random.fold_in(key, 4), rows,
+        validation, method.batch_size, method.patience, stateful=stateful,
+    )  # fmt: skip
 
 
 @pytree
@@ -220,7 +272,8 @@ class NeuralModel(Model):
     """A fitted `NeuralSLEM`.
 
     Attributes:
-        params: The network's parameters.
+        params: The network's parameters; paired with its state, if it has one.
+        codebook, readout: What turns the outputs into labels. One of them is None.
         losses: The mean training loss in each epoch; NaN after an early stop.
         validation_losses: Likewise on the validation rows, if there were any.
         epochs: The number of epochs run.
@@ -228,27 +281,40 @@ class NeuralModel(Model):
 
     params: Any
     apply: Callable[..., Array] = static()
-    codebook: Codebook
+    codebook: Codebook | None
     decoder: str = static()
     temperature: float | None = static()
     losses: Array
     validation_losses: Array
     epochs: Array
+    readout: Readout | None = None
+    row_shape: tuple[int, ...] | None = static(default=None)
+
+    @property
+    def input_shape(self) -> tuple[int, ...] | None:
+        return self.row_shape
+
+    @property
+    def _code(self) -> Any:
+        return self.readout or self.codebook
 
     @property
     def grouping(self) -> Grouping:
         """The groups of dimensions that were encoded together."""
-        return self.codebook.grouping
+        return self._code.grouping if self.readout is None else places_of(self.space).grouping
 
     def codes(self, x: Array) -> Array:
         """The network's output."""
-        return map_rows(
-            lambda block: run_network(self.apply, self.params, block, self.codebook), x, 1024
-        )
+        given = (self.row_shape, _width(self._code))
+        return map_rows(lambda b: run_network(self.apply, self.params, b, *given)[0], x, 1024)
 
     def joint(self, x: Array) -> Joint:
-        scores = recover(prepare_recovery(self.codebook), self.codes(x))
-        return Joint(self.grouping, link(self.codebook, scores, self.temperature))
+        if self.readout is not None:
+            return self.readout.joint(self.codes(x) + self.readout.bias[None])
+        scores = recover(prepare_recovery(self._code), self.codes(x))
+        return Joint(self.grouping, link(self._code, scores, self.temperature))
 
     def decide(self, x: Array) -> Array:
-        return decode_labels(self.codebook, self.codes(x), self.decoder, "subset")
+        if self.readout is not None:
+            return super().decide(x)
+        return decode_labels(self._code, self.codes(x), self.decoder, "subset")

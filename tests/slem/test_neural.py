@@ -112,3 +112,35 @@ def test_sweeps_learning_rates_and_keys():
     result = sj.sweep(LINEAR, grid, KEY, X, Y, folds=3)
     assert result.failed[2].all() and not result.failed[:2].any()
     assert result.best_method().learning_rate == 0.1
+
+
+def test_a_network_with_dropout_and_statistics_on_rows_of_any_shape(tmp_path):
+    x, y = problem(200)
+    images = (100 + 5 * x).reshape(-1, 2, 2)
+
+    def init(key, shape, width):
+        assert shape == (2, 2)
+        return {"w": jnp.zeros((*shape, width))}, {"mean": jnp.zeros(shape), "steps": jnp.int32(0)}
+
+    def apply(params, x, *, state, key, train):
+        mean = x.mean(axis=0) if train else state["mean"]
+        kept = jax.random.bernoulli(key, 0.95, x.shape) if train else 1
+        new = {"mean": 0.9 * state["mean"] + 0.1 * mean, "steps": state["steps"] + 1}
+        return jnp.einsum("nij,ijk->nk", (x - mean) * kept, params["w"]), new
+
+    method = sj.NeuralSLEM(
+        init, apply, learning_rate=0.02, epochs=30, batch_size=50, codebook="learned"
+    )
+    images[0] = 1e6
+    sj.save(sj.fit(method, KEY, images, y, weights=np.arange(200) > 0), tmp_path / "m")
+    model = sj.load(tmp_path / "m", apply=apply)
+    np.testing.assert_allclose(model.params[1]["mean"], images[1:].mean(axis=0), atol=0.5)
+    assert model.params[1]["steps"] == 120 and sj.hamming_score(y, sj.predict(model, images)) > 0.7
+    with pytest.raises(ValueError, match=r"rows of shape \(2, 2\)"):
+        sj.predict(model, x)
+
+
+def test_the_default_is_no_surer_than_it_should_be():
+    x, y = problem(1500, noise=3)
+    model = sj.fit(sj.NeuralSLEM(), KEY, x[:300], y[:300])
+    assert sj.log_loss(y[300:], sj.predict_proba(model, x[300:])) < np.log([3, 2, 4]).mean()

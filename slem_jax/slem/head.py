@@ -1,0 +1,294 @@
+"""`Head`: the loss, the starting bias and the decoder for the end of any network."""
+
+import contextlib
+import functools
+import math
+import sys
+import warnings
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.tree_util import GetAttrKey
+
+from slem_jax._core.checks import as_array, as_codes, check_choice, check_count, check_key
+from slem_jax._core.programs import is_eager, program
+from slem_jax._core.pytree import is_traced
+from slem_jax.labels.joint import Joint
+from slem_jax.labels.space import LabelSpace, as_labels, in_space, split_dims
+from slem_jax.slem.readout import Readout, places_of
+from slem_jax.slem.sparse_codes import CODEBOOKS, decodable_share, make_readout
+
+_ARRAYS = ("_matrix", "_prior")
+
+
+@jax.tree_util.register_pytree_with_keys_class
+class Head:
+    """What follows a network's last layer. Its loss and its decoder always belong together.
+
+    It is a pytree with nothing to train: it has no gradient, and weight decay does not change what
+    it computes. As a field of an Equinox or Flax NNX module it is saved with that.
+
+    Args:
+        key: A PRNG key, for the codebook.
+        space: Each label's number of classes.
+        y: Training labels, (..., q), for `bias` and the codebook. Without them every class is
+            taken as equally common, and class 0 as the usual one.
+        code_size: Compress the outputs to so many. With `y`, a code too short for them warns.
+        codebook: "learned" from y's correlations, the default if there is y; or random, "sparse".
+        mask: Like y, False where a label is missing.
+
+    >>> head = Head(key, (3, 2, 4), y=y)
+    >>> head.width, head.joint(head.encode([2, 0, 1])).decide().tolist()
+    (8, [2, 0, 1])
+    """
+
+    space: LabelSpace
+    width: int
+    """The number of outputs that the network must have."""
+
+    def __init__(
+        self,
+        key: Array,
+        space: Any,
+        y: Any = None,
+        code_size: int | None = None,
+        *,
+        codebook: str | None = None,
+        mask: Any = None,
+    ) -> None:
+        self.space = space if isinstance(space, LabelSpace) else LabelSpace(space)
+        codebook = codebook or CODEBOOKS[y is None]
+        check_choice("codebook", codebook, CODEBOOKS)
+        if code_size is not None:
+            check_count("code_size", code_size)
+        if y is None and codebook == "learned":
+            raise ValueError("a learned codebook needs the training labels: give y=")
+        y = np.zeros((0, self.space.n_dims), np.int32) if y is None else as_array(y, "y")
+        y = self._labels(y, True if mask is None else as_array(mask, "mask").astype(bool))
+        ones, learned = np.ones(len(y), np.float32), codebook == "learned"
+        readout = make_readout(check_key(key), y, ones, self.space, code_size, learned)
+        if readout.matrix is not None and len(y) and is_eager(readout):
+            warn_if_short(decodable_share(readout, y), readout.width, "raise code_size")
+        self.width, arrays = readout.width, (readout.prior, readout.matrix)
+        self._prior, self._matrix = jax.tree.map(_with_unit, arrays)
+        if "flax.nnx" in sys.modules:
+            _introduce_to_nnx()
+
+    @property
+    def _readout(self) -> Readout:
+        prior, matrix = jax.tree.map(_without_unit, (self._prior, self._matrix))
+        return Readout(prior, matrix, self.space, self.width)
+
+    @property
+    def bias(self) -> Array:
+        """(width,): start the last layer's bias here, and it predicts the classes' shares."""
+        return self._readout.bias
+
+    def loss(self, outputs: Any, y: Any, *, weights: Any = None, mask: Any = None) -> Array:
+        """The cross-entropy, summed over a row's labels and averaged over the rows.
+
+        Args:
+            outputs: (..., width), in any float type.
+            y: Classes, (..., q). Or soft labels: a list with a (..., K_j) array of probabilities
+                for each label, those side by side, or for binary labels (..., q) chances of a 1.
+            weights: One for each row, (...); for each label, (q,); or for each of y's entries. A
+                row counts in the average by its largest weight.
+            mask: Shaped likewise, False for what is missing or padding. There, and under a weight
+                of 0, y may hold anything, and so may a row of outputs that does not count at all.
+        """
+        outputs = self._outputs(outputs)
+        shape = (*outputs.shape[:-1], self.space.n_dims)
+        xp: Any = jnp if is_traced((weights, mask)) else np
+        amounts = _per_label(1.0 if weights is None else weights, "weights", shape)
+        if not is_traced(amounts) and not np.all(np.isfinite(amounts) & (amounts >= 0)):
+            raise ValueError("weights must be finite and not negative")
+        if mask is not None:
+            amounts = xp.where(_per_label(mask, "mask", shape), amounts, 0)
+        plain = weights is None and mask is None
+        flat = None if plain else xp.broadcast_to(amounts, shape).reshape(-1, shape[-1])
+        return _loss(self, outputs, *self._truth(y, shape, amounts > 0), flat)
+
+    def log_probabilities(self, outputs: Any) -> list[Array]:
+        """One (..., K_j) array for each label. They stay accurate where probabilities underflow."""
+        return split_dims(self.space, _log_probabilities(self, self._outputs(outputs)))
+
+    def log_prob(self, outputs: Any, y: Any) -> Array:
+        """ln p of each row's labels y, (..., q) to (...)."""
+        outputs = self._outputs(outputs)
+        labels = self._labels(as_array(y, "y"), True, (*outputs.shape[:-1], self.space.n_dims))
+        return _log_prob(self, outputs, labels)
+
+    def joint(self, outputs: Any) -> Joint:
+        """The labels' distribution, with the leading axes of the outputs (..., width)."""
+        return Joint(places_of(self.space).grouping, _probabilities(self, self._outputs(outputs)))
+
+    def encode(self, y: Any) -> Array:
+        """The outputs that stand for labels y with certainty, (..., q) to (..., width)."""
+        y = as_array(y, "y")
+        return _encode(self, self._labels(y, True)).reshape(*y.shape[:-1], self.width)
+
+    def _outputs(self, outputs: Any) -> Any:
+        outputs = as_array(outputs, "the network's output")
+        if outputs.shape[-1:] != (self.width,):
+            raise ValueError(
+                f"the network's output has shape {outputs.shape}, but its last axis must have "
+                f"head.width = {self.width}"
+            )
+        return outputs
+
+    def _labels(self, y: Any, counts: Any, shape: tuple | None = None) -> Any:
+        """Checked classes, (n, q), with -1 where they do not count."""
+        if y.shape != (shape := shape or (*y.shape[:-1], self.space.n_dims)):
+            raise ValueError(
+                f"y must have shape {shape}, with a class for each label, not {y.shape}"
+            )
+        xp: Any = jnp if is_traced((y, counts)) else np
+        counts = xp.broadcast_to(counts, shape).reshape(-1, shape[-1])
+        y = as_codes(xp.where(counts, xp.asarray(y).reshape(counts.shape), 0), "y")
+        return xp.where(counts, as_labels(y, self.space)[0], -1)
+
+    def _truth(self, y: Any, shape: tuple, counts: Any) -> tuple[Any, Any]:
+        """Classes (n, q), or else a probability for each logit."""
+        classes, xp = self.space.classes, jnp if is_traced((y, counts)) else np
+        parts = (
+            [getattr(part, "shape", None) for part in y] if isinstance(y, list | tuple) else None
+        )
+        if parts == [(*shape[:-1], count) for count in classes]:
+            y = xp.concatenate(y, axis=-1)
+        y = as_array(y, "y")
+        if y.shape == (*shape[:-1], sum(classes)) and y.shape != shape:
+            soft = y.reshape(-1, y.shape[-1])[:, places_of(self.space).columns]
+        elif y.shape == shape and set(classes) == {2} and jnp.issubdtype(y.dtype, jnp.floating):
+            soft = y.reshape(-1, y.shape[-1])
+        elif is_traced(y) and jnp.issubdtype(y.dtype, jnp.floating):
+            return self._labels(
+                jnp.where(y == jnp.round(y), y, -1).astype(int), counts, shape
+            ), None
+        else:
+            return self._labels(y, counts, shape), None
+        if not is_traced((soft, counts)):
+            used = np.broadcast_to(counts, shape).reshape(-1, shape[-1])[
+                :, places_of(self.space).owners
+            ]
+            if (used & ~((np.asarray(soft) >= 0) & (np.asarray(soft) <= 1 + 1e-5))).any():
+                raise ValueError("soft labels must be probabilities, from 0 to 1")
+        return None, soft
+
+    def tree_flatten_with_keys(self) -> tuple[list, tuple]:
+        leaves = [(GetAttrKey(name), getattr(self, name)) for name in _ARRAYS]
+        return leaves, (self.space, self.width)
+
+    @classmethod
+    def tree_unflatten(cls, fixed: tuple, leaves: Any) -> "Head":
+        head = object.__new__(cls)
+        (head.space, head.width), (head._matrix, head._prior) = fixed, leaves
+        return head
+
+    def __repr__(self) -> str:
+        return f"Head({self.space.n_dims:,} labels, width {self.width:,})"
+
+
+def _with_unit(array: Array) -> Array:
+    """With a last column of ones, which weight decay shrinks just as it does the rest."""
+    return jnp.pad(array, [(0, 0)] * (array.ndim - 1) + [(0, 1)], constant_values=1)
+
+
+def _without_unit(array: Array) -> Array:
+    array = lax.stop_gradient(jnp.asarray(array, jnp.float32))
+    return array[..., :-1] / array[..., -1:]
+
+
+@functools.cache
+def _introduce_to_nnx() -> None:
+    """So that a module takes a head as data, and `nnx.update` can restore its arrays."""
+    from flax import nnx
+
+    def flatten(head: Head) -> tuple[list, tuple]:
+        leaves, fixed = head.tree_flatten_with_keys()
+        return [(key.name, leaf) for key, leaf in leaves], fixed
+
+    def unflatten(items: Any, fixed: tuple) -> Head:
+        return Head.tree_unflatten(fixed, [dict(items)[name] for name in _ARRAYS])
+
+    with contextlib.suppress(AttributeError):  # an older Flax
+        nnx.register_data_type(Head)
+        nnx.graph.register_pytree_node_type(Head, flatten, unflatten, set_key=setattr)
+
+
+def warn_if_short(share: float, width: int, remedy: str) -> None:
+    """Warn of a code that cannot stand for the training labels."""
+    if share < 0.99:
+        warnings.warn(
+            f"a code of {width:,} numbers is too short for these labels: even without noise, only "
+            f"{share:.0%} of the rows decode exactly; {remedy}",
+            stacklevel=3,
+        )
+
+
+def _per_label(values: Any, name: str, shape: tuple) -> Any:
+    """An array that broadcasts to y's shape. One that matches the rows is taken to be theirs."""
+    values = as_array(values, name)
+    if values.shape == shape[:-1]:
+        return values[..., None]
+    if values.ndim not in (0, 1, len(shape)) or any(
+        size not in (1, full) for size, full in zip(values.shape[::-1], shape[::-1])
+    ):
+        raise ValueError(
+            f"{name} must have shape {shape[:-1]} for the rows, {shape[-1:]} for the labels, or "
+            f"{shape}, not {values.shape}"
+        )
+    return values
+
+
+def _rows(outputs: Array) -> Array:
+    """(n, width), in at least float32."""
+    flat = outputs.reshape(math.prod(outputs.shape[:-1]), outputs.shape[-1])
+    return flat.astype(jnp.promote_types(outputs.dtype, jnp.float32))
+
+
+@program()
+def _loss(head: Head, outputs: Array, y: Array | None, soft: Any, weights: Array | None) -> Array:
+    readout, outputs = head._readout, _rows(outputs)
+    targets = soft.astype(outputs.dtype) if y is None else readout.targets(y, outputs.dtype)
+    if weights is None:
+        valid = y is None or jnp.all(in_space(head.space, y))
+        total = jnp.sum(readout.losses(outputs, targets)) / jnp.maximum(outputs.shape[0], 1)
+        return jnp.where(valid, total, jnp.nan)
+    weights, counts = weights.astype(outputs.dtype), weights != 0
+    valid = jnp.all(weights >= 0) & (y is None or jnp.all(in_space(head.space, y) | ~counts))
+    if y is None:
+        targets = jnp.where(counts[:, places_of(head.space).owners], targets, 0)
+    losses = readout.losses(jnp.where(counts.any(axis=1, keepdims=True), outputs, 0), targets)
+    total = jnp.sum(jnp.max(weights, axis=1))
+    return jnp.where(valid, jnp.sum(weights * losses) / jnp.where(total > 0, total, 1), jnp.nan)
+
+
+@program()
+def _log_prob(head: Head, outputs: Array, y: Array) -> Array:
+    flat = _rows(outputs)
+    losses = head._readout.losses(flat, head._readout.targets(y, flat.dtype))
+    return (
+        -jnp.where(in_space(head.space, y), losses, jnp.nan).sum(axis=1).reshape(outputs.shape[:-1])
+    )
+
+
+@program()
+def _log_probabilities(head: Head, outputs: Array) -> Array:
+    logs = head._readout.log_probabilities(_rows(outputs))
+    return logs.reshape(*outputs.shape[:-1], logs.shape[1])
+
+
+@program()
+def _probabilities(head: Head, outputs: Array) -> Array:
+    found = head._readout.joint(_rows(outputs)).groups
+    return found.reshape(*outputs.shape[:-1], found.shape[1])
+
+
+@program()
+def _encode(head: Head, y: Array) -> Array:
+    return jnp.where(
+        in_space(head.space, y).all(axis=1, keepdims=True), head._readout.encode(y), jnp.nan
+    )

@@ -1,0 +1,166 @@
+"""From a network's outputs to each label's distribution, at full width or through a short code.
+
+At full width a binary label has one logit, and any other has one for each class. The binary ones
+come first. A code stands for how far those logits move from the labels' overall shares.
+"""
+
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from slem_jax._core.linalg import matmul
+from slem_jax._core.pytree import pytree, static
+from slem_jax.labels.grouping import Grouping, make_grouping
+from slem_jax.labels.joint import Joint
+from slem_jax.labels.segments import (
+    segment_log_softmax,
+    segment_sums,
+)
+from slem_jax.labels.space import LabelSpace, class_layout, one_hot_classes
+
+CERTAIN = 20.0  # the logit that stands for certainty
+ENCODING_STEPS = 300
+
+
+class Places(NamedTuple):
+    """The binary labels and the others; and each logit's column among all classes, and label."""
+
+    binary: np.ndarray
+    others: np.ndarray
+    sizes: tuple[int, ...]
+    columns: np.ndarray
+    owners: np.ndarray
+    grouping: Grouping
+
+
+@functools.lru_cache(64)
+def places_of(space: LabelSpace) -> Places:
+    """The layout of a space's logits."""
+    classes, (dims, own) = np.array(space.classes), class_layout(space)
+    is_binary = classes == 2
+    columns = np.r_[np.flatnonzero(is_binary[dims] & (own == 1)), np.flatnonzero(~is_binary[dims])]
+    binary, others, sizes = (
+        np.flatnonzero(is_binary),
+        np.flatnonzero(~is_binary),
+        classes[~is_binary],
+    )
+    return Places(
+        binary,
+        others,
+        tuple(sizes.tolist()),
+        columns,
+        dims[columns],
+        make_grouping(space, "singletons"),
+    )
+
+
+def _pick(values: Array, columns: np.ndarray) -> Array:
+    """Some columns, by a slice if they are in a row."""
+    if len(columns) and (np.diff(columns) == 1).all():
+        return values[:, columns[0] : columns[-1] + 1]
+    return values[:, columns]
+
+
+@pytree
+class Readout:
+    """What a `Head` computes with, for checked (n, ...) arrays.
+
+    Attributes:
+        prior: The logits of the labels' overall shares.
+        matrix: (blocks, outputs in each, logits in each); or None at full width.
+    """
+
+    prior: Array
+    matrix: Array | None
+    space: LabelSpace = static()
+    width: int = static()
+
+    @property
+    def bias(self) -> Array:
+        """The outputs that give the overall shares."""
+        return self.prior if self.matrix is None else jnp.zeros(self.width, self.prior.dtype)
+
+    def logits(self, outputs: Array) -> Array:
+        """The full-width logits."""
+        if self.matrix is None:
+            return outputs
+        return self._expand(outputs) + self.prior[None].astype(outputs.dtype)
+
+    def _expand(self, outputs: Array) -> Array:
+        assert self.matrix is not None
+        (blocks, size, _), matrix = self.matrix.shape, self.matrix.astype(outputs.dtype)
+        padded = jnp.pad(outputs, ((0, 0), (0, blocks * size - self.width)))
+        parts = [matmul(part, own) for part, own in zip(jnp.split(padded, blocks, axis=1), matrix)]
+        return jnp.hstack(parts)[:, : len(self.prior)]
+
+    def log_probabilities(self, outputs: Array) -> Array:
+        """Of all the classes, side by side."""
+        places, logits = places_of(self.space), self.logits(outputs)
+        count, parts = len(places.binary), []
+        if count:
+            both = jnp.stack([-logits[:, :count], logits[:, :count]], axis=-1)
+            parts.append(jax.nn.log_sigmoid(both).reshape(both.shape[0], 2 * count))
+        if places.sizes:
+            parts.append(segment_log_softmax(logits[:, count:], places.sizes))
+        order = np.r_[(places.columns[:count, None] - [1, 0]).ravel(), places.columns[count:]]
+        return _pick(jnp.hstack(parts), np.argsort(order))
+
+    def joint(self, outputs: Array) -> Joint:
+        """Independent labels."""
+        return Joint(places_of(self.space).grouping, jnp.exp(self.log_probabilities(outputs)))
+
+    def targets(self, y: Array, dtype: Any) -> Array:
+        """For each logit, 1 if its class is the label."""
+        places, parts = places_of(self.space), []
+        if len(places.binary):
+            parts.append((_pick(y, places.binary) == 1).astype(dtype))
+        if places.sizes:
+            parts.append(one_hot_classes(LabelSpace(places.sizes), _pick(y, places.others), dtype))
+        return jnp.hstack(parts)
+
+    def losses(self, outputs: Array, targets: Array) -> Array:
+        """Each label's cross-entropy, (n, q), against hard or soft `targets`."""
+        places, logits = places_of(self.space), self.logits(outputs)
+        count, parts = len(places.binary), []
+        if count:
+            parts.append(_binary_losses(logits[:, :count], targets[:, :count]))
+        if places.sizes:
+            log_p = segment_log_softmax(logits[:, count:], places.sizes)
+            parts.append(-segment_sums(targets[:, count:] * log_p, places.sizes))
+        return _pick(jnp.hstack(parts), np.argsort(np.r_[places.binary, places.others]))
+
+    def encode(self, y: Array) -> Array:
+        """Outputs whose logits are high for y's classes and low for the others, if any are."""
+        signs = 2 * self.targets(y, self.prior.dtype) - 1
+        if self.matrix is None:
+            return CERTAIN * signs
+        # A commonest class's logit stays at 0, so the others' signs decide.
+        free = jnp.any(self.matrix != 0, axis=1).ravel()[None, : len(self.prior)]
+        rate = 1 / jnp.max(jnp.sum(jnp.abs(matmul(self.matrix, self.matrix.mT)), axis=-1))
+
+        def shortfall(code: Array) -> Array:
+            return jnp.sum(free * jax.nn.relu(1 - signs * self._expand(code)) ** 2) / 2
+
+        def step(index: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
+            new = state[1] - rate * jax.grad(shortfall)(state[1])
+            return new, new + (index / (index + 3)).astype(new.dtype) * (new - state[0])
+
+        start = jnp.zeros((y.shape[0], self.width), signs.dtype)
+        code = lax.fori_loop(0, ENCODING_STEPS, step, (start, start))[0]
+        margin = jnp.min(jnp.where(free, signs * self._expand(code), 1), axis=1, keepdims=True)
+        return code * (CERTAIN + jnp.max(jnp.abs(self.prior))) / jnp.maximum(margin, 0.05)
+
+
+@jax.custom_jvp
+def _binary_losses(logits: Array, targets: Array) -> Array:
+    return jax.nn.softplus(logits) - targets * logits
+
+
+_binary_losses.defjvps(
+    lambda change, _, logits, targets: change * (jax.nn.sigmoid(logits) - targets),
+    lambda change, _, logits, targets: -change * logits,
+)

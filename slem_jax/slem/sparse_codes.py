@@ -1,0 +1,104 @@
+"""Codes that follow the few labels which differ from their commonest class."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from slem_jax._core.linalg import matmul, orthonormalise, weighted_mean
+from slem_jax._core.programs import program
+from slem_jax._core.rows import spread_rows
+from slem_jax.labels.segments import repeat_segments, segment_argmax, segment_sums
+from slem_jax.labels.space import LabelSpace, class_layout, one_hot_classes
+from slem_jax.slem.readout import Readout, places_of
+
+CODEBOOKS = ("learned", "sparse")
+DENSE, BLOCK = 512, 128  # past so many logits, each run of them has its own part of the code
+LEARNING_ROWS, CHECKED_ROWS, POWER_STEPS = 16_384, 256, 12
+_LEAST, _NOISE = 0.3, 0.03  # as shares of a column's mean squared length
+_LEVELLING = 0.35  # 0.5 would give every class an equal say, and 0 the common ones all of it
+
+
+@program("space", "code_size", "learned")
+def make_readout(
+    key: Array, y: Array, weights: Array, space: LabelSpace, code_size: int | None, learned: bool
+) -> Readout:
+    """From any number of labelled rows, even none, with -1 for a missing label."""
+    sizes, columns, dtype = space.classes, places_of(space).columns, weights.dtype
+    y = lax.optimization_barrier(y)  # under jit it may be a constant, which XLA is slow to fold
+    starts, width = np.cumsum(sizes) - sizes, len(columns)
+    counts = jnp.zeros(sum(sizes), dtype).at[y + starts[None]].add(weights[:, None] * (y >= 0))
+    logs = jnp.log(counts + 0.5)[None]
+    commonest = class_layout(space)[1][None] == repeat_segments(segment_argmax(logs, sizes), sizes)
+    # Each logit is against class 0 if its label is binary, and else against the commonest class.
+    is_binary = np.arange(width) < len(places_of(space).binary)
+    top = repeat_segments(segment_sums(logs * commonest, sizes), sizes)
+    prior = logs[0, columns] - jnp.where(is_binary, logs[0, columns - 1], top[0, columns])
+    if code_size is None or code_size == width:
+        return Readout(prior, None, space, width)
+    signs, active = jnp.where(commonest[0, columns], -1.0 * is_binary, 1).astype(dtype), None
+    if learned and len(y):
+        rows, valid = spread_rows(weights, LEARNING_ROWS)
+        share, active = weights[rows] * valid, one_hot_classes(space, y[rows], dtype)[:, columns]
+        active = (active - weighted_mean(active, share)[None]) * signs[None]
+        active *= jnp.sqrt(share / jnp.max(share))[:, None]
+        active *= (jnp.sum(active**2, axis=0, keepdims=True) + 1e-3) ** -_LEVELLING
+    return Readout(prior, _matrix(key, signs, active, code_size), space, code_size)
+
+
+def _matrix(key: Array, signs: Array, active: Array | None, code_size: int) -> Array:
+    """A unit column for each logit whose sign is not 0.
+
+    One output moves all of a block's logits together, so that any few can be singled out. The
+    others start at random, and are turned towards the leading correlations of the `active` classes.
+    """
+    blocks = 1 if len(signs) <= DENSE else -(-code_size // BLOCK)
+    size, length = -(-code_size // blocks), -(-len(signs) // blocks)
+    spare, kept = (0, blocks * length - len(signs)), np.arange(blocks * size) < code_size
+    if active is not None:
+        active = jnp.pad(active.T, (spare, (0, 0))).reshape(blocks, length, -1)
+
+    def one_block(block: tuple) -> Array:
+        own_key, sign, rows, own = block
+        free = jnp.abs(sign)[:, None]
+
+        def tidy(vectors: Array) -> Array:
+            return orthonormalise((vectors * free).at[:, :1].set(free))
+
+        def turn(_: int, vectors: Array) -> Array:
+            pull = matmul(own, matmul(own.T, vectors)) * jnp.sum(free) / (jnp.sum(own**2) + 1e-9)
+            return tidy(pull + 0.1 * vectors)
+
+        start = jax.random.normal(own_key, (2, length, min(size, length)), jnp.float32)
+        vectors = tidy(start[0].astype(sign.dtype))
+        if own is not None:
+            vectors = lax.fori_loop(0, POWER_STEPS, turn, vectors)
+            # Noise makes up rare classes' short columns, and parts classes seen only together.
+            lack = _LEAST - jnp.mean(vectors**2, axis=1, keepdims=True) * jnp.sum(free)
+            vectors = tidy(
+                vectors + jnp.sqrt(jnp.maximum(lack, _NOISE) / (jnp.sum(free) + 1)) * start[1]
+            )
+        matrix = jnp.pad(vectors.T, ((0, size - vectors.shape[1]), (0, 0))) * rows[:, None]
+        return matrix * sign[None] / (jnp.linalg.norm(matrix, axis=0, keepdims=True) + 1e-20)
+
+    parts = (jnp.pad(signs, spare).reshape(blocks, length), kept.reshape(blocks, size), active)
+    return lax.map(one_block, (jax.random.split(key, blocks), *parts))
+
+
+def some_rows(y: Any) -> np.ndarray:
+    """A sample on which to try a code."""
+    return np.asarray(y)[np.linspace(0, len(y) - 1, min(len(y), CHECKED_ROWS)).astype(int)]
+
+
+def decodable_share(readout: Readout, y: Any) -> float:
+    """Of a sample of the rows, the share whose own code decodes to their labels."""
+    y = some_rows(y)
+    return float(np.mean(((np.asarray(_round_trip(readout, y)) == y) | (y < 0)).all(axis=1)))
+
+
+@program()
+def _round_trip(readout: Readout, y: Array) -> Array:
+    usual = readout.joint(readout.bias[None]).decide()
+    return readout.joint(readout.encode(jnp.where(y < 0, usual, y))).decide()
