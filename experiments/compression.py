@@ -84,10 +84,11 @@ def main() -> None:
     publish(
         "compression",
         "Score against the width of a head",
-        f"Micro-F1 on a fifth of the rows, the mean of {KEYS} keys; the majority guess scores 0. Each "
-        f"head follows one hidden layer of {HIDDEN}, predicts a label whose probability is over a "
-        f"half, and keeps its best of {EPOCHS} epochs on other held-out rows. `learned` and `sparse` "
-        "are `Head`'s codebooks. `low-rank` is a sigmoid head behind a trained linear layer.",
+        f"Micro-F1 on a fifth of the rows, the mean of {KEYS} keys; the majority guess scores 0."
+        f" Each head follows one hidden layer of {HIDDEN}, predicts a label whose probability is "
+        f"over a half, and keeps its best of {EPOCHS} epochs on other held-out rows. `learned` "
+        "and `sparse` are `Head`'s codebooks."
+        " `low-rank` is a sigmoid head behind a trained linear layer.",
         "![Micro-F1 against width](compression.png)",
         *sections,
     )

@@ -84,8 +84,8 @@ def main() -> None:
     publish(
         "neural_step",
         "The cost of a head",
-        f"A 256-256 network on {FEATURES} features, with Adam and batches of {BATCH}. Decoding is a "
-        "jitted call that gives one row's probabilities and labels. In brackets: as a multiple of "
+        f"A 256-256 network on {FEATURES} features, with Adam and batches of {BATCH}. Decoding is "
+        "a jitted call for one row's probabilities and labels. In brackets: as a multiple of "
         "the plain head's.",
         table(
             ["labels", "head", "a step (ms)", "compiling it (s)", "decoding (µs)"],
