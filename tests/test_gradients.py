@@ -106,3 +106,13 @@ def test_a_fit_in_both_modes(x64, name):
         )
 
     check(outputs, 0.5, X, 1 + X[:, 0] ** 2, forward=name == "kernel")
+
+
+def test_the_slope_in_gamma1_at_zero(x64):
+    def output(gamma1):
+        method = sj.SLEM(gamma1=gamma1, gamma2=0.1, regressor=sj.LinearRidge(), max_rounds=2)
+        return sj.fit(method, KEY, X, Y).predictor(X[:1])[0, 0]
+
+    both = jax.jit(jax.value_and_grad(output))
+    (start, slope), (end, _) = both(0.0), both(1e-6)
+    assert slope == pytest.approx(float(end - start) / 1e-6, rel=1e-3)

@@ -5,13 +5,23 @@ from typing import Any
 import numpy as np
 from jax import Array
 
-from slem_jax._core.values import as_pandas, identity, is_frame, split_tags
+from slem_jax._core.values import (
+    as_pandas,
+    caseless,
+    identity,
+    is_frame,
+    spelled,
+    split_tags,
+)
+
+_NULLS = ("None", "nan", "<NA>")
 
 
 def comparable(y: Any, y_hat: Any) -> tuple[Any, Any]:
     """Numeric arrays of one shape. Frames match by their columns' names, and values by meaning."""
     framed = [is_frame(side) for side in (y, y_hat)]
     y, y_hat = (as_pandas(side) if is_frame(side) else side for side in (y, y_hat))
+    fold = any(is_frame(side) and side.attrs.get("case") == "fold" for side in (y, y_hat))
     if all(framed):
         y, y_hat = _by_name(y, y_hat)
     y, y_hat = (_array(side) for side in (y, y_hat))
@@ -24,7 +34,7 @@ def comparable(y: Any, y_hat: Any) -> tuple[Any, Any]:
         return y, y_hat
     # A bare array of numbers may be class numbers, which must not be taken for the names "1", "2".
     bare = any(own and not is_table for own, is_table in zip(numeric, framed))
-    columns = [_codes(a, b, bare) for a, b in zip(np.asarray(y).T, np.asarray(y_hat).T)]
+    columns = [_codes(a, b, bare, fold) for a, b in zip(np.asarray(y).T, np.asarray(y_hat).T)]
     return tuple(np.stack(columns, axis=-1))
 
 
@@ -35,17 +45,16 @@ def _array(side: Any) -> Any:
 
 
 def _by_name(y: Any, y_hat: Any) -> tuple[Any, Any]:
-    """Frames that share no name are compared in order."""
+    """Columns that have no namesake are compared in order."""
     tags = y.attrs.get("tags", {}) | y_hat.attrs.get("tags", {})
     y, y_hat = (side.rename(columns=lambda name: str(name).strip()) for side in (y, y_hat))
-    if list(y) != list(y_hat) and set(y) & set(y_hat):
-        if alone := sorted(set(y) ^ set(y_hat)):
-            raise ValueError(f"only one of y and y_hat has the column {alone[0]!r}")
-        y_hat = y_hat[list(y)]
+    if list(y) != list(y_hat) and len({*y}) == len({*y_hat}) == y.shape[1] == y_hat.shape[1]:
+        spare = iter([name for name in y_hat if name not in y])
+        y_hat = y_hat[[name if name in y_hat else next(spare) for name in y]]
     for name, (separator, known) in tags.items():
         if name in y and name in y_hat:
             sides = [
-                side[name].fillna("").map(lambda c, s=separator: split_tags(c, s))
+                side[name].astype(object).fillna("").map(lambda c, s=separator: split_tags(c, s))
                 for side in (y, y_hat)
             ]
             every = sorted(set(known).union(*sides[0], *sides[1]))
@@ -58,15 +67,14 @@ def _by_name(y: Any, y_hat: Any) -> tuple[Any, Any]:
     return y, y_hat
 
 
-def _codes(truth: np.ndarray, found: np.ndarray, bare: bool) -> np.ndarray:
+def _codes(truth: np.ndarray, found: np.ndarray, bare: bool, fold: bool) -> np.ndarray:
     """(2, n) numbers for one dimension's classes; 0 and 1 stay themselves."""
     sides = [truth.tolist(), found.tolist()]
     distinct = [dict.fromkeys(side) for side in sides]
-    meanings = [{value: identity(value) for value in own} for own in distinct]
-    if any(len(set(own.values())) < len(own) for own in meanings) and all(
-        isinstance(value, str) for own in distinct for value in own
-    ):  # classes such as "01" and "1", which their table keeps apart
-        meanings = [{value: value for value in own} for own in distinct]
+    texts = all(isinstance(v, str) or str(v) in _NULLS for own in distinct for v in own)
+    meanings = [{v: _of_text(v, fold) if texts else identity(v) for v in own} for own in distinct]
+    if texts and not fold and all(len({*own.values()}) < len(own) for own in meanings):
+        meanings = [{value: value for value in own} for own in distinct]  # both keep "a " from "a"
     has_text = [any(isinstance(value, str) for value in own) for own in distinct]
     counts = [[isinstance(m, int | float) for m in own.values()] for own in meanings]
     if has_text[0] != has_text[1]:
@@ -80,3 +88,11 @@ def _codes(truth: np.ndarray, found: np.ndarray, bare: bool) -> np.ndarray:
             for own, side in zip(meanings, sides)
         ]
     )
+
+
+def _of_text(value: Any, fold: bool) -> Any:
+    """As `identity`, but between two texts digits count as written: "3.10" is not "3.1"."""
+    text = (caseless if fold else spelled)(value)
+    meaning = identity(text)
+    rewritten = isinstance(meaning, int | float) and not text.isalpha() and str(meaning) != text
+    return text if rewritten else meaning

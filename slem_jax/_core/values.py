@@ -15,6 +15,7 @@ _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+|\d+,(\d\d?|\d{4,}))([eE][-+]?\d{1,3
 _SIGNED = re.compile(r"[-+]?\d+([.,]\d+)?")
 _FORMULA = re.compile(r"'*(\s*(=|[-+@].)|[\t\r])", re.DOTALL)
 _INTERVAL = re.compile(r"([(\[])([^,]+), ([^,]+)([)\]])")
+_WHOLE = re.compile(r"(-?(?:0|[1-9]\d*))\.0+")
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
 
 
@@ -32,6 +33,18 @@ def inert(value: Any) -> Any:
 def unmarked(text: str) -> str:
     """The inverse of `inert`."""
     return text[1:] if text.startswith("'") and inert(text[1:]) == text else text
+
+
+def spelled(value: Any) -> str:
+    """A category as a file would spell it, so that 2007, 2007.0 and "2007.0" are one."""
+    text = str(int(value)) if isinstance(value, float) and value.is_integer() else tidy(str(value))
+    return whole[1] if (whole := _WHOLE.fullmatch(text)) else text
+
+
+def caseless(value: Any) -> str:
+    """A category without what typing varies: case, spacing, letter width and a final full stop."""
+    text = " ".join(unicodedata.normalize("NFKC", spelled(value)).casefold().split())
+    return text.removesuffix(".") or text
 
 
 def identity(value: Any) -> Hashable:
@@ -58,10 +71,8 @@ def identity(value: Any) -> Hashable:
 
 def split_tags(cell: Any, separator: str) -> list[str]:
     """The distinct tags in a cell, which may also be a list of them already."""
-    if isinstance(cell, float) and cell.is_integer():
-        cell = int(cell)
     items = cell if isinstance(cell, tuple | list | np.ndarray) else str(cell).split(separator)
-    return list(dict.fromkeys(filter(None, (tidy(str(item)) for item in items))))
+    return list(dict.fromkeys(filter(None, (spelled(item) for item in items if item is not None))))
 
 
 def is_frame(x: Any) -> bool:

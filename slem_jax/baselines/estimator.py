@@ -38,10 +38,13 @@ class Estimator(Method["EstimatorModel"]):
         return support_of(self.learner)
 
     def train(self, key: Array, rows: Rows, space: LabelSpace) -> "EstimatorModel":
+        from sklearn.utils import get_tags
+
         seen, y = zip(*(np.unique(column, return_inverse=True) for column in rows.y.T))
         extra = {} if np.all(rows.weights == 1) else {"sample_weight": rows.weights}
         estimator = seeded_copy(self.learner, host_random(key))
-        targets = np.column_stack(y) if len(y) > 1 else y[0]
+        flat = len(y) == 1 and get_tags(estimator).target_tags.single_output
+        targets = y[0] if flat else np.column_stack(y)
         return EstimatorModel(estimator.fit(rows.x, targets, **extra), seen)
 
 
@@ -59,10 +62,16 @@ class EstimatorModel(Model):
         return jnp.asarray(np.column_stack([own[c] for own, c in zip(self.seen, found.T)]))
 
     def joint(self, x: Array) -> Joint:
-        if not hasattr(self.estimator, "predict_proba"):
+        from sklearn.multioutput import ClassifierChain
+
+        # A chain has probabilities for binary labels only.
+        chain = isinstance(self.estimator, ClassifierChain) and max(map(len, self.seen)) > 2
+        if chain or not hasattr(self.estimator, "predict_proba"):
             return super().joint(x)
         parts = self.estimator.predict_proba(np.asarray(x))
         if not isinstance(parts, list):  # one target; or a column for each binary one
-            parts = [np.c_[1 - p, p] for p in parts.T] if len(self.seen) > 1 else [parts]
+            parts = (
+                [np.c_[1 - p, p] for p in parts.T] if parts.shape[1] == len(self.seen) else [parts]
+            )
         ones = (np.eye(k, dtype=x.dtype)[own] for k, own in zip(self.space.classes, self.seen))
         return Joint.independent([p[:, : len(e)].astype(x.dtype) @ e for p, e in zip(parts, ones)])

@@ -67,7 +67,7 @@ Settings = Annotated[
 Decimal = Annotated[
     str | None, typer.Option(help="The decimal mark, if the file does not show it.")
 ]
-Dates = Annotated[str | None, typer.Option(help="dmy or mdy, for dates such as 01/02/2024.")]
+Dates = Annotated[str | None, typer.Option(help="dmy, mdy or ymd, for dates such as 01/02/2024.")]
 Tags = Annotated[
     list[str] | None,
     typer.Option(metavar="COLUMN=;", help="A column of tags, and what separates them."),

@@ -76,7 +76,7 @@ def predict(
             if given:
                 told = dataclasses.replace(table, columns=[table[name] for name in given])
                 parts.append(code_known_labels(told, schema, tally))
-            write([*(table[name].cells() for name in carried), *request.columns(*parts)])
+            write([*map(table.original, carried), *request.columns(*parts)])
     tally.report()
 
 

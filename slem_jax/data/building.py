@@ -34,6 +34,9 @@ def build_dataset(table: Table, name: str, roles: Roles, spelling: Spelling) -> 
     """Interpret a table, reporting whatever is dropped, imputed or guessed."""
     check_size(len(table), len(table.columns), name)
     features = _features(table, roles)
+    lists = {name: ";" for name in roles.labels if table[name].kind == "list"}
+    lists = {name: mark for name, mark in lists.items() if name not in roles.categorical}
+    roles = dataclasses.replace(roles, tags=lists | dict(roles.tags))
     if not len(table):
         raise ValueError(f"{name} has a header but no rows")
     numeric, reading = _start(table, features, roles, spelling)

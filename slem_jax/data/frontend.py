@@ -47,6 +47,8 @@ class TableFrontend(Frontend):
         frame = pd.DataFrame(named, x.index if isinstance(x, pd.DataFrame) else None)
         # The scores read this, so that the order of a cell's tags does not count.
         frame.attrs |= {"tags": {t.name: (t.separator, t.levels) for t in self.schema.tag_labels}}
+        if self.schema.spelling.case == "fold":
+            frame.attrs["case"] = "fold"
         if type(x).__module__.startswith("polars") and not self.schema.tag_labels:
             return sys.modules["polars"].DataFrame(
                 {n: list(v) for n, v in named.items()}, strict=False

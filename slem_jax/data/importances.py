@@ -87,6 +87,8 @@ def _coded(model: Model, data: Any, y: Any) -> tuple[np.ndarray, np.ndarray]:
     if y is None:
         raise TypeError("y is required unless data is a Dataset or a DataFrame")
     x = data if model.frontend is None else model.frontend.read(data)
+    if np.ndim(x) > 2:
+        raise ValueError("importances are for the columns of a table, and x has more axes")
     x, y = np.asarray(as_features(x, missing=model.takes_missing)), as_labels(y, model.space)[0]
     if len(x) != len(y):
         raise ValueError(f"x has {len(x)} rows, but y has {len(y)}")

@@ -56,7 +56,7 @@ def read_dataset(
         keep: Words such as "NA" to keep as classes.
         case: "fold" to merge `Male` and `male`, or "keep" to tell them apart.
         decimal: "." or ",", for a file that does not show its decimal mark.
-        dates: "dmy" or "mdy", for dates such as 01/02/2024 that do not show their order.
+        dates: "dmy", "mdy" or "ymd", for dates such as 01/02/2024 that do not show their order.
         encoding: The file's text encoding.
 
     >>> import pandas as pd
@@ -107,7 +107,7 @@ def make_roles(labels: Any, tags: Any, options: Mapping[str, Any]) -> Roles:
 
 def make_spelling(options: Mapping[str, Any]) -> Spelling:
     """The checked options that say how cells are written."""
-    choices = {"case": ("fold", "keep"), "decimal": (".", ","), "dates": ("dmy", "mdy")}
+    choices = {"case": ("fold", "keep"), "decimal": (".", ","), "dates": ("dmy", "mdy", "ymd")}
     given = {name: options[name] for name in choices if options.get(name) is not None}
     for name, value in given.items():
         check_choice(name, value, choices[name])

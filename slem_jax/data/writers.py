@@ -57,6 +57,15 @@ def table_writer(path: Path | None, names: list[str]) -> Iterator[Write]:
         yield _delimited(text, names, "\t" if kind == ".tsv" else ",")
 
 
+def _values(column: Any) -> Sequence[Any]:
+    """An Arrow array's values, in which a float32 gains no digits. Any other column stays."""
+    if not hasattr(column, "to_pylist"):
+        return column
+    return (
+        column.cast("string").cast("float64") if column.type == "float32" else column
+    ).to_pylist()
+
+
 def _delimited(file: IO[str], names: list[str], separator: str) -> Write:
     class Lines:
         """The csv module quotes a lone carriage return only if lines end in one."""
@@ -69,7 +78,7 @@ def _delimited(file: IO[str], names: list[str], separator: str) -> Write:
     def cells(column: Sequence[Any]) -> Any:
         if isinstance(column, np.ndarray) and column.dtype == np.float32:
             return np.char.mod("%.6g", column)
-        return map(inert, column)
+        return map(inert, _values(column))
 
     def write(columns: Sequence[Sequence[Any]]) -> None:
         writer.writerows(header)  # only now, so that a refused input prints nothing
@@ -86,6 +95,8 @@ def _parquet(file: IO[bytes], names: list[str]) -> Iterator[Write]:
 
     def typed(column: Sequence[Any], kind: Any) -> Any:
         """The first piece fixes the types. Values that share none are written as text."""
+        if isinstance(column, arrow.Array | arrow.ChunkedArray):
+            return column
         if kind != arrow.string():
             with contextlib.suppress(arrow.ArrowException, OverflowError):
                 if (array := arrow.array(column, kind)).type != arrow.null():
@@ -125,7 +136,7 @@ def _workbook(file: IO[bytes], names: list[str]) -> Iterator[Write]:
         nonlocal count
         if (count := count + len(columns[0])) > SHEET_ROWS or len(columns) > SHEET_COLUMNS:
             raise ValueError(f"a sheet holds {SHEET_ROWS:,} rows of {SHEET_COLUMNS:,}; {remedy}")
-        for row in zip(*columns):
+        for row in zip(*map(_values, columns)):
             sheet.append(list(map(cell, row)))
 
     try:

@@ -52,7 +52,7 @@ def best_of_product(joint: "Joint", k: int) -> tuple[Array, Array]:
 
     The groups are independent, so a beam of width k over them is exact.
     """
-    n, rows = len(joint.groups), jnp.arange(len(joint.groups))[:, None]
+    n, rows = joint.groups.shape[0], jnp.arange(joint.groups.shape[0])[:, None]
     logs = jnp.maximum(safe_log(lax.stop_gradient(joint.groups)), _UNLIKELY)
     logs = _by_group(
         joint.layout, jnp.where(_real_columns(joint.layout)[None], logs, -jnp.inf), -jnp.inf
@@ -90,7 +90,7 @@ def listed_at(joint: "Joint", places: Array) -> Array:
     assert joint.listed is not None
     if joint.listed.ndim == 2:
         return jnp.asarray(joint.listed)[places]
-    return joint.listed[jnp.arange(len(places))[:, None], places]
+    return joint.listed[jnp.arange(places.shape[0])[:, None], places]
 
 
 def _pick(key: Array, chances: Array, count: int) -> Array:

@@ -71,7 +71,9 @@ class Batches:
         x = x.tocsr() if scipy.sparse.issparse(x) else np.asarray(x)
         y = np.asarray(as_codes(y, "y"))
         weights = np.ones(len(y)) if weights is None else np.asarray(weights)
-        if x.ndim != 2 or not x.shape[0] == len(y) == len(weights):
+        if x.ndim != 2:
+            raise ValueError(f"x must be (rows, features), not {x.shape}; flatten each row")
+        if not x.shape[0] == len(y) == len(weights):
             raise ValueError(f"x {x.shape}, y {y.shape} and any weights must have the same rows")
         for start in range(0, len(y), size := _block_rows(x.shape[1])):
             span = slice(start, start + size)

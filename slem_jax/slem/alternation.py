@@ -60,8 +60,13 @@ def _tangent(primals: tuple, tangents: tuple) -> tuple[Alternation, Alternation]
 
     def play_all(*given: Any) -> Alternation:
         goes_on, play_round, start = _rounds(*given)
-        step = jax.checkpoint(lambda s, _: (lax.cond(goes_on(s), play_round, lambda s: s, s), None))
-        return lax.scan(step, start, length=given[0].max_rounds)[0]
+
+        def step(state: Alternation, _: None) -> tuple[Alternation, None]:
+            # At gamma1 = 0 one round gives the solution, but its slope in gamma1 needs a second.
+            wanted = goes_on(state) | (state.rounds < 2)
+            return lax.cond(wanted, play_round, lambda same: same, state), None
+
+        return lax.scan(jax.checkpoint(step), start, length=given[0].max_rounds)[0]
 
     return jax.jvp(play_all, primals, tangents)
 

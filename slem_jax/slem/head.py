@@ -38,7 +38,7 @@ class Head:
             taken as equally common, and class 0 as the usual one.
         code_size: Compress the outputs to so many. With `y`, a code too short for them warns.
         codebook: "learned" from y's correlations, the default if there is y; or random, "sparse".
-        mask: Like y, False where a label is missing.
+        mask: As for `loss`: False where a label is missing.
 
     >>> head = Head(key, (3, 2, 4), y=y)
     >>> head.width, head.joint(head.encode([2, 0, 1])).decide().tolist()
@@ -67,7 +67,7 @@ class Head:
         if y is None and codebook == "learned":
             raise ValueError("a learned codebook needs the training labels: give y=")
         y = np.zeros((0, self.space.n_dims), np.int32) if y is None else as_array(y, "y")
-        y = self._labels(y, True if mask is None else as_array(mask, "mask").astype(bool))
+        y = self._labels(y, _per_label(True if mask is None else mask, "mask", y.shape) != 0)
         ones, learned = np.ones(len(y), np.float32), codebook == "learned"
         readout = make_readout(check_key(key), y, ones, self.space, code_size, learned)
         if readout.matrix is not None and len(y) and is_eager(readout):
@@ -173,7 +173,7 @@ class Head:
             used = np.broadcast_to(counts, shape).reshape(-1, shape[-1])[
                 :, places_of(self.space).owners
             ]
-            if (used & ~((np.asarray(soft) >= 0) & (np.asarray(soft) <= 1 + 1e-5))).any():
+            if (used & ~_are_chances(np.asarray(soft))).any():
                 raise ValueError("soft labels must be probabilities, from 0 to 1")
         return None, soft
 
@@ -213,9 +213,12 @@ def _introduce_to_nnx() -> None:
     def unflatten(items: Any, fixed: tuple) -> Head:
         return Head.tree_unflatten(fixed, [dict(items)[name] for name in _ARRAYS])
 
+    def restore(head: Head, name: Any, value: Any) -> None:
+        setattr(head, name, value)
+
     with contextlib.suppress(AttributeError):  # an older Flax
         nnx.register_data_type(Head)
-        nnx.graph.register_pytree_node_type(Head, flatten, unflatten, set_key=setattr)
+        nnx.graph.register_pytree_node_type(Head, flatten, unflatten, set_key=restore)
 
 
 def warn_if_short(share: float, width: int, remedy: str) -> None:
@@ -243,6 +246,10 @@ def _per_label(values: Any, name: str, shape: tuple) -> Any:
     return values
 
 
+def _are_chances(values: Any) -> Any:
+    return (values >= 0) & (values <= 1 + 1e-5)
+
+
 def _rows(outputs: Array) -> Array:
     """(n, width), in at least float32."""
     flat = outputs.reshape(math.prod(outputs.shape[:-1]), outputs.shape[-1])
@@ -254,13 +261,14 @@ def _loss(head: Head, outputs: Array, y: Array | None, soft: Any, weights: Array
     readout, outputs = head._readout, _rows(outputs)
     targets = soft.astype(outputs.dtype) if y is None else readout.targets(y, outputs.dtype)
     if weights is None:
-        valid = y is None or jnp.all(in_space(head.space, y))
+        valid = jnp.all(_are_chances(targets) if y is None else in_space(head.space, y))
         total = jnp.sum(readout.losses(outputs, targets)) / jnp.maximum(outputs.shape[0], 1)
         return jnp.where(valid, total, jnp.nan)
     weights, counts = weights.astype(outputs.dtype), weights != 0
     valid = jnp.all(weights >= 0) & (y is None or jnp.all(in_space(head.space, y) | ~counts))
     if y is None:
         targets = jnp.where(counts[:, places_of(head.space).owners], targets, 0)
+        valid &= jnp.all(_are_chances(targets))
     losses = readout.losses(jnp.where(counts.any(axis=1, keepdims=True), outputs, 0), targets)
     total = jnp.sum(jnp.max(weights, axis=1))
     return jnp.where(valid, jnp.sum(weights * losses) / jnp.where(total > 0, total, 1), jnp.nan)

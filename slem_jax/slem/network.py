@@ -12,10 +12,13 @@ from jax import Array
 
 @functools.lru_cache(64)
 def _parameters(apply: Callable[..., Any]) -> dict[str, inspect.Parameter]:
+    """Those after the first two, unless a `partial` has bound them."""
+    bound = getattr(apply, "keywords", ())
     try:
-        return dict(list(inspect.signature(apply).parameters.items())[2:])
+        extra = list(inspect.signature(apply).parameters.values())[2:]
     except ValueError:  # a callable that shows no signature
         return {}
+    return {parameter.name: parameter for parameter in extra if parameter.name not in bound}
 
 
 def is_stateful(apply: Callable[..., Any]) -> bool:
@@ -40,13 +43,15 @@ def run_network(
     extras: dict[str, Any] = {
         name: seed is not None for name in ("train", "training") if name in asked
     }
-    if "key" in asked:
+    if "key" in asked and any(asked["key"].default is d for d in (None, inspect.Parameter.empty)):
         extras["key"] = None if seed is None else jax.random.key(seed.astype(jnp.int32))
     rows, state = x if row_shape is None else x.reshape(x.shape[0], *row_shape), None
     if is_stateful(apply):
         outputs, state = apply(params[0], rows, state=params[1], **extras)
     else:
         outputs = apply(params, rows, **extras)
+        if "state" in asked and isinstance(outputs, tuple):
+            raise ValueError("to carry a state, apply must require it: give `state` no default")
     if getattr(outputs, "shape", None) != (wanted := (x.shape[0], width)):
         raise ValueError(
             f"the network's output has shape {getattr(outputs, 'shape', None)}, but it must be "

@@ -161,6 +161,9 @@ class NeuralSLEM(Method["NeuralModel"]):
         params = self.init(key, self.row_shape or n_features, width)
         if is_stateful(self.apply) and not (isinstance(params, tuple) and len(params) == 2):
             raise ValueError("apply takes a state, so init must return (params, state)")
+        kinds = (jnp.result_type(leaf) for leaf in jax.tree.leaves(params))
+        if any(jnp.issubdtype(kind, jax.dtypes.prng_key) for kind in kinds):
+            raise ValueError("init returns a PRNG key; leave it out, and let apply take `key`")
         return params
 
     def workspace(self, space: LabelSpace, shape: tuple[int, int]) -> int:

@@ -130,6 +130,7 @@ class Readout:
             parts.append(_binary_losses(logits[:, :count], targets[:, :count]))
         if places.sizes:
             log_p = segment_log_softmax(logits[:, count:], places.sizes)
+            log_p = jnp.maximum(log_p, jnp.finfo(log_p.dtype).min)  # a class may be ruled out
             parts.append(-segment_sums(targets[:, count:] * log_p, places.sizes))
         return _pick(jnp.hstack(parts), np.argsort(np.r_[places.binary, places.others]))
 
@@ -157,6 +158,7 @@ class Readout:
 
 @jax.custom_jvp
 def _binary_losses(logits: Array, targets: Array) -> Array:
+    logits = jnp.clip(logits, jnp.finfo(logits.dtype).min, jnp.finfo(logits.dtype).max)
     return jax.nn.softplus(logits) - targets * logits
 
 

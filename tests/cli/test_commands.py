@@ -1,6 +1,7 @@
 import io
 import json
 import re
+from decimal import Decimal
 from pathlib import Path
 
 import numpy as np
@@ -198,3 +199,20 @@ def test_predictions_keep_empty_rows_carry_columns_and_give_each_notice_once(
     monkeypatch.setenv("HOME", str(Path.cwd()))
     assert "also an input" in slem("predict", MODEL, "~/new.csv", "-o", "new.csv", code=1)
     assert "cannot write" in slem("predict", MODEL, "new.csv", "-o", "out.xls", code=1)
+
+
+def test_carried_columns_keep_their_types(slem, monkeypatch):
+    rows = pd.read_csv(MODEL.with_name("rows.csv")).head(6)
+    extra = {
+        "price": [Decimal(text) for text in ("1.5", "2", "3", "12345.678", "5", "6")],
+        "parts": [[], [], [], [1, 2], None, [3]],
+        "share": np.full(6, 0.1, np.float32),
+    }
+    rows.assign(**extra).to_parquet("new.parquet")
+    monkeypatch.setattr("slem_jax.data.limits.CHUNK_ROWS", 3)
+    for name in ("out.parquet", "out.csv"):
+        slem("predict", MODEL, "new.parquet", "--carry", ",".join(extra), "-o", name)
+    pd.testing.assert_frame_equal(
+        *(pd.read_parquet(name, columns=list(extra)) for name in ("new.parquet", "out.parquet"))
+    )
+    assert pd.read_csv("out.csv", dtype=str)["share"][0] == "0.1"

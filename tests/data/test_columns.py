@@ -63,8 +63,6 @@ def test_any_form_of_a_value_reads_as_any_other(family, options, tmp_path):
 def test_scores_match_columns_by_name_and_refuse_class_numbers():
     truth = pd.DataFrame({"a": ["x", "y"], "b": [1, 2]})
     assert sj.macro_f1(truth, polars.DataFrame({"b": ["1", "2"], "a": ["x", "y"]})) == 1
-    with pytest.raises(ValueError, match="only one of y and y_hat has the column 'b'"):
-        sj.exact_match(truth, truth.rename(columns={"b": "c"}))
     with pytest.raises(ValueError, match="class numbers"):
         sj.exact_match(np.array([[0], [1]]), truth[["b"]].astype(str))
 
@@ -168,3 +166,45 @@ def test_advice_suits_its_reader_and_too_many_classes_are_refused_when_read():
     wide = pd.DataFrame({f"c{j}": pd.Categorical([0, 1], range(1000)) for j in range(22)})
     with pytest.raises(ValueError, match="21,000 classes"):
         sj.read_dataset(wide, list(wide)[1:])
+
+
+def test_classes_that_only_look_alike_stay_apart_and_folded_ones_score_alike():
+    assert sj.exact_match([["3.10"], ["01"], ["x "]], [["3.1"], ["1"], ["x"]]) == pytest.approx(
+        1 / 3
+    )
+    truth = pd.DataFrame({"a": ["x", "y"], "b": ["u", "v"]})
+    assert sj.exact_match(truth, truth[["b", "a"]].rename(columns={"a": "guess"})) == 1
+    table = pd.DataFrame(
+        {
+            "f": pd.Categorical(np.array(["a", "a "])[CODE]),
+            "typed": ["Yes", "no", "yes", "no"] * 3,
+            "listed": [[1.0, None], [2]] * 6,
+        }
+    )
+    data = sj.read_dataset(table, ["typed", "listed"], case="fold")
+    found = sj.predict(sj.fit(METHOD, KEY, data), table)
+    assert data.label_names[1:] == ("listed=1", "listed=2")
+    assert sj.exact_match(table[["typed", "listed"]], found) == 1
+
+
+@pytest.mark.parametrize(
+    ("cells", "options", "first"),
+    [
+        (["24-03-15", "24-04-02", "25-04-28"], {}, None),
+        (["24-03-15", "24-04-02", "25-04-28"], {"dates": "ymd"}, "2024-03-15"),
+        (["24-03-15", "25-04-15", "02-04-16"], {}, "2015-03-24"),
+        (["1.13.10", "2.14.11", "1.20.12"], {}, None),
+        (["45:10", "1:02:03", "59:59"], {}, None),
+    ],
+)
+def test_what_only_resembles_a_date_is_not_misread(cells, options, first):
+    data = sj.read_dataset(pd.DataFrame({"d": cells * 4, "y": CODE}), ["y"], **options)
+    dated = type(data.schema.inputs[0]).__name__ == "Date"
+    assert (str(np.int64(data.cells.inputs[0][0]).astype("M8[s]"))[:10] if dated else None) == first
+
+
+def test_new_dates_in_the_other_order_are_refused():
+    table = pd.DataFrame({"d": ["25/03/2024", "01/04/2024"] * 6, "y": CODE})
+    model = sj.fit(METHOD, KEY, sj.read_dataset(table, ["y"]))
+    with pytest.raises(ValueError, match="order mdy, where dmy is expected"):
+        sj.predict(model, pd.DataFrame({"d": ["03/25/2024", "04/01/2024"]}))

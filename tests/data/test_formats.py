@@ -151,3 +151,12 @@ def test_long_files_read_as_the_csv_module_reads_them(flaw, tmp_path):
     rows = [[*r, ""][:3] for r in csv.reader(text.splitlines(True), skipinitialspace=True) if r]
     assert list(map(list, zip(*(column.cells() for column in table.columns)))) == rows[1:]
     assert table.places.index[-1] == text.count("\n")
+
+
+def test_a_workbook_keeps_its_last_row_of_empty_text(tmp_path):
+    from slem_jax.data.reading import read_file
+
+    with table_writer(tmp_path / "t.xlsx", ["tags"]) as write:
+        write([["a;b", "", ""]])
+    (table,) = read_file(tmp_path / "t.xlsx", "utf-8", ["tags"], streaming=True)
+    assert table["tags"].cells() == ["a;b", "", ""]

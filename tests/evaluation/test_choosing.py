@@ -58,3 +58,16 @@ def test_the_grouping_ilf_is_found_from_each_folds_training_rows(monkeypatch):
     assert sj.fit(method, KEY, X[:30], y[:30]).grouping.groups == ((0, 1),)
     sj.cross_validate(method, KEY, X, y, FOLDS)
     np.testing.assert_array_equal(seen[1:], [X[FOLDS == 1], X[FOLDS == 0]])
+
+
+def test_scikit_learns_wrappers_are_taken_as_they_are():
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.multioutput import ClassifierChain, MultiOutputClassifier
+
+    from slem_jax.baselines.estimator import as_method
+
+    one = MultiOutputClassifier(LogisticRegression())
+    found = sj.predict_proba(sj.fit(as_method(one), KEY, X, Y[:, :1]), X)
+    np.testing.assert_allclose(found, one.fit(X, Y[:, :1]).predict_proba(X), atol=1e-4)
+    with pytest.raises(NotImplementedError):  # a chain has probabilities for binary labels only
+        sj.predict_proba(sj.fit(as_method(ClassifierChain(LogisticRegression())), KEY, X, Y), X)

@@ -68,6 +68,10 @@ def test_padding_spoils_no_gradient_and_a_bad_label_is_never_quiet():
             float(loss(outputs[:1], y[:1])), 1e-4
         )
     assert np.isnan(jax.jit(HEAD.loss)(OUTPUTS[:2], y))
+    assert np.isnan(jax.jit(HEAD.loss)(OUTPUTS[:2], np.full((2, 9), 2.0)))
+    ruled_out = np.where(HEAD.encode(Y) > 0, 0, -np.inf)
+    assert HEAD.loss(ruled_out, Y) == pytest.approx(np.log(2) * Y[:, 1].mean())
+    assert same(sj.Head(KEY, SPACE, Y, mask=np.arange(60) < 9), sj.Head(KEY, SPACE, Y[:9]))
     with pytest.raises(ValueError, match="class -1 at row 1"):
         HEAD.loss(OUTPUTS[:2], y)
     with pytest.raises(ValueError, match="head.width = 8"):
@@ -151,7 +155,7 @@ def test_every_decoder_exports_at_any_batch_size():
             sj.decode(book, z, d, loss=n) for d in ("lomp", "projection") for n in ("subset", "f1")
         ]
         found += [sj.decode_proba(short, z[:, :4]), HEAD.joint(z[:, :8]).decide("hamming")]
-        found += [code.joint(z[:, :4]).decide(), code.log_probabilities(z[:, :4])]
+        found += [code.joint(z[:, :4]).top(2), code.log_probabilities(z[:, :4])]
         return found + [
             f(model, z[:, :4]) for model in models for f in (sj.predict, sj.predict_proba)
         ]

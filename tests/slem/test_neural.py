@@ -8,6 +8,7 @@ import optax
 import pytest
 
 import slem_jax as sj
+from slem_jax.slem.network import run_network
 from tests.problems import KEY, SPACE, problem
 
 X, Y = problem(120)
@@ -144,3 +145,11 @@ def test_the_default_is_no_surer_than_it_should_be():
     x, y = problem(1500, noise=3)
     model = sj.fit(sj.NeuralSLEM(), KEY, x[:300], y[:300])
     assert sj.log_loss(y[300:], sj.predict_proba(model, x[300:])) < np.log([3, 2, 4]).mean()
+
+
+def test_arguments_that_the_user_has_set_are_left_alone():
+    def apply(params, x, train, key="w"):
+        return (x @ params[key]) * train
+
+    found = run_network(functools.partial(apply, train=2), {"w": np.eye(4)}, X, None, 4)[0]
+    np.testing.assert_allclose(found, 2 * X)

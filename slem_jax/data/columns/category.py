@@ -2,14 +2,12 @@
 
 import collections
 import dataclasses
-import re
-import unicodedata
 from typing import Any
 
 import numpy as np
 
 from slem_jax._core.notices import listing, notify
-from slem_jax._core.values import identity, tidy
+from slem_jax._core.values import caseless, identity, spelled
 from slem_jax.data.advice import option
 from slem_jax.data.columns import cells
 from slem_jax.data.columns.base import Column, Reading
@@ -18,7 +16,6 @@ from slem_jax.data.readers.table import Raw
 from slem_jax.features.encoding import Items
 
 FLAGS = 32
-_WHOLE = re.compile(r"(-?(?:0|[1-9]\d*))\.0+")
 
 
 class CaseError(ValueError):
@@ -113,7 +110,7 @@ def read_categories(raw: Raw, spelling: Spelling) -> tuple[np.ndarray, tuple[Any
         return raw.distinct[0], tuple(raw.values)
     is_missing = cells.missing_test(spelling, numeric=False)
     first: dict[str, Any] = {}
-    values = [first.setdefault(_spelled(value), value) for value in raw.distinct[1]]
+    values = [first.setdefault(spelled(value), value) for value in raw.distinct[1]]
     if spelling.case != "keep":
         values = _fold_case(raw, values, spelling)
     levels = tuple(sorted({value for value in values if not is_missing(value)}, key=_order))
@@ -128,26 +125,17 @@ def match_categories(
     """Each cell's place among known `levels` (-1 if none), and the rows of each new value."""
     codes, values = raw.distinct
     is_missing, found = cells.missing_test(spelling, numeric=False), [-1] * len(values)
-    new = list(range(len(values)))
-    for key in (_spelled, identity, _caseless)[: 3 - (spelling.case == "keep")]:
+    if raw.kind == "category":  # declared categories may differ by their padding alone
+        exact = {level: n for n, level in enumerate(levels) if isinstance(level, str)}
+        found = [exact.get(value, -1) for value in raw.values]
+    new = [index for index, number in enumerate(found) if number < 0]
+    for key in (spelled, identity, caseless)[: 3 - (spelling.case == "keep")]:
         numbers = {key(level): n for n, level in reversed(list(enumerate(levels)))} if new else {}
         for index in new:
             found[index] = numbers.get(key(values[index]), -1)
         new = [index for index in new if found[index] < 0 and not is_missing(values[index])]
     counts = np.bincount(codes + 1, minlength=len(values) + 1)[1:]
     return raw.spread(found, -1), {repr(values[i]): int(counts[i]) for i in new if counts[i]}
-
-
-def _spelled(value: Any) -> str:
-    """A category as a file would spell it, so that 2007, 2007.0 and "2007.0" are one."""
-    text = str(int(value)) if isinstance(value, float) and value.is_integer() else tidy(str(value))
-    return whole[1] if (whole := _WHOLE.fullmatch(text)) else text
-
-
-def _caseless(value: Any) -> str:
-    """A category without what typing varies: case, spacing, letter width and a final full stop."""
-    text = " ".join(unicodedata.normalize("NFKC", _spelled(value)).casefold().split())
-    return text.removesuffix(".") or text
 
 
 def _order(value: Any) -> tuple[bool, float, str]:
@@ -162,7 +150,7 @@ def _fold_case(raw: Raw, values: list, spelling: Spelling) -> list:
     families: dict[str, dict[str, int]] = collections.defaultdict(dict)
     for value, count in zip(values, counts):
         if isinstance(value, str) and not is_missing(value):
-            family = families[_caseless(value)]
+            family = families[caseless(value)]
             family[value] = family.get(value, 0) + count
     renamed: dict[str, str] = {}
     for family in (family for family in families.values() if len(family) > 1):

@@ -22,7 +22,7 @@ class Spelling:
         missing: More words that mean "missing".
         keep: Words that do not, although they usually would.
         case: "fold" or "keep", for categories that differ only in case. None refuses them.
-        dates: "dmy" or "mdy", if the user said which.
+        dates: The order of day, month and year, if the user said it.
         decimal, separator: The training file's. Its mark holds for a file with that separator
             which proves none of its own.
     """

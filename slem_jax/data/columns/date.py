@@ -13,7 +13,7 @@ from slem_jax.data.columns.base import Column, Reading
 from slem_jax.data.columns.cells import missing_test
 from slem_jax.data.readers.table import Raw
 
-ORDERS = ("dmy", "mdy")
+ORDERS = ("dmy", "mdy", "ymd")
 DAY = 86_400
 _CLOCK = r"(\d{1,4}):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))? ?([ap]m)?"
 _DURATION = re.compile(rf"(?:(-?\d+) days?,? ?\+?)?(?:{_CLOCK})?", re.IGNORECASE)
@@ -34,7 +34,7 @@ class Date(Column):
 
     Attributes:
         origin: Seconds since 1970. A moment with a time zone counts in UTC.
-        order: "dmy" or "mdy", if the training rows showed or were told one.
+        order: One of `ORDERS`, if the training rows showed or were told one.
         calendar, clock: Whether the cells have dates, and times of day. A duration has no date.
         strict: Whether a cell that is no date is refused, rather than reported and imputed.
     """
@@ -54,19 +54,25 @@ class Date(Column):
 
     def read(self, raw: Raw, reading: Reading) -> np.ndarray:
         values, is_missing = raw.distinct[1], missing_test(reading.spelling, numeric=True)
-        order = reading.spelling.dates or self.order or _proved_order(values)
+        proved = _proved_order(values)
+        order = reading.spelling.dates or self.order or proved
+        if proved and order not in (proved, "ymd"):
+            raise ValueError(
+                f"column {self.name!r} has dates in the order {proved}, where {order} is expected; "
+                f"correct them, or use {option('dates', proved)}"
+            )
         seconds = [np.nan if is_missing(v) else _seconds(v, order, self.calendar) for v in values]
         if bad := [index for index, value in enumerate(seconds) if value is None]:
             text = str(values[bad[0]])[:40]
             fault = f"no {'date' if self.calendar else 'time'} like the others"
             if _YEAR_LAST.fullmatch(text):
-                fault = f"no date in a known order (see {option('dates', 'dmy')}, or 'mdy')"
+                fault = f"no date in a known order (see {option('dates', 'dmy')})"
             if self.strict:
                 raise ValueError(
                     f"{raw.place_of(bad[0])}: {text!r} is {fault}; correct it, or count it as "
                     f"missing with {option('missing', text)}"
                 )
-            counts = np.bincount(raw.distinct[0] + 1)[1:]
+            counts = np.bincount(raw.distinct[0] + 1, minlength=len(values) + 1)[1:]
             found = {repr(str(values[index])[:40]): counts[index] for index in bad}
             reading.tally.add(f"column {self.name!r}: {fault}, so imputed:", found)
         return raw.spread(seconds, np.nan, np.float64)
@@ -101,13 +107,19 @@ def learn_date(raw: Raw, reading: Reading) -> Date | None:
         parsed = (any(_seconds(v, order, calendar) is not None for order in ORDERS) for v in head)
         if not head or sum(parsed) < 0.9 * len(head):
             continue
+        if not calendar and {1, 2} <= {v.count(":") for v in values if isinstance(v, str)}:
+            notify(
+                f"column {raw.name!r}: some cells have two parts and some three, so it is not "
+                "read as times; write them all as hours:minutes:seconds"
+            )
+            return None
         order = reading.spelling.dates or _proved_order(values)
         seconds = np.array([_seconds(value, order, calendar) for value in values], np.float64)
         if np.mean(np.isnan(seconds)) > 0.1:
             notify(
-                f"column {raw.name!r}: in {str(values[np.isnan(seconds).argmax()])!r} the day "
-                f"could come first or second, so the column is not read as dates; say which with "
-                f"{option('dates', 'dmy')}, or 'mdy'"
+                f"column {raw.name!r}: {str(values[np.isnan(seconds).argmax()])!r} does not show "
+                f"which part is the day, so the column is not read as dates; give the order "
+                f"({', '.join(ORDERS)}) with {option('dates', 'dmy')}"
             )
             return None
         seconds = seconds[~np.isnan(seconds)]
@@ -119,6 +131,10 @@ def learn_date(raw: Raw, reading: Reading) -> Date | None:
 def _proved_order(values: list) -> str | None:
     found = [match for value in values if (match := _YEAR_LAST.fullmatch(str(value)))]
     first, second = (any(12 < int(match[part]) < 32 for match in found) for part in (1, 3))
+    if first and all(len(match[4]) == 2 and 0 < int(match[4]) < 32 for match in found):
+        # 24-03-15 may start with its year. Days are the part that varies more.
+        leads, ends = ({match[part] for match in found} for part in (1, 4))
+        first = len(leads) > len(ends)
     return None if first == second else ORDERS[second]
 
 
@@ -128,7 +144,11 @@ def _seconds(value: Any, order: str | None, calendar: bool) -> float | None:
         return _duration(text)
     if found := _YEAR_FIRST.fullmatch(text):
         year, month, day, rest = found[1] or found[6], found[3] or found[7], found[4] or 1, found[5]
-    elif (found := _YEAR_LAST.fullmatch(text)) and (order or int(found[1]) == int(found[3])):
+    elif (found := _YEAR_LAST.fullmatch(text)) and found[2] == "." and len(text.split()[0]) < 8:
+        return None  # a version, such as 1.13.10
+    elif found and order == "ymd" and len(found[4]) == 2:
+        year, month, day, rest = found.group(1, 3, 4, 5)
+    elif found and (order in ORDERS[:2] or int(found[1]) == int(found[3])):
         day, month = (found[1], found[3]) if order == "dmy" else (found[3], found[1])
         year, rest = found[4], found[5]
     elif found := _WORDED.fullmatch(text.lower()):

@@ -1,5 +1,6 @@
 """Tables whose columns have types: DataFrames, and Parquet files."""
 
+import dataclasses
 from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
@@ -52,7 +53,7 @@ def _raw(name: str, series: pd.Series, places: Places) -> Raw:
 def _hashable(cell: Any) -> Any:
     """A tuple of texts for a list, the text of a record, and anything else as it is."""
     if isinstance(cell, tuple):
-        return tuple(map(str, cell))
+        return tuple(str(item) for item in cell if item is not None and item == item)
     return str(cell) if isinstance(cell, dict) else cell
 
 
@@ -69,6 +70,6 @@ def read_parquet(path: Path, streaming: bool) -> Iterator[Table]:
                 # An index that pandas saved is a column only if it has a name.
                 frame = frame.reset_index([n for n in frame.index.names if n and n not in frame])
                 frame.index = pd.RangeIndex(done + 1, (done := done + len(frame)) + 1)
-                yield from_frame(frame)
+                yield dataclasses.replace(from_frame(frame), source=piece)
     except (arrow.ArrowException, OSError) as error:
         raise ValueError(f"{path} is not a readable Parquet file: {error}") from error

@@ -104,6 +104,7 @@ class Table:
         decimal: The decimal mark, once the user has given it or some cell has proved it.
         separator: A delimited file's.
         labels, weights: The labels and the rows' weights, where the file itself marks them.
+        source: The Arrow table that it was made from, if any.
     """
 
     columns: list[Raw]
@@ -112,6 +113,7 @@ class Table:
     separator: str | None = None
     labels: tuple[str, ...] = ()
     weights: np.ndarray | None = None
+    source: Any = None
 
     def __post_init__(self) -> None:
         self.names = collections.Counter(column.name for column in self.columns)
@@ -126,6 +128,14 @@ class Table:
 
     def __getitem__(self, name: str) -> Raw:
         return self._by_name[name if name in self._by_name else unmarked(name)]
+
+    def original(self, name: str) -> Any:
+        """A column as its file has it, for copying: an Arrow array, or a list of cells."""
+        for stored in () if self.source is None else self.source.column_names:
+            if tidy(stored) == name:
+                return self.source.column(stored)
+        cells = self[name].cells()
+        return [None if cell == "" else cell for cell in cells] if self.separator is None else cells
 
     def require(self, names: Iterable[str], role: str) -> None:
         """Refuse a name that is not exactly one column's."""
@@ -142,4 +152,6 @@ class Table:
         places = dataclasses.replace(self.places, index=self.places.index[rows])
         columns = [column.take(rows, places) for column in self.columns]
         weights = None if self.weights is None else self.weights[rows]
-        return dataclasses.replace(self, columns=columns, places=places, weights=weights)
+        return dataclasses.replace(
+            self, columns=columns, places=places, weights=weights, source=None
+        )

@@ -59,23 +59,24 @@ def _open(path: Path, values: bool) -> Iterator[Any]:
 
 
 def _rows(sheet: Any, blanks: set[str]) -> Iterator[list]:
-    """Each row's values. Cells that are stored with no value are noted in `blanks`."""
+    """Each row's values; none if it holds only formats. Valueless cells are noted in `blanks`."""
     sheet.reset_dimensions()  # some programs declare them wrongly
     for row in sheet.iter_rows():
         empty = (c for c in row if c.value is None and c.data_type == "n")
         blanks.update(cell.coordinate for cell in empty if hasattr(cell, "coordinate"))
-        yield ["" if cell.value is None else cell.value for cell in row]
+        held = any(cell.value is not None or cell.data_type != "n" for cell in row)
+        yield ["" if cell.value is None else cell.value for cell in row] if held else []
 
 
 def _collect(rows: Iterator[tuple[int, list]], names: list[str], path: Path) -> Grid:
-    """A sheet has no end, so its last row is the last that holds something."""
+    """A sheet ends with the last row that holds something, if only an empty text."""
     grid, width, cells, last = Grid(names, "row"), len(names), [], 0
     lines: list[int] = []
     for line, row in rows:
         last = last or line - 1
         if any(texts(row[width:])):
             raise ValueError(f"{path}, row {line}: a value stands in a column that has no header")
-        if any(cell != "" for cell in row):
+        if row:
             check_size(line, width, str(path))
             cells += [""] * (width * (line - last - 1)) + (row + [""] * width)[:width]
             lines += range(last + 1, (last := line) + 1)
