@@ -108,7 +108,7 @@ def draw_curve(curve: list[dict]) -> None:
             )
         axes.set(xlabel="code size s' (s = 52)", ylabel=metric, xticks=CODE_SIZES)
     figure.axes[0].legend()
-    figure.savefig(RESULTS / "compression.png", dpi=80)
+    figure.savefig(RESULTS / "neural_code_size.png", dpi=80)
 
 
 def main() -> None:
@@ -131,7 +131,7 @@ def main() -> None:
         "corner, inversion) are generated from scikit-learn's copy of the UCI digits.",
         table(["set", "epochs", *results["rf1"]], rows),
         f"## Compression\n\nRf1, {CURVE_EPOCHS} epochs, mean of two keys.",
-        "![Accuracy against the code size](compression.png)",
+        "![Accuracy against the code size](neural_code_size.png)",
     )
 
 

@@ -89,7 +89,7 @@ def test_downloads_are_checked_and_cached(tmp_path, monkeypatch):
     sources = {
         "mdc/Jura.mat": good,
         "mdc/Edm.mat": good | {"sha256": "0" * 64},
-        "mdc/Enb.mat": good,
+        "mdc/Enb.mat": good | {"path": "absent"},
     }
     monkeypatch.delenv("SLEM_DATA_DIR", raising=False)
     monkeypatch.setenv("no_proxy", "127.0.0.1")
@@ -101,6 +101,8 @@ def test_downloads_are_checked_and_cached(tmp_path, monkeypatch):
         assert sj.load_dataset("Jura").x.shape == (4, 4)
         with pytest.raises(FileNotFoundError, match="checksum is wrong"):
             sj.load_dataset("edm")
+        with pytest.raises(FileNotFoundError, match="HTTP status 404"):
+            sj.load_dataset("enb")
     finally:
         server.shutdown()
         server.server_close()

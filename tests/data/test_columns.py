@@ -8,7 +8,6 @@ from decimal import Decimal
 import jax
 import numpy as np
 import pandas as pd
-import polars
 import pytest
 
 import slem_jax as sj
@@ -61,6 +60,7 @@ def test_any_form_of_a_value_reads_as_any_other(family, options, tmp_path):
 
 
 def test_scores_match_columns_by_name_and_refuse_class_numbers():
+    polars = pytest.importorskip("polars")
     truth = pd.DataFrame({"a": ["x", "y"], "b": [1, 2]})
     assert sj.macro_f1(truth, polars.DataFrame({"b": ["1", "2"], "a": ["x", "y"]})) == 1
     with pytest.raises(ValueError, match="class numbers"):

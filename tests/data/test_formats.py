@@ -7,7 +7,6 @@ import sys
 import numpy as np
 import openpyxl
 import pandas as pd
-import polars
 import pytest
 
 import slem_jax as sj
@@ -53,6 +52,7 @@ def test_what_we_write_reads_back(name, columns, tmp_path):
 
 
 def test_other_programs_files_and_frames_give_the_same_arrays():
+    polars = pytest.importorskip("polars")
     table = TABLE.assign(kind=[1, 2, 1, 2])
     table.to_csv("t.csv.gz", index=False)
     table.set_index("town").to_parquet("t.parquet", index=True)
