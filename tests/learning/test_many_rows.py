@@ -5,6 +5,7 @@ import logging
 import jax
 import numpy as np
 import pandas as pd
+import pyarrow
 import pytest
 import scipy.sparse
 
@@ -83,6 +84,17 @@ def test_a_parquet_file_gives_the_model_of_its_table(method, tmp_path, monkeypat
     np.testing.assert_allclose(
         probabilities(streamed, table), probabilities(whole, table), atol=2e-3
     )
+
+
+@pytest.mark.parametrize("group", [10_000, 400_000])
+def test_a_pass_over_a_parquet_file_holds_little_of_it(tmp_path, group):
+    values = np.random.default_rng(0).normal(size=(400_000, 8))
+    table = pd.DataFrame(values, columns=list("abcdefgh")).assign(y=values[:, 0] > 0)
+    table.to_parquet(path := tmp_path / "t.parquet", row_group_size=group, use_dictionary=False)
+    batches, before = sj.read_batches(path, ["y"]), pyarrow.total_allocated_bytes()
+    held = [pyarrow.total_allocated_bytes() - before for _ in batches.source()]
+    assert len(held) > 10
+    assert max(held) < values.nbytes / 2
 
 
 def test_sparse_rows_are_made_dense_only_in_blocks(monkeypatch):

@@ -61,7 +61,8 @@ def read_parquet(path: Path, streaming: bool) -> Iterator[Table]:
     """The whole file, or pieces of bounded size."""
     parquet, arrow = (optional(m, "reading Parquet") for m in ("pyarrow.parquet", "pyarrow"))
     try:
-        with parquet.ParquetFile(path) as file:
+        # By default Arrow keeps all that it has read, and reads a row group at once.
+        with parquet.ParquetFile(path, pre_buffer=False, buffer_size=2**16) as file:
             rows, width, done = file.metadata.num_rows, len(file.schema_arrow), 0
             check_size(1 if streaming else rows, width, str(path))
             pieces = file.iter_batches(chunk_rows(width)) if streaming and rows else [file.read()]
