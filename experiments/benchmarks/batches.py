@@ -35,7 +35,8 @@ def main() -> None:
     rows = []
     with tempfile.TemporaryDirectory() as folder:
         for count in (100, 1):
-            with pq.ParquetWriter(path := Path(folder, "rows.parquet"), piece(0).schema) as writer:
+            path = Path(folder, "rows.parquet")
+            with pq.ParquetWriter(path, piece(0).schema, use_dictionary=LABELS) as writer:
                 for seed in range(count):
                     writer.write_table(piece(seed))
             run = isolated(__name__, "streamed", str(path))
