@@ -48,7 +48,8 @@ def test_a_gap_does_not_change_a_flags_weight():
     rng = np.random.default_rng(0)
     table = pd.DataFrame({"flag": 1.0 * (rng.random(400) < 0.03), "size": rng.normal(size=400)})
     table["label"] = table["size"] > 0
-    gappy = table.assign(flag=table["flag"].mask(table.index == table["flag"].idxmin()))
+    gap = table.index == table["flag"].idxmin()
+    gappy, table = table.assign(flag=table["flag"].mask(gap)), table.assign(its_gap=gap)
     whole, holed = (
         sj.fit(sj.ILFCompo(), KEY, sj.read_dataset(t, "label")).transform for t in (table, gappy)
     )
