@@ -6,7 +6,6 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from flax import nnx
 from scipy.special import log_softmax
 
 import slem_jax as sj
@@ -129,6 +128,8 @@ def test_in_an_equinox_module_it_is_saved_and_never_trained(trainable, tmp_path)
 
 
 def test_in_an_nnx_module_it_is_saved_and_never_trained():
+    from flax import nnx  # not at the top: Flax may lag the newest JAX, on which others here run
+
     class Net(nnx.Module):
         def __init__(self, seed):
             self.head = sj.Head(jax.random.key(seed), SPACE, Y, 6)
