@@ -1,12 +1,14 @@
+import gc
 import os
 from importlib.metadata import version
 from pathlib import Path
 
 import jax
 import pytest
+from jax.experimental.compilation_cache import compilation_cache
 
 # The suite is hundreds of tiny programs, so compiling them quickly matters more than running them.
-_FLAGS = ["--xla_backend_optimization_level=0"]
+_FLAGS = ["--xla_backend_optimization_level=0", "--xla_cpu_parallel_codegen_split_count=1"]
 if version("jaxlib").startswith("0.10."):  # XLA aborts on a flag that it does not know
     _FLAGS.append("--xla_cpu_use_fusion_emitters=false")
 os.environ["XLA_FLAGS"] = " ".join([os.environ.get("XLA_FLAGS", ""), *_FLAGS])
@@ -33,6 +35,16 @@ def oracles(data_dir):
     if not (folder := data_dir.parent / "oracles").is_dir():
         pytest.skip("needs bnlearn's answers in a folder `oracles` beside SLEM_DATA_DIR")
     return folder
+
+
+@pytest.fixture(autouse=True, scope="session")
+def compile_once(tmp_path_factory):
+    """Modules share their larger programs through a folder, and tracing is spared collections."""
+    jax.config.update("jax_compilation_cache_dir", str(tmp_path_factory.mktemp("programs")))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.02)
+    compilation_cache.reset_cache()  # collecting the tests has compiled some, with no folder
+    gc.freeze()
+    gc.set_threshold(100_000, 20, 20)
 
 
 @pytest.fixture(autouse=True, scope="module")
