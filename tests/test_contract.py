@@ -106,7 +106,6 @@ def test_float64_stays_float64_and_agrees(name):
 
 
 @tracing
-@pytest.mark.newest
 def test_exports_for_accelerators_with_every_product_at_highest_precision(name):
     def run(x, y):
         model = sj.fit(METHODS[name][0], KEY, x, y, space=sj.LabelSpace((2, 2, 2)))

@@ -41,7 +41,7 @@ def bnlearn_seconds(x: np.ndarray, y: np.ndarray, test: str) -> float | None:
 def compare(name: str, test: str) -> list[str]:
     data = sj.load_dataset(name)
     x = (data.x > np.median(data.x, axis=0)).astype(np.int32)
-    cold, warm = race({"": lambda: sj.ilf.markov_boundaries(x, data.y, test=test)}, repeats=2)[""]
+    cold, warm = race({"": lambda: sj.ilf.markov_boundaries(x, data.y, test=test)}, repeats=5)[""]
     peer = bnlearn_seconds(x, data.y, test)
     against = ["not installed", ""] if peer is None else [f"{peer:.1f}", f"{peer / warm:.1f}"]
     return [name, test, f"{cold:.1f}", f"{warm:.2f}", *against]

@@ -21,12 +21,13 @@ def is_eager(args: Any) -> bool:
     return not has_tracer(args) and not has_tracer(jax.device_put(0))
 
 
-def _options(shapes: list[tuple[int, ...]], brief: bool) -> dict[str, Any]:
+def _options(shapes: list[tuple[int, ...]], brief: bool, long: bool) -> dict[str, Any]:
     options: dict[str, Any] = {}
+    longest = max(map(max, shapes), default=0)
     if jax.default_backend() == "gpu":
         # Most of the wait there is the tuning of matrix products.
         options = {"xla_gpu_autotune_level": 0, "xla_gpu_enable_triton_gemm": False}
-    elif jax.default_backend() == "cpu" and (longest := max(map(max, shapes), default=0)) < SMALL:
+    elif jax.default_backend() == "cpu" and longest < SMALL and not long:
         tiny = brief and longest <= TINY and all(math.prod(s) <= TINY_CELLS for s in shapes)
         options = {
             "xla_backend_optimization_level": int(not tiny),
@@ -50,12 +51,12 @@ class Program:
         self._jit = functools.partial(jax.jit, fn, static_argnames=static)
         self._variants: dict[tuple, Any] = {}
 
-    def __call__(self, *args: Any, brief: bool = False) -> Any:
-        """Run it. `brief` promises that on small arrays it has little to do."""
+    def __call__(self, *args: Any, brief: bool = False, long: bool = False) -> Any:
+        """Run it. On small arrays, `brief` promises that it has little to do, and `long` much."""
         options = {}
         if eager := is_eager(args):
             arrays = (a for a in jax.tree.leaves(args) if isinstance(a, jax.Array | np.ndarray))
-            options = _options([array.shape for array in arrays if array.ndim], brief)
+            options = _options([array.shape for array in arrays if array.ndim], brief, long)
         if (name := tuple(options.items())) not in self._variants:
             self._variants[name] = self._jit(compiler_options=options or None)
         variant, start = self._variants[name], time.perf_counter()

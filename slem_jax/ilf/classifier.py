@@ -88,7 +88,9 @@ class ILFCompo(Method[GroupedModel]):
         self, key: Array, space: LabelSpace, shape: tuple[int, int], rows: Rows | None
     ) -> Self:
         factors, regressor = self.factors, self.regressor
-        if factors is None:
+        if factors is None and space.n_dims == 1:
+            factors = "singletons"
+        elif factors is None:
             tests = {"alpha": self.alpha, "rule": self.rule, "test": self.test}
             factors = find_factors(rows, assume_composition=self.assume_composition, **tests)
         grouping = grouping_for(space, factors, rows)

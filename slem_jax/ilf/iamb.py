@@ -23,6 +23,7 @@ from slem_jax.ilf.independence import check_rows, renumber
 from slem_jax.ilf.statistics import TESTS
 
 _TIE = 1e-5  # log p-values this close, relatively, differ by rounding alone
+_LONG = 2**20  # cells times labels; past it, a second more of compiling saves a third of each call
 
 
 def markov_boundaries(
@@ -46,7 +47,8 @@ def markov_boundaries(
     x_codes, x_bound = bounded_codes(x_codes, "x_codes", levels)
     y, y_bound = bounded_codes(y, "y", levels)
     check_table(x_codes, y, x_bound, y_bound)
-    return _markov_boundaries(x_codes, y, alpha, x_bound, y_bound, test)
+    long = x_codes.size * y.shape[1] > _LONG
+    return _markov_boundaries(x_codes, y, alpha, x_bound, y_bound, test, long=long)
 
 
 def check_test(alpha: Scalar, test: str) -> None:

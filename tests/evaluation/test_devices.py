@@ -7,8 +7,7 @@ from pathlib import Path
 import pytest
 
 
-@pytest.mark.parametrize("processes", [1, 2])
-@pytest.mark.newest
+@pytest.mark.parametrize("processes", [pytest.param(1, marks=pytest.mark.newest), 2])
 def test_four_devices_equal_one(processes):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
