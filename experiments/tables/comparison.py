@@ -106,7 +106,8 @@ def main(names: list[str]) -> None:
         table(["table, rows", *methods, f"against {PEER}", "exact, by the joint"], scores),
         "## Time and memory",
         "Seconds for one fit of all the targets. AutoSLEM's first includes compiling. The rivals' "
-        "are kept in `tables_rivals.jsonl`, from the same machine; delete it to time them anew.",
+        "are kept in `tables_rivals.jsonl`, and may be from another machine, which makes the "
+        "ratios rough; delete it to time them anew.",
         table(
             ["table", *methods[1:-1], "AutoSLEM, first", "warm", f"first / {PEER}", "peak GiB"],
             times,
