@@ -11,6 +11,8 @@ from slem_jax._core.linalg import matmul
 from slem_jax._core.rows import map_rows
 from slem_jax.labels.codebook import Codebook
 
+_PANEL = 8  # with many groups, a step reads only those panels of directions that hold any yet
+
 
 def lomp(codebook: Codebook, codes: Array) -> Array:
     """Pick one joint class a group for each code: (n, s') to (n, k).
@@ -24,12 +26,25 @@ def lomp(codebook: Codebook, codes: Array) -> Array:
     group_of = jnp.asarray(np.repeat(np.arange(n_groups, dtype=np.int32), sizes))
     starts = (np.cumsum(sizes) - sizes).astype(np.int32)
     dependent = 64 * jnp.finfo(matrix.dtype).eps
+    few = n_groups <= 2 * _PANEL
+    depth = n_groups if few else -(-n_groups // _PANEL) * _PANEL
+
+    def orthogonal(rest: Array, overlap: Array, directions: Array, filled: Array) -> Array:
+        if few:
+            return rest - jnp.sum(overlap[:, None] * directions, axis=0)
+
+        def subtract(panel: Array, rest: Array) -> Array:
+            for i in range(_PANEL):
+                rest -= overlap[panel * _PANEL + i] * directions[panel * _PANEL + i]
+            return rest
+
+        return lax.fori_loop(0, -(-filled // _PANEL), subtract, rest)
 
     def step(state: Any, index: Array) -> tuple[Any, Array]:
         correlation, directions, is_open = state
         column = jnp.argmax(jnp.where(is_open, jnp.abs(correlation), -1))
         overlap = directions[:, column]
-        direction = gram[column] - jnp.sum(overlap[:, None] * directions, axis=0)
+        direction = orthogonal(gram[column], overlap, directions, index)
         length = gram[column, column] - jnp.sum(overlap**2)
         # A column in the span of the earlier ones leaves the residual as it is.
         scale = jnp.where(length > dependent, lax.rsqrt(jnp.maximum(length, dependent)), 0)
@@ -41,10 +56,8 @@ def lomp(codebook: Codebook, codes: Array) -> Array:
     def pursue(correlation: Array) -> Array:
         # Inside shard_map a loop's carry must derive from the mapped input.
         is_open = jnp.ones_like(correlation, bool) & codebook.seen
-        directions = jnp.zeros((n_groups, len(gram)), gram.dtype)
-        _, columns = lax.scan(
-            step, (correlation, directions, is_open), jnp.arange(n_groups), unroll=4
-        )
+        start = (correlation, jnp.zeros((depth, len(gram)), gram.dtype), is_open)
+        _, columns = lax.scan(step, start, jnp.arange(n_groups), unroll=4 if few else 1)
         return (
             jnp.zeros(n_groups, jnp.int32).at[group_of[columns]].set(columns.astype(jnp.int32))
             - starts

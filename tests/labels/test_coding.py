@@ -91,10 +91,11 @@ def test_lomp_misses_noiseless_rows_at_the_documented_rate(classes, rate):
     assert rates.mean() == pytest.approx(rate, abs=0.04)
 
 
-@pytest.mark.parametrize("size", [None, 8])
+@pytest.mark.parametrize(("repeats", "size"), [(1, None), (1, 8), (5, 40)])
 @pytest.mark.newest
-def test_lomp_is_algorithm_2(x64, size):
-    codebook = sj.make_codebook(KEY, sj.LabelSpace((4, 2, 3, 3, 2, 5, 2)), code_size=size)
+def test_lomp_is_algorithm_2(x64, repeats, size):
+    space = sj.LabelSpace((4, 2, 3, 3, 2, 5, 2) * repeats)
+    codebook = sj.make_codebook(KEY, space, code_size=size)
     codes = np.random.default_rng(0).normal(size=(200, codebook.code_size))
     expected = [
         reference.lomp(np.array(codebook.matrix), z, codebook.grouping.sizes) for z in codes
