@@ -56,16 +56,21 @@ def _by_terms(n: Array, a: Array, b: Array, mean: Array) -> Array:
         jnp.log(mean),
     )
 
-    def fold(index: Array, sums: tuple[Array, Array]) -> tuple[Array, Array]:
-        """Horner's rule, from the largest count down to the least that is possible."""
+    def fold(index: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
+        """From the largest count down: given k or more, the chance of k, and the mean share.
+
+        Unnormalised masses would overflow float32 where one margin is nearly n.
+        """
         k = (_TERMS - 1 - index).astype(mean.dtype)
         slack = n - a - b + k + 1
-        ratio = jnp.maximum((a - k) * (b - k), 0) / ((k + 1) * jnp.maximum(slack, 1))
+        here = state[0] * (k + 1) * jnp.maximum(slack, 1)
+        above = jnp.maximum((a - k) * (b - k), 0)
+        scale = 1 / (here + above)
         share = entropies[_TERMS - 1 - index] - k * log_mean + mean
-        return select(slack > 0, (1 + ratio * sums[0], share + ratio * sums[1]), sums)
+        return select(slack > 0, (here * scale, (here * share + above * state[1]) * scale), state)
 
-    total, weighted = lax.fori_loop(0, _TERMS, fold, (jnp.zeros_like(mean),) * 2, unroll=8)
-    return 2 * weighted / total
+    start = (jnp.ones_like(mean), jnp.zeros_like(mean))
+    return 2 * lax.fori_loop(0, _TERMS, fold, start, unroll=8)[1]
 
 
 def _by_moments(n: Array, a: Array, b: Array, mean: Array) -> Array:

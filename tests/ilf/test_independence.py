@@ -4,12 +4,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from scipy.special import log_ndtr
-from scipy.stats import chi2
+from scipy.special import log_ndtr, xlogy
+from scipy.stats import chi2, hypergeom
 
 import slem_jax as sj
 from slem_jax.ilf import counts
-from slem_jax.ilf.statistics import TESTS, log_tail
+from slem_jax.ilf.statistics import TESTS, expected_deviance, log_tail
 from tests.reference.ilf import g_test
 
 
@@ -62,6 +62,23 @@ def test_sp_mi_is_accurate_in_float32_at_100000_rows():
         result = sj.ilf.ci_test(a, other, given)
         assert result.df.dtype == np.float32
         assert as_tuple(result) == pytest.approx(g_test(a, other, given, "sp-mi"), rel=1e-3)
+
+
+@pytest.mark.parametrize("n", [100, 3600, 1_000_000])
+def test_the_mean_of_g_is_right_for_rare_and_nearly_constant_margins(n):
+    margins = np.array([1, 2, 7, 15, 40, n // 2, n - 40, n - 15, n - 7, n - 1])
+    a, b = (m.ravel() for m in np.meshgrid(margins, margins))
+    a, b = a[a * b < 16 * n], b[a * b < 16 * n]
+    k, mean = np.arange(100)[:, None], a * b / n
+    expected = np.sum(hypergeom.pmf(k, n, a, b) * 2 * (xlogy(k, k / mean) - k + mean), axis=0)
+    found = expected_deviance(*(jnp.asarray(m, jnp.float32) for m in (n, a, b)))
+    np.testing.assert_allclose(found, expected, rtol=1e-4, atol=2e-5)
+
+
+def test_sp_mi_finds_that_two_rare_labels_go_together():
+    a, b = (np.arange(10_000) < np.array([[16], [15]])).astype(int)
+    expected = g_test(a, b, np.zeros((10_000, 1), int), "sp-mi")
+    assert as_tuple(sj.ilf.ci_test(a, b)) == pytest.approx(expected, rel=1e-3)
 
 
 def test_sp_mi_rejects_independent_data_at_about_alpha():
