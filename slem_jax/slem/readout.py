@@ -97,21 +97,26 @@ class Readout:
         parts = [matmul(part, own) for part, own in zip(jnp.split(padded, blocks, axis=1), matrix)]
         return jnp.hstack(parts)[:, : len(self.prior)]
 
-    def log_probabilities(self, outputs: Array) -> Array:
-        """Of all the classes, side by side."""
+    def _by_class(self, outputs: Array, log: bool) -> Array:
         places, logits = places_of(self.space), self.logits(outputs)
         count, parts = len(places.binary), []
         if count:
             both = jnp.stack([-logits[:, :count], logits[:, :count]], axis=-1)
-            parts.append(jax.nn.log_sigmoid(both).reshape(both.shape[0], 2 * count))
+            both = jax.nn.log_sigmoid(both) if log else jax.nn.sigmoid(both)
+            parts.append(both.reshape(both.shape[0], 2 * count))
         if places.sizes:
-            parts.append(segment_log_softmax(logits[:, count:], places.sizes))
+            logs = segment_log_softmax(logits[:, count:], places.sizes)
+            parts.append(logs if log else jnp.exp(logs))
         order = np.r_[(places.columns[:count, None] - [1, 0]).ravel(), places.columns[count:]]
         return _pick(jnp.hstack(parts), np.argsort(order))
 
+    def log_probabilities(self, outputs: Array) -> Array:
+        """Of all the classes, side by side."""
+        return self._by_class(outputs, log=True)
+
     def joint(self, outputs: Array) -> Joint:
         """Independent labels."""
-        return Joint(places_of(self.space).grouping, jnp.exp(self.log_probabilities(outputs)))
+        return Joint(places_of(self.space).grouping, self._by_class(outputs, log=False))
 
     def targets(self, y: Array, dtype: Any) -> Array:
         """For each logit, 1 if its class is the label."""
