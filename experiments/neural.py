@@ -14,7 +14,7 @@ from experiments import digits
 from experiments.common import RESULTS, Store, publish, table
 from slem_jax.extend import Rows
 from slem_jax.labels.space import split_dims
-from slem_jax.learning.training import Trainer
+from slem_jax.neural.training import Trainer
 
 EPOCHS = {"rf1": 100, "adult": 10, "scm20d-q4": 25, "digits": 100}
 KEYS = 3

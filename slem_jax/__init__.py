@@ -22,8 +22,6 @@ from slem_jax.evaluation.sweeps import sweep
 from slem_jax.evaluation.tuned import Tuned
 from slem_jax.ilf.classifier import ILFCompo
 from slem_jax.kernels.standard import RBF, Laplace, Linear, Mixture
-from slem_jax.labels.codebook import Codebook, encode, make_codebook
-from slem_jax.labels.decoding import decode, decode_proba
 from slem_jax.labels.grouping import make_grouping
 from slem_jax.labels.joint import Joint
 from slem_jax.labels.space import LabelSpace
@@ -47,13 +45,15 @@ from slem_jax.metrics import (
     micro_f1,
     sub_exact_match,
 )
+from slem_jax.neural.head import Head
+from slem_jax.neural.losses import cross_entropy_loss, slem_loss
+from slem_jax.neural.method import NeuralSLEM
 from slem_jax.persist.archive import load, save
 from slem_jax.regression.dual import KernelRidge
 from slem_jax.regression.primal import LinearRidge, NystromRidge
-from slem_jax.slem.head import Head
-from slem_jax.slem.losses import cross_entropy_loss, slem_loss
+from slem_jax.slem.codebook import Codebook, encode, make_codebook
+from slem_jax.slem.decoding import decode, decode_proba
 from slem_jax.slem.method import SLEM
-from slem_jax.slem.neural import NeuralSLEM
 
 __all__ = [
     "RBF",

@@ -4,6 +4,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 import jax
+import jaxtyping
 import pytest
 from jax.experimental.compilation_cache import compilation_cache
 
@@ -14,6 +15,15 @@ if version("jaxlib").startswith("0.10."):  # XLA aborts on a flag that it does n
 os.environ["XLA_FLAGS"] = " ".join([os.environ.get("XLA_FLAGS", ""), *_FLAGS])
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # workers share a GPU
 os.environ.setdefault("MPLBACKEND", "Agg")
+
+# Every module that annotates shapes has them checked at each call.
+_PACKAGE = Path(__file__).parents[1] / "slem_jax"
+_WITH_SHAPES = [
+    ".".join(path.relative_to(_PACKAGE.parent).with_suffix("").parts)
+    for path in _PACKAGE.rglob("*.py")
+    if "from slem_jax._core.shapes import" in path.read_text("utf-8")
+]
+jaxtyping.install_import_hook(_WITH_SHAPES, "shapes.check")
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ import optax
 
 import slem_jax as sj
 from experiments.common import clock, publish, race, table
-from slem_jax.slem import mlp
+from slem_jax.neural import mlp
 
 KEY, BATCH, FEATURES, STEPS, CALLS = jax.random.key(0), 256, 64, 30, 300
 SPACES = {

@@ -15,14 +15,14 @@ from slem_jax.auto.model import Scorer
 from slem_jax.auto.portfolio import Learned, Learner
 from slem_jax.auto.relevances import kernel_relevances
 from slem_jax.auto.search import learn_kernel
+from slem_jax.calibration.calibrator import CALIBRATION_ROWS
+from slem_jax.calibration.holdout import Holdout
+from slem_jax.calibration.ridge import RidgeFit
 from slem_jax.features.base import Features, Transform
 from slem_jax.features.ranks import Rank
 from slem_jax.kernels.standard import Linear
 from slem_jax.labels.space import LabelSpace, class_layout, one_hot_classes
-from slem_jax.learning.calibration import CALIBRATION_ROWS
 from slem_jax.learning.fitting import prepare
-from slem_jax.learning.holdout import Holdout
-from slem_jax.learning.ridge import RidgeFit
 from slem_jax.regression.base import Factor, Predictor
 from slem_jax.regression.choice import EXACT_ROWS, choose_rank, kernel_regressor
 

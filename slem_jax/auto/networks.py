@@ -21,12 +21,12 @@ from slem_jax._core.rows import Rows, map_rows
 from slem_jax._core.status import Status, first_failure
 from slem_jax.auto.model import Scorer
 from slem_jax.auto.portfolio import Bag, Learned, floored_logs
+from slem_jax.calibration.holdout import Holdout
 from slem_jax.features.ranks import Ranks, fit_ranks
 from slem_jax.features.scaling import Scaler, fit_scaler
 from slem_jax.labels.segments import segment_log_softmax
 from slem_jax.labels.space import LabelSpace, one_hot_classes
-from slem_jax.learning.holdout import Holdout
-from slem_jax.learning.training import Trainer
+from slem_jax.neural.training import Trainer
 
 RICH = 16  # the columns with the most distinct values get an embedding
 WAVES, MIXED = 256, 64  # over all those columns: periodic functions, and what they are mixed to

@@ -16,6 +16,17 @@ from slem_jax._core.rows import Rows
 from slem_jax._core.status import Status, first_failure
 from slem_jax.auto.model import PortfolioModel, Scorer
 from slem_jax.auto.relevances import swap_relevances
+from slem_jax.calibration.calibrator import CALIBRATION_ROWS, calibrate
+from slem_jax.calibration.coupling import (
+    MOST_DIMS,
+    Coupling,
+    fit_coupling,
+    list_combinations,
+    list_share,
+    widest_group,
+)
+from slem_jax.calibration.holdout import Holdout, make_holdout, with_mean_one
+from slem_jax.calibration.sets import fit_thresholds
 from slem_jax.features.base import Features
 from slem_jax.ilf.grouping import ILF, plan_grouping
 from slem_jax.labels.dependence import MAX_COLUMNS, learn_grouping, residual_dependence
@@ -28,17 +39,6 @@ from slem_jax.labels.grouping import (
 from slem_jax.labels.joint import Joint
 from slem_jax.labels.segments import segment_log_softmax
 from slem_jax.labels.space import LabelSpace, class_layout, one_hot_classes
-from slem_jax.learning.calibration import CALIBRATION_ROWS, calibrate
-from slem_jax.learning.conformal import fit_thresholds
-from slem_jax.learning.coupling import (
-    MOST_DIMS,
-    Coupling,
-    fit_coupling,
-    list_combinations,
-    list_share,
-    widest_group,
-)
-from slem_jax.learning.holdout import Holdout, make_holdout, with_mean_one
 from slem_jax.learning.protocol import Method, Support
 
 MOST_ROWS = 16_384  # to calibrate on, where no learner pays a solve for each

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from slem_jax._core.descent import descend
 from slem_jax._core.hashing import mix, seed_of
 from slem_jax._core.linalg import (
     add_diagonal,
@@ -20,7 +21,6 @@ from slem_jax._core.rows import Rows, spread_rows
 from slem_jax.kernels.relevance import Relevance, quick_manhattan
 from slem_jax.labels.segments import segment_log_softmax
 from slem_jax.labels.space import LabelSpace, class_layout, one_hot_classes
-from slem_jax.learning.calibration import descend
 
 BATCH = 512
 SMALLEST_RIDGE = 1e-3  # what a float32 factorisation of many rows can still carry

@@ -16,12 +16,12 @@ from slem_jax._core.progress import report
 from slem_jax._core.pytree import Scalar, pytree, static
 from slem_jax._core.rows import Rows
 from slem_jax._core.status import Status, first_failure
+from slem_jax.auto.histograms import BINS, Tree, grow, leaf_of, quantise, sum_by
 from slem_jax.auto.model import Scorer
 from slem_jax.auto.portfolio import Bag, Learned, floored_logs
-from slem_jax.auto.splits import BINS, Splits, grow, leaf_of, quantise, sum_by
+from slem_jax.calibration.holdout import Holdout
 from slem_jax.features.bins import Bins, fit_bins
 from slem_jax.labels.space import LabelSpace, class_layout, one_hot_classes
-from slem_jax.learning.holdout import Holdout
 
 SKETCH = 7  # with the curvature, eight numbers: as quick to add up as one
 PATIENCE = 20  # trees grown for a target with no new best, after which it stops
@@ -118,7 +118,7 @@ class _State(NamedTuple):
     best_loss: Array
     best_round: Array
     waited: Array
-    splits: Splits
+    splits: Tree
     leaves: Array
 
 
@@ -140,7 +140,7 @@ class _Booster(NamedTuple):
         return _State(
             jnp.int32(0), jnp.tile(base, (len(self.one_hot), 1)),
             jnp.tile(0.2 * self.varies.astype(base.dtype) + 1e-9, (q, 1)),
-            jnp.full(q, jnp.inf, base.dtype), zeros, zeros, Splits(nodes, nodes),
+            jnp.full(q, jnp.inf, base.dtype), zeros, zeros, Tree(nodes, nodes),
             jnp.zeros((rounds, leaves, len(base)), jnp.float16),
         )  # fmt: skip
 
@@ -202,7 +202,7 @@ class _Booster(NamedTuple):
         gradient: Array,
         curvature: Array,
         typical: Array,
-    ) -> tuple[Splits, Array, Array]:
+    ) -> tuple[Tree, Array, Array]:
         """A tree for the chosen target, each row's leaf, and the features' new usefulness."""
         dtype, (d, target) = gradient.dtype, (len(self.levels), jnp.argmax(chosen))
         own = chosen[class_layout(self.space)[0]]
@@ -234,7 +234,7 @@ class TreesScorer(Scorer):
 
     Attributes:
         base: The logits before any tree.
-        features, thresholds: (members, most rounds, inner nodes), as in `Splits`.
+        features, thresholds: (members, most rounds, inner nodes), as in `Tree`.
         leaves: (members, most rounds, leaves, classes), in float16.
         rounds: (members,), how many of each member's trees count.
     """
@@ -257,7 +257,7 @@ class TreesScorer(Scorer):
             features, thresholds, leaves, rounds = trees
 
             def add(index: Array, logits: Array) -> Array:
-                leaf = leaf_of(levels, Splits(features[index], thresholds[index]))
+                leaf = leaf_of(levels, Tree(features[index], thresholds[index]))
                 return logits + leaves[index].astype(logits.dtype)[leaf]
 
             start = jnp.tile(self.base, (levels.shape[1], 1))

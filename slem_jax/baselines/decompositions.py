@@ -12,11 +12,11 @@ from scipy.special import chdtri, xlogy
 from slem_jax._core.checks import check_count
 from slem_jax._core.pytree import pytree, static
 from slem_jax._core.rows import Rows
+from slem_jax.classifiers.chains import ChainModel, fit_chain
+from slem_jax.classifiers.learners import check_learner, host_random, support_of
 from slem_jax.labels.grouping import make_grouping
 from slem_jax.labels.joint import Joint
 from slem_jax.labels.space import LabelSpace
-from slem_jax.learning.chains import ChainModel, fit_chain
-from slem_jax.learning.learners import check_learner, host_random, support_of
 from slem_jax.learning.protocol import Method, Model, Support
 
 

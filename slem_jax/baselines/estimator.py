@@ -9,9 +9,9 @@ from jax import Array
 from slem_jax._core.pytree import pytree, static
 from slem_jax._core.rows import Rows
 from slem_jax.baselines.decompositions import BR
+from slem_jax.classifiers.learners import host_random, seeded_copy, support_of
 from slem_jax.labels.joint import Joint
 from slem_jax.labels.space import LabelSpace
-from slem_jax.learning.learners import host_random, seeded_copy, support_of
 from slem_jax.learning.protocol import Method, Model, Support
 
 

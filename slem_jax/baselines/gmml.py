@@ -12,8 +12,8 @@ from jax import Array
 from slem_jax._core.linalg import matmul
 from slem_jax._core.pytree import pytree
 from slem_jax._core.rows import Rows, map_rows
+from slem_jax.classifiers.learners import host_random
 from slem_jax.labels.space import LabelSpace, class_layout
-from slem_jax.learning.learners import host_random
 from slem_jax.learning.protocol import Method, Model, Support
 
 RIDGES, NEIGHBOURS = (0.1, 1.0, 10.0), (5, 20)

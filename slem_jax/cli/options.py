@@ -26,8 +26,8 @@ from slem_jax.evaluation.settings import check_grid, replace_settings
 from slem_jax.ilf.classifier import ILFCompo
 from slem_jax.labels.decisions import LOSSES
 from slem_jax.learning.protocol import Method
+from slem_jax.neural.method import NeuralSLEM
 from slem_jax.slem.method import SLEM
-from slem_jax.slem.neural import NeuralSLEM
 
 METHODS: dict[str, Callable[[], Method]] = {
     "auto": AutoSLEM,

@@ -9,13 +9,13 @@ from jax import Array
 
 from slem_jax._core.checks import as_features, check_count, check_key
 from slem_jax._core.values import is_frame
+from slem_jax.classifiers.learners import host_random
 from slem_jax.data.coding import code_new_rows
 from slem_jax.data.dataset import Dataset
 from slem_jax.data.frontend import bare, code_frame, schema_of
 from slem_jax.data.label_coding import code_all_labels
 from slem_jax.data.schema import spans
 from slem_jax.labels.space import as_labels
-from slem_jax.learning.learners import host_random
 from slem_jax.learning.prediction import check_model, predict, predict_proba
 from slem_jax.learning.protocol import Model
 

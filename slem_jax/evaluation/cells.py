@@ -14,10 +14,10 @@ from slem_jax._core.programs import program
 from slem_jax._core.pytree import cast
 from slem_jax._core.rows import AXIS, Rows, flat_mesh, replicate
 from slem_jax._core.status import Status
+from slem_jax.evaluation.results import Results
 from slem_jax.evaluation.scoring import Outputs
 from slem_jax.evaluation.settings import apply_settings
 from slem_jax.evaluation.study import Study
-from slem_jax.evaluation.table import Table
 from slem_jax.features.base import Features
 from slem_jax.features.encoding import Encoder, encode_rows
 from slem_jax.labels.grouping import NeedsRowsError
@@ -42,26 +42,26 @@ def plan_for_all_folds(study: Study) -> Method | None:
         return None
 
 
-def run_cells(table: Table, planned: Method | None) -> Iterator[None]:
+def run_cells(results: Results, planned: Method | None) -> Iterator[None]:
     """Fill the pending cells, yielding after each piece of work."""
-    return _run_in_turn(table) if planned is None else _run_in_chunks(table, planned)
+    return _run_in_turn(results) if planned is None else _run_in_chunks(results, planned)
 
 
-def _run_in_turn(table: Table) -> Iterator[None]:
-    study = table.study
-    for point, fold in np.argwhere(table.pending):
+def _run_in_turn(results: Results) -> Iterator[None]:
+    study = results.study
+    for point, fold in np.argwhere(results.pending):
         method, key = apply_settings(study.method, study.key, study.settings(point))
         try:
             method.check()
         except ValueError:
-            table.status[point, fold] = Status.BAD_SETTINGS
+            results.status[point, fold] = Status.BAD_SETTINGS
         else:
             train = study.train[fold][study.train[fold] >= 0]
             parts = (study.space, study.usual, None, np.zeros(0, int), study.encoder)
             model = fit_checked(method, key, Problem(study.rows.take(train), *parts))
             held = study.rows.take(np.maximum(study.held[fold], study.held[fold, 0]))
             outputs = _outputs(model, held, study.decision, study.with_probabilities)
-            table.record(point, fold, outputs, model.status)
+            results.record(point, fold, outputs, model.status)
         yield
 
 
@@ -73,12 +73,12 @@ def _outputs(model: Model, held: Rows, decision: Decision, with_probabilities: b
     return Outputs(labels, side_by_side(joint), joint.log_prob(jnp.maximum(held.y, 0)))
 
 
-def _run_in_chunks(table: Table, method: Method) -> Iterator[None]:
+def _run_in_chunks(results: Results, method: Method) -> Iterator[None]:
     """Vmap over (heavy settings, fold) and, inside that, over the light settings.
 
     JAX batches only what depends on the mapped values, so the inner vmap shares the rest.
     """
-    study, dtype = table.study, table.study.rows.x.dtype
+    study, dtype = results.study, results.study.rows.x.dtype
     shape = study.fold_shape
     light = [name for name in study.grid if name in method.light_settings]
     heavy = [name for name in study.grid if name not in light]
@@ -94,12 +94,12 @@ def _run_in_chunks(table: Table, method: Method) -> Iterator[None]:
 
     shared = on_mesh((method, study.key, study.rows), study.mesh)
     for columns in chunks(np.arange(points.shape[1]), inner):
-        todo = np.argwhere(table.pending[points[:, columns]].any(axis=1))
+        todo = np.argwhere(results.pending[points[:, columns]].any(axis=1))
         for chunk in chunks(todo, outer):
             lines, folds = chunk.T
             cells = (study.settings(points[lines, 0], heavy), study.train[folds], study.held[folds])
             light_values = study.settings(points[0, columns], light)
-            results = _fit_and_predict(
+            found = _fit_and_predict(
                 *shared,
                 cells,
                 light_values,
@@ -110,7 +110,7 @@ def _run_in_chunks(table: Table, method: Method) -> Iterator[None]:
                 study.with_probabilities,
                 study.mesh,
             )
-            table.record(points[lines][:, columns], folds[:, None], *results)
+            results.record(points[lines][:, columns], folds[:, None], *found)
             yield
 
 

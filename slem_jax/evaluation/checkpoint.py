@@ -10,17 +10,17 @@ import numpy as np
 from slem_jax._core.files import check_writable, replacing
 from slem_jax._core.notices import notify
 from slem_jax.evaluation.fingerprint import fingerprint
+from slem_jax.evaluation.results import Results
 from slem_jax.evaluation.scoring import Outputs
 from slem_jax.evaluation.study import Study
-from slem_jax.evaluation.table import Table
 
 
 class Checkpoint:
-    """A file that holds a `Table`, and a fingerprint of the study that it belongs to."""
+    """A file that holds a `Results`, and a fingerprint of the study that it belongs to."""
 
-    def __init__(self, path: str | os.PathLike[str], table: Table) -> None:
-        self.path, self.table = check_writable(path), table
-        self.fingerprint = fingerprint(_essentials(table.study))
+    def __init__(self, path: str | os.PathLike[str], results: Results) -> None:
+        self.path, self.results = check_writable(path), results
+        self.fingerprint = fingerprint(_essentials(results.study))
         self.next_write = 0.0
         if self.path.exists():
             self._restore()
@@ -30,27 +30,25 @@ class Checkpoint:
             with self.path.open("rb") as file, np.lib.npyio.NpzFile(file) as saved:
                 if saved["fingerprint"] != self.fingerprint:
                     raise KeyError("fingerprint")
-                self.table.status = saved["status"]
-                self.table.seconds = saved.get("seconds", self.table.seconds)
-                self.table.outputs = Outputs(*map(saved.get, Outputs._fields))
+                self.results.status = saved["status"]
+                self.results.seconds = saved.get("seconds", self.results.seconds)
+                self.results.outputs = Outputs(*map(saved.get, Outputs._fields))
         except (KeyError, ValueError, zipfile.BadZipFile):
             raise ValueError(
                 f"{self.path} is not a checkpoint of this sweep (its data, method, grid, folds "
                 "and key must all match); delete it or name another file"
             ) from None
-        done = int((~self.table.pending).sum())
-        notify(
-            f"resuming from {self.path.name}: {done:,} of {self.table.status.size:,} cells are done"
-        )
+        done, cells = int((~self.results.pending).sum()), self.results.status.size
+        notify(f"resuming from {self.path.name}: {done:,} of {cells:,} cells are done")
 
     def write(self, force: bool = False) -> None:
         """Save, but unless forced, spend no more than a twentieth of the time on it."""
         start = time.monotonic()
         if jax.process_index() == 0 and (force or start >= self.next_write):
-            kept = {k: v for k, v in self.table.outputs._asdict().items() if v is not None}
-            kept["seconds"] = self.table.seconds
+            kept = {k: v for k, v in self.results.outputs._asdict().items() if v is not None}
+            kept["seconds"] = self.results.seconds
             with replacing(self.path) as file:
-                np.savez(file, fingerprint=self.fingerprint, status=self.table.status, **kept)
+                np.savez(file, fingerprint=self.fingerprint, status=self.results.status, **kept)
             self.next_write = start + 20 * (time.monotonic() - start)
 
 

@@ -11,9 +11,9 @@ from jax.sharding import Mesh
 
 from slem_jax._core.status import raise_if_failed
 from slem_jax.evaluation.cells import plan_for_all_folds, run_cells
+from slem_jax.evaluation.results import Results
 from slem_jax.evaluation.scoring import confusion
 from slem_jax.evaluation.study import make_study
-from slem_jax.evaluation.table import Table
 from slem_jax.labels.space import LabelSpace
 from slem_jax.learning.protocol import Method, Names
 
@@ -137,18 +137,18 @@ def cross_validate(
         loss=loss, balance=balance, metrics=metrics, repeats=repeats, space=space,
         weights=weights, observed=observed, groups=groups, memory=memory, mesh=mesh,
     )  # fmt: skip
-    table = Table(study)
-    for _ in itertools.chain([None], run_cells(table, plan_for_all_folds(study))):
-        done = np.flatnonzero(~table.pending[0])
+    results = Results(study)
+    for _ in itertools.chain([None], run_cells(results, plan_for_all_folds(study))):
+        done = np.flatnonzero(~results.pending[0])
         for fold in done:
-            raise_if_failed(table.status[0, fold], f"fold {fold}: ")
+            raise_if_failed(results.status[0, fold], f"fold {fold}: ")
         if progress is not None:
-            progress(len(done), table.status.size)
+            progress(len(done), results.status.size)
     probabilities, scored = None, study.rows.take(slice(study.n_scored))
     if study.with_probabilities:
-        by_row = table.by_row(table.outputs.probabilities, np.nan)[0]
+        by_row = results.by_row(results.outputs.probabilities, np.nan)[0]
         probabilities = np.split(by_row, np.cumsum(study.space.classes)[:-1], axis=-1)
     return CrossValidation(
-        table.scores(), table.predictions(), study.folds, probabilities, *table.majority(),
-        np.asarray(scored.y), np.asarray(scored.weights), study.names, table.seconds[0],
+        results.scores(), results.predictions(), study.folds, probabilities, *results.majority(),
+        np.asarray(scored.y), np.asarray(scored.weights), study.names, results.seconds[0],
     )  # fmt: skip

@@ -16,22 +16,22 @@ from slem_jax._core.programs import program
 from slem_jax._core.rows import Rows
 from slem_jax._core.status import Status
 from slem_jax.evaluation.cells import chunks, even_chunk, on_mesh, over_devices
+from slem_jax.evaluation.results import Results
 from slem_jax.evaluation.scoring import Outputs
 from slem_jax.evaluation.settings import apply_settings, names_of, replace_settings, setting_paths
 from slem_jax.evaluation.study import Study
-from slem_jax.evaluation.table import Table
 from slem_jax.features.base import Features
 from slem_jax.features.encoding import Encoder, encode_rows
 from slem_jax.kernels.base import Kernel
-from slem_jax.labels.codebook import restrict
-from slem_jax.labels.decoding import decode_labels
 from slem_jax.labels.space import LabelSpace
 from slem_jax.learning.fitting import prepare
 from slem_jax.learning.protocol import Method
-from slem_jax.learning.ridge import group_targets
 from slem_jax.regression.dual import KernelRidge
 from slem_jax.regression.spectral import FoldSolver, Spectrum, decompose, training_weights
+from slem_jax.regression.targets import group_targets
 from slem_jax.slem.alternation import alternate
+from slem_jax.slem.codebook import restrict
+from slem_jax.slem.decoding import decode_labels
 from slem_jax.slem.method import SLEM
 
 _EIGH_FLOPS = 7  # times n^3, at the speed of a matrix product
@@ -63,9 +63,9 @@ def shortcut_pays(study: Study, method: SLEM) -> bool:
     return spectra * _EIGH_FLOPS * n**3 + cells * (2 * h * h * n + 4 * n * n * solves) < direct
 
 
-def run_shortcut(table: Table, method: SLEM) -> Iterator[None]:
+def run_shortcut(results: Results, method: SLEM) -> Iterator[None]:
     """Fill the pending cells that pass the residual check, and leave the others pending."""
-    study, n = table.study, len(table.study.rows.x)
+    study, n = results.study, len(results.study.rows.x)
     omitted = study.splits.omitted()
     points, alternating = _points_by_kernel(study, method), _alternates(study, method)
     numbers = method.light_workspace(study.space, (n, 1)) + 2 * n * omitted.shape[1]
@@ -77,13 +77,13 @@ def run_shortcut(table: Table, method: SLEM) -> Iterator[None]:
     for line in points:
         kernel = _kernel(replace_settings(method, study.settings(line[0])))
         for folds in _fold_sets(study, method):
-            if not table.pending[np.ix_(line, folds)].any():
+            if not results.pending[np.ix_(line, folds)].any():
                 continue
             spectrum = _decompose(
                 kernel, study.usual, rows, omitted[folds[0]], study.space, study.encoder
             )
             for fold in folds:
-                for chunk in chunks(line[table.pending[line, fold]], size):
+                for chunk in chunks(line[results.pending[line, fold]], size):
                     cells = (chunk, study.settings(chunk))
                     labels, accurate = jax.device_get(
                         _predict_fold(
@@ -91,7 +91,7 @@ def run_shortcut(table: Table, method: SLEM) -> Iterator[None]:
                             alternating, study.decision.loss, study.mesh,
                         )
                     )  # fmt: skip
-                    table.record(
+                    results.record(
                         chunk[accurate],
                         fold,
                         Outputs(labels[:, : study.held.shape[1]][accurate]),

@@ -13,11 +13,11 @@ from slem_jax._core.status import Status
 from slem_jax.baselines.estimator import as_method
 from slem_jax.evaluation.cells import plan_for_all_folds, run_cells
 from slem_jax.evaluation.checkpoint import Checkpoint
+from slem_jax.evaluation.results import Results
 from slem_jax.evaluation.settings import check_grid
 from slem_jax.evaluation.shortcut import can_take_shortcut, run_shortcut, shortcut_pays
 from slem_jax.evaluation.study import Study, make_study
 from slem_jax.evaluation.sweep_result import DATA, METHOD, Sweep, stack_sweeps
-from slem_jax.evaluation.table import Table
 from slem_jax.labels.space import LabelSpace
 from slem_jax.learning.problem import require_method
 from slem_jax.learning.protocol import Method
@@ -119,12 +119,12 @@ def _sweep(
     checkpoint: Any,
     spectral: bool | None,
 ) -> Sweep:
-    table, planned = Table(study), plan_for_all_folds(study)
-    saved = None if checkpoint is None else Checkpoint(checkpoint, table)
-    work = [iter([None]), run_cells(table, planned)]
+    results, planned = Results(study), plan_for_all_folds(study)
+    saved = None if checkpoint is None else Checkpoint(checkpoint, results)
+    work = [iter([None]), run_cells(results, planned)]
     if can_take_shortcut(planned, study):
         if shortcut_pays(study, planned) if spectral is None else spectral:
-            work.insert(1, run_shortcut(table, planned))
+            work.insert(1, run_shortcut(results, planned))
     elif spectral:
         raise ValueError(
             "spectral=True needs SLEM with KernelRidge, and folds that train on a third of the "
@@ -135,22 +135,22 @@ def _sweep(
             if saved is not None:
                 saved.write()
             if progress is not None:
-                progress(int((~table.pending).sum()), table.status.size)
+                progress(int((~results.pending).sum()), results.status.size)
     finally:
         if saved is not None:
             saved.write(force=True)
-    if (failed := table.status[table.status != Status.OK]).size:
+    if (failed := results.status[results.status != Status.OK]).size:
         notify(
-            f"{failed.size:,} of {table.status.size:,} cells failed: {Status(failed[0]).message}"
+            f"{failed.size:,} of {results.status.size:,} cells failed: {Status(failed[0]).message}"
         )
-    status = table.status.reshape(*study.shape, -1)
+    status = results.status.reshape(*study.shape, -1)
     return Sweep(
         method,
         grid,
-        table.scores(),
+        results.scores(),
         status,
-        table.predictions(),
+        results.predictions(),
         study.folds,
-        table.majority()[0],
-        table.seconds.reshape(status.shape),
+        results.majority()[0],
+        results.seconds.reshape(status.shape),
     )

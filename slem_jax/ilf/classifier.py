@@ -8,6 +8,10 @@ from jax import Array
 from slem_jax._core.checks import check_choice, in_range
 from slem_jax._core.pytree import Scalar, pytree, static
 from slem_jax._core.rows import Rows
+from slem_jax.calibration.calibrator import Calibrator
+from slem_jax.calibration.ridge import RidgeFit
+from slem_jax.classifiers import learners
+from slem_jax.classifiers.chains import GroupedModel, fit_chain
 from slem_jax.features.base import Features
 from slem_jax.features.scaling import WeighFlags
 from slem_jax.ilf.factors import RULES
@@ -21,13 +25,10 @@ from slem_jax.labels.grouping import (
 from slem_jax.labels.joint import Joint
 from slem_jax.labels.segments import project_on_simplices
 from slem_jax.labels.space import LabelSpace
-from slem_jax.learning import learners
-from slem_jax.learning.calibration import Calibrator
-from slem_jax.learning.chains import GroupedModel, fit_chain
 from slem_jax.learning.protocol import Method, Support
-from slem_jax.learning.ridge import RidgeFit, group_targets
 from slem_jax.regression.base import Predictor, Regressor, check_regressor
 from slem_jax.regression.choice import EXACT_ROWS, choose_rank, kernel_regressor
+from slem_jax.regression.targets import group_targets
 
 
 @pytree

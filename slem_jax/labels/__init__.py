@@ -1,1 +1,1 @@
-"""The label side: spaces, groupings, codebooks, decoders and decisions."""
+"""The label side: spaces, groupings, joint distributions and decisions."""

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+IMPOSSIBLE = -1e30  # the logit of a forbidden class; -inf would put NaN in gradients
 _FEW_RUNS = 8
 
 

@@ -1,1 +1,1 @@
-"""What all methods share: the protocol, `fit`, `predict` and calibration."""
+"""What all methods share: the protocol, and the road from rows to a model and its answers."""

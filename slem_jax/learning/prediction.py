@@ -12,6 +12,7 @@ from jax.sharding import Mesh
 from slem_jax._core.checks import as_array, as_features, suggest
 from slem_jax._core.pytree import is_traced
 from slem_jax._core.status import FitError, raise_if_failed
+from slem_jax.calibration.sets import sets_at
 from slem_jax.labels.decisions import check_loss
 from slem_jax.labels.joint import Joint, as_known
 from slem_jax.labels.space import split_dims
@@ -24,7 +25,6 @@ from slem_jax.learning.answers import (
     precision_of,
 )
 from slem_jax.learning.batches import BLOCK_CELLS
-from slem_jax.learning.conformal import sets_at
 from slem_jax.learning.protocol import Model
 
 

@@ -17,11 +17,11 @@ from slem_jax._core.pytree import is_traced
 from slem_jax.learning.answers import PROBABILITIES, Decision, answer_checked, precision_of
 from slem_jax.learning.prediction import check_model
 from slem_jax.learning.protocol import Model
+from slem_jax.persist import model_records, table_records  # noqa: F401 (they register themselves)
 from slem_jax.persist.records import NeedsCodeError
 from slem_jax.persist.tree import flatten, rebuild
-from slem_jax.persist.v2 import VERSION
 
-FORMAT = "slem_jax model"
+FORMAT, VERSION = "slem_jax model", 3
 MAX_UNPACKED = 4 * 2**30
 MAX_HEADER = 64 * 2**20
 

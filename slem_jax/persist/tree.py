@@ -10,9 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from slem_jax._core.checks import is_key
+from slem_jax.neural import mlp
 from slem_jax.persist.records import BY_CLASS, NeedsCodeError, read_record
 from slem_jax.persist.v1 import read_v1
-from slem_jax.slem import mlp
 
 _AS_TEXT = (decimal.Decimal, datetime.date, datetime.time, datetime.timedelta)
 

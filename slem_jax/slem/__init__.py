@@ -1,1 +1,1 @@
-"""SLEM: sparse label encoding."""
+"""SLEM as in the paper: encode (codebook), train (alternation, apg), decode (lomp)."""

@@ -11,25 +11,26 @@ from slem_jax._core.checks import check_choice, check_count, in_range
 from slem_jax._core.linalg import matmul
 from slem_jax._core.pytree import Scalar, pytree, static
 from slem_jax._core.rows import Rows
+from slem_jax.calibration.calibrator import Calibrator
+from slem_jax.calibration.ridge import RidgeFit
 from slem_jax.ilf.grouping import ILF, plan_grouping
-from slem_jax.labels.codebook import Codebook, check_layout, make_codebook, restrict
-from slem_jax.labels.decoding import DECODERS, decode_labels, link
 from slem_jax.labels.grouping import (
     Grouping,
     freeze_partition,
 )
 from slem_jax.labels.joint import Joint
-from slem_jax.labels.projection import prepare_recovery, recover
 from slem_jax.labels.space import LabelSpace
 from slem_jax.learning.batches import Batches
-from slem_jax.learning.calibration import Calibrator
 from slem_jax.learning.protocol import Method, Model, Support
-from slem_jax.learning.ridge import RidgeFit, group_targets
 from slem_jax.regression.base import Predictor, Regressor, check_regressor
 from slem_jax.regression.dual import KernelRidge
 from slem_jax.regression.primal import LinearRidge, NystromRidge
+from slem_jax.regression.targets import group_targets
 from slem_jax.slem import apg
 from slem_jax.slem.alternation import Objective, alternate
+from slem_jax.slem.codebook import Codebook, check_layout, make_codebook, restrict
+from slem_jax.slem.decoding import DECODERS, decode_labels, link
+from slem_jax.slem.projection import prepare_recovery, recover
 from slem_jax.slem.streaming import solve_batches
 
 

@@ -28,13 +28,13 @@ from slem_jax._core.rows import (
 )
 from slem_jax._core.status import FitError, Status
 from slem_jax.kernels.standard import BANDWIDTH_ROWS
-from slem_jax.labels.codebook import Codebook, restrict
 from slem_jax.labels.grouping import membership, one_hot_groups
 from slem_jax.learning.batches import Batches
 from slem_jax.regression.base import Basis, Predictor
 from slem_jax.regression.primal import Frame, NystromRidge
 from slem_jax.slem.alternation import Objective
 from slem_jax.slem.apg import apg, lipschitz
+from slem_jax.slem.codebook import Codebook, restrict
 
 _LONG = 1_000_000  # rows, past which each pass shows its progress
 

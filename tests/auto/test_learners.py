@@ -6,7 +6,7 @@ import pytest
 from sklearn.tree import DecisionTreeRegressor
 
 import slem_jax as sj
-from slem_jax.auto.splits import grow, leaf_of
+from slem_jax.auto.histograms import grow, leaf_of
 from slem_jax.features.bins import LEVELS, fit_bins
 from tests.problems import KEY, SPACE, problem
 

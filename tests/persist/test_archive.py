@@ -81,14 +81,14 @@ def test_an_own_network_needs_its_apply_and_plain_parameters(tmp_path):
 
 def test_bad_files_are_refused(tmp_path, monkeypatch):
     good, path = dict(np.load(FROZEN / "slem.npz")), tmp_path / "m.npz"
-    newer = json.loads(good["header"].tobytes()) | {"version": 3, "model": "anything"}
+    newer = json.loads(good["header"].tobytes()) | {"version": 4, "model": "anything"}
     cases = [
         ({"a": 1}, "not a slem_jax model"),
         (good | {"array_1": np.zeros((2, 2, 2))}, "damaged"),
         (good | {"array_1": np.array([object()])}, "damaged"),
         (
             good | {"header": np.frombuffer(json.dumps(newer).encode(), np.uint8)},
-            "version 3.*upgrade",
+            "version 4.*upgrade",
         ),
     ]
     for entries, message in cases:

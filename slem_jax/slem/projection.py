@@ -12,8 +12,8 @@ from jax import Array, lax
 from slem_jax._core.linalg import matmul, svd
 from slem_jax._core.pytree import once, pytree
 from slem_jax._core.rows import map_rows
-from slem_jax.labels.codebook import Codebook
 from slem_jax.labels.segments import project_on_simplices, repeat_segments, segment_sums
+from slem_jax.slem.codebook import Codebook
 
 SIMPLEX_STEPS = 200
 

@@ -1,4 +1,4 @@
-"""scikit-learn classifiers as parts of our methods. They run on the host."""
+"""Checking, seeding and fitting one scikit-learn classifier."""
 
 import dataclasses
 import warnings

@@ -3,28 +3,22 @@
 It is fitted to held-out scores: on the rows that it was trained on, a learner is too sure.
 """
 
-from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from collections.abc import Sequence
+from typing import Any
 
 import chex
-import jax
 import jax.numpy as jnp
-import optax
-from jax import Array, lax
+from jax import Array
 
+from slem_jax._core.descent import descend
 from slem_jax._core.linalg import matmul
-from slem_jax._core.progress import report
-from slem_jax._core.pytree import pytree, select, static
-from slem_jax.labels.decoding import IMPOSSIBLE
-from slem_jax.labels.segments import repeat_segments, segment_log_softmax, segment_sums
-
-T = TypeVar("T")
+from slem_jax._core.pytree import pytree, static
+from slem_jax.labels.segments import IMPOSSIBLE, repeat_segments, segment_log_softmax, segment_sums
 
 CALIBRATION_ROWS = 2048  # for a ridge regression each costs a solve with the whole factor
 STEPS = 80
 KNEE = 0.1  # under this score, the logarithm bends so as to accept negative scores
 MIXING_PRIOR = 2.0
-CLEARLY = 0.1
 FEW_ROWS = 30
 MOST_MIXED = 256  # classes; past this the mixing has far more numbers than there are rows
 
@@ -111,36 +105,3 @@ def calibrate(
 
     start = {name: jnp.zeros(shape, dtype) for name, shape in shapes.items()}
     return build(descend(lambda terms, _: cost(terms), start, STEPS, 0.15, "calibration"))
-
-
-def descend(
-    cost: Callable[[T, Array], Array],
-    start: T,
-    steps: int,
-    rate: float,
-    stage: str,
-    other: T | None = None,
-) -> T:
-    """Minimise `cost(parameters, step)` by Adam, with a rate that falls to nearly nothing.
-
-    Given an `other` start, two steps first try both, and take it if its cost is clearly lower.
-    """
-    schedule = optax.cosine_decay_schedule(rate, steps, 0.02)
-    # With Adam's usual epsilon, a gradient that is only rounding noise would take full steps.
-    optimizer = optax.adam(schedule, b1=0.8, b2=0.95, eps=1e-5)
-
-    def step(state: Any, index: Array) -> tuple[Any, None]:
-        parameters, moments, last = state
-        value, gradient = jax.value_and_grad(cost)(parameters, jnp.maximum(index, 0))
-        # One batch that cannot be factored must not end the search.
-        gradient = jax.tree.map(lambda g: jnp.where(jnp.isfinite(g), g, 0), gradient)
-        updates, new_moments = optimizer.update(gradient, moments)
-        new = (optax.apply_updates(parameters, updates), new_moments)
-        if other is not None:  # tried within this loop, so that the cost compiles once
-            trial = select((index == -2) | (value < last - CLEARLY), other, start)
-            new = select(index < 0, (trial, moments), new)
-        report(stage, jnp.maximum(index + 1, 0), steps)
-        return (*new, value), None
-
-    state = (start, optimizer.init(start), jnp.zeros((), jax.tree.leaves(start)[0].dtype))
-    return lax.scan(step, state, jnp.arange(0 if other is None else -2, steps))[0][0]

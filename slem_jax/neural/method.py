@@ -15,9 +15,9 @@ from slem_jax._core.programs import is_eager
 from slem_jax._core.pytree import Scalar, cast, pytree, static
 from slem_jax._core.rows import Rows, map_rows, spread_rows
 from slem_jax._core.status import Status, first_failure
+from slem_jax.calibration.holdout import split_validation, with_mean_one
+from slem_jax.calibration.sets import fit_thresholds
 from slem_jax.ilf.grouping import ILF, plan_grouping
-from slem_jax.labels.codebook import Codebook, check_layout, encode, make_codebook, restrict
-from slem_jax.labels.decoding import DECODERS, decode, decode_labels, link
 from slem_jax.labels.grouping import (
     Grouping,
     compatible,
@@ -26,20 +26,20 @@ from slem_jax.labels.grouping import (
     seen_classes,
 )
 from slem_jax.labels.joint import Joint
-from slem_jax.labels.projection import prepare_recovery, recover
 from slem_jax.labels.segments import repeat_segments, segment_sums
 from slem_jax.labels.space import LabelSpace
-from slem_jax.learning.conformal import fit_thresholds
-from slem_jax.learning.holdout import split_validation, with_mean_one
 from slem_jax.learning.protocol import Method, Model, Support
-from slem_jax.learning.training import Trainer
-from slem_jax.slem import mlp
+from slem_jax.neural import mlp
+from slem_jax.neural.head import warn_if_short
+from slem_jax.neural.losses import cross_entropies, fill_in, squared_losses
+from slem_jax.neural.network import is_stateful, run_network
+from slem_jax.neural.readout import Readout, logit_order
+from slem_jax.neural.sparse_codes import BLOCK, CODEBOOKS, decodable_share, make_readout, some_rows
+from slem_jax.neural.training import Trainer
 from slem_jax.slem.apg import lipschitz
-from slem_jax.slem.head import warn_if_short
-from slem_jax.slem.losses import cross_entropies, fill_in, squared_losses
-from slem_jax.slem.network import is_stateful, run_network
-from slem_jax.slem.readout import Readout, places_of
-from slem_jax.slem.sparse_codes import BLOCK, CODEBOOKS, decodable_share, make_readout, some_rows
+from slem_jax.slem.codebook import Codebook, check_layout, encode, make_codebook, restrict
+from slem_jax.slem.decoding import DECODERS, decode, decode_labels, link
+from slem_jax.slem.projection import prepare_recovery, recover
 
 LOSSES = ("cross_entropy", "slem")
 EPOCHS, VALIDATION, FEWEST_VALIDATED = 100, 0.15, 100
@@ -304,7 +304,7 @@ class NeuralModel(Model):
     @property
     def grouping(self) -> Grouping:
         """The groups of dimensions that were encoded together."""
-        return self._code.grouping if self.readout is None else places_of(self.space).grouping
+        return self._code.grouping if self.readout is None else logit_order(self.space).grouping
 
     def codes(self, x: Array) -> Array:
         """The network's output."""

@@ -10,13 +10,13 @@ from jax import Array, lax
 from slem_jax._core.checks import as_array, as_weights, in_range
 from slem_jax._core.linalg import matmul
 from slem_jax._core.pytree import Scalar, is_traced, once
-from slem_jax.labels.codebook import Codebook
-from slem_jax.labels.decoding import IMPOSSIBLE, as_codes_of, log_link
 from slem_jax.labels.grouping import Grouping, compatible
-from slem_jax.labels.projection import Recovery, recover, recover_linearly, recovery_of
-from slem_jax.labels.segments import repeat_segments, segment_logsumexp, segment_sums
+from slem_jax.labels.segments import IMPOSSIBLE, repeat_segments, segment_logsumexp, segment_sums
 from slem_jax.labels.space import as_labels
 from slem_jax.slem.apg import apg, lipschitz, recovery_cost
+from slem_jax.slem.codebook import Codebook
+from slem_jax.slem.decoding import as_codes_of, log_link
+from slem_jax.slem.projection import Recovery, recover, recover_linearly, recovery_of
 
 
 def slem_loss(

@@ -11,16 +11,15 @@ from slem_jax._core.checks import as_features, check_choice, in_range
 from slem_jax._core.programs import program
 from slem_jax._core.pytree import Scalar, cast
 from slem_jax._core.rows import gather, map_rows, replicate, rows_over
-from slem_jax.labels.codebook import Codebook
 from slem_jax.labels.decisions import check_loss, group_modes
 from slem_jax.labels.grouping import labels_of
 from slem_jax.labels.joint import Joint
-from slem_jax.labels.lomp import lomp
-from slem_jax.labels.projection import Recovery, prepare_recovery, recover, recovery_of
-from slem_jax.labels.segments import project_on_simplices, segment_log_softmax
+from slem_jax.labels.segments import IMPOSSIBLE, project_on_simplices, segment_log_softmax
+from slem_jax.slem.codebook import Codebook
+from slem_jax.slem.lomp import lomp
+from slem_jax.slem.projection import Recovery, prepare_recovery, recover, recovery_of
 
 DECODERS = ("lomp", "projection")
-IMPOSSIBLE = -1e30  # the logit of a forbidden class; -inf would put NaN in gradients
 
 
 def decode(

@@ -13,10 +13,9 @@ from jax import Array, lax
 from slem_jax._core.linalg import matmul
 from slem_jax._core.pytree import pytree, static
 from slem_jax._core.rows import Rows, first_copies
-from slem_jax.labels.decoding import IMPOSSIBLE
 from slem_jax.labels.dependence import LearnedGrouping
 from slem_jax.labels.grouping import Grouping, Layout, membership, one_hot_groups
-from slem_jax.labels.segments import repeat_segments, segment_log_softmax, segment_sums
+from slem_jax.labels.segments import IMPOSSIBLE, repeat_segments, segment_log_softmax, segment_sums
 from slem_jax.labels.space import LabelSpace, class_layout
 
 SWEEPS, FITTING_SWEEPS = 6, 12

@@ -1,4 +1,4 @@
-"""The table that a study's results fill."""
+"""What a study's cells gave, and its scores."""
 
 import collections
 import functools
@@ -18,7 +18,7 @@ from slem_jax.metrics import METRICS
 PENDING = -1  # the status of a cell that has not been run
 
 
-class Table:
+class Results:
     """Each cell's status, (points, folds), and `Outputs`, each (points, folds, held rows, ...)."""
 
     def __init__(self, study: Study) -> None:

@@ -5,17 +5,18 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import lax
 
 from slem_jax._core.linalg import matmul
 from slem_jax._core.rows import map_rows
-from slem_jax.labels.codebook import Codebook
+from slem_jax._core.shapes import Array, Float, Int
+from slem_jax.slem.codebook import Codebook
 
 _PANEL = 8  # with many groups, a step reads only those panels of directions that hold any yet
 
 
-def lomp(codebook: Codebook, codes: Array) -> Array:
-    """Pick one joint class a group for each code: (n, s') to (n, k).
+def lomp(codebook: Codebook, codes: Float[Array, "n code"]) -> Int[Array, "n k"]:
+    """Pick one joint class a group for each code.
 
     The residual itself is never formed. Each step orthogonalises the chosen column against the
     earlier ones and updates the residual's correlation with every column, at a cost of k s.

@@ -4,23 +4,20 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import chex
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from slem_jax._core.progress import quiet_unless
 from slem_jax._core.rows import Rows
 from slem_jax._core.status import Status, first_failure
-from slem_jax.labels.grouping import Grouping, compatible, is_covered, one_hot_groups, seen_classes
+from slem_jax.calibration.calibrator import CALIBRATION_ROWS, Calibrator, calibrate
+from slem_jax.calibration.holdout import Holdout, make_holdout
+from slem_jax.calibration.sets import fit_thresholds
+from slem_jax.labels.grouping import Grouping, one_hot_groups
 from slem_jax.labels.joint import Joint
-from slem_jax.labels.segments import repeat_segments, segment_sums
-from slem_jax.learning.calibration import CALIBRATION_ROWS, Calibrator, calibrate
-from slem_jax.learning.conformal import fit_thresholds
-from slem_jax.learning.holdout import Holdout, make_holdout
-from slem_jax.regression.base import Factor, Predictor, Solution, Solver
+from slem_jax.regression.base import Factor, Predictor, Solution
 
 GROUP_FOLDS = 5
-FILLING_STEPS = 100
 
 
 class RidgeFit(NamedTuple):
@@ -75,31 +72,3 @@ class RidgeFit(NamedTuple):
             targets = one_hot_groups(grouping, y, rows.x.dtype)
             calibrator = calibrate(scores, targets, holdout.share, grouping.sizes, seen)
         return calibrator, fit_thresholds(Joint(grouping, calibrator(scores)), y, holdout.share)
-
-
-def group_targets(solver: Solver, grouping: Grouping, rows: Rows) -> tuple[Array, Array, Array]:
-    """The paper's v; the joint classes that training has seen; and whether v fits every row.
-
-    Where labels are missing, v is spread over the joint classes that remain possible, in the way
-    that costs the regression least. So each row counts for the labels that it has, and no more.
-    """
-    sizes, weights, dtype = grouping.sizes, solver.weights[:, None], solver.weights.dtype
-    seen = seen_classes(grouping, rows.y, rows.observed, solver.weights)
-    covered = is_covered(grouping, rows.y, solver.weights)
-    if rows.observed is None:
-        return one_hot_groups(grouping, rows.y, dtype), seen, covered
-
-    def totals(values: Array) -> Array:
-        return repeat_segments(segment_sums(values, sizes), sizes)
-
-    possible = compatible(grouping, rows.y, rows.observed, dtype) * seen[None]
-    possible = jnp.where(totals(possible) == 0, seen[None], possible) * (weights > 0)
-    even = possible / jnp.maximum(totals(possible), 1)
-
-    def pull(targets: Array) -> Array:
-        """The cost's gradient, along the changes that keep each group's total."""
-        gradient = possible * weights * (targets - solver.solve(targets).fitted)
-        return gradient - even * totals(gradient)
-
-    change, _ = jax.scipy.sparse.linalg.cg(pull, -pull(even), tol=1e-3, maxiter=FILLING_STEPS)
-    return even + change, seen, covered

@@ -12,7 +12,7 @@ from slem_jax._core.programs import program
 from slem_jax._core.rows import spread_rows
 from slem_jax.labels.segments import repeat_segments, segment_argmax, segment_sums
 from slem_jax.labels.space import LabelSpace, class_layout, one_hot_classes
-from slem_jax.slem.readout import Readout, places_of
+from slem_jax.neural.readout import Readout, logit_order
 
 CODEBOOKS = ("learned", "sparse")
 DENSE, BLOCK = 512, 128  # past so many logits, each run of them has its own part of the code
@@ -26,14 +26,14 @@ def make_readout(
     key: Array, y: Array, weights: Array, space: LabelSpace, code_size: int | None, learned: bool
 ) -> Readout:
     """From any number of labelled rows, even none, with -1 for a missing label."""
-    sizes, columns, dtype = space.classes, places_of(space).columns, weights.dtype
+    sizes, columns, dtype = space.classes, logit_order(space).columns, weights.dtype
     y = lax.optimization_barrier(y)  # under jit it may be a constant, which XLA is slow to fold
     starts, width = np.cumsum(sizes) - sizes, len(columns)
     counts = jnp.zeros(sum(sizes), dtype).at[y + starts[None]].add(weights[:, None] * (y >= 0))
     logs = jnp.log(counts + 0.5)[None]
     commonest = class_layout(space)[1][None] == repeat_segments(segment_argmax(logs, sizes), sizes)
     # Each logit is against class 0 if its label is binary, and else against the commonest class.
-    is_binary = np.arange(width) < len(places_of(space).binary)
+    is_binary = np.arange(width) < len(logit_order(space).binary)
     top = repeat_segments(segment_sums(logs * commonest, sizes), sizes)
     prior = logs[0, columns] - jnp.where(is_binary, logs[0, columns - 1], top[0, columns])
     if code_size is None or code_size == width:

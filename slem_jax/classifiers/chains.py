@@ -9,9 +9,9 @@ from jax import Array
 
 from slem_jax._core.pytree import pytree, static
 from slem_jax._core.rows import Rows
+from slem_jax.classifiers.learners import FittedLearner, fit_learner
 from slem_jax.labels.grouping import Grouping, Partition, joint_classes, spell_out
 from slem_jax.labels.joint import Joint
-from slem_jax.learning.learners import FittedLearner, fit_learner
 from slem_jax.learning.protocol import Model
 
 BEAM = 128

@@ -18,8 +18,8 @@ from slem_jax._core.programs import is_eager, program
 from slem_jax._core.pytree import is_traced
 from slem_jax.labels.joint import Joint
 from slem_jax.labels.space import LabelSpace, as_labels, in_space, split_dims
-from slem_jax.slem.readout import Readout, places_of
-from slem_jax.slem.sparse_codes import CODEBOOKS, decodable_share, make_readout
+from slem_jax.neural.readout import Readout, logit_order
+from slem_jax.neural.sparse_codes import CODEBOOKS, decodable_share, make_readout
 
 _ARRAYS = ("_matrix", "_prior")
 
@@ -123,7 +123,7 @@ class Head:
 
     def joint(self, outputs: Any) -> Joint:
         """The labels' distribution, with the leading axes of the outputs (..., width)."""
-        return Joint(places_of(self.space).grouping, _probabilities(self, self._outputs(outputs)))
+        return Joint(logit_order(self.space).grouping, _probabilities(self, self._outputs(outputs)))
 
     def encode(self, y: Any) -> Array:
         """The outputs that stand for labels y with certainty, (..., q) to (..., width)."""
@@ -160,7 +160,7 @@ class Head:
             y = xp.concatenate(y, axis=-1)
         y = as_array(y, "y")
         if y.shape == (*shape[:-1], sum(classes)) and y.shape != shape:
-            soft = y.reshape(-1, y.shape[-1])[:, places_of(self.space).columns]
+            soft = y.reshape(-1, y.shape[-1])[:, logit_order(self.space).columns]
         elif y.shape == shape and set(classes) == {2} and jnp.issubdtype(y.dtype, jnp.floating):
             soft = y.reshape(-1, y.shape[-1])
         elif is_traced(y) and jnp.issubdtype(y.dtype, jnp.floating):
@@ -171,7 +171,7 @@ class Head:
             return self._labels(y, counts, shape), None
         if not is_traced((soft, counts)):
             used = np.broadcast_to(counts, shape).reshape(-1, shape[-1])[
-                :, places_of(self.space).owners
+                :, logit_order(self.space).owners
             ]
             if (used & ~_are_chances(np.asarray(soft))).any():
                 raise ValueError("soft labels must be probabilities, from 0 to 1")
@@ -267,7 +267,7 @@ def _loss(head: Head, outputs: Array, y: Array | None, soft: Any, weights: Array
     weights, counts = weights.astype(outputs.dtype), weights != 0
     valid = jnp.all(weights >= 0) & (y is None or jnp.all(in_space(head.space, y) | ~counts))
     if y is None:
-        targets = jnp.where(counts[:, places_of(head.space).owners], targets, 0)
+        targets = jnp.where(counts[:, logit_order(head.space).owners], targets, 0)
         valid &= jnp.all(_are_chances(targets))
     losses = readout.losses(jnp.where(counts.any(axis=1, keepdims=True), outputs, 0), targets)
     total = jnp.sum(jnp.max(weights, axis=1))

@@ -14,7 +14,7 @@ BINS = 64
 _WIDTH = LEVELS // (BINS - 2)  # the first bin is for missing values, and the last takes the offset
 
 
-class Splits(NamedTuple):
+class Tree(NamedTuple):
     """A full binary tree's inner nodes, breadth first. A row goes right if past the threshold."""
 
     features: Array
@@ -35,7 +35,7 @@ def quantise(values: Array) -> tuple[Array, Array]:
 
 def grow(
     levels: Array, offsets: Array, sketch: Array, depth: int, penalty: Array
-) -> tuple[Splits, Array, Array]:
+) -> tuple[Tree, Array, Array]:
     """The splits that most reduce the squared sketch; each row's leaf; and each feature's gain.
 
     Args:
@@ -63,7 +63,7 @@ def grow(
         feature, last = jnp.divmod(jnp.argmax(gain, axis=0).astype(jnp.int32), BINS)
         threshold = jnp.where(last == 0, -1, last * _WIDTH - shifts[feature] - 1)
         useful = (last < BINS - 1) & (jnp.max(gain, axis=0) > 0)
-        found.append(Splits(feature, jnp.where(useful, threshold, LEVELS)))
+        found.append(Tree(feature, jnp.where(useful, threshold, LEVELS)))
         gains = gains.at[feature].add(jnp.max(gain, axis=0))
         node = 2 * node + _goes_right(levels, found[-1], node)
     return jax.tree.map(lambda *parts: jnp.concatenate(parts), *found), node, gains
@@ -83,12 +83,12 @@ def _histograms(bins: Array, node: Array, counts: Array, nodes: int) -> Array:
     )
 
 
-def _goes_right(levels: Array, splits: Splits, node: Array) -> Array:
+def _goes_right(levels: Array, splits: Tree, node: Array) -> Array:
     feature, threshold = (part.at[node].get(mode="promise_in_bounds") for part in splits)
     return jnp.take_along_axis(levels, feature[None], 0, mode="promise_in_bounds")[0] > threshold
 
 
-def leaf_of(levels: Array, splits: Splits) -> Array:
+def leaf_of(levels: Array, splits: Tree) -> Array:
     """Each row's leaf."""
     inner = len(splits.features)
 

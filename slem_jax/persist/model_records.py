@@ -1,4 +1,4 @@
-"""The records of format version 2. These names and fields are the format.
+"""The records of a model's parts. These names and fields are the format.
 
 A class may change as it likes, so long as it can be built from its fields here and means the same
 by them. Otherwise raise that record's version and give it an `upgrade`.
@@ -8,13 +8,8 @@ from slem_jax.auto.kernel import KernelScorer
 from slem_jax.auto.model import PortfolioModel
 from slem_jax.auto.networks import Inputs, NetworksScorer
 from slem_jax.auto.trees import TreesScorer
-from slem_jax.data.columns.category import Category, Codes
-from slem_jax.data.columns.cells import Spelling
-from slem_jax.data.columns.date import Date
-from slem_jax.data.columns.number import Number
-from slem_jax.data.columns.tokens import Tags, Text
-from slem_jax.data.frontend import TableFrontend
-from slem_jax.data.schema import Schema
+from slem_jax.calibration.calibrator import Calibrator
+from slem_jax.calibration.coupling import Coupling
 from slem_jax.features.bins import Bins
 from slem_jax.features.encoding import Encoder, Encoding, Items
 from slem_jax.features.ranks import Ranks
@@ -23,19 +18,16 @@ from slem_jax.ilf.classifier import ILFModel
 from slem_jax.kernels.base import Product, Scaled, Sum
 from slem_jax.kernels.relevance import Relevance
 from slem_jax.kernels.standard import RBF, Laplace, Linear, Mixture
-from slem_jax.labels.codebook import Codebook
 from slem_jax.labels.dependence import LearnedGrouping
 from slem_jax.labels.grouping import Grouping
 from slem_jax.labels.space import LabelSpace
-from slem_jax.learning.calibration import Calibrator
-from slem_jax.learning.coupling import Coupling
+from slem_jax.neural.method import NeuralModel
+from slem_jax.neural.readout import Readout
 from slem_jax.persist.records import Record, add_record
 from slem_jax.regression.base import Basis, Predictor
+from slem_jax.slem.codebook import Codebook
 from slem_jax.slem.method import SLEMModel
-from slem_jax.slem.neural import NeuralModel
-from slem_jax.slem.readout import Readout
 
-VERSION = 2
 _MODEL = "status space n_features dtype takes_missing encoding transform class_shares thresholds "
 _MODEL += "frontend choices "
 
@@ -71,15 +63,6 @@ for name, cls, fields in (
     ("scaled", Scaled, "scale kernel"),
     ("ranks", Ranks, "knots values"),
     ("scaler", Scaler, "mean scale fill"),
-    ("table", TableFrontend, "schema"),
-    ("schema", Schema, "features labels spelling rich tag_labels"),
-    ("number", Number, "name origin"),
-    ("category", Category, "name levels"),
-    ("spelling", Spelling, "missing keep case dates decimal separator"),
-    ("codes", Codes, "name levels"),
-    ("date", Date, "name origin order calendar clock strict"),
-    ("tags", Tags, "name levels slots separator"),
-    ("text", Text, "name levels slots separator"),
     ("encoding", Encoding, "common effects encoder"),
     ("encoder", Encoder, "width gappy items"),
     ("items", Items, "slots size flags"),

@@ -26,7 +26,7 @@ CERTAIN = 20.0  # the logit that stands for certainty
 ENCODING_STEPS = 300
 
 
-class Places(NamedTuple):
+class LogitOrder(NamedTuple):
     """The binary labels and the others; and each logit's column among all classes, and label."""
 
     binary: np.ndarray
@@ -38,7 +38,7 @@ class Places(NamedTuple):
 
 
 @functools.lru_cache(64)
-def places_of(space: LabelSpace) -> Places:
+def logit_order(space: LabelSpace) -> LogitOrder:
     """The layout of a space's logits."""
     classes, (dims, own) = np.array(space.classes), class_layout(space)
     is_binary = classes == 2
@@ -48,7 +48,7 @@ def places_of(space: LabelSpace) -> Places:
         np.flatnonzero(~is_binary),
         classes[~is_binary],
     )
-    return Places(
+    return LogitOrder(
         binary,
         others,
         tuple(sizes.tolist()),
@@ -98,17 +98,17 @@ class Readout:
         return jnp.hstack(parts)[:, : len(self.prior)]
 
     def _by_class(self, outputs: Array, log: bool) -> Array:
-        places, logits = places_of(self.space), self.logits(outputs)
-        count, parts = len(places.binary), []
+        order, logits = logit_order(self.space), self.logits(outputs)
+        count, parts = len(order.binary), []
         if count:
             both = jnp.stack([-logits[:, :count], logits[:, :count]], axis=-1)
             both = jax.nn.log_sigmoid(both) if log else jax.nn.sigmoid(both)
             parts.append(both.reshape(both.shape[0], 2 * count))
-        if places.sizes:
-            logs = segment_log_softmax(logits[:, count:], places.sizes)
+        if order.sizes:
+            logs = segment_log_softmax(logits[:, count:], order.sizes)
             parts.append(logs if log else jnp.exp(logs))
-        order = np.r_[(places.columns[:count, None] - [1, 0]).ravel(), places.columns[count:]]
-        return _pick(jnp.hstack(parts), np.argsort(order))
+        by_class = np.r_[(order.columns[:count, None] - [1, 0]).ravel(), order.columns[count:]]
+        return _pick(jnp.hstack(parts), np.argsort(by_class))
 
     def log_probabilities(self, outputs: Array) -> Array:
         """Of all the classes, side by side."""
@@ -116,28 +116,28 @@ class Readout:
 
     def joint(self, outputs: Array) -> Joint:
         """Independent labels."""
-        return Joint(places_of(self.space).grouping, self._by_class(outputs, log=False))
+        return Joint(logit_order(self.space).grouping, self._by_class(outputs, log=False))
 
     def targets(self, y: Array, dtype: Any) -> Array:
         """For each logit, 1 if its class is the label."""
-        places, parts = places_of(self.space), []
-        if len(places.binary):
-            parts.append((_pick(y, places.binary) == 1).astype(dtype))
-        if places.sizes:
-            parts.append(one_hot_classes(LabelSpace(places.sizes), _pick(y, places.others), dtype))
+        order, parts = logit_order(self.space), []
+        if len(order.binary):
+            parts.append((_pick(y, order.binary) == 1).astype(dtype))
+        if order.sizes:
+            parts.append(one_hot_classes(LabelSpace(order.sizes), _pick(y, order.others), dtype))
         return jnp.hstack(parts)
 
     def losses(self, outputs: Array, targets: Array) -> Array:
         """Each label's cross-entropy, (n, q), against hard or soft `targets`."""
-        places, logits = places_of(self.space), self.logits(outputs)
-        count, parts = len(places.binary), []
+        order, logits = logit_order(self.space), self.logits(outputs)
+        count, parts = len(order.binary), []
         if count:
             parts.append(_binary_losses(logits[:, :count], targets[:, :count]))
-        if places.sizes:
-            log_p = segment_log_softmax(logits[:, count:], places.sizes)
+        if order.sizes:
+            log_p = segment_log_softmax(logits[:, count:], order.sizes)
             log_p = jnp.maximum(log_p, jnp.finfo(log_p.dtype).min)  # a class may be ruled out
-            parts.append(-segment_sums(targets[:, count:] * log_p, places.sizes))
-        return _pick(jnp.hstack(parts), np.argsort(np.r_[places.binary, places.others]))
+            parts.append(-segment_sums(targets[:, count:] * log_p, order.sizes))
+        return _pick(jnp.hstack(parts), np.argsort(np.r_[order.binary, order.others]))
 
     def encode(self, y: Array) -> Array:
         """Outputs whose logits are high for y's classes and low for the others, if any are."""

@@ -1,0 +1,1 @@
+"""What is learned from held-out rows: probabilities, dependence between labels, and sets."""

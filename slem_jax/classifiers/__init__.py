@@ -1,0 +1,1 @@
+"""scikit-learn classifiers as parts of our methods. They run on the host."""

@@ -1,0 +1,1 @@
+"""Networks: `Head` for your own, `NeuralSLEM`, and minibatch training."""
