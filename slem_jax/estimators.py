@@ -68,7 +68,7 @@ class _Classifier(ClassifierMixin, BaseEstimator):
             with without_options():
                 schema, cells = learn_features(from_frame(X))
         else:
-            coded = self._numbers(X, self._method().streams and self.standardise)
+            coded = self._numbers(X, getattr(self._method(), "streams", False) and self.standardise)
             schema = Schema(tuple(Number(f"x{j}") for j in range(coded.shape[1])), ())
         targets, self._flat = _target_frame(y)
         codes, classes = zip(*(_classes(targets.iloc[:, j]) for j in range(targets.shape[1])))

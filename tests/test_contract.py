@@ -10,24 +10,28 @@ from sklearn.tree import DecisionTreeClassifier
 
 import slem_jax as sj
 from slem_jax.evaluation.settings import replace_settings
-from slem_jax.learning.fitting import train_traced
+from slem_jax.learning.fitting import train_on_device
 from tests.problems import KEY, SPACE, problem
 
-# Each method, a numeric setting of it, and whether a zero weight is exactly a dropped row.
+TREES = sj.BoostedTrees(members=2, rounds=20, depth=2)
+# Each method, and a numeric setting of it.
 METHODS = {
-    "kernel": (sj.SLEM(), "lam", True),
-    "linear": (sj.SLEM(regressor=sj.LinearRidge(), decoder="projection", code_size=7), "lam", True),
-    "nystrom": (sj.SLEM(regressor=sj.NystromRidge(rank=24), calibrate=True), "lam", True),
-    "auto": (sj.AutoSLEM(steps=5), None, True),
-    "ilf given": (sj.ILFCompo(factors=[(0, 2), (1,)]), "ridge", True),
-    "neural": (sj.NeuralSLEM(epochs=15), "learning_rate", False),
-    "ilf": (sj.ILFCompo(), None, True),
-    "ilf tree": (sj.ILFCompo(learner=DecisionTreeClassifier()), None, True),
-    "br": (sj.baselines.BR(), None, True),
-    "cp": (sj.baselines.CP(), None, True),
-    "bcc": (sj.baselines.BCC(), None, True),
-    "esc": (sj.baselines.ESC(members=3), None, True),
-    "gmml": (sj.baselines.GMML(), None, True),
+    "kernel": (sj.SLEM(), "lam"),
+    "linear": (sj.SLEM(regressor=sj.LinearRidge(), decoder="projection", code_size=7), "lam"),
+    "nystrom": (sj.SLEM(regressor=sj.NystromRidge(rank=24), calibrate=True), "lam"),
+    "auto": (sj.AutoSLEM(steps=5), None),
+    "networks": (sj.Networks(members=2, epochs=15, width=16), "learning_rate"),
+    "trees": (TREES, "smoothing"),
+    "portfolio": (sj.Portfolio([sj.LearnedKernel(steps=2), TREES]), None),
+    "ilf given": (sj.ILFCompo(factors=[(0, 2), (1,)]), "ridge"),
+    "neural": (sj.NeuralSLEM(epochs=15), "learning_rate"),
+    "ilf": (sj.ILFCompo(), None),
+    "ilf tree": (sj.ILFCompo(learner=DecisionTreeClassifier()), None),
+    "br": (sj.baselines.BR(), None),
+    "cp": (sj.baselines.CP(), None),
+    "bcc": (sj.baselines.BCC(), None),
+    "esc": (sj.baselines.ESC(members=3), None),
+    "gmml": (sj.baselines.GMML(), None),
 }
 X, Y = problem(64)
 every = pytest.mark.parametrize("name", METHODS)
@@ -67,18 +71,16 @@ def test_learns_and_depends_on_the_key_alone(name):
 
 @every
 def test_zero_weight_drops_a_row(name):
-    (method, _, exact), kept = METHODS[name], np.arange(80) % 5 != 0
+    method, kept = METHODS[name][0], np.arange(80) % 5 != 0
     x, y = np.full((80, 4), 9, np.float32), np.zeros((80, 3), np.int32)
     x[kept], y[kept] = X, Y
     weighted, dropped = sj.fit(method, KEY, x, y, weights=kept), sj.fit(method, KEY, X, Y)
-    np.testing.assert_allclose(
-        outputs(weighted, method), outputs(dropped, method), atol=5e-3 if exact else 0.1
-    )
+    np.testing.assert_allclose(outputs(weighted, method), outputs(dropped, method), atol=1e-6)
 
 
 @tracing
 def test_jit_and_vmap_equal_eager_fits_which_compile_once(name):
-    method, setting, _ = METHODS[name]
+    method, setting = METHODS[name]
     usual = float(getattr(method, setting)) if setting else 1.0
     values, keys = np.linspace(1, 2, 20, dtype=np.float32) * usual, jax.random.split(KEY, 20)
 
@@ -87,9 +89,9 @@ def test_jit_and_vmap_equal_eager_fits_which_compile_once(name):
         return sj.predict_proba(model, x)[2]
 
     first = run(usual, keys[0], X, Y)
-    compiled = train_traced._cache_size()
+    compiled = train_on_device.traces
     eager = [run(kind(v), k, X, Y) for v, k, kind in zip(values, keys, [float, np.float64] * 10)]
-    assert train_traced._cache_size() == compiled
+    assert train_on_device.traces == compiled
     batched = jax.jit(jax.vmap(run, (0, 0, None, None)))(values[::19], keys[::19], X, Y)
     np.testing.assert_allclose(batched, [first, eager[-1]], atol=5e-3)
 
@@ -143,3 +145,25 @@ def test_methods_are_frozen():
 def test_classes_with_the_same_fields_never_share_a_compiled_program():
     for a, b in ((sj.RBF(1.0), sj.Laplace(1.0)), (sj.features.Rank(), sj.features.Impute())):
         assert jax.tree.structure(a) != jax.tree.structure(b)
+
+
+@tracing
+def test_a_fold_a_cell_and_a_fit_agree(name):
+    """On random folds of one length, with random weights of which some are 0."""
+    (method, setting), rng = METHODS[name], np.random.default_rng(list(name.encode()))
+    x, y = problem(100)
+    weights = rng.uniform(0.5, 2, 100).astype(np.float32)
+    weights[:8] = 0
+    orders = (8 + rng.permutation(92) for _ in range(2))
+    folds = [(np.r_[:8, np.sort(order[:64])], np.sort(order[64:])) for order in orders]
+    given = {"folds": folds, "weights": weights, "metrics": ["log_loss"]}
+    result = sj.cross_validate(method, KEY, x, y, **given, memory=1)
+    grid = {setting: [getattr(method, setting)]} if setting else {}
+    swept = sj.sweep(method, grid, KEY, x, y, **given, memory=1)
+    for fold, (train, test) in enumerate(folds):
+        model = sj.fit(method, KEY, x[train], y[train], weights=weights[train], space=SPACE)
+        alone = sj.predict_proba(model, x[test])
+        found = np.hstack([p[fold, test] for p in result.probabilities])
+        np.testing.assert_allclose(found, np.hstack(alone), atol=5e-3)
+        loss = sj.log_loss(y[test], alone, weights[test])
+        assert swept.scores["log_loss"].ravel()[fold] == pytest.approx(loss, rel=0.02)

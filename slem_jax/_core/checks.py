@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 import scipy.sparse
 
+from slem_jax._core.notices import listing
 from slem_jax._core.pytree import is_traced
 
 
@@ -27,19 +28,16 @@ def as_array(values: Any, name: str) -> Any:
     )
 
 
-def float_type(values: Any) -> np.dtype:
-    """float64 for float64 input when JAX has it enabled, and float32 for everything else."""
-    wide = values.dtype == np.float64
-    return np.dtype(jax.dtypes.canonicalize_dtype(np.float64 if wide else np.float32))
-
-
 def as_features(x: Any, name: str = "x", *, dtype: Any = None, missing: bool = False) -> Any:
     """A finite (rows, columns) float array. With `missing`, NaN passes."""
     x = as_array(x, name)
     if x.ndim != 2 or x.shape[1] == 0:
         raise ValueError(f"{name} must have shape (rows, columns), not {x.shape}")
-    with np.errstate(over="ignore"):
-        x = x if x.dtype == (dtype := dtype or float_type(x)) else x.astype(dtype)
+    if dtype is None:  # float64 stays so only where JAX has it enabled
+        dtype = jax.dtypes.canonicalize_dtype(np.float64 if x.dtype == np.float64 else np.float32)
+    if x.dtype != dtype:
+        with np.errstate(over="ignore"):
+            x = x.astype(dtype)
     if not is_traced(x):
         values = np.asarray(x)
         bad = np.isinf(values) if missing else ~np.isfinite(values)
@@ -59,7 +57,7 @@ def as_codes(values: Any, name: str) -> Any:
         if is_traced(codes):
             raise ValueError(f"{name} must be an integer array, not {codes.dtype}")
         codes = np.asarray(codes)
-        bad = ~(np.abs(codes) < 2**31) | (codes != np.round(codes))
+        bad = ~(np.abs(codes) <= np.iinfo(np.int32).max) | (codes != np.round(codes))
         if bad.any():
             place = [int(i) for i in np.argwhere(bad)[0]]
             raise ValueError(
@@ -113,7 +111,7 @@ def check_key(key: Any) -> jax.Array:
     """One typed PRNG key, from either of JAX's two forms."""
     if getattr(key, "shape", None) == (2,) and key.dtype == np.uint32:
         return jax.random.wrap_key_data(key)
-    if isinstance(key, jax.Array) and key.shape == () and is_key(key):
+    if getattr(key, "shape", None) == () and jnp.issubdtype(key.dtype, jax.dtypes.prng_key):
         return key
     raise TypeError(
         f"key must be one PRNG key, such as jax.random.key(0), not {type(key).__name__}"
@@ -130,5 +128,4 @@ def suggest(word: str, known: Collection[str]) -> str:
     by_case = {name.casefold(): name for name in known}
     if near := difflib.get_close_matches(word.casefold(), by_case):
         return "did you mean " + " or ".join(repr(by_case[name]) for name in near) + "?"
-    names = [repr(name) for name in known]
-    return "the choices are " + ", ".join(names[:24]) + (", ..." if len(names) > 24 else "")
+    return f"the choices are {listing([repr(name) for name in known], most=24)}"

@@ -9,28 +9,32 @@ from typing import Any
 
 import jax
 import numpy as np
-
-from slem_jax._core.pytree import has_tracer
+from jax.extend.core import get_opaque_trace_state
 
 SMALL = 5000  # on a CPU, a program for fewer rows spends longer compiling than running
 TINY, TINY_CELLS = 512, 2**15  # and for so few, optimising its loops at all does not repay
 
-
-def is_eager(args: Any) -> bool:
-    """Whether a call with these arguments runs now. Under jit even a constant is traced."""
-    return not has_tracer(args) and not has_tracer(jax.device_put(0))
+with jax.core.eval_context():
+    _OUTSIDE_TRANSFORMATIONS = get_opaque_trace_state()
 
 
-def _options(shapes: list[tuple[int, ...]], brief: bool, long: bool) -> dict[str, Any]:
-    options: dict[str, Any] = {}
+def is_eager() -> bool:
+    """Whether this call stands outside jit, vmap and grad."""
+    return get_opaque_trace_state() == _OUTSIDE_TRANSFORMATIONS
+
+
+def _options(args: Any, work: str) -> dict[str, Any]:
+    arrays = (leaf for leaf in jax.tree.leaves(args) if isinstance(leaf, jax.Array | np.ndarray))
+    shapes = [array.shape for array in arrays if array.ndim]
     longest = max(map(max, shapes), default=0)
+    options: dict[str, Any] = {}
     if jax.default_backend() == "gpu":
         # Most of the wait there is the tuning of matrix products.
         options = {"xla_gpu_autotune_level": 0, "xla_gpu_enable_triton_gemm": False}
-    elif jax.default_backend() == "cpu" and longest < SMALL and not long:
-        tiny = brief and longest <= TINY and all(math.prod(s) <= TINY_CELLS for s in shapes)
+    elif jax.default_backend() == "cpu" and longest < SMALL and work != "heavy":
+        tiny = longest <= TINY and all(math.prod(shape) <= TINY_CELLS for shape in shapes)
         options = {
-            "xla_backend_optimization_level": int(not tiny),
+            "xla_backend_optimization_level": 0 if tiny and work == "light" else 1,
             "xla_llvm_disable_expensive_passes": True,
         }
         if jax.__version_info__ < (0, 11):
@@ -48,25 +52,26 @@ class Program:
     """The time that all eager calls have spent tracing and compiling."""
 
     def __init__(self, fn: Callable[..., Any], static: tuple[str, ...]) -> None:
-        self._jit = functools.partial(jax.jit, fn, static_argnames=static)
+        @functools.wraps(fn)
+        def counted(*args: Any) -> Any:
+            self.traces += 1
+            return fn(*args)
+
+        self.traces = 0
+        self._jit = functools.partial(jax.jit, counted, static_argnames=static)
         self._variants: dict[tuple, Any] = {}
 
-    def __call__(self, *args: Any, brief: bool = False, long: bool = False) -> Any:
-        """Run it. On small arrays, `brief` promises that it has little to do, and `long` much."""
-        options = {}
-        if eager := is_eager(args):
-            arrays = (a for a in jax.tree.leaves(args) if isinstance(a, jax.Array | np.ndarray))
-            options = _options([array.shape for array in arrays if array.ndim], brief, long)
+    def __call__(self, *args: Any, work: str = "medium") -> Any:
+        """Run it. `work` says how much it does even on small arrays: "light" to "heavy"."""
+        eager = is_eager()
+        options = _options(args, work) if eager else {}
         if (name := tuple(options.items())) not in self._variants:
             self._variants[name] = self._jit(compiler_options=options or None)
-        variant, start = self._variants[name], time.perf_counter()
-        known, result = variant._cache_size(), variant(*args)
-        if eager and variant._cache_size() > known:
+        traces, start = self.traces, time.perf_counter()
+        result = self._variants[name](*args)
+        if eager and self.traces > traces:
             Program.compile_seconds += time.perf_counter() - start
         return result
-
-    def _cache_size(self) -> int:
-        return sum(variant._cache_size() for variant in self._variants.values())
 
 
 def program(*static: str) -> Callable[[Callable[..., Any]], Program]:

@@ -17,6 +17,7 @@ from slem_jax._core.pytree import has_tracer
 AXIS = "slem_devices"
 BLOCK_ELEMENTS = 2**21  # on a CPU, to stay in its cache
 _DEVICE_BLOCK_ELEMENTS = 2**26  # an accelerator needs larger products to be kept busy
+_FEW_VALUES = 512  # comparing with so many costs less than compiling a search
 
 
 class Rows(NamedTuple):
@@ -39,6 +40,13 @@ class Rows(NamedTuple):
     def take(self, index: Any) -> "Rows":
         """Some of the rows."""
         return jax.tree.map(lambda part: part[index], self)
+
+    def padded(self, size: int) -> "Rows":
+        """On the host, lengthened to `size` by copies of the first row that have no weight."""
+        index = np.arange(size)
+        real = index < len(self.x)
+        rows = jax.tree.map(lambda part: np.asarray(part)[index * real], self)
+        return rows._replace(weights=rows.weights * real)
 
     def complete(self) -> "Rows":
         """On the host, the rows that have every label."""
@@ -137,9 +145,11 @@ def sum_rows(fn: Callable[[Any], Any], rows: Any, width: int) -> Any:
             return fn(share)
         shapes = jax.eval_shape(fn, jax.tree.map(lambda a: a[0], blocks))
         zero = jax.tree.map(lambda s: jnp.zeros(s.shape, s.dtype), shapes)
-        return lax.scan(lambda total, b: (jax.tree.map(jnp.add, total, fn(b)), None), zero, blocks)[
-            0
-        ]
+
+        def add(total: Any, block: Any) -> tuple[Any, None]:
+            return jax.tree.map(jnp.add, total, fn(block)), None
+
+        return lax.scan(add, zero, blocks)[0]
 
     if not _is_sharded():
         return local(rows)
@@ -163,7 +173,7 @@ def spread_rows(weights: Array, count: int, key: Array | None = None) -> tuple[A
 
 def count_below(ordered: Array, values: Array, side: str = "left") -> Array:
     """`searchsorted`. Few values are compared with all, which compiles to no loop."""
-    method = "compare_all" if len(ordered) <= 512 else "scan"
+    method = "compare_all" if len(ordered) <= _FEW_VALUES else "scan"
     return jnp.searchsorted(ordered, values, side, method=method)
 
 

@@ -22,11 +22,11 @@ from slem_jax.features.base import Features, Transform
 from slem_jax.features.ranks import Rank
 from slem_jax.kernels.standard import Linear
 from slem_jax.labels.space import LabelSpace, class_layout, one_hot_classes
-from slem_jax.learning.fitting import prepare
+from slem_jax.learning.preparation import fit_features
 from slem_jax.regression.base import Factor, Predictor
-from slem_jax.regression.choice import EXACT_ROWS, choose_rank, kernel_regressor
+from slem_jax.regression.choice import choose_rank, kernel_regressor
 
-RETRIES = 12
+RETRIES, GROWTH = 12, 8  # enough to take the smallest penalty past any kernel's scale
 
 
 @pytree
@@ -52,6 +52,7 @@ class LearnedKernel(Learner):
     trend: Scalar = 0.2
     prior: Scalar = 1.0
     evidence: Scalar = 100.0
+    takes_padding: ClassVar[bool] = True
 
     def check(self) -> Array | bool:
         check_count("steps", self.steps, 0)
@@ -68,9 +69,6 @@ class LearnedKernel(Learner):
         rank = choose_rank(shape, "the learned kernel") if self.rank is None else self.rank
         return dataclasses.replace(self, rank=rank)
 
-    def takes_padding(self, space: LabelSpace, shape: tuple[int, int]) -> bool:
-        return shape[0] <= EXACT_ROWS
-
     def workspace(self, space: LabelSpace, shape: tuple[int, int]) -> int:
         (n, d), regressor = shape, kernel_regressor(Linear(), self.rank or 0)
         left_out = min(n, CALIBRATION_ROWS) * min(self.rank or n, n)
@@ -79,7 +77,7 @@ class LearnedKernel(Learner):
     def learn(self, key: Array, rows: Rows, space: LabelSpace, holdout: Holdout) -> Learned:
         tuning_key, centres_key = jax.random.split(key)
         rows = rows._replace(weights=holdout.merged(rows.weights))
-        transform, rows = prepare(self.preparation, rows, space)
+        transform, rows = fit_features(self.preparation, rows, space)
         x, weights = rows.x, rows.weights
         kernel, penalty = learn_kernel(
             tuning_key, rows, space, self.steps, self.trend, self.prior, self.evidence
@@ -97,7 +95,7 @@ class LearnedKernel(Learner):
         blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(solve, penalty))
         _, (scorer, held_out, status) = jax.lax.while_loop(
             lambda state: (state[0] == 0) | ((state[1][2] != Status.OK) & (state[0] < RETRIES)),
-            lambda state: (state[0] + 1, solve(penalty * 8 ** state[0])),
+            lambda state: (state[0] + 1, solve(penalty * GROWTH ** state[0])),
             (jnp.zeros((), x.dtype), blank),
         )
         relevances = kernel_relevances(jax.random.fold_in(key, 2), scorer.predictor, x, weights)

@@ -43,12 +43,15 @@ class AutoSLEM(OwnFeatures):
     grouping: Any = static(default=None)
     steps: int = static(default=40)
     rank: int | None = static(default=None)
+    blocks: Portfolio | None = static(default=None, repr=False)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "grouping", freeze_partition(self.grouping))
 
     def portfolio(self, space: LabelSpace, shape: tuple[int, int]) -> Portfolio:
-        """The blocks that run on x of this shape."""
+        """The blocks that run on x of this shape. Once planned they stay, however x is padded."""
+        if self.blocks is not None:
+            return self.blocks
         n, few_classes = shape[0], sum(space.classes) <= BAG_CLASSES
         learners: list[Learner] = []
         if n <= KERNEL_ROWS or self.rank is not None:
@@ -67,11 +70,11 @@ class AutoSLEM(OwnFeatures):
         self, key: Array, space: LabelSpace, shape: tuple[int, int], rows: Rows | None
     ) -> Self:
         planned = self.portfolio(space, shape).plan(key, space, shape, rows)
-        rank = getattr(planned.learners[0], "rank", None)
-        return dataclasses.replace(self, grouping=planned.grouping, rank=rank)
+        return dataclasses.replace(self, grouping=planned.grouping, blocks=planned)
 
-    def takes_padding(self, space: LabelSpace, shape: tuple[int, int]) -> bool:
-        return self.portfolio(space, shape).takes_padding(space, shape)
+    @property
+    def takes_padding(self) -> bool:
+        return self.blocks is not None and self.blocks.takes_padding
 
     def workspace(self, space: LabelSpace, shape: tuple[int, int]) -> int:
         return self.portfolio(space, shape).workspace(space, shape)

@@ -39,9 +39,12 @@ from slem_jax.labels.grouping import (
 from slem_jax.labels.joint import Joint
 from slem_jax.labels.segments import segment_log_softmax
 from slem_jax.labels.space import LabelSpace, class_layout, one_hot_classes
+from slem_jax.learning.extras import Pads
 from slem_jax.learning.protocol import Method, Support
 
 MOST_ROWS = 16_384  # to calibrate on, where no learner pays a solve for each
+MOST_SCORES = 2**19  # rows times classes, likewise: each step of the calibration reads them all
+FLOOR = 1e-5  # a miss costs at most 11.5 nats
 LONG_ROWS, LONG_CELLS = 4096, 1_000_000  # past either, an eager fit shows its progress
 
 
@@ -61,7 +64,7 @@ class OwnFeatures(Method[PortfolioModel]):
     def supports(self) -> Support:
         return Support(tracing=getattr(self, "grouping", None) != ILF, missing_labels=True)
 
-    def features(self, usual: Features | None) -> None:
+    def features(self, default: Features | None) -> None:
         return None
 
 
@@ -106,7 +109,7 @@ class Bag(Learner):
 
 def floored_logs(logits: Array, classes: tuple[int, ...]) -> Array:
     """Log probabilities with a soft floor, so that one confident miss cannot sway the weights."""
-    return jnp.log(jnp.exp(segment_log_softmax(logits, classes)) + 1e-5)
+    return jnp.log(jnp.exp(segment_log_softmax(logits, classes)) + FLOOR)
 
 
 @pytree
@@ -154,8 +157,9 @@ class Portfolio(OwnFeatures):
         learners = tuple(learner.plan(key, space, shape, rows) for learner in self.learners)
         return dataclasses.replace(self, learners=learners, grouping=grouping)
 
-    def takes_padding(self, space: LabelSpace, shape: tuple[int, int]) -> bool:
-        return all(learner.takes_padding(space, shape) for learner in self.learners)
+    @property
+    def takes_padding(self) -> bool:
+        return all(isinstance(own, Pads) and own.takes_padding for own in self.learners)
 
     def workspace(self, space: LabelSpace, shape: tuple[int, int]) -> int:
         own = 4 * min(shape[0], self._most_rows(space)) * (MAX_COLUMNS + sum(space.classes))
@@ -164,7 +168,7 @@ class Portfolio(OwnFeatures):
     def _most_rows(self, space: LabelSpace) -> int:
         if any(learner.members is None for learner in self.learners):
             return CALIBRATION_ROWS
-        return min(MOST_ROWS, max(CALIBRATION_ROWS, 2**19 // sum(space.classes)))
+        return min(MOST_ROWS, max(CALIBRATION_ROWS, MOST_SCORES // sum(space.classes)))
 
     def train(self, key: Array, rows: Rows, space: LabelSpace) -> PortfolioModel:
         n, d = rows.x.shape
@@ -225,7 +229,6 @@ class Portfolio(OwnFeatures):
         listing, on_list = fit_coupling(listed, listed.used, logs, y, share, space.n_dims)
         # A combination that only this row has would not have been listed without it.
         on_list = on_list[:, 0] * (twins[holdout.originals[holdout.rows]] > 0)
-        in_product = jnp.prod(
-            jnp.where((layout.owners == jnp.arange(space.n_dims))[None], chances, 1), 1
-        )
+        holds_group = layout.owners == jnp.arange(space.n_dims)
+        in_product = jnp.prod(jnp.where(holds_group[None], chances, 1), axis=1)
         return coupling, listing, list_share(on_list, in_product, share * jnp.all(y >= 0, axis=1))

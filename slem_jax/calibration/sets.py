@@ -8,7 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from slem_jax.labels.joint import Joint, side_by_side
+from slem_jax.labels.distribution import side_by_side
+from slem_jax.labels.joint import Joint
 from slem_jax.labels.segments import segment_argmax
 from slem_jax.labels.space import LabelSpace, class_layout
 

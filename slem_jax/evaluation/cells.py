@@ -1,8 +1,9 @@
 """Running a study's cells: vmapped in chunks where the method traces, else one by one."""
 
 import functools
+import math
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,40 +12,64 @@ from jax import Array
 from jax.sharding import Mesh, PartitionSpec
 
 from slem_jax._core.programs import program
-from slem_jax._core.pytree import cast
 from slem_jax._core.rows import AXIS, Rows, flat_mesh, replicate
 from slem_jax._core.status import Status
 from slem_jax.evaluation.results import Results
 from slem_jax.evaluation.scoring import Outputs
 from slem_jax.evaluation.settings import apply_settings
 from slem_jax.evaluation.study import Study
-from slem_jax.features.base import Features
-from slem_jax.features.encoding import Encoder, encode_rows
+from slem_jax.labels.distribution import side_by_side
 from slem_jax.labels.grouping import NeedsRowsError
-from slem_jax.labels.joint import side_by_side
 from slem_jax.labels.space import LabelSpace
 from slem_jax.learning.answers import JOINT, Decision, answer_checked
-from slem_jax.learning.fitting import fit_checked, require_room, train_traced, with_encoding
-from slem_jax.learning.problem import Problem, usable_rows
+from slem_jax.learning.extras import Pads, SharesWork
+from slem_jax.learning.fitting import fit_rows, plan
+from slem_jax.learning.preparation import Preparation
+from slem_jax.learning.problem import Problem
 from slem_jax.learning.protocol import Method, Model
 
-_LONG_FOLD = 1000
+_LONG_FOLD = 1000  # rows; on a CPU one such fit keeps the cores busy, and a batch only adds copies
+_ALIKE = 0.97  # padding a fold by more would change a network's steps, and not just its draws
 
 
-def plan_for_all_folds(study: Study) -> Method | None:
-    """The planned method, if one plan serves every fold; None if each fold needs its own."""
+class Plan(NamedTuple):
+    """A planned method, and the folds that run through one program, the longest first."""
+
+    method: Method
+    folds: list[int]
+
+
+def plan_folds(study: Study) -> list[Plan] | None:
+    """Plan each fold as `fit` would, and gather those alike. None if they must run in turn."""
     if not study.method.supports.tracing:
         return None
-    shape = study.fold_shape
-    try:
-        return cast(study.method.plan(study.key, study.space, shape, None), study.rows.x.dtype)
-    except NeedsRowsError:
-        return None
+    counts, dtype = np.sum(study.train >= 0, axis=1), study.rows.x.dtype
+    width = study.preparation.width(study.rows.x.shape[1], study.space)
+    plans: list[Plan] = []
+    for count in np.unique(counts)[::-1].tolist():
+        try:
+            method = plan(study.method, study.key, study.space, (count, width), dtype)
+        except NeedsRowsError:
+            return None
+        pads = isinstance(method, Pads) and method.takes_padding
+        joins = bool(plans) and _same(method, plans[-1].method)
+        if not joins or not (pads or count >= _ALIKE * counts[plans[-1].folds[0]]):
+            plans.append(Plan(method, []))
+        plans[-1].folds.extend(np.flatnonzero(counts == count).tolist())
+    return plans
 
 
-def run_cells(results: Results, planned: Method | None) -> Iterator[None]:
+def _same(a: Any, b: Any) -> bool:
+    alike = jax.tree.structure(a) == jax.tree.structure(b)  # type: ignore[operator]
+    return alike and jax.tree.all(jax.tree.map(np.array_equal, a, b))
+
+
+def run_cells(results: Results, plans: list[Plan] | None) -> Iterator[None]:
     """Fill the pending cells, yielding after each piece of work."""
-    return _run_in_turn(results) if planned is None else _run_in_chunks(results, planned)
+    if plans is None:
+        yield from _run_in_turn(results)
+    for method, folds in plans or ():
+        yield from _run_in_chunks(results, method, np.sort(folds))
 
 
 def _run_in_turn(results: Results) -> Iterator[None]:
@@ -57,8 +82,8 @@ def _run_in_turn(results: Results) -> Iterator[None]:
             results.status[point, fold] = Status.BAD_SETTINGS
         else:
             train = study.train[fold][study.train[fold] >= 0]
-            parts = (study.space, study.usual, None, np.zeros(0, int), study.encoder)
-            model = fit_checked(method, key, Problem(study.rows.take(train), *parts))
+            problem = Problem(study.rows.take(train), study.space, study.preparation)
+            model = fit_rows(method, key, problem)
             held = study.rows.take(np.maximum(study.held[fold], study.held[fold, 0]))
             outputs = _outputs(model, held, study.decision, study.with_probabilities)
             results.record(point, fold, outputs, model.status)
@@ -73,76 +98,63 @@ def _outputs(model: Model, held: Rows, decision: Decision, with_probabilities: b
     return Outputs(labels, side_by_side(joint), joint.log_prob(jnp.maximum(held.y, 0)))
 
 
-def _run_in_chunks(results: Results, method: Method) -> Iterator[None]:
+def _run_in_chunks(results: Results, method: Method, folds: np.ndarray) -> Iterator[None]:
     """Vmap over (heavy settings, fold) and, inside that, over the light settings.
 
     JAX batches only what depends on the mapped values, so the inner vmap shares the rest.
     """
-    study, dtype = results.study, results.study.rows.x.dtype
-    shape = study.fold_shape
-    light = [name for name in study.grid if name in method.light_settings]
-    heavy = [name for name in study.grid if name not in light]
-    points = study.points_by(light)
-
-    each = require_room(method, study.space, shape, dtype)
-    extra = method.light_workspace(study.space, shape) * dtype.itemsize
+    study, space, itemsize = results.study, results.study.space, results.study.rows.x.itemsize
+    n = int(np.sum(study.train[folds] >= 0, axis=1).max())
+    shape = (n, study.preparation.width(study.rows.x.shape[1], space))
+    each = extra = (method.workspace(space, shape) + math.prod(shape)) * itemsize
+    light = []
+    if isinstance(method, SharesWork):
+        light = [name for name in study.grid if name in method.light_settings]
+        extra = (method.workspace(space, shape) - method.shared_workspace(shape)) * itemsize
+    heavy, points = [name for name in study.grid if name not in light], study.points_by(light)
     inner = even_chunk(points.shape[1], max(study.memory, each) // 2 // extra)
     outer = study.memory // (each + (inner - 1) * extra)
-    if jax.default_backend() == "cpu" and shape[0] > _LONG_FOLD:
-        outer = 1  # there one such fit keeps the cores busy, and a batch only adds copies
-    outer = even_chunk(len(points) * len(study.held), outer, study.mesh)
+    if jax.default_backend() == "cpu" and n > _LONG_FOLD:
+        outer = 1
+    outer = even_chunk(len(points) * len(folds), outer, study.mesh)
 
-    shared = on_mesh((method, study.key, study.rows), study.mesh)
+    shared = on_mesh((method, study.key, study.rows, study.preparation), study.mesh)
     for columns in chunks(np.arange(points.shape[1]), inner):
-        todo = np.argwhere(results.pending[points[:, columns]].any(axis=1))
+        todo = np.argwhere(results.pending[points[:, columns]].any(axis=1)[:, folds])
         for chunk in chunks(todo, outer):
-            lines, folds = chunk.T
-            cells = (study.settings(points[lines, 0], heavy), study.train[folds], study.held[folds])
-            light_values = study.settings(points[0, columns], light)
+            lines, own = chunk[:, 0], folds[chunk[:, 1]]
+            cells = (study.settings(points[lines, 0], heavy), study.train[own, :n], study.held[own])
             found = _fit_and_predict(
-                *shared,
-                cells,
-                light_values,
-                study.space,
-                study.usual,
-                study.encoder,
-                study.decision,
-                study.with_probabilities,
-                study.mesh,
-            )
-            results.record(points[lines][:, columns], folds[:, None], *found)
+                (*shared, study.settings(points[0, columns], light)),
+                cells, space, study.decision, study.with_probabilities, study.mesh,
+            )  # fmt: skip
+            results.record(points[lines][:, columns], own[:, None], *found)
             yield
 
 
-@program("space", "encoder", "decision", "with_probabilities", "mesh")
+@program("space", "decision", "with_probabilities", "mesh")
 def _fit_and_predict(
-    method: Method,
-    key: Array,
-    rows: Rows,
-    cells: Any,
-    light: dict[str, Array],
+    shared: tuple[Method, Array, Rows, Preparation, dict[str, Array]],
+    cells: tuple[dict[str, Array], Array, Array],
     space: LabelSpace,
-    usual: Features | None,
-    encoder: Encoder | None,
     decision: Decision,
     with_probabilities: bool,
     mesh: Mesh | None,
 ) -> tuple[Outputs, Any]:
     def run_cell(shared: Any, cell: Any) -> Any:
-        (method, key, rows, light), (heavy, train, held) = shared, cell
+        (method, key, rows, preparation, light), (heavy, train, held) = shared, cell
         # A fold sees only its own rows; the padding repeats one of them, with no weight.
         fold = rows.take(jnp.maximum(train, train[0]))
-        fold = usable_rows(method, fold._replace(weights=fold.weights * (train >= 0)))
-        encoding, fold = encode_rows(encoder, fold, space)
+        problem = Problem(fold._replace(weights=fold.weights * (train >= 0)), space, preparation)
+        scored = rows.take(jnp.maximum(held, held[0]))
 
         def run(values: dict[str, Array]) -> tuple[Outputs, Any]:
-            model = train_traced(*apply_settings(method, key, heavy | values), fold, space, usual)
-            model, scored = with_encoding(model, encoding), rows.take(jnp.maximum(held, held[0]))
+            model = fit_rows(*apply_settings(method, key, heavy | values), problem, planned=True)
             return _outputs(model, scored, decision, with_probabilities), model.status
 
         return batched(run, light)
 
-    return over_devices(run_cell, (method, key, rows, light), cells, mesh)
+    return over_devices(run_cell, shared, cells, mesh)
 
 
 def batched(fn: Callable[[Any], Any], items: Any) -> Any:

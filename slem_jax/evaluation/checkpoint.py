@@ -14,6 +14,8 @@ from slem_jax.evaluation.results import Results
 from slem_jax.evaluation.scoring import Outputs
 from slem_jax.evaluation.study import Study
 
+_WORK_PER_WRITE = 20  # so that saving takes no more than a twentieth of the time
+
 
 class Checkpoint:
     """A file that holds a `Results`, and a fingerprint of the study that it belongs to."""
@@ -42,17 +44,23 @@ class Checkpoint:
         notify(f"resuming from {self.path.name}: {done:,} of {cells:,} cells are done")
 
     def write(self, force: bool = False) -> None:
-        """Save, but unless forced, spend no more than a twentieth of the time on it."""
+        """Save, if forced or if enough work has been done since the last time."""
         start = time.monotonic()
         if jax.process_index() == 0 and (force or start >= self.next_write):
             kept = {k: v for k, v in self.results.outputs._asdict().items() if v is not None}
             kept["seconds"] = self.results.seconds
             with replacing(self.path) as file:
                 np.savez(file, fingerprint=self.fingerprint, status=self.results.status, **kept)
-            self.next_write = start + 20 * (time.monotonic() - start)
+            self.next_write = start + _WORK_PER_WRITE * (time.monotonic() - start)
 
 
 def _essentials(study: Study) -> tuple:
     """All that the results depend on. Chunk sizes and devices are not among it."""
-    problem = (study.rows, study.space, study.usual, study.encoder, study.splits)
+    problem = (
+        study.rows,
+        study.space,
+        study.preparation.default,
+        study.preparation.encoder,
+        study.splits,
+    )
     return (study.method, study.grid, study.key, study.decision, study.with_probabilities, *problem)

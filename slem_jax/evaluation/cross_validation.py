@@ -10,7 +10,7 @@ from jax import Array
 from jax.sharding import Mesh
 
 from slem_jax._core.status import raise_if_failed
-from slem_jax.evaluation.cells import plan_for_all_folds, run_cells
+from slem_jax.evaluation.cells import plan_folds, run_cells
 from slem_jax.evaluation.results import Results
 from slem_jax.evaluation.scoring import confusion
 from slem_jax.evaluation.study import make_study
@@ -138,7 +138,7 @@ def cross_validate(
         weights=weights, observed=observed, groups=groups, memory=memory, mesh=mesh,
     )  # fmt: skip
     results = Results(study)
-    for _ in itertools.chain([None], run_cells(results, plan_for_all_folds(study))):
+    for _ in itertools.chain([None], run_cells(results, plan_folds(study))):
         done = np.flatnonzero(~results.pending[0])
         for fold in done:
             raise_if_failed(results.status[0, fold], f"fold {fold}: ")

@@ -10,7 +10,6 @@ import numpy as np
 from jax import Array
 from jax.sharding import Mesh
 
-from slem_jax._core.linalg import matmul
 from slem_jax._core.memory import device_memory
 from slem_jax._core.programs import program
 from slem_jax._core.rows import Rows
@@ -20,22 +19,20 @@ from slem_jax.evaluation.results import Results
 from slem_jax.evaluation.scoring import Outputs
 from slem_jax.evaluation.settings import apply_settings, names_of, replace_settings, setting_paths
 from slem_jax.evaluation.study import Study
-from slem_jax.features.base import Features
-from slem_jax.features.encoding import Encoder, encode_rows
 from slem_jax.kernels.base import Kernel
 from slem_jax.labels.space import LabelSpace
-from slem_jax.learning.fitting import prepare
+from slem_jax.learning.preparation import Preparation, fit_features
 from slem_jax.learning.protocol import Method
 from slem_jax.regression.dual import KernelRidge
 from slem_jax.regression.spectral import FoldSolver, Spectrum, decompose, training_weights
-from slem_jax.regression.targets import group_targets
 from slem_jax.slem.alternation import alternate
-from slem_jax.slem.codebook import restrict
 from slem_jax.slem.decoding import decode_labels
 from slem_jax.slem.method import SLEM
 
 _EIGH_FLOPS = 7  # times n^3, at the speed of a matrix product
-_USUAL_ROUNDS = 7
+_TYPICAL_ROUNDS = 7  # of the alternation, at the default settings
+_MATRICES = 6  # of n x n, that a decomposition holds at once
+_KERNEL_FLOPS = 100  # for an entry's exponential, at the speed of a matrix product
 
 
 def can_take_shortcut(method: Method | None, study: Study) -> TypeGuard[SLEM]:
@@ -53,13 +50,13 @@ def can_take_shortcut(method: Method | None, study: Study) -> TypeGuard[SLEM]:
 def shortcut_pays(study: Study, method: SLEM) -> bool:
     """Whether it fits in memory and takes fewer operations than a Cholesky factor a cell."""
     (n, d), (folds, m), h = study.rows.x.shape, study.train.shape, study.held.shape[1]
-    if 6 * n * n * study.rows.x.itemsize > device_memory() / 2:
+    if _MATRICES * n * n * study.rows.x.itemsize > device_memory() / 2:
         return False
     cells = folds * math.prod(study.shape)
     factorings = folds * len(study.points_by(method.light_settings))
     spectra = len(_points_by_kernel(study, method)) * len(_fold_sets(study, method))
-    solves = method.grouping.size * (_USUAL_ROUNDS if _alternates(study, method) else 0)
-    direct = factorings * m * m * (m / 3 + 2 * d + 100) + cells * 2 * m * m * solves
+    solves = method.grouping.size * (_TYPICAL_ROUNDS if _alternates(study, method) else 0)
+    direct = factorings * m * m * (m / 3 + 2 * d + _KERNEL_FLOPS) + cells * 2 * m * m * solves
     return spectra * _EIGH_FLOPS * n**3 + cells * (2 * h * h * n + 4 * n * n * solves) < direct
 
 
@@ -68,7 +65,8 @@ def run_shortcut(results: Results, method: SLEM) -> Iterator[None]:
     study, n = results.study, len(results.study.rows.x)
     omitted = study.splits.omitted()
     points, alternating = _points_by_kernel(study, method), _alternates(study, method)
-    numbers = method.light_workspace(study.space, (n, 1)) + 2 * n * omitted.shape[1]
+    numbers = method.workspace(study.space, (n, 1)) - method.shared_workspace((n, 1))
+    numbers += 2 * n * omitted.shape[1]
     size = even_chunk(
         points.shape[1], study.memory // (numbers * study.rows.x.itemsize), study.mesh
     )
@@ -79,9 +77,7 @@ def run_shortcut(results: Results, method: SLEM) -> Iterator[None]:
         for folds in _fold_sets(study, method):
             if not results.pending[np.ix_(line, folds)].any():
                 continue
-            spectrum = _decompose(
-                kernel, study.usual, rows, omitted[folds[0]], study.space, study.encoder
-            )
+            spectrum = _decompose(kernel, study.preparation, rows, omitted[folds[0]], study.space)
             for fold in folds:
                 for chunk in chunks(line[results.pending[line, fold]], size):
                     cells = (chunk, study.settings(chunk))
@@ -114,25 +110,22 @@ def _fold_sets(study: Study, method: SLEM) -> np.ndarray:
     """The folds that share a kernel: all of them, unless it or the features' scale is learned."""
     folds = np.arange(len(study.held))
     depends = _kernel(replace_settings(method, study.settings(0))).depends_on_rows
-    return folds[:, None] if depends or study.usual is not None else folds[None]
+    return folds[:, None] if depends or study.preparation.default is not None else folds[None]
 
 
 def _alternates(study: Study, method: SLEM) -> bool:
     return bool(np.any(study.grid.get("gamma1", method.gamma1) != 0))
 
 
-@program("space", "encoder")
+@program("space")
 def _decompose(
-    kernel: Kernel,
-    features: Features | None,
-    rows: Rows,
-    held: Array,
-    space: LabelSpace,
-    encoder: Encoder | None,
+    kernel: Kernel, preparation: Preparation, rows: Rows, held: Array, space: LabelSpace
 ) -> Spectrum:
     weights = training_weights(held, len(rows.x), rows.x.dtype)
-    rows = encode_rows(encoder, rows._replace(weights=weights), space)[1]
-    return decompose(kernel, prepare(features, rows, space)[1].x, weights)
+    rows = preparation.encode(rows._replace(weights=weights), space)[1]
+    if preparation.default is not None:
+        rows = fit_features(preparation.default, rows, space)[1]
+    return decompose(kernel, rows.x, weights)
 
 
 @program("alternating", "loss", "mesh")
@@ -151,10 +144,9 @@ def _predict_fold(
         method, key, spectrum, rows, held = shared
         slem, own_key = apply_settings(method, key, cell[1])
         solver = FoldSolver.build(spectrum, held, slem.objective.ridge)
-        one_hot, seen, covered = group_targets(solver, slem.grouping, rows)
-        codebook = restrict(slem.draw_codebook(own_key, one_hot.dtype), seen)
+        codebook, codes, covered = slem.encode(own_key, solver, rows)
         # The identity holds for any held-out targets. With zeros, not even rounding leaks a label.
-        targets = matmul(one_hot * solver.weights[:, None], codebook.matrix.T)
+        targets = codes * solver.weights[:, None]
         if alternating:
             targets = alternate(slem.objective, solver, codebook.matrix, targets).targets
         labels = decode_labels(codebook, solver.predict_held(targets), slem.decoder, loss)

@@ -12,19 +12,18 @@ from jax.sharding import Mesh
 
 from slem_jax._core.checks import check_key, in_range
 from slem_jax._core.memory import device_memory
-from slem_jax._core.pytree import is_traced
+from slem_jax._core.pytree import cast, is_traced
 from slem_jax.baselines.estimator import as_method
 from slem_jax.evaluation.scoring import check_metrics, needs_probabilities
 from slem_jax.evaluation.settings import check_grid
 from slem_jax.evaluation.splits import Splits, make_splits
-from slem_jax.features.base import Features
-from slem_jax.features.encoding import Encoder
 from slem_jax.features.scaling import Impute
 from slem_jax.labels.decisions import check_loss
 from slem_jax.labels.space import LabelSpace
 from slem_jax.learning.answers import Decision
 from slem_jax.learning.prediction import dimensions
-from slem_jax.learning.problem import check_problem, report_dropped
+from slem_jax.learning.preparation import Preparation
+from slem_jax.learning.problem import check_problem, require_method, usable_rows
 from slem_jax.learning.protocol import Method, Names, Source
 
 _CPU_BUDGET = 256 * 2**20  # larger batches are no faster on a CPU
@@ -35,8 +34,9 @@ class Study:
     """Everything that defines a cross-validation or a sweep.
 
     A point is one combination of the grid's values, numbered in row-major order. A cell is a
-    point on one fold. `train` and `held` list each fold's rows, padded with -1. The rows past
-    the first `n_scored` are partly labelled ones, which only train.
+    point on one fold. `train` and `held` list each fold's rows, padded with -1; `train` has only
+    those that `fit` would learn from. The rows past the first `n_scored` are partly labelled
+    ones, which only train.
     """
 
     method: Method
@@ -44,8 +44,7 @@ class Study:
     key: Array
     rows: Any  # `Rows` of NumPy arrays
     space: LabelSpace
-    usual: Features | None
-    encoder: Encoder | None
+    preparation: Preparation
     splits: Splits
     train: np.ndarray
     held: np.ndarray
@@ -61,14 +60,6 @@ class Study:
     def shape(self) -> tuple[int, ...]:
         """The length of each axis of the grid."""
         return tuple(len(values) for values in self.grid.values())
-
-    @property
-    def fold_shape(self) -> tuple[int, int]:
-        """The shape of x as a method sees it in the largest fold."""
-        width = (
-            self.rows.x.shape[1] if self.encoder is None else len(self.encoder.sources(self.space))
-        )
-        return self.train.shape[1], width
 
     @property
     def folds(self) -> np.ndarray:
@@ -118,12 +109,14 @@ def make_study(
     if folds is None:
         own = x.folds if isinstance(x, Source) and repeats == 1 and groups is None else None
         folds = 10 if own is None else own
-    method, problem = check_problem(as_method(method), x, y, space, weights, observed, groups)
-    (rows, space, usual, frontend, riders, encoder), key = problem, check_key(key)
+    key, method = check_key(key), as_method(method)
+    require_method(method)
+    method, problem = check_problem(method, x, y, space, weights, observed, groups)
+    rows, space, preparation, frontend, partial_places = problem
     rows, can = jax.device_get(rows), method.supports.probabilities
-    report_dropped(method, rows)
-    if isinstance(method.features(usual), Impute) and not encoder and not np.isnan(rows.x).any():
-        usual = None  # it would change nothing, and would keep folds from sharing a kernel
+    only_imputes = isinstance(method.features(preparation.default), Impute)
+    if only_imputes and preparation.encoder is None and not np.isnan(rows.x).any():
+        preparation = Preparation()  # imputing nothing would keep folds from sharing a kernel
     names = Names.numbered(rows.x.shape[1], space) if frontend is None else frontend.names
     check_loss(loss, space)
     decision, metrics = Decision(loss, dimensions(balance, names.labels)), check_metrics(metrics)
@@ -131,15 +124,19 @@ def make_study(
     if not can and (wanted or decision != Decision()):
         asked = "be scored on them" if wanted else f"decide under {loss!r}, nor balance classes"
         raise ValueError(f"this method gives no probabilities, so it cannot {asked}")
-    splits = make_splits(key, rows, riders, folds, repeats)
+    splits = make_splits(key, rows, partial_places, folds, repeats)
     scorable = (rows.weights > 0) & (rows.y >= 0).all(axis=1)
     if not (each := (splits.held & scorable).any(axis=1)).all():
         raise ValueError(f"fold {each.argmin()} holds out no row with every label and some weight")
+    trains = splits.train & (usable_rows(method, rows).weights > 0)
+    # A fold without weight keeps its rows, so that its fit can fail with the right status.
+    trains = np.where(trains.any(axis=1, keepdims=True), trains, splits.train)
     if memory is None:
         memory = _CPU_BUDGET if jax.default_backend() == "cpu" else device_memory() // 2
     in_range("memory", memory)
     return Study(
-        method, check_grid(method, grid or {}, rows.x.dtype), key, rows, space, usual, encoder,
-        splits, *splits.padded(), len(rows.x) - len(riders), names, decision, metrics,
+        cast(method, rows.x.dtype), check_grid(method, grid or {}, rows.x.dtype), key, rows, space,
+        preparation, splits, *Splits(trains, splits.held).padded(),
+        len(rows.x) - len(partial_places), names, decision, metrics,
         can and (wanted or grid is None), int(memory), mesh,
     )  # fmt: skip

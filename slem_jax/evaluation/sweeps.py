@@ -11,7 +11,7 @@ from jax.sharding import Mesh
 from slem_jax._core.notices import notify
 from slem_jax._core.status import Status
 from slem_jax.baselines.estimator import as_method
-from slem_jax.evaluation.cells import plan_for_all_folds, run_cells
+from slem_jax.evaluation.cells import plan_folds, run_cells
 from slem_jax.evaluation.checkpoint import Checkpoint
 from slem_jax.evaluation.results import Results
 from slem_jax.evaluation.settings import check_grid
@@ -119,9 +119,10 @@ def _sweep(
     checkpoint: Any,
     spectral: bool | None,
 ) -> Sweep:
-    results, planned = Results(study), plan_for_all_folds(study)
+    results, plans = Results(study), plan_folds(study)
     saved = None if checkpoint is None else Checkpoint(checkpoint, results)
-    work = [iter([None]), run_cells(results, planned)]
+    work = [iter([None]), run_cells(results, plans)]
+    planned = plans[0].method if plans else None
     if can_take_shortcut(planned, study):
         if shortcut_pays(study, planned) if spectral is None else spectral:
             work.insert(1, run_shortcut(results, planned))

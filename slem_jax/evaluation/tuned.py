@@ -4,11 +4,11 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
+import jax
 import numpy as np
 from jax import Array
 
 from slem_jax._core.checks import check_choice, check_count
-from slem_jax._core.programs import is_eager
 from slem_jax._core.pytree import is_traced, pytree, static
 from slem_jax._core.rows import Rows
 from slem_jax.baselines.estimator import as_method
@@ -16,7 +16,8 @@ from slem_jax.evaluation.scoring import NAMED
 from slem_jax.evaluation.settings import KEY, check_grid
 from slem_jax.evaluation.sweeps import named_methods, sweep
 from slem_jax.labels.space import LabelSpace
-from slem_jax.learning.fitting import used_rows
+from slem_jax.learning.extras import TakesShapedRows
+from slem_jax.learning.fitting import fit_rows
 from slem_jax.learning.problem import Problem
 from slem_jax.learning.protocol import Method, Model, Support
 from slem_jax.metrics import METRICS
@@ -75,27 +76,22 @@ class Tuned(Method[Model]):
 
     def for_rows_of(self, shape: tuple[int, ...]) -> "Tuned | None":
         named = named_methods(self.method)
-        shaped = [method.for_rows_of(shape) for method in self._candidates]
+        shaped = [isinstance(m, TakesShapedRows) and m.for_rows_of(shape) for m in self._candidates]
         method = shaped[0] if named is None else dict(zip(named, shaped))
         return dataclasses.replace(self, method=method) if all(shaped) else None
 
     def choose(self, key: Array, problem: Problem) -> tuple[Method, dict[str, Any]]:
-        if is_traced(problem.rows) or not is_eager(key):
+        if is_traced((key, problem.rows)):
             raise ValueError("Tuned cannot choose under jit or vmap; sweep first, and fit the best")
-        inner = problem._replace(rows=used_rows(problem.rows), riders=np.zeros(0, int))
         more = None if self.metric in METRICS else [self.metric]
-        result = sweep(
-            named_methods(self.method) or as_method(self.method),
-            self.grid or {},
-            key,
-            inner,
-            None,
-            self.folds,
-            loss=self.loss,
-            metrics=more,
-        )
-        chosen = result.best_settings(self.metric)
-        return result.best_method(self.metric), chosen
+        methods = named_methods(self.method) or as_method(self.method)
+        with jax.core.eval_context():  # the host drives the sweep, even inside a user's jit
+            rows = problem.rows.take(np.flatnonzero(problem.rows.weights))
+            inner = Problem(rows, problem.space, problem.preparation, problem.frontend)
+            result = sweep(
+                methods, self.grid or {}, key, inner, None, self.folds, loss=self.loss, metrics=more
+            )
+        return result.best_method(self.metric), result.best_settings(self.metric)
 
     def train(self, key: Array, rows: Rows, space: LabelSpace) -> Model:
-        raise TypeError("Tuned only chooses; fit trains the method that it has chosen")
+        return fit_rows(self, key, Problem(rows, space))

@@ -15,7 +15,7 @@ from slem_jax.learning.prediction import predict, predict_joint, predict_proba
 from slem_jax.learning.protocol import Method, Model
 from slem_jax.persist.archive import load, save
 
-_SPACE, _ROWS = LabelSpace((3, 2, 4)), 64
+_SPACE, _ROWS = LabelSpace((3, 2, 4)), 64  # small enough to enumerate, and of unequal classes
 
 
 def check_method(method: Method, *, tolerance: float = 5e-3) -> list[str]:

@@ -15,19 +15,18 @@ from slem_jax.classifiers.chains import GroupedModel, fit_chain
 from slem_jax.features.base import Features
 from slem_jax.features.scaling import WeighFlags
 from slem_jax.ilf.factors import RULES
-from slem_jax.ilf.grouping import find_factors
+from slem_jax.ilf.grouping import find_factors, plan_grouping
 from slem_jax.ilf.iamb import check_test
 from slem_jax.kernels.standard import Laplace
 from slem_jax.labels.grouping import (
     freeze_partition,
-    grouping_for,
 )
 from slem_jax.labels.joint import Joint
 from slem_jax.labels.segments import project_on_simplices
 from slem_jax.labels.space import LabelSpace
 from slem_jax.learning.protocol import Method, Support
 from slem_jax.regression.base import Predictor, Regressor, check_regressor
-from slem_jax.regression.choice import EXACT_ROWS, choose_rank, kernel_regressor
+from slem_jax.regression.choice import choose_rank, kernel_regressor
 from slem_jax.regression.targets import group_targets
 
 
@@ -72,8 +71,8 @@ class ILFCompo(Method[GroupedModel]):
             return Support(tracing=self.factors is not None, missing_labels=True)
         return dataclasses.replace(learners.support_of(self.learner), missing_labels=True)
 
-    def features(self, usual: Features | None) -> Features | None:
-        return WeighFlags() if self.learner is None else usual
+    def features(self, default: Features | None) -> Features | None:
+        return WeighFlags() if self.learner is None else default
 
     def check(self) -> Array | bool:
         check_test(self.alpha, self.test)
@@ -94,13 +93,14 @@ class ILFCompo(Method[GroupedModel]):
         elif factors is None:
             tests = {"alpha": self.alpha, "rule": self.rule, "test": self.test}
             factors = find_factors(rows, assume_composition=self.assume_composition, **tests)
-        grouping = grouping_for(space, factors, rows)
+        grouping = plan_grouping(space, factors, rows)
         if regressor is None and self.learner is None:
             regressor = kernel_regressor(Laplace(), choose_rank(shape, "ILFCompo"))
         return dataclasses.replace(self, factors=grouping, regressor=regressor)
 
-    def takes_padding(self, space: LabelSpace, shape: tuple[int, int]) -> bool:
-        return self.learner is None and shape[0] <= EXACT_ROWS
+    @property
+    def takes_padding(self) -> bool:
+        return self.learner is None
 
     def workspace(self, space: LabelSpace, shape: tuple[int, int]) -> int:
         if self.regressor is None:

@@ -93,10 +93,10 @@ def label_factors(
     y, bound = bounded_codes(y, "y", None if space is None else max(space.classes))
     check_table(x, y, 2, bound)
     codes = (split_at_median(x), y)
-    if is_eager((codes, alpha)):
+    if is_eager() and not is_traced((codes, alpha)):
         codes, alpha = repeat_row(codes, training_size(len(y))), float(alpha)
     result, thin = _label_factors(
-        *codes, len(y), alpha, bound, assume_composition, rule, test, brief=True
+        *codes, len(y), alpha, bound, assume_composition, rule, test, work="light"
     )
     if not is_traced(thin) and (count := int(np.sum(thin))):
         warnings.warn(

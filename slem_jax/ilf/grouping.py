@@ -7,15 +7,17 @@ import numpy as np
 from slem_jax._core.pytree import is_traced
 from slem_jax._core.rows import Rows
 from slem_jax.ilf.factors import label_factors
-from slem_jax.labels.grouping import Grouping, NeedsRowsError, Partition, grouping_for
+from slem_jax.labels.grouping import Grouping, NeedsRowsError, Partition, make_grouping
 from slem_jax.labels.space import LabelSpace
 
 ILF = "ilf"
 
 
 def plan_grouping(space: LabelSpace, groups: Any, rows: Rows | None) -> Grouping:
-    """`grouping_for`, where "ilf" stands for the factors of these rows."""
-    return grouping_for(space, find_factors(rows) if groups == ILF else groups, rows)
+    """`make_grouping` for a method's `plan`, where "ilf" stands for the factors of these rows."""
+    y = None if rows is None else np.asarray(rows.y)
+    complete = None if y is None else y[(y >= 0).all(axis=1)]
+    return make_grouping(space, find_factors(rows) if groups == ILF else groups, complete)
 
 
 def find_factors(rows: Rows | None, **settings: Any) -> Partition:

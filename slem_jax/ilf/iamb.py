@@ -48,7 +48,9 @@ def markov_boundaries(
     y, y_bound = bounded_codes(y, "y", levels)
     check_table(x_codes, y, x_bound, y_bound)
     long = x_codes.size * y.shape[1] > _LONG
-    return _markov_boundaries(x_codes, y, alpha, x_bound, y_bound, test, long=long)
+    return _markov_boundaries(
+        x_codes, y, alpha, x_bound, y_bound, test, work="heavy" if long else "medium"
+    )
 
 
 def check_test(alpha: Scalar, test: str) -> None:

@@ -1,12 +1,19 @@
 """The losses that a prediction can be best at, and the sums behind the best F1."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from slem_jax._core.checks import check_choice
 from slem_jax._core.linalg import matmul
-from slem_jax.labels.grouping import Layout, labels_of
+from slem_jax.labels.distribution import (
+    Distribution,
+    in_blocks,
+    side_by_side,
+)
+from slem_jax.labels.grouping import Layout
+from slem_jax.labels.ranking import mode
 from slem_jax.labels.segments import segment_argmax, segment_sums
 from slem_jax.labels.space import LabelSpace
 
@@ -21,11 +28,6 @@ def check_loss(loss: str, space: LabelSpace) -> None:
         raise ValueError(
             f"loss 'f1' needs binary labels, but dimension {dim} has {space.classes[dim]} classes"
         )
-
-
-def group_modes(grouping: Layout, scores: Array) -> Array:
-    """The labels of each group's highest score."""
-    return labels_of(grouping, segment_argmax(scores, grouping.sizes))
 
 
 def f1_worth(grouping: Layout, joint: Array) -> tuple[Array, Array]:
@@ -60,3 +62,29 @@ def best_f1(worth: Array, empty: Array) -> Array:
     order = jnp.argsort(-worth[jnp.arange(n), best], axis=1)
     chosen = jnp.argsort(order, axis=1) <= best[:, None]
     return (chosen & (jnp.max(expected, axis=1) > empty)[:, None]).astype(jnp.int32)
+
+
+@jax.jit(static_argnames="loss")
+def decide(joint: Distribution, loss: str) -> Array:
+    """The labels of least expected loss; -1 for a row of NaN."""
+    if loss == "hamming":
+        labels = segment_argmax(side_by_side(joint), joint.space.classes)
+    elif loss == "f1":
+        labels = in_blocks(_best_f1, joint, joint.space.n_dims * joint.groups.shape[1])
+    else:
+        labels = mode(joint)
+    return jnp.where(jnp.any(jnp.isnan(joint.groups), axis=1, keepdims=True), -1, labels)
+
+
+def _best_f1(joint: Distribution) -> Array:
+    worth, empty = f1_worth(joint.layout, joint.groups)
+    if joint.listed is not None and joint.shares is not None:
+        rest, extra = joint.shares[:, 0], joint.shares[:, 1:]
+        positive = (joint.listed == 1).astype(worth.dtype)
+        count = jnp.sum(positive, axis=-1)
+        by_size = 2 / (
+            count[..., None, :] + np.arange(1, worth.shape[1] + 1, dtype=worth.dtype)[:, None]
+        )
+        worth = rest[:, None, None] * worth + matmul(extra[:, None] * by_size, positive)
+        empty = rest * empty + jnp.sum(extra * (count == 0), axis=1)
+    return best_f1(worth, empty)

@@ -4,15 +4,17 @@ import math
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import lax
 
 from slem_jax._core.linalg import matmul
 from slem_jax._core.pytree import pytree, static
+from slem_jax._core.shapes import Array, Float
 from slem_jax.labels.segments import segment_sums
 from slem_jax.labels.space import LabelSpace
 
 MAX_JOINT = 64  # the most joint classes in a group
 MAX_COLUMNS = 1024  # with many dimensions the groups shrink, to keep about this many in all
+_LEAST_VARIANCE = 1e-6  # so that a class which is never in doubt correlates with nothing
 THRESHOLD = 2.0  # times what independent residuals would show
 
 
@@ -42,15 +44,17 @@ def _slot_sizes(space: LabelSpace) -> tuple[int, ...]:
     return tuple(max(_capacity(space), count) for count in space.classes)
 
 
-def residual_dependence(space: LabelSpace, residuals: Array, weights: Array) -> Array:
-    """(q, q): rows times the mean squared correlation of two dimensions' class residuals.
+def residual_dependence(
+    space: LabelSpace, residuals: Float[Array, "n classes"], weights: Float[Array, " n"]
+) -> Float[Array, "q q"]:
+    """Rows times the mean squared correlation of two dimensions' class residuals.
 
     It is near 1 for dimensions that are independent given the features.
     """
     rows = jnp.maximum(jnp.sum(weights), 1)
     centred = residuals - matmul(weights, residuals)[None] / rows
     scatter = matmul(centred.T * weights[None], centred)
-    spread = jnp.diag(scatter) + 1e-6 * rows
+    spread = jnp.diag(scatter) + _LEAST_VARIANCE * rows
     squares = scatter**2 / jnp.outer(spread, spread)
     sums = segment_sums(segment_sums(squares, space.classes).T, space.classes)
     return rows * sums / np.outer(space.classes, space.classes).astype(residuals.dtype)

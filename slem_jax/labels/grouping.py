@@ -10,13 +10,12 @@ from typing import Any, Protocol, TypeAlias
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
 from slem_jax._core.checks import check_choice
 from slem_jax._core.linalg import matmul
 from slem_jax._core.pytree import is_traced
-from slem_jax._core.rows import Rows
-from slem_jax.labels.segments import repeat_segments, segment_sums
+from slem_jax._core.shapes import Array, Bool, Float, Int
+from slem_jax.labels.segments import segment_totals
 from slem_jax.labels.space import LabelSpace, as_labels, class_layout, one_hot_classes
 
 MAX_PRODUCT = 512  # the most joint classes for which a group lists every combination
@@ -80,7 +79,12 @@ class Grouping:
     @functools.cached_property
     def sizes(self) -> tuple[int, ...]:
         """Each group's number of joint classes."""
-        return tuple(len(table) for table in self.tables)
+        return tuple(
+            math.prod(self.space.classes[dim] for dim in group)
+            if packed is None
+            else np.frombuffer(packed, "<i4").size // len(group)
+            for group, packed in zip(self.groups, self.combinations)
+        )
 
     @property
     def size(self) -> int:
@@ -106,7 +110,7 @@ class Grouping:
 
 def pair_dimensions(space: LabelSpace) -> Partition:
     """The paper's grouping: the smallest dimension with the largest, and so on inwards."""
-    order = sorted(range(space.n_dims), key=lambda dim: space.classes[dim])
+    order = np.argsort(space.classes, kind="stable").tolist()
     alone = [(order.pop(),)] if len(order) % 2 else []
     groups: list[tuple[int, ...]] = []
     for small, large in zip(order[: len(order) // 2], reversed(order)):
@@ -148,7 +152,21 @@ def make_grouping(
         if groups.space != space:
             raise ValueError(f"the grouping is for {groups.space}, but the labels are in {space}")
         return groups
-    partition = _partition(space, freeze_partition(groups))
+    dims = tuple(range(len(space.classes)))
+    partition = freeze_partition(groups)
+    if isinstance(partition, str):
+        named = {
+            "pairs": pair_dimensions(space),
+            "singletons": tuple(zip(dims)),
+            "powerset": (dims,),
+        }
+        check_choice("a named grouping", partition, named)
+        partition = named[partition]
+    if not all(partition) or tuple(sorted(dim for group in partition for dim in group)) != dims:
+        raise ValueError(
+            f"a grouping must hold each dimension from 0 to {dims[-1]} exactly once, "
+            f"in groups that are not empty; got {partition}"
+        )
     large = [
         len(group) > 1 and math.prod(space.classes[dim] for dim in group) > MAX_PRODUCT
         for group in partition
@@ -169,30 +187,6 @@ def make_grouping(
     return Grouping(space, partition, combinations)
 
 
-def grouping_for(space: LabelSpace, groups: Any, rows: Rows | None) -> Grouping:
-    """`make_grouping`, for a method's `plan`."""
-    y = None if rows is None else np.asarray(rows.y)
-    return make_grouping(space, groups, None if y is None else y[(y >= 0).all(axis=1)])
-
-
-def _partition(space: LabelSpace, spec: str | Partition) -> Partition:
-    dims = tuple(range(space.n_dims))
-    if isinstance(spec, str):
-        named = {
-            "pairs": pair_dimensions(space),
-            "singletons": tuple((dim,) for dim in dims),
-            "powerset": (dims,),
-        }
-        check_choice("a named grouping", spec, named)
-        return named[spec]
-    if not all(spec) or tuple(sorted(dim for group in spec for dim in group)) != dims:
-        raise ValueError(
-            f"a grouping must hold each dimension from 0 to {dims[-1]} exactly once, "
-            f"in groups that are not empty; got {spec}"
-        )
-    return spec
-
-
 def is_plain(layout: Layout) -> bool:
     """`Grouping.is_plain`, for any layout."""
     return isinstance(layout, Grouping) and layout.is_plain
@@ -204,8 +198,8 @@ def membership(layout: Layout, dtype: Any) -> Any:
     return (layout.table[:, dims] == classes[None]).astype(dtype)
 
 
-def one_hot_groups(layout: Layout, y: Array, dtype: Any) -> Array:
-    """The paper's v, (n, s): each group's joint class, one-hot."""
+def one_hot_groups(layout: Layout, y: Int[Array, "n q"], dtype: Any) -> Float[Array, "n s"]:
+    """The paper's v: each group's joint class, one-hot."""
     if is_plain(layout):
         return one_hot_classes(layout.space, y, dtype)
     matches = matmul(one_hot_classes(layout.space, y, dtype), membership(layout, dtype).T)
@@ -213,8 +207,10 @@ def one_hot_groups(layout: Layout, y: Array, dtype: Any) -> Array:
     return ((matches == members) & (members > 0)).astype(dtype)
 
 
-def compatible(layout: Layout, y: Array, observed: Array | None, dtype: Any) -> Array:
-    """(n, s): 1 for each joint class that agrees with the observed labels."""
+def compatible(
+    layout: Layout, y: Int[Array, "n q"], observed: Bool[Array, "n q"] | None, dtype: Any
+) -> Float[Array, "n s"]:
+    """1 for each joint class that agrees with the observed labels."""
     contradicts = 1 - one_hot_classes(layout.space, y, dtype)
     if observed is not None:
         contradicts *= observed[:, class_layout(layout.space)[0]]
@@ -230,12 +226,12 @@ def seen_classes(grouping: Grouping, y: Array, observed: Array | None, weights: 
     if observed is None:
         return seen
     possible = compatible(grouping, y, observed, weights.dtype)
-    unexplained = repeat_segments(segment_sums(possible * seen[None], sizes), sizes) == 0
+    unexplained = segment_totals(possible * seen[None], sizes) == 0
     return seen | jnp.any(used & unexplained & (possible > 0), axis=0)
 
 
-def labels_of(layout: Layout, joint_classes: Array) -> Array:
-    """The labels (n, q) that each group's joint class (n, k) stands for."""
+def labels_of(layout: Layout, joint_classes: Int[Array, "n k"]) -> Int[Array, "n q"]:
+    """The labels that each group's joint class stands for."""
     if is_plain(layout):
         return joint_classes
     starts = np.cumsum(layout.sizes) - layout.sizes
@@ -243,8 +239,8 @@ def labels_of(layout: Layout, joint_classes: Array) -> Array:
     return jnp.asarray(layout.table)[columns, np.arange(layout.space.n_dims)[None]]
 
 
-def marginals(layout: Layout, joint: Array) -> Array:
-    """Sum the groups' distributions (n, s) to the dimensions', (n, sum of K_j)."""
+def marginals(layout: Layout, joint: Float[Array, "n s"]) -> Float[Array, "n classes"]:
+    """Sum the groups' distributions to the dimensions'."""
     return joint if is_plain(layout) else matmul(joint, membership(layout, joint.dtype))
 
 

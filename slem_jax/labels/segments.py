@@ -6,10 +6,12 @@ from collections.abc import Callable, Iterator
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import lax
+
+from slem_jax._core.shapes import Array, Float, Int, Shaped
 
 IMPOSSIBLE = -1e30  # the logit of a forbidden class; -inf would put NaN in gradients
-_FEW_RUNS = 8
+_FEW_RUNS = 8  # each is traced apart, so with more a gather compiles quicker
 
 
 def _runs(sizes: tuple[int, ...]) -> list[tuple[int, int, int, int]]:
@@ -44,30 +46,35 @@ def reduce_segments(fn: Callable[[Array], Array], values: Array, sizes: tuple[in
     return jnp.concatenate(parts, axis=1)[:, np.argsort(np.concatenate(members))]
 
 
-def repeat_segments(values: Array, sizes: tuple[int, ...]) -> Array:
-    """Give every column its segment's value: (n, k) to (n, s)."""
+def repeat_segments(values: Shaped[Array, "n k"], sizes: tuple[int, ...]) -> Shaped[Array, "n s"]:
+    """Give every column its segment's value."""
     if len(runs := _runs(sizes)) <= _FEW_RUNS:
         parts = [jnp.repeat(values[:, at : at + k], size, axis=1) for at, _, k, size in runs]
         return jnp.concatenate(parts, axis=1)
     return values[:, np.repeat(np.arange(len(sizes)), sizes)]
 
 
-def segment_sums(values: Array, sizes: tuple[int, ...]) -> Array:
-    """Each segment's sum, (n, k)."""
+def segment_sums(values: Shaped[Array, "n s"], sizes: tuple[int, ...]) -> Shaped[Array, "n k"]:
+    """Each segment's sum."""
     return reduce_segments(lambda part: jnp.sum(part, axis=-1), values, sizes)
 
 
-def segment_argmax(values: Array, sizes: tuple[int, ...]) -> Array:
-    """The place of each segment's largest value within that segment, (n, k)."""
+def segment_totals(values: Array, sizes: tuple[int, ...]) -> Array:
+    """For each column, the sum of its segment."""
+    return repeat_segments(segment_sums(values, sizes), sizes)
+
+
+def segment_argmax(values: Float[Array, "n s"], sizes: tuple[int, ...]) -> Int[Array, "n k"]:
+    """The place of each segment's largest value within that segment."""
     return reduce_segments(lambda part: jnp.argmax(part, axis=-1).astype(jnp.int32), values, sizes)
 
 
-def segment_logsumexp(values: Array, sizes: tuple[int, ...]) -> Array:
-    """Each segment's log-sum-exp, (n, k)."""
+def segment_logsumexp(values: Float[Array, "n s"], sizes: tuple[int, ...]) -> Float[Array, "n k"]:
+    """Each segment's log-sum-exp."""
     return reduce_segments(lambda part: jax.nn.logsumexp(part, axis=-1), values, sizes)
 
 
-def segment_log_softmax(values: Array, sizes: tuple[int, ...]) -> Array:
+def segment_log_softmax(values: Float[Array, "n s"], sizes: tuple[int, ...]) -> Float[Array, "n s"]:
     """Normalise logits within each segment."""
     if len(runs := _runs(sizes)) <= _FEW_RUNS:
         rows = values.shape[0]
@@ -101,6 +108,5 @@ def project_on_simplices(values: Array, sizes: tuple[int, ...], allowed: Array) 
     # With each segment's largest value at 0, a huge input cannot round the total of 1 away.
     top = reduce_segments(lambda part: jnp.max(part, axis=-1), lax.stop_gradient(masked), sizes)
     masked = masked - repeat_segments(top, sizes)
-    return jnp.maximum(
-        masked - repeat_segments(reduce_segments(threshold, masked, sizes), sizes), 0
-    )
+    thresholds = reduce_segments(threshold, masked, sizes)
+    return jnp.maximum(masked - repeat_segments(thresholds, sizes), 0)

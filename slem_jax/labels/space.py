@@ -7,10 +7,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
 from slem_jax._core.checks import as_codes, check_count
-from slem_jax._core.pytree import has_tracer, is_traced
+from slem_jax._core.pytree import is_traced
+from slem_jax._core.shapes import Array, Float, Int
 from slem_jax.labels.segments import repeat_segments
 
 MAX_CLASSES = 20_000  # over all dimensions: a codebook is a dense matrix about this size squared
@@ -53,37 +53,29 @@ def as_labels(y: Any, space: LabelSpace | None) -> tuple[Any, LabelSpace]:
         raise ValueError(
             f"y must have shape (rows, dimensions), not {y.shape}; for one target use y[:, None]"
         )
-    if space is not None and not isinstance(space, LabelSpace):
-        space = LabelSpace(space)
-    if space is not None and y.shape[1] != space.n_dims:
-        raise ValueError(f"y has {y.shape[1]} dimensions, but the label space has {space.n_dims}")
-    if is_traced(y):
-        if space is None and not has_tracer(y):  # the rows are spread over processes
-            space = _infer_space(np.stack([y.min(axis=0), y.max(axis=0)]))
-        if space is None:
-            raise ValueError("under jit or vmap y cannot be read: pass space=LabelSpace(...)")
-        return y.astype(jnp.int32), space
-    y = np.asarray(y)
+    if isinstance(y, jax.core.Tracer) and space is None:
+        raise ValueError("under jit or vmap y cannot be read: pass space=LabelSpace(...)")
+    y = y if is_traced(y) else np.asarray(y)  # rows that other processes hold stay where they are
     if space is None:
-        space = _infer_space(y)
-    if (bad := (y < 0) | (y >= np.array(space.classes))).any():
+        if len(y) == 0:
+            raise ValueError("y has no rows")
+        if y.min() > 0:
+            raise ValueError(
+                "no dimension of y has a class 0, so its classes seem to be numbered from 1; "
+                "number them from 0, or pass space=LabelSpace(...) if class 0 is merely absent"
+            )
+        space = LabelSpace([max(int(top), 0) + 1 for top in np.asarray(y.max(axis=0))])
+    elif not isinstance(space, LabelSpace):
+        space = LabelSpace(space)
+    if y.shape[1] != len(space.classes):
+        raise ValueError(f"y has {y.shape[1]} dimensions, but the label space has {space.n_dims}")
+    if not is_traced(y) and (bad := (y < 0) | (y >= np.array(space.classes))).any():
         row, dim = np.argwhere(bad)[0]
         raise ValueError(
             f"y holds class {y[row, dim]} at row {row}, dimension {dim}, but that dimension's "
             f"classes are numbered from 0 to {space.classes[dim] - 1}"
         )
     return y.astype(np.int32), space
-
-
-def _infer_space(y: np.ndarray) -> LabelSpace:
-    if len(y) == 0:
-        raise ValueError("y has no rows")
-    if y.min() > 0:
-        raise ValueError(
-            "no dimension of y has a class 0, so its classes seem to be numbered from 1; number "
-            "them from 0, or pass space=LabelSpace(...) if class 0 is merely absent"
-        )
-    return LabelSpace([max(int(top), 0) + 1 for top in y.max(axis=0)])
 
 
 def in_space(space: LabelSpace, y: Array) -> Array:
@@ -97,8 +89,10 @@ def class_layout(space: LabelSpace) -> tuple[np.ndarray, np.ndarray]:
     return dims, np.concatenate([np.arange(count, dtype=np.int32) for count in space.classes])
 
 
-def one_hot_classes(space: LabelSpace, y: Array, dtype: Any) -> Array:
-    """The one-hot codes of all dimensions side by side, (n, sum of K_j)."""
+def one_hot_classes(
+    space: LabelSpace, y: Int[Array, "n q"], dtype: Any
+) -> Float[Array, "n classes"]:
+    """The one-hot codes of all dimensions side by side."""
     spread = repeat_segments(jnp.asarray(y), space.classes)
     return (spread == class_layout(space)[1][None]).astype(dtype)
 

@@ -15,13 +15,15 @@ from slem_jax._core.programs import is_eager, program
 from slem_jax._core.pytree import is_traced
 from slem_jax._core.rows import gather, map_rows, replicate, rows_over, shard_rows
 from slem_jax._core.status import Status
-from slem_jax.labels.joint import Joint, row_parts, side_by_side, with_parts
+from slem_jax.labels.distribution import row_parts, side_by_side, with_parts
+from slem_jax.labels.joint import Joint
 from slem_jax.labels.queries import condition
 from slem_jax.labels.segments import segment_argmax
 from slem_jax.learning.protocol import Model
 
 PROBABILITIES, JOINT = "probabilities", "joint"  # asked for in place of a `Decision`
-_HOST_BLOCK = 4096
+_HOST_BLOCK = 4096  # rows; a chain holds many paths for each
+_LEAST_WIDTH = 1024  # the numbers that a model is taken to hold for a row, as we cannot see them
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,9 +56,9 @@ def answer_checked(
 
 
 def _answer_padded(model: Model, rows: Any, what: Decision | str, mesh: Mesh | None) -> Any:
-    count, padding = rows[0].shape[0], not is_traced(rows) and is_eager(model)
+    count, padding = rows[0].shape[0], not is_traced(rows) and is_eager()
     rows = shard_rows(repeat_row(rows, predicting_size(count)) if padding else rows, mesh)
-    answer = _answer_traced(replicate(model, mesh), rows, what, mesh, brief=True)
+    answer = _answer_traced(replicate(model, mesh), rows, what, mesh, work="light")
     if rows[0].shape[0] == count:
         return answer
 
@@ -73,7 +75,7 @@ def _answer_traced(model: Model, rows: Any, what: Decision | str, mesh: Mesh | N
 
     one = _answer_block(model, rows[0][:1], None, what) if what == JOINT else None
     with rows_over(mesh):
-        width = max(1024, 2 * sum(model.space.classes))
+        width = max(_LEAST_WIDTH, 2 * sum(model.space.classes))
         return _from_parts(one, gather(map_rows(parts, rows, width)))
 
 
@@ -107,10 +109,10 @@ def _answer_block(model: Model, x: Array, known: Array | None, what: Decision | 
         return joint if what == JOINT else side_by_side(joint)
     labels = joint.decide(what.loss)
     if what.loss == "subset":  # where nothing is known, the model's own way stands
-        told = labels[:, :1] < 0
+        informed = labels[:, :1] < 0
         if known is not None:
-            told |= jnp.any(known >= 0, axis=1, keepdims=True)
-        labels = jnp.where(told, labels, model.decide(x))
+            informed |= jnp.any(known >= 0, axis=1, keepdims=True)
+        labels = jnp.where(informed, labels, model.decide(x))
     if what.balance and model.class_shares is not None:
         lift = (
             side_by_side(joint)

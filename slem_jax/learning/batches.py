@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -11,13 +12,13 @@ import scipy.sparse
 
 from slem_jax._core.checks import as_codes, as_features, as_weights
 from slem_jax._core.memory import require_memory
-from slem_jax._core.padding import repeat_row, round_rows
+from slem_jax._core.padding import round_rows
 from slem_jax._core.rows import Rows
 from slem_jax.features.scaling import Moments
 from slem_jax.labels.space import LabelSpace, as_labels
 from slem_jax.learning.protocol import Frontend
 
-BLOCK_CELLS, BLOCK_ROWS = 2**23, 2**16
+BLOCK_CELLS, BLOCK_ROWS = 2**23, 2**16  # 32 MiB of features, which dwarf the cost of a call
 
 
 @dataclasses.dataclass(frozen=True)
@@ -63,7 +64,9 @@ class Batches:
         """Checked, dense pieces of bounded size, without their rows of zero weight."""
         for index, batch in enumerate(self.source() if callable(self.source) else self.source):
             try:
-                yield from self._pieces(*batch) if _is_batch(batch) else _refuse()
+                if not _is_batch(batch):
+                    raise ValueError("each batch must be (x, y) or (x, y, weights)")
+                yield from self._pieces(*batch)
             except ValueError as error:
                 raise ValueError(f"batch {index}: {error}") from error
 
@@ -75,7 +78,7 @@ class Batches:
             raise ValueError(f"x must be (rows, features), not {x.shape}; flatten each row")
         if not x.shape[0] == len(y) == len(weights):
             raise ValueError(f"x {x.shape}, y {y.shape} and any weights must have the same rows")
-        for start in range(0, len(y), size := _block_rows(x.shape[1])):
+        for start in range(0, len(y), size := block_rows(x.shape[1])):
             span = slice(start, start + size)
             if weights[span].any():
                 dense = as_features(x[span], missing=self.frontend is not None)
@@ -114,7 +117,7 @@ class Batches:
 
     def blocks(self) -> Iterator[Rows]:
         """A pass in blocks of one size, so that one program serves. The last is padded."""
-        size = min(_block_rows(len(self.survey.columns.mean)), round_rows(self.survey.count, 1))
+        size = min(block_rows(len(self.survey.columns.mean)), round_rows(self.survey.count, 1))
         held: list[Rows] = []
         count = 0
         for rows in self.pieces():
@@ -124,8 +127,7 @@ class Batches:
                 held = [joined.take(slice(size, None))]
                 yield joined.take(slice(size))
         if count:
-            last = repeat_row(_join(held), size)
-            yield last._replace(weights=last.weights * (np.arange(size) < count))
+            yield _join(held).padded(size)
 
     def pick(self, ranks: np.ndarray) -> np.ndarray:
         """The features of some rows, by one pass."""
@@ -134,6 +136,13 @@ class Batches:
             here = (ranks >= start) & (ranks < start + len(rows.x))
             picked[here], start = rows.x[ranks[here] - start], start + len(rows.x)
         return picked
+
+    def combinations(self) -> Rows:
+        """One row, without features, for each combination of labels, by one pass."""
+        y = np.zeros((0, self.survey.space.n_dims), np.int32)
+        for rows in self.pieces():
+            y = np.unique(np.vstack([y, rows.y]), axis=0)
+        return Rows(np.zeros((len(y), 0)), y, np.ones(len(y)))  # type: ignore[arg-type]
 
     def gather(self) -> Rows:
         """All the rows, if there is room."""
@@ -146,28 +155,27 @@ class Batches:
         return _join(list(self.pieces()))
 
 
-def as_batches(x: Any) -> Batches | None:
-    """The batches that `fit` was given in place of x and y, if it was."""
+def as_batches(x: Any, y: Any, space: LabelSpace | None, weights: Any) -> Batches | None:
+    """The batches that were given in place of x and y, or that a large sparse x makes."""
+    if y is not None:
+        large = scipy.sparse.issparse(x) and math.prod(x.shape) > BLOCK_CELLS
+        return Batches([(x, y, weights)], space) if large else None
     if isinstance(x, Batches):
-        return x
-    listed = isinstance(x, list | tuple) and x and _is_batch(x[0]) and np.ndim(x[0][1]) > 0
-    other = (
-        isinstance(x, Iterable)
-        and not isinstance(x, list | tuple | str)
-        and not hasattr(x, "shape")
-    )
-    return Batches(x) if listed or other or callable(x) else None
+        return x if space is None else dataclasses.replace(x, space=space)
+    if isinstance(x, list | tuple):
+        found = bool(x) and _is_batch(x[0]) and np.ndim(x[0][1]) > 0
+    else:
+        is_array = isinstance(x, str) or hasattr(x, "shape")
+        found = callable(x) or (isinstance(x, Iterable) and not is_array)
+    return Batches(x, space) if found else None
 
 
 def _is_batch(batch: Any) -> bool:
     return isinstance(batch, tuple | list) and len(batch) in (2, 3)
 
 
-def _refuse() -> Iterator[Rows]:
-    raise ValueError("each batch must be (x, y) or (x, y, weights)")
-
-
-def _block_rows(width: int) -> int:
+def block_rows(width: int) -> int:
+    """How many rows of this width make a block."""
     return max(min(BLOCK_ROWS, BLOCK_CELLS // max(width, 1)), 1)
 
 

@@ -166,7 +166,7 @@ def _answer(model: Model, x: Any, what: Decision | str, known: Any, mesh: Mesh |
         x, spans = x.tocsr(), (slice(at, at + size) for at in range(0, x.shape[0], size))
         with precision_of(model):
             each = ((x[span], None if known is None else known[span]) for span in spans)
-            return join_answers([_answer(model, block, what, told, mesh) for block, told in each])
+            return join_answers([_answer(model, block, what, own, mesh) for block, own in each])
     if model.frontend is not None:
         x, known = model.frontend.read(x), model.frontend.read_labels(known)
     if (shape := model.input_shape) is not None:

@@ -10,31 +10,30 @@ from jax import Array
 
 from slem_jax._core.checks import as_array, as_codes, as_features, as_weights
 from slem_jax._core.notices import notify
-from slem_jax._core.pytree import cast, is_traced
+from slem_jax._core.pytree import is_traced
 from slem_jax._core.rows import Rows
-from slem_jax.features.base import Features
-from slem_jax.features.encoding import Encoder
-from slem_jax.features.scaling import Impute
 from slem_jax.labels.space import LabelSpace, as_labels
+from slem_jax.learning.extras import TakesShapedRows
+from slem_jax.learning.preparation import Preparation
 from slem_jax.learning.protocol import Frontend, M, Method, Source
 
-_LEAVES = (Array, np.ndarray, np.generic, float, int)
+_NUMBERS = (Array, np.ndarray, np.generic, float, int)
 
 
 class Problem(NamedTuple):
-    """Checked rows. For a table, also its usual preparation and its names.
+    """Checked rows, and what is to be done with them.
 
     Attributes:
-        riders: The last so many rows are a table's partly labelled ones, which are never scored.
-            For each, the place among the others where it stood.
+        frontend: A table's columns.
+        partial_places: A table's partly labelled rows come last, and are never scored. This has
+            the place among the others where each stood.
     """
 
     rows: Rows
     space: LabelSpace
-    usual: Features | None
-    frontend: Frontend | None
-    riders: np.ndarray
-    encoder: Encoder | None
+    preparation: Preparation = Preparation()
+    frontend: Frontend | None = None
+    partial_places: np.ndarray = np.zeros(0, int)
 
 
 def check_problem(
@@ -46,33 +45,38 @@ def check_problem(
     observed: Any,
     groups: Any,
 ) -> tuple[Method[M], Problem]:
-    """Check everything that can be read, and give the settings the features' float type."""
-    require_method(method)
+    """Check everything that can be read. Rows that are not vectors change the method too."""
     if isinstance(x, Problem):
-        return cast(method, x.rows.x.dtype), x
-    usual = frontend = encoder = None
-    riders = np.zeros(0, int)
+        return method, x
+    table: tuple = ()
     if isinstance(x, Source):
         if y is not None or space is not None:
             raise ValueError("a Dataset brings its own y and space; pass it alone, or pass data.x")
-        space, usual, frontend = x.describe()
-        rows, riders = x.unpack(weights, observed, groups, method.supports.missing_labels)
+        space, default, frontend = x.describe()
+        rows, places = x.unpack(weights, observed, groups, method.supports.missing_labels)
         x, y, weights, observed, groups = rows
-        # Features that came scaled are used as they are, so their gaps get no flags.
-        encoder = frontend.encoder(np.isnan(x).any(axis=0) & (not isinstance(usual, Impute)))
+        table = Preparation.of_table(frontend, default, np.isnan(x).any(axis=0)), frontend, places
     elif y is None:
         raise TypeError("y is required unless x is a Dataset or Batches")
+
     x = as_array(x, "x")
-    if x.ndim > 2 and (shaped := method.for_rows_of(x.shape[1:])):
+    shaped = x.ndim > 2 and isinstance(method, TakesShapedRows) and method.for_rows_of(x.shape[1:])
+    if shaped:
         method, x = shaped, x.reshape(len(x), math.prod(x.shape[1:]))
-    x = as_features(x, missing=usual is not None)
+    x = as_features(x, missing=bool(table))
     if len(x) == 0:
         raise ValueError("x has no rows")
-    y, observed, space = _labels(y, observed, space)
+    if observed is None:
+        y, space = as_labels(y, space)
+    else:
+        y, observed, space = _partial_labels(y, observed, space)
     if len(x) != len(y):
         raise ValueError(f"x has {len(x)} rows, but y has {len(y)}")
-    rows = Rows(x, y, as_weights(weights, len(x), x.dtype), observed, _groups(groups, len(x)))
-    return cast(method, x.dtype), Problem(rows, space, usual, frontend, riders, encoder)
+    if observed is not None and not method.supports.missing_labels:
+        notify(f"{type(method).__name__} learns only from the rows that have every label")
+    groups = None if groups is None else _numbered_groups(groups, len(x))
+    rows = Rows(x, y, as_weights(weights, len(x), x.dtype), observed, groups)
+    return method, Problem(rows, space, *table)
 
 
 def require_method(method: Method) -> None:
@@ -80,26 +84,22 @@ def require_method(method: Method) -> None:
     if not isinstance(method, Method):
         hint = f"; did you mean {method.__name__}()?" if isinstance(method, type) else ""
         raise TypeError(f"method must be one such as SLEM(), not {method!r}{hint}")
-    require_pytree(method)
     method.check()
-    require_pytree(*jax.tree.leaves(method))
+    for leaf in jax.tree.leaves(method):  # which is the method itself, if it is no pytree
+        if not isinstance(leaf, _NUMBERS):
+            raise not_a_pytree(leaf)
 
 
-def require_pytree(*nodes: Any) -> None:
-    """Name the remedy for an object that JAX cannot see into."""
-    for node in nodes:
-        if jax.tree_util.all_leaves([node]) and not isinstance(node, _LEAVES):
-            raise TypeError(
-                f"a {type(node).__name__} is neither a number nor a pytree; decorate its class "
-                "with extend.pytree, or declare the field that holds it with extend.static"
-            )
+def not_a_pytree(node: Any) -> TypeError:
+    """The remedy for an object that JAX cannot see into."""
+    return TypeError(
+        f"a {type(node).__name__} is neither a number nor a pytree; decorate its class with "
+        "extend.pytree, or declare the field that holds it with extend.static"
+    )
 
 
-def _labels(y: Any, observed: Any, space: LabelSpace | None) -> tuple[Any, Any, LabelSpace]:
+def _partial_labels(y: Any, observed: Any, space: LabelSpace | None) -> tuple[Any, Any, LabelSpace]:
     """y with -1 for each missing label, the mask unless it is all True, and the space."""
-    if observed is None:
-        y, space = as_labels(y, space)
-        return y, None, space
     y, observed = as_array(y, "y"), as_array(observed, "observed")
     if observed.shape != y.shape or observed.dtype != bool:
         raise ValueError(
@@ -117,10 +117,8 @@ def _labels(y: Any, observed: Any, space: LabelSpace | None) -> tuple[Any, Any, 
     return xp.where(observed, y, np.int32(-1)), observed, space
 
 
-def _groups(groups: Any, count: int) -> Any:
+def _numbered_groups(groups: Any, count: int) -> Any:
     """Groups of any type as numbers from 0, in their sorted order."""
-    if groups is None:
-        return None
     groups = as_codes(groups, "groups") if is_traced(groups) else np.asarray(groups)
     if groups.shape != (count,):
         raise ValueError(f"groups must have shape ({count},), one a row, not {groups.shape}")
@@ -146,9 +144,3 @@ def usable_rows(method: Method, rows: Rows) -> Rows:
     if not is_traced(weights) and not weights.any():
         raise ValueError(f"{type(method).__name__} needs rows that have every label")
     return rows._replace(y=rows.y * rows.observed, weights=weights, observed=None)
-
-
-def report_dropped(method: Method, rows: Rows) -> None:
-    """Say so if `usable_rows` leaves partly labelled rows out."""
-    if rows.observed is not None and not method.supports.missing_labels:
-        notify(f"{type(method).__name__} learns only from the rows that have every label")

@@ -89,11 +89,11 @@ class Source(abc.ABC):
 
     @abc.abstractmethod
     def describe(self) -> tuple[LabelSpace, Features, Frontend]:
-        """The space, the usual preparation, and the names."""
+        """The space, the default features, and the names."""
 
     @abc.abstractmethod
     def unpack(self, weights: Any, observed: Any, groups: Any, partly: bool) -> tuple[Rows, Any]:
-        """Unchecked rows, and `Problem.riders`. Only with `partly` do those rows come along."""
+        """Unchecked rows and `Problem.partial_places`; partly labelled ones only with `partly`."""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, repr=False)
@@ -184,7 +184,7 @@ Fitted = TypeVar("Fitted", bound=Model)
 class Method(abc.ABC, Generic[M]):
     """A way to learn: a frozen pytree whose leaves are its numeric settings.
 
-    Only `train` is required.
+    Only `train` is required. `extras.py` has what some of our own methods offer besides.
     """
 
     @abc.abstractmethod
@@ -196,9 +196,9 @@ class Method(abc.ABC, Generic[M]):
     ) -> Self:
         """On the host, settle whatever fixes array shapes, for x of this `shape`.
 
-        `rows` holds the rows of positive weight, before they are prepared, or None when they are
-        traced or when one plan is to serve all folds; a method that cannot do without them raises
-        `NeedsRowsError`. Planning twice must change nothing.
+        `shape` counts the rows of positive weight, and `rows` holds them, before they are prepared.
+        It is None when they are traced, streamed or one of many folds; a method that cannot do
+        without them raises `NeedsRowsError`. Planning twice must change nothing.
         """
         return self
 
@@ -211,45 +211,13 @@ class Method(abc.ABC, Generic[M]):
         """Raise on a setting that can be read and is wrong. Return whether the rest are right."""
         return True
 
-    def features(self, usual: Features | None) -> Features | None:
+    def features(self, default: Features | None) -> Features | None:
         """How to prepare x. With None, `train` sees it as it is, with a table's gaps as NaN.
 
-        `usual` is None for arrays, `Standardise` for a table, and `Impute` for a scaled one.
+        `default` is None for arrays, `Standardise` for a table, and `Impute` for a scaled one.
         """
-        return usual
+        return default
 
     def workspace(self, space: LabelSpace, shape: tuple[int, int]) -> int:
         """About how many numbers the planned method holds at once while it trains."""
         return 2 * shape[0] * (shape[1] + sum(space.classes))
-
-    # The rest serves our own methods, and is not part of the public protocol.
-
-    def choose(self, key: Array, problem: Any) -> "tuple[Method, dict[str, Any] | None]":
-        """The method to fit to this `Problem` in its place, and what was chosen."""
-        return self, None
-
-    def for_rows_of(self, shape: tuple[int, ...]) -> Self | None:
-        """The method for rows of this shape, which it is given flattened; if it takes them."""
-        return None
-
-    def takes_padding(self, space: LabelSpace, shape: tuple[int, int]) -> bool:
-        """Whether rounding x up to this shape, by rows of weight 0, gives the very same model."""
-        return False
-
-    @property
-    def light_settings(self) -> tuple[str, ...]:
-        """Settings that the factorisation does not depend on, so that a sweep can share it."""
-        return ()
-
-    def light_workspace(self, space: LabelSpace, shape: tuple[int, int]) -> int:
-        """The part of `workspace` that does depend on the light settings."""
-        return self.workspace(space, shape)
-
-    @property
-    def streams(self) -> bool:
-        """Whether it has `train_batches`."""
-        return False
-
-    def train_batches(self, key: Array, batches: Any, prepare: Transform, mesh: Any) -> M:
-        """`train` on `Batches`, each block of which is to go through `prepare`."""
-        raise NotImplementedError

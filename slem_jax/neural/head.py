@@ -1,10 +1,8 @@
 """`Head`: the loss, the starting bias and the decoder for the end of any network."""
 
-import contextlib
 import functools
 import math
 import sys
-import warnings
 from typing import Any
 
 import jax
@@ -19,9 +17,10 @@ from slem_jax._core.pytree import is_traced
 from slem_jax.labels.joint import Joint
 from slem_jax.labels.space import LabelSpace, as_labels, in_space, split_dims
 from slem_jax.neural.readout import Readout, logit_order
-from slem_jax.neural.sparse_codes import CODEBOOKS, decodable_share, make_readout
+from slem_jax.neural.sparse_codes import CODEBOOKS, decodable_share, make_readout, warn_if_short
 
 _ARRAYS = ("_matrix", "_prior")
+_ROUNDING = 1e-5  # by which a probability that was computed in float32 may pass 1
 
 
 @jax.tree_util.register_pytree_with_keys_class
@@ -49,6 +48,10 @@ class Head:
     width: int
     """The number of outputs that the network must have."""
 
+    def __new__(cls, *args: Any, **kwargs: Any) -> "Head":
+        in_flax = cls is Head and hasattr(sys.modules.get("flax.nnx"), "Pytree")
+        return _nnx_head()() if in_flax else super().__new__(cls)
+
     def __init__(
         self,
         key: Array,
@@ -70,12 +73,10 @@ class Head:
         y = self._labels(y, _per_label(True if mask is None else mask, "mask", y.shape) != 0)
         ones, learned = np.ones(len(y), np.float32), codebook == "learned"
         readout = make_readout(check_key(key), y, ones, self.space, code_size, learned)
-        if readout.matrix is not None and len(y) and is_eager(readout):
+        if readout.matrix is not None and len(y) and is_eager():
             warn_if_short(decodable_share(readout, y), readout.width, "raise code_size")
         self.width, arrays = readout.width, (readout.prior, readout.matrix)
         self._prior, self._matrix = jax.tree.map(_with_unit, arrays)
-        if "flax.nnx" in sys.modules:
-            _introduce_to_nnx()
 
     @property
     def _readout(self) -> Readout:
@@ -164,15 +165,13 @@ class Head:
         elif y.shape == shape and set(classes) == {2} and jnp.issubdtype(y.dtype, jnp.floating):
             soft = y.reshape(-1, y.shape[-1])
         elif is_traced(y) and jnp.issubdtype(y.dtype, jnp.floating):
-            return self._labels(
-                jnp.where(y == jnp.round(y), y, -1).astype(int), counts, shape
-            ), None
+            whole = jnp.where(y == jnp.round(y), y, -1).astype(int)
+            return self._labels(whole, counts, shape), None
         else:
             return self._labels(y, counts, shape), None
         if not is_traced((soft, counts)):
-            used = np.broadcast_to(counts, shape).reshape(-1, shape[-1])[
-                :, logit_order(self.space).owners
-            ]
+            counted = np.broadcast_to(counts, shape).reshape(-1, shape[-1])
+            used = counted[:, logit_order(self.space).owners]
             if (used & ~_are_chances(np.asarray(soft))).any():
                 raise ValueError("soft labels must be probabilities, from 0 to 1")
         return None, soft
@@ -184,8 +183,14 @@ class Head:
     @classmethod
     def tree_unflatten(cls, fixed: tuple, leaves: Any) -> "Head":
         head = object.__new__(cls)
-        (head.space, head.width), (head._matrix, head._prior) = fixed, leaves
+        head._fill(fixed, leaves)
         return head
+
+    def _fill(self, fixed: tuple, leaves: Any) -> None:
+        (self.space, self.width), (self._matrix, self._prior) = fixed, leaves
+
+    def __reduce__(self) -> tuple:
+        return _restore, ((self.space, self.width), [getattr(self, name) for name in _ARRAYS])
 
     def __repr__(self) -> str:
         return f"Head({self.space.n_dims:,} labels, width {self.width:,})"
@@ -202,33 +207,23 @@ def _without_unit(array: Array) -> Array:
 
 
 @functools.cache
-def _introduce_to_nnx() -> None:
-    """So that a module takes a head as data, and `nnx.update` can restore its arrays."""
+def _nnx_head() -> type:
+    """A head that Flax sees as one of its own nodes, so that `nnx.update` can restore it."""
     from flax import nnx
 
-    def flatten(head: Head) -> tuple[list, tuple]:
-        leaves, fixed = head.tree_flatten_with_keys()
-        return [(key.name, leaf) for key, leaf in leaves], fixed
+    class NNXHead(Head, nnx.Pytree):
+        def __init__(self, *args: Any, **kwargs: Any) -> None:
+            if args or kwargs:  # Flax's metaclass first makes an empty one
+                Head.__init__(self, *args, **kwargs)
 
-    def unflatten(items: Any, fixed: tuple) -> Head:
-        return Head.tree_unflatten(fixed, [dict(items)[name] for name in _ARRAYS])
-
-    def restore(head: Head, name: Any, value: Any) -> None:
-        setattr(head, name, value)
-
-    with contextlib.suppress(AttributeError):  # an older Flax
-        nnx.register_data_type(Head)
-        nnx.graph.register_pytree_node_type(Head, flatten, unflatten, set_key=restore)
+    return NNXHead
 
 
-def warn_if_short(share: float, width: int, remedy: str) -> None:
-    """Warn of a code that cannot stand for the training labels."""
-    if share < 0.99:
-        warnings.warn(
-            f"a code of {width:,} numbers is too short for these labels: even without noise, only "
-            f"{share:.0%} of the rows decode exactly; {remedy}",
-            stacklevel=3,
-        )
+def _restore(fixed: tuple, leaves: list) -> Head:
+    """For pickle and copy."""
+    head = Head.__new__(Head)
+    head._fill(fixed, leaves)
+    return head
 
 
 def _per_label(values: Any, name: str, shape: tuple) -> Any:
@@ -247,7 +242,7 @@ def _per_label(values: Any, name: str, shape: tuple) -> Any:
 
 
 def _are_chances(values: Any) -> Any:
-    return (values >= 0) & (values <= 1 + 1e-5)
+    return (values >= 0) & (values <= 1 + _ROUNDING)
 
 
 def _rows(outputs: Array) -> Array:
@@ -278,9 +273,8 @@ def _loss(head: Head, outputs: Array, y: Array | None, soft: Any, weights: Array
 def _log_prob(head: Head, outputs: Array, y: Array) -> Array:
     flat = _rows(outputs)
     losses = head._readout.losses(flat, head._readout.targets(y, flat.dtype))
-    return (
-        -jnp.where(in_space(head.space, y), losses, jnp.nan).sum(axis=1).reshape(outputs.shape[:-1])
-    )
+    totals = jnp.where(in_space(head.space, y), losses, jnp.nan).sum(axis=1)
+    return -totals.reshape(outputs.shape[:-1])
 
 
 @program()
@@ -297,6 +291,5 @@ def _probabilities(head: Head, outputs: Array) -> Array:
 
 @program()
 def _encode(head: Head, y: Array) -> Array:
-    return jnp.where(
-        in_space(head.space, y).all(axis=1, keepdims=True), head._readout.encode(y), jnp.nan
-    )
+    valid = in_space(head.space, y).all(axis=1, keepdims=True)
+    return jnp.where(valid, head._readout.encode(y), jnp.nan)

@@ -5,11 +5,12 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import lax
 
 from slem_jax._core.checks import as_array, as_weights, in_range
 from slem_jax._core.linalg import matmul
 from slem_jax._core.pytree import Scalar, is_traced, once
+from slem_jax._core.shapes import Array, Float
 from slem_jax.labels.grouping import Grouping, compatible
 from slem_jax.labels.segments import IMPOSSIBLE, repeat_segments, segment_logsumexp, segment_sums
 from slem_jax.labels.space import as_labels
@@ -89,8 +90,13 @@ def _bound(codebook: Codebook) -> Array:
 
 @jax.jit
 def squared_losses(
-    matrix: Array, bound: Array, outputs: Array, one_hot: Array, gamma1: Scalar, gamma2: Scalar
-) -> Array:
+    matrix: Float[Array, "code s"],
+    bound: Array,
+    outputs: Float[Array, "n code"],
+    one_hot: Float[Array, "n s"],
+    gamma1: Scalar,
+    gamma2: Scalar,
+) -> Float[Array, " n"]:
     """Each row's term of `slem_loss`."""
     matrix = lax.optimization_barrier(matrix)  # XLA is slow to fold a large constant one
     residual = outputs - matmul(one_hot, matrix.T)
@@ -98,6 +104,7 @@ def squared_losses(
     fixed = lax.stop_gradient(
         (matrix, residual * (gamma1 > 0), gamma2, jnp.zeros_like(one_hot), bound)
     )
+    # The gradient is only as accurate as v^, so APG goes nearly as far as the float type can.
     tolerance = max(1e-9, 100 * float(jnp.finfo(outputs.dtype).eps))
     shift, _ = apg(*fixed, tolerance=tolerance)
     return jnp.sum(residual**2, axis=1) + gamma1 * recovery_cost(matrix, residual, shift, gamma2)
@@ -105,8 +112,12 @@ def squared_losses(
 
 @jax.jit(static_argnames="partial")
 def cross_entropies(
-    recovery: Recovery, outputs: Array, possible: Array, temperature: Scalar, partial: bool = False
-) -> Array:
+    recovery: Recovery,
+    outputs: Float[Array, "n code"],
+    possible: Float[Array, "n s"],
+    temperature: Scalar,
+    partial: bool = False,
+) -> Float[Array, " n"]:
     """Each row's term of `cross_entropy_loss`. With `partial`, several classes may be possible."""
     recovery = lax.optimization_barrier(recovery)
     log_p = log_link(recovery.codebook, recover(recovery, outputs), temperature)

@@ -6,48 +6,41 @@ from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 import optax
 from jax import Array
 
 from slem_jax._core.checks import check_choice, check_count, in_range
 from slem_jax._core.programs import is_eager
 from slem_jax._core.pytree import Scalar, cast, pytree, static
-from slem_jax._core.rows import Rows, map_rows, spread_rows
+from slem_jax._core.rows import Rows, spread_rows
 from slem_jax._core.status import Status, first_failure
 from slem_jax.calibration.holdout import split_validation, with_mean_one
 from slem_jax.calibration.sets import fit_thresholds
 from slem_jax.ilf.grouping import ILF, plan_grouping
 from slem_jax.labels.grouping import (
-    Grouping,
-    compatible,
     freeze_partition,
     is_covered,
     seen_classes,
 )
-from slem_jax.labels.joint import Joint
-from slem_jax.labels.segments import repeat_segments, segment_sums
 from slem_jax.labels.space import LabelSpace
-from slem_jax.learning.protocol import Method, Model, Support
+from slem_jax.learning.protocol import Method, Support
 from slem_jax.neural import mlp
-from slem_jax.neural.head import warn_if_short
-from slem_jax.neural.losses import cross_entropies, fill_in, squared_losses
+from slem_jax.neural.layers import CodebookLayer, OutputLayer, ReadoutLayer
+from slem_jax.neural.model import NeuralModel
 from slem_jax.neural.network import is_stateful, run_network
-from slem_jax.neural.readout import Readout, logit_order
-from slem_jax.neural.sparse_codes import BLOCK, CODEBOOKS, decodable_share, make_readout, some_rows
-from slem_jax.neural.training import Trainer
-from slem_jax.slem.apg import lipschitz
-from slem_jax.slem.codebook import Codebook, check_layout, encode, make_codebook, restrict
-from slem_jax.slem.decoding import DECODERS, decode, decode_labels, link
-from slem_jax.slem.projection import prepare_recovery, recover
+from slem_jax.neural.sparse_codes import BLOCK, CODEBOOKS, make_readout
+from slem_jax.neural.training import ASSUMED_WIDTH, Trainer
+from slem_jax.slem.codebook import check_layout, make_codebook, restrict
+from slem_jax.slem.decoding import DECODERS
 
 LOSSES = ("cross_entropy", "slem")
-EPOCHS, VALIDATION, FEWEST_VALIDATED = 100, 0.15, 100
+EPOCHS = 100  # by default; the best is kept, so too many only cost time
+VALIDATION, FEWEST_VALIDATED = 0.15, 100  # of fewer rows, that share could not tell the best
 BLOW_UP = 10  # a loss this many times the untrained network's has diverged, though it is finite
 
 
 @pytree
-class NeuralSLEM(Method["NeuralModel"]):
+class NeuralSLEM(Method[NeuralModel]):
     """Train a network to output codes, by minibatches. The default is a 256-256 ReLU network.
 
     Attributes:
@@ -103,9 +96,8 @@ class NeuralSLEM(Method["NeuralModel"]):
     def check(self) -> Array | bool:
         check_choice("loss", self.loss, LOSSES)
         check_choice("decoder", self.decoder, DECODERS)
-        check_layout(
-            "orthogonal" if self.codebook in CODEBOOKS else self.codebook, self.code_size, False
-        )
+        kind = "orthogonal" if self.codebook in CODEBOOKS else self.codebook
+        check_layout(kind, self.code_size, False)
         if self.codebook in CODEBOOKS and self.loss != "cross_entropy":
             raise ValueError(
                 f"the codebook {self.codebook!r} is trained by the cross-entropy alone"
@@ -139,18 +131,9 @@ class NeuralSLEM(Method["NeuralModel"]):
         if self.epochs is None and self.validation is None and self.loss == "cross_entropy":
             share = VALIDATION * (shape[0] >= FEWEST_VALIDATED)
             planned = dataclasses.replace(planned, validation=share, patience=EPOCHS)
-        if self.code_size is not None and rows is not None and is_eager((key, rows)):
-            planned._warn_if_short(key, rows)
+        if self.code_size is not None and rows is not None and is_eager():
+            planned._layer(key, rows).warn_if_short(rows)
         return dataclasses.replace(planned, epochs=self.epochs or EPOCHS)
-
-    def _warn_if_short(self, key: Array, rows: Rows) -> None:
-        code, y = self._code(key, rows), np.asarray(rows.complete().y)
-        if isinstance(code, Readout):
-            warn_if_short(decodable_share(code, rows.y), code.width, "raise code_size")
-        elif len(y) and code.code_size < code.grouping.size - len(code.grouping.groups):
-            y = some_rows(y)
-            share = np.mean((np.asarray(decode(code, encode(code, y), self.decoder)) == y).all(1))
-            warn_if_short(share, code.code_size, "raise code_size, or use codebook='learned'")
 
     def for_rows_of(self, shape: tuple[int, ...]) -> Self:
         return dataclasses.replace(self, row_shape=shape)
@@ -171,28 +154,35 @@ class NeuralSLEM(Method["NeuralModel"]):
         params = jax.eval_shape(lambda k: self._start(k, shape[1], size), jax.random.key(0))
         weights = sum(leaf.size for leaf in jax.tree.leaves(params))
         weights += size * (BLOCK if self.codebook in CODEBOOKS else size)
-        return 8 * weights + 2 * shape[0] * (shape[1] + size) + 4096 * self.batch_size
+        # The optimiser, the average and the best epoch each keep copies of the weights.
+        return 8 * weights + 2 * shape[0] * (shape[1] + size) + 4 * ASSUMED_WIDTH * self.batch_size
 
-    def _code(self, key: Array, rows: Rows) -> Codebook | Readout:
-        grouping, dtype = self.grouping, rows.x.dtype
+    @property
+    def _temperature(self) -> float | None:
+        return 1.0 if self.loss == "cross_entropy" else None
+
+    def _layer(self, key: Array, rows: Rows) -> OutputLayer:
+        grouping, space = self.grouping, self.grouping.space
         if self.codebook in CODEBOOKS:
             learned = self.codebook == "learned"
-            return make_readout(key, rows.y, rows.weights, grouping.space, self.code_size, learned)
-        layout: Any = {"grouping": grouping, "kind": self.codebook, "code_size": self.code_size}
-        codebook = make_codebook(key, grouping.space, dtype=dtype, **layout)
-        return restrict(codebook, seen_classes(grouping, rows.y, rows.observed, rows.weights))
+            return ReadoutLayer(
+                make_readout(key, rows.y, rows.weights, space, self.code_size, learned)
+            )
+        form: Any = {"grouping": grouping, "kind": self.codebook, "code_size": self.code_size}
+        codebook = make_codebook(key, space, dtype=rows.x.dtype, **form)
+        seen = seen_classes(grouping, rows.y, rows.observed, rows.weights)
+        return CodebookLayer(restrict(codebook, seen), self.decoder, self._temperature)
 
-    def train(self, key: Array, rows: Rows, space: LabelSpace) -> "NeuralModel":
+    def train(self, key: Array, rows: Rows, space: LabelSpace) -> NeuralModel:
         assert self.epochs is not None, "plan first"
-        grouping, dtype, code = self.grouping, rows.x.dtype, self._code(key, rows)
-        params = self._start(jax.random.fold_in(key, 1), rows.x.shape[1], _width(code))
+        grouping, dtype, layer = self.grouping, rows.x.dtype, self._layer(key, rows)
+        params = self._start(jax.random.fold_in(key, 1), rows.x.shape[1], layer.width)
         if self.init is mlp.init:
             params = cast(params, dtype)
-        trainer = _trainer(self, key, rows, code)
+        trainer = _trainer(self, key, rows, layer)
         picked, valid = spread_rows(rows.weights, self.batch_size)
-        untrained = trainer.mean_loss(
-            params, rows.take(picked)._replace(weights=valid.astype(dtype))
-        )
+        sample = rows.take(picked)._replace(weights=valid.astype(dtype))
+        untrained = trainer.mean_loss(params, sample)
         progress = trainer.run(params, self.epochs, "epochs" if self.progress else None)
 
         covered = is_covered(grouping, rows.y, rows.weights)
@@ -203,11 +193,11 @@ class NeuralSLEM(Method["NeuralModel"]):
         model = NeuralModel(
             params=progress.kept,
             apply=self.apply,
-            codebook=code if isinstance(code, Codebook) else None,
-            readout=code if isinstance(code, Readout) else None,
+            codebook=getattr(layer, "codebook", None),
+            readout=getattr(layer, "readout", None),
             row_shape=self.row_shape,
             decoder=self.decoder,
-            temperature=1.0 if self.loss == "cross_entropy" else None,
+            temperature=self._temperature,
             losses=progress.losses,
             validation_losses=progress.validation_losses,
             epochs=progress.epochs,
@@ -219,46 +209,15 @@ class NeuralSLEM(Method["NeuralModel"]):
         return dataclasses.replace(model, thresholds=thresholds)
 
 
-def _width(code: Codebook | Readout) -> int:
-    return code.width if isinstance(code, Readout) else code.code_size
-
-
-def _row_losses(method: NeuralSLEM, code: Codebook | Readout) -> Callable[[Array, Rows], Array]:
-    """The function from a batch's outputs to each of its rows' loss."""
-    if isinstance(code, Readout):
-        return lambda outputs, batch: jnp.sum(
-            code.losses(outputs + code.bias[None], code.targets(batch.y, outputs.dtype))
-            * (batch.y >= 0),
-            1,
-        )
-    recovery, bound, sizes = prepare_recovery(code), lipschitz(code.matrix), code.grouping.sizes
-
-    def losses(outputs: Array, batch: Rows) -> Array:
-        # Padding rows may have a forbidden class; an empty target keeps their loss finite.
-        one_hot = (
-            compatible(code.grouping, batch.y, batch.observed, outputs.dtype) * code.seen[None]
-        )
-        if partial := batch.observed is not None:
-            # A group that cannot express a row's labels counts as missing.
-            lost = repeat_segments(segment_sums(one_hot, sizes), sizes) == 0
-            one_hot = jnp.where(lost, code.seen[None], one_hot)
-        if method.loss == "cross_entropy":
-            return cross_entropies(recovery, outputs, one_hot, 1.0, partial)
-        one_hot = fill_in(recovery, outputs, one_hot) if partial else one_hot
-        return squared_losses(code.matrix, bound, outputs, one_hot, method.gamma1, method.gamma2)
-
-    return losses
-
-
-def _trainer(method: NeuralSLEM, key: Array, rows: Rows, code: Codebook | Readout) -> Trainer:
-    losses, stateful = _row_losses(method, code), is_stateful(method.apply)
+def _trainer(method: NeuralSLEM, key: Array, rows: Rows, layer: OutputLayer) -> Trainer:
+    losses, stateful = layer.row_losses(method.gamma1, method.gamma2), is_stateful(method.apply)
 
     def total_loss(params: Any, batch: Rows, seed: Array | None) -> tuple[Array, Any]:
         x, used = batch.x, batch.weights > 0
         if stateful:  # a row of no weight must not reach the batch's statistics
             others = jnp.argsort(~used)[jnp.arange(len(x)) % jnp.maximum(jnp.sum(used), 1)]
             x = jnp.where(used[:, None], x, x[others])
-        outputs, state = run_network(method.apply, params, x, method.row_shape, _width(code), seed)
+        outputs, state = run_network(method.apply, params, x, method.row_shape, layer.width, seed)
         return jnp.sum(batch.weights * losses(outputs, batch)), state
 
     validation = None
@@ -268,56 +227,3 @@ def _trainer(method: NeuralSLEM, key: Array, rows: Rows, code: Codebook | Readou
         total_loss, method.optimizer(method.learning_rate), jax.random.fold_in(key, 4), rows,
         validation, method.batch_size, method.patience, stateful=stateful,
     )  # fmt: skip
-
-
-@pytree
-class NeuralModel(Model):
-    """A fitted `NeuralSLEM`.
-
-    Attributes:
-        params: The network's parameters; paired with its state, if it has one.
-        codebook, readout: What turns the outputs into labels. One of them is None.
-        losses: The mean training loss in each epoch; NaN after an early stop.
-        validation_losses: Likewise on the validation rows, if there were any.
-        epochs: The number of epochs run.
-    """
-
-    params: Any
-    apply: Callable[..., Array] = static()
-    codebook: Codebook | None
-    decoder: str = static()
-    temperature: float | None = static()
-    losses: Array
-    validation_losses: Array
-    epochs: Array
-    readout: Readout | None = None
-    row_shape: tuple[int, ...] | None = static(default=None)
-
-    @property
-    def input_shape(self) -> tuple[int, ...] | None:
-        return self.row_shape
-
-    @property
-    def _code(self) -> Any:
-        return self.readout or self.codebook
-
-    @property
-    def grouping(self) -> Grouping:
-        """The groups of dimensions that were encoded together."""
-        return self._code.grouping if self.readout is None else logit_order(self.space).grouping
-
-    def codes(self, x: Array) -> Array:
-        """The network's output."""
-        given = (self.row_shape, _width(self._code))
-        return map_rows(lambda b: run_network(self.apply, self.params, b, *given)[0], x, 1024)
-
-    def joint(self, x: Array) -> Joint:
-        if self.readout is not None:
-            return self.readout.joint(self.codes(x) + self.readout.bias[None])
-        scores = recover(prepare_recovery(self._code), self.codes(x))
-        return Joint(self.grouping, link(self._code, scores, self.temperature))
-
-    def decide(self, x: Array) -> Array:
-        if self.readout is not None:
-            return super().decide(x)
-        return decode_labels(self._code, self.codes(x), self.decoder, "subset")

@@ -8,7 +8,7 @@ from jax import Array
 
 from slem_jax._core.linalg import matmul
 
-HIDDEN = (256, 256)
+HIDDEN = (256, 256)  # a common size for tables; nothing else depends on it
 
 
 def init(key: Array, n_features: int, n_outputs: int) -> list[dict[str, Array]]:

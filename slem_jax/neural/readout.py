@@ -23,7 +23,8 @@ from slem_jax.labels.segments import (
 from slem_jax.labels.space import LabelSpace, class_layout, one_hot_classes
 
 CERTAIN = 20.0  # the logit that stands for certainty
-ENCODING_STEPS = 300
+ENCODING_STEPS = 300  # a fixed number, so that encoding traces and exports
+_LEAST_MARGIN = 0.05  # a code that barely separates the classes is not blown up any further
 
 
 class LogitOrder(NamedTuple):
@@ -43,19 +44,9 @@ def logit_order(space: LabelSpace) -> LogitOrder:
     classes, (dims, own) = np.array(space.classes), class_layout(space)
     is_binary = classes == 2
     columns = np.r_[np.flatnonzero(is_binary[dims] & (own == 1)), np.flatnonzero(~is_binary[dims])]
-    binary, others, sizes = (
-        np.flatnonzero(is_binary),
-        np.flatnonzero(~is_binary),
-        classes[~is_binary],
-    )
-    return LogitOrder(
-        binary,
-        others,
-        tuple(sizes.tolist()),
-        columns,
-        dims[columns],
-        make_grouping(space, "singletons"),
-    )
+    binary, others = np.flatnonzero(is_binary), np.flatnonzero(~is_binary)
+    sizes, grouping = tuple(classes[others].tolist()), make_grouping(space, "singletons")
+    return LogitOrder(binary, others, sizes, columns, dims[columns], grouping)
 
 
 def _pick(values: Array, columns: np.ndarray) -> Array:
@@ -158,7 +149,7 @@ class Readout:
         start = jnp.zeros((y.shape[0], self.width), signs.dtype)
         code = lax.fori_loop(0, ENCODING_STEPS, step, (start, start))[0]
         margin = jnp.min(jnp.where(free, signs * self._expand(code), 1), axis=1, keepdims=True)
-        return code * (CERTAIN + jnp.max(jnp.abs(self.prior))) / jnp.maximum(margin, 0.05)
+        return code * (CERTAIN + jnp.max(jnp.abs(self.prior))) / jnp.maximum(margin, _LEAST_MARGIN)
 
 
 @jax.custom_jvp

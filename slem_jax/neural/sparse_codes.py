@@ -1,5 +1,6 @@
 """Codes that follow the few labels which differ from their commonest class."""
 
+import warnings
 from typing import Any
 
 import jax
@@ -10,13 +11,15 @@ from jax import Array, lax
 from slem_jax._core.linalg import matmul, orthonormalise, weighted_mean
 from slem_jax._core.programs import program
 from slem_jax._core.rows import spread_rows
-from slem_jax.labels.segments import repeat_segments, segment_argmax, segment_sums
+from slem_jax.labels.segments import repeat_segments, segment_argmax, segment_totals
 from slem_jax.labels.space import LabelSpace, class_layout, one_hot_classes
 from slem_jax.neural.readout import Readout, logit_order
 
 CODEBOOKS = ("learned", "sparse")
 DENSE, BLOCK = 512, 128  # past so many logits, each run of them has its own part of the code
-LEARNING_ROWS, CHECKED_ROWS, POWER_STEPS = 16_384, 256, 12
+LEARNING_ROWS = 16_384  # enough to show the leading correlations, at a bounded cost
+POWER_STEPS = 12  # the code needs the leading subspace only roughly
+CHECKED_ROWS, DECODABLE = 256, 0.99  # a code is too short if three of so many rows are lost
 _LEAST, _NOISE = 0.3, 0.03  # as shares of a column's mean squared length
 _LEVELLING = 0.35  # 0.5 would give every class an equal say, and 0 the common ones all of it
 
@@ -34,7 +37,7 @@ def make_readout(
     commonest = class_layout(space)[1][None] == repeat_segments(segment_argmax(logs, sizes), sizes)
     # Each logit is against class 0 if its label is binary, and else against the commonest class.
     is_binary = np.arange(width) < len(logit_order(space).binary)
-    top = repeat_segments(segment_sums(logs * commonest, sizes), sizes)
+    top = segment_totals(logs * commonest, sizes)
     prior = logs[0, columns] - jnp.where(is_binary, logs[0, columns - 1], top[0, columns])
     if code_size is None or code_size == width:
         return Readout(prior, None, space, width)
@@ -102,3 +105,13 @@ def decodable_share(readout: Readout, y: Any) -> float:
 def _round_trip(readout: Readout, y: Array) -> Array:
     usual = readout.joint(readout.bias[None]).decide()
     return readout.joint(readout.encode(jnp.where(y < 0, usual, y))).decide()
+
+
+def warn_if_short(share: float, width: int, remedy: str) -> None:
+    """Warn of a code that cannot stand for the training labels."""
+    if share < DECODABLE:
+        warnings.warn(
+            f"a code of {width:,} numbers is too short for these labels: even without noise, only "
+            f"{share:.0%} of the rows decode exactly; {remedy}",
+            stacklevel=3,
+        )

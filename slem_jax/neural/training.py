@@ -13,7 +13,7 @@ from slem_jax._core.progress import report
 from slem_jax._core.pytree import select
 from slem_jax._core.rows import Rows, sum_rows
 
-_EVALUATION_WIDTH = 1024  # we cannot see how wide the user's network is
+ASSUMED_WIDTH = 1024  # we cannot see how wide the user's network is
 
 
 class Progress(NamedTuple):
@@ -51,7 +51,7 @@ class Trainer(NamedTuple):
 
     def mean_loss(self, params: Any, rows: Rows) -> Array:
         """The weighted mean loss, block by block."""
-        total = sum_rows(lambda b: self.total_loss(params, b, None)[0], rows, _EVALUATION_WIDTH)
+        total = sum_rows(lambda b: self.total_loss(params, b, None)[0], rows, ASSUMED_WIDTH)
         return total / jnp.sum(rows.weights)
 
     def run(self, params: Any, epochs: int, stage: str | None = None) -> Progress:
@@ -105,17 +105,13 @@ class Trainer(NamedTuple):
 
         def step(state: tuple, drawn: tuple[Array, Array]) -> tuple[tuple, Array]:
             (params, moments, average), (picked, seed) = state, drawn
-            batch = self.rows.take(picked)._replace(
-                weights=jnp.where(picked >= 0, scaled[picked], 0)
-            )
+            own = jnp.where(picked >= 0, scaled[picked], 0)
+            batch = self.rows.take(picked)._replace(weights=own)
             loss, params, moments = self._update(params, moments, batch, seed)
             if self.memory == 1:
                 return (params, moments, params), loss
-            return (
-                params,
-                moments,
-                optax.incremental_update(params, average, 1 / self.memory),
-            ), loss
+            average = optax.incremental_update(params, average, 1 / self.memory)
+            return (params, moments, average), loss
 
         drawn = (batches.reshape(size, steps).T, mix(seed_of(key), jnp.arange(steps)))
         (params, moments, average), losses = lax.scan(step, progress[:3], drawn)

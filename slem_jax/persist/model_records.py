@@ -21,7 +21,7 @@ from slem_jax.kernels.standard import RBF, Laplace, Linear, Mixture
 from slem_jax.labels.dependence import LearnedGrouping
 from slem_jax.labels.grouping import Grouping
 from slem_jax.labels.space import LabelSpace
-from slem_jax.neural.method import NeuralModel
+from slem_jax.neural.model import NeuralModel
 from slem_jax.neural.readout import Readout
 from slem_jax.persist.records import Record, add_record
 from slem_jax.regression.base import Basis, Predictor

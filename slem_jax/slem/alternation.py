@@ -8,13 +8,16 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import lax
 
 from slem_jax._core.linalg import matmul, one_at_a_time
 from slem_jax._core.pytree import Scalar, pytree, static
 from slem_jax._core.rows import map_rows
+from slem_jax._core.shapes import Array, Float, Int
 from slem_jax.regression.base import Solution, Solver
 from slem_jax.slem.apg import apg, lipschitz, recovery_cost
+
+_ROUNDING = 8  # units in the last place, within which two costs count as equal
 
 
 @pytree
@@ -33,6 +36,31 @@ class Objective:
         """With v^ fixed, the objective is a ridge regression with this penalty (Theorem 1)."""
         return 1 / (2 * self.lam * (1 + self.gamma1))
 
+    def recover(
+        self,
+        matrix: Float[Array, "code s"],
+        bound: Float[Array, ""],
+        residual: Float[Array, "n code"],
+        start: Float[Array, "n s"],
+    ) -> tuple[Float[Array, "n s"], Int[Array, " n"]]:
+        """With h fixed, the best v^ - v for the residuals h - z; and the APG steps taken."""
+        limits = (self.max_steps, self.tolerance)
+        shift, steps = apg(matrix, residual, self.gamma2, start, bound, *limits)
+        # Accelerated steps do not always descend, so a run cut short could raise the objective.
+        new, old = (recovery_cost(matrix, residual, own, self.gamma2) for own in (shift, start))
+        better = new <= old * (1 + _ROUNDING * jnp.finfo(shift.dtype).eps)
+        kept = jnp.where(better[:, None], shift, shift + lax.stop_gradient(start - shift))
+        return kept, jnp.full(len(start), steps)
+
+    def targets(
+        self,
+        matrix: Float[Array, "code s"],
+        codes: Float[Array, "n code"],
+        shift: Float[Array, "n s"],
+    ) -> Float[Array, "n code"]:
+        """That regression's targets, (z + gamma1 A v^) / (1 + gamma1)."""
+        return codes + self.gamma1 / (1 + self.gamma1) * matmul(shift, matrix.T)
+
 
 class Alternation(NamedTuple):
     """The state after some rounds. A round updates v^ (but for the first), then h."""
@@ -48,7 +76,12 @@ class Alternation(NamedTuple):
 
 @jax.custom_jvp
 @one_at_a_time  # in step, each would take as long as the slowest
-def alternate(objective: Objective, solver: Solver, matrix: Array, codes: Array) -> Alternation:
+def alternate(
+    objective: Objective,
+    solver: Solver,
+    matrix: Float[Array, "code s"],
+    codes: Float[Array, "n code"],
+) -> Alternation:
     """Minimise the objective from v^ = v, given the rows factored at `objective.ridge`."""
     goes_on, play_round, start = _rounds(objective, solver, matrix, codes)
     return lax.while_loop(goes_on, play_round, start)
@@ -80,16 +113,7 @@ def _rounds(
     used = weights[:, None] > 0
 
     def improve(block: tuple[Array, Array]) -> tuple[Array, Array]:
-        residual, start = block
-        shift, steps = apg(
-            matrix, residual, gamma2, start, bound, objective.max_steps, objective.tolerance
-        )
-        # Accelerated steps do not always descend, so a run cut short could raise the objective.
-        costs = [recovery_cost(matrix, residual, option, gamma2) for option in (shift, start)]
-        better = (costs[0] <= costs[1] * (1 + 8 * jnp.finfo(shift.dtype).eps))[:, None]
-        return jnp.where(better, shift, shift + lax.stop_gradient(start - shift)), jnp.full(
-            len(start), steps
-        )
+        return objective.recover(matrix, bound, *block)
 
     def play_round(state: Alternation) -> Alternation:
         residual = jnp.where(used, state.solution.fitted - codes, 0)
@@ -98,15 +122,13 @@ def _rounds(
             lambda: map_rows(improve, (residual, state.shift), matrix.shape[1]),
             lambda: (state.shift, jnp.zeros(len(codes), jnp.int32)),
         )
-        targets = codes + gamma1 / (1 + gamma1) * matmul(shift, matrix.T)
+        targets = objective.targets(matrix, codes, shift)
         solution = solver.solve(targets)
-        moved = lax.stop_gradient(
-            jnp.max(jnp.abs(solution.coefficients - state.solution.coefficients))
-        )
+        change = solution.coefficients - state.solution.coefficients
+        moved = lax.stop_gradient(jnp.max(jnp.abs(change)))
         residual = solution.fitted - codes
-        costs = jnp.sum(residual**2, axis=1) + gamma1 * recovery_cost(
-            matrix, residual, shift, gamma2
-        )
+        recovery = recovery_cost(matrix, residual, shift, gamma2)
+        costs = jnp.sum(residual**2, axis=1) + gamma1 * recovery
         value = solution.penalty / 2 + lam * matmul(weights, costs)
         return Alternation(
             shift,

@@ -7,13 +7,13 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import lax
 
 from slem_jax._core.linalg import eigh, matmul
 from slem_jax._core.pytree import Scalar
+from slem_jax._core.shapes import Array, Float
 
-MAX_STEPS = 1000
-TOLERANCE = 1e-4
+MAX_STEPS, TOLERANCE = 1000, 1e-4  # as in the authors' code
 
 
 class _State(NamedTuple):
@@ -24,13 +24,18 @@ class _State(NamedTuple):
     steps: Array
 
 
-def lipschitz(matrix: Array) -> Array:
+def lipschitz(matrix: Float[Array, "code s"]) -> Float[Array, ""]:
     """2 |A|_2^2. The paper's Frobenius bound is valid too, but takes many times the steps."""
     small = lax.stop_gradient(matrix if matrix.shape[0] <= matrix.shape[1] else matrix.T)
     return 2 * eigh(matmul(small, small.T))[0][-1]
 
 
-def recovery_cost(matrix: Array, residual: Array, shift: Array, gamma2: Scalar) -> Array:
+def recovery_cost(
+    matrix: Float[Array, "code s"],
+    residual: Float[Array, "n code"],
+    shift: Float[Array, "n s"],
+    gamma2: Scalar,
+) -> Float[Array, " n"]:
     """Each row's |h - A v^|^2 + gamma2 |v^ - v|_1, from residual = h - A v and shift = v^ - v."""
     misfit = residual - matmul(shift, matrix.T)
     return jnp.sum(misfit**2, axis=1) + gamma2 * jnp.sum(jnp.abs(shift), axis=1)
@@ -42,10 +47,10 @@ def soft_threshold(values: Array, threshold: Scalar) -> Array:
 
 
 def apg(
-    matrix: Array,
-    residual: Array,
+    matrix: Float[Array, "code s"],
+    residual: Float[Array, "n code"],
     gamma2: Scalar,
-    start: Array,
+    start: Float[Array, "n s"],
     bound: Array,
     max_steps: int = MAX_STEPS,
     tolerance: float = TOLERANCE,
@@ -56,9 +61,8 @@ def apg(
     `bound` is `lipschitz(matrix)`. The loop stops once no entry moves by `tolerance`.
     Its derivative is that of the minimum, not of the loop.
     """
-    return _apg(
-        max_steps, tolerance, matrix, residual, jnp.asarray(gamma2, start.dtype), start, bound
-    )
+    gamma2 = jnp.asarray(gamma2, start.dtype)
+    return _apg(max_steps, tolerance, matrix, residual, gamma2, start, bound)
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))

@@ -4,16 +4,17 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import Array
 from jax.sharding import Mesh
 
 from slem_jax._core.checks import as_features, check_choice, in_range
 from slem_jax._core.programs import program
 from slem_jax._core.pytree import Scalar, cast
 from slem_jax._core.rows import gather, map_rows, replicate, rows_over
-from slem_jax.labels.decisions import check_loss, group_modes
+from slem_jax._core.shapes import Array, Float, Int
+from slem_jax.labels.decisions import check_loss
 from slem_jax.labels.grouping import labels_of
 from slem_jax.labels.joint import Joint
+from slem_jax.labels.ranking import group_modes
 from slem_jax.labels.segments import IMPOSSIBLE, project_on_simplices, segment_log_softmax
 from slem_jax.slem.codebook import Codebook
 from slem_jax.slem.lomp import lomp
@@ -91,8 +92,10 @@ def as_codes_of(codebook: Codebook, z: Any, name: str = "z") -> tuple[Codebook, 
     return codebook, z
 
 
-def link(codebook: Codebook, scores: Array, temperature: Scalar | None = None) -> Array:
-    """The groups' distributions (n, s) from recovered scores."""
+def link(
+    codebook: Codebook, scores: Float[Array, "n s"], temperature: Scalar | None = None
+) -> Float[Array, "n s"]:
+    """The groups' distributions from recovered scores."""
     if temperature is None:
         return project_on_simplices(scores, codebook.grouping.sizes, codebook.seen)
     return jnp.exp(log_link(codebook, scores, temperature))
@@ -105,8 +108,12 @@ def log_link(codebook: Codebook, scores: Array, temperature: Scalar) -> Array:
 
 
 def decode_labels(
-    codebook: Codebook, codes: Array, decoder: str, loss: str, recovery: Recovery | None = None
-) -> Array:
+    codebook: Codebook,
+    codes: Float[Array, "n code"],
+    decoder: str,
+    loss: str,
+    recovery: Recovery | None = None,
+) -> Int[Array, "n q"]:
     """`decode`, for arguments that are already checked."""
     grouping = codebook.grouping
     if decoder == "lomp" and loss == "subset":

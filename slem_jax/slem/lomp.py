@@ -12,6 +12,7 @@ from slem_jax._core.rows import map_rows
 from slem_jax._core.shapes import Array, Float, Int
 from slem_jax.slem.codebook import Codebook
 
+_ROUNDING = 64  # units in the last place, under which a column's remaining length is 0
 _PANEL = 8  # with many groups, a step reads only those panels of directions that hold any yet
 
 
@@ -26,7 +27,7 @@ def lomp(codebook: Codebook, codes: Float[Array, "n code"]) -> Int[Array, "n k"]
     gram = matmul(matrix.T, matrix)
     group_of = jnp.asarray(np.repeat(np.arange(n_groups, dtype=np.int32), sizes))
     starts = (np.cumsum(sizes) - sizes).astype(np.int32)
-    dependent = 64 * jnp.finfo(matrix.dtype).eps
+    dependent = _ROUNDING * jnp.finfo(matrix.dtype).eps
     few = n_groups <= 2 * _PANEL
     depth = n_groups if few else -(-n_groups // _PANEL) * _PANEL
 
@@ -59,11 +60,8 @@ def lomp(codebook: Codebook, codes: Float[Array, "n code"]) -> Int[Array, "n k"]
         is_open = jnp.ones_like(correlation, bool) & codebook.seen
         start = (correlation, jnp.zeros((depth, len(gram)), gram.dtype), is_open)
         _, columns = lax.scan(step, start, jnp.arange(n_groups), unroll=4 if few else 1)
-        return (
-            jnp.zeros(n_groups, jnp.int32).at[group_of[columns]].set(columns.astype(jnp.int32))
-            - starts
-        )
+        by_group = jnp.zeros(n_groups, jnp.int32).at[group_of[columns]]
+        return by_group.set(columns.astype(jnp.int32)) - starts
 
-    return map_rows(
-        lambda block: jax.vmap(pursue)(matmul(block, matrix)), codes, n_groups * len(gram)
-    )
+    width = n_groups * len(gram)
+    return map_rows(lambda block: jax.vmap(pursue)(matmul(block, matrix)), codes, width)

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import jax
 from jax import Array
@@ -22,7 +22,7 @@ from slem_jax.labels.joint import Joint
 from slem_jax.labels.space import LabelSpace
 from slem_jax.learning.batches import Batches
 from slem_jax.learning.protocol import Method, Model, Support
-from slem_jax.regression.base import Predictor, Regressor, check_regressor
+from slem_jax.regression.base import Predictor, Regressor, Solver, check_regressor
 from slem_jax.regression.dual import KernelRidge
 from slem_jax.regression.primal import LinearRidge, NystromRidge
 from slem_jax.regression.targets import group_targets
@@ -32,6 +32,8 @@ from slem_jax.slem.codebook import Codebook, check_layout, make_codebook, restri
 from slem_jax.slem.decoding import DECODERS, decode_labels, link
 from slem_jax.slem.projection import prepare_recovery, recover
 from slem_jax.slem.streaming import solve_batches
+
+_COPIES = 8  # of the codes and of A'A, that the alternation and APG hold between them
 
 
 @pytree
@@ -73,6 +75,7 @@ class SLEM(Method["SLEMModel"]):
     max_rounds: int = static(default=10)
     max_steps: int = static(default=apg.MAX_STEPS)
     tolerance: float = static(default=apg.TOLERANCE)
+    takes_padding: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "grouping", freeze_partition(self.grouping))
@@ -104,11 +107,7 @@ class SLEM(Method["SLEMModel"]):
     def plan(
         self, key: Array, space: LabelSpace, shape: tuple[int, int], rows: Rows | None
     ) -> Self:
-        grouping = plan_grouping(space, self.grouping, rows)
-        return dataclasses.replace(self, grouping=grouping)
-
-    def takes_padding(self, space: LabelSpace, shape: tuple[int, int]) -> bool:
-        return True
+        return dataclasses.replace(self, grouping=plan_grouping(space, self.grouping, rows))
 
     @property
     def streams(self) -> bool:
@@ -123,15 +122,15 @@ class SLEM(Method["SLEMModel"]):
         return SLEMModel(calibrator=None, decoder=self.decoder, **jax.device_put(fields))
 
     def workspace(self, space: LabelSpace, shape: tuple[int, int]) -> int:
-        return self.regressor.workspace(*shape) + self.light_workspace(space, shape)
+        size = max(sum(self.grouping.sizes), self.code_size or 0)
+        return self.regressor.workspace(*shape) + _COPIES * size * (shape[0] + size)
 
     @property
     def light_settings(self) -> tuple[str, ...]:
         return ("gamma2",) if self.regressor.uses_key else ("gamma2", "key")
 
-    def light_workspace(self, space: LabelSpace, shape: tuple[int, int]) -> int:
-        size = max(self.grouping.size, self.code_size or 0)
-        return 8 * size * (shape[0] + size)
+    def shared_workspace(self, shape: tuple[int, int]) -> int:
+        return self.regressor.workspace(*shape)
 
     def draw_codebook(self, key: Array, dtype: Any) -> Codebook:
         """The planned method's codebook."""
@@ -145,18 +144,22 @@ class SLEM(Method["SLEMModel"]):
             dtype=dtype,
         )
 
+    def encode(self, key: Array, solver: Solver, rows: Rows) -> tuple[Codebook, Array, Array]:
+        """The codebook A, the codes z = A v, and whether v can express every row's labels."""
+        one_hot, seen, covered = group_targets(solver, self.grouping, rows)
+        codebook = restrict(self.draw_codebook(key, one_hot.dtype), seen)
+        return codebook, matmul(one_hot, codebook.matrix.T), covered
+
     def train(self, key: Array, rows: Rows, space: LabelSpace) -> "SLEMModel":
-        x, weights = rows.x, rows.weights
-        factor = self.regressor.factor(jax.random.fold_in(key, 1), x, weights, self.objective.ridge)
-        one_hot, seen, covered = group_targets(factor, self.grouping, rows)
-        codebook = restrict(self.draw_codebook(key, x.dtype), seen)
-        codes = matmul(one_hot, codebook.matrix.T)
+        centres_key = jax.random.fold_in(key, 1)
+        factor = self.regressor.factor(centres_key, rows.x, rows.weights, self.objective.ridge)
+        codebook, codes, covered = self.encode(key, factor, rows)
         result = alternate(self.objective, factor, codebook.matrix, codes)
         ridge = RidgeFit(factor, result.targets, result.solution)
         calibrator = thresholds = None
         if self.calibrate:
             read = functools.partial(recover, prepare_recovery(codebook))
-            calibrator, thresholds = ridge.calibrate(rows, self.grouping, seen, read)
+            calibrator, thresholds = ridge.calibrate(rows, self.grouping, codebook.seen, read)
         return SLEMModel(
             calibrator=calibrator,
             codebook=codebook,

@@ -7,15 +7,17 @@ import functools
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import lax
 
 from slem_jax._core.linalg import matmul, svd
 from slem_jax._core.pytree import once, pytree
 from slem_jax._core.rows import map_rows
-from slem_jax.labels.segments import project_on_simplices, repeat_segments, segment_sums
+from slem_jax._core.shapes import Array, Float
+from slem_jax.labels.segments import project_on_simplices, segment_totals
 from slem_jax.slem.codebook import Codebook
 
-SIMPLEX_STEPS = 200
+SIMPLEX_STEPS = 200  # a fixed number, so that reverse mode works
+_ROUNDING = 32  # units in the last place of the largest singular value, under which one is 0
 
 
 @pytree
@@ -47,17 +49,15 @@ def prepare_recovery(codebook: Codebook) -> Recovery:
     """Invert the codebook, once for any number of codes."""
     sizes, dtype = codebook.grouping.sizes, codebook.matrix.dtype
     seen = codebook.seen[None].astype(dtype)
-    uniform = seen / repeat_segments(segment_sums(seen, sizes), sizes)
-    group_means = repeat_segments(segment_sums(codebook.matrix * uniform, sizes), sizes)
+    uniform = seen / segment_totals(seen, sizes)
+    group_means = segment_totals(codebook.matrix * uniform, sizes)
     matrix = (codebook.matrix - group_means) * seen
     left, singular, right = svd(lax.stop_gradient(matrix))
     freedom = jnp.sum(codebook.seen) - len(sizes)
-    kept = (singular > 32 * jnp.finfo(dtype).eps * singular[0]) & (
-        jnp.arange(len(singular)) < freedom
-    )
-    inverse = (
-        _as_inverse(matrix, matmul(left * jnp.where(kept, 1 / singular, 0)[None], right)) * seen
-    )
+    kept = singular > _ROUNDING * jnp.finfo(dtype).eps * singular[0]
+    kept &= jnp.arange(len(singular)) < freedom
+    inverse = matmul(left * jnp.where(kept, 1 / singular, 0)[None], right)
+    inverse = _as_inverse(matrix, inverse) * seen
     largest = matmul(left[:, 0], matmul(matrix, right[0]))
     curvature = jnp.maximum(largest**2, jnp.finfo(dtype).eps)
     return Recovery(codebook, uniform, inverse, curvature, jnp.sum(kept) == freedom)
@@ -81,8 +81,8 @@ def _inverse_tangent(primals: tuple[Array, Array], tangents: tuple[Array, Array]
     )
 
 
-def recover(recovery: Recovery, codes: Array) -> Array:
-    """Scores (n, s) whose projection on the simplices is the recovered distribution.
+def recover(recovery: Recovery, codes: Float[Array, "n code"]) -> Float[Array, "n s"]:
+    """Scores whose projection on the simplices is the recovered distribution.
 
     Where [A; E] p = [z; 1] fixes p (E sums each group), they are that p, which may be negative.
     Otherwise they come from minimising |A p - z|^2 over the simplices. Scores keep a gradient
@@ -103,14 +103,14 @@ def recover(recovery: Recovery, codes: Array) -> Array:
     return lax.cond(recovery.exact, solve, iterate, codes)
 
 
-def recover_linearly(recovery: Recovery, codes: Array) -> Array:
+def recover_linearly(recovery: Recovery, codes: Float[Array, "n code"]) -> Float[Array, "n s"]:
     """The p nearest to uniform among those that fit the codes best and sum to 1 in each group."""
     offset = codes - matmul(recovery.uniform, recovery.codebook.matrix.T)
     return recovery.uniform + matmul(offset, recovery.inverse)
 
 
 def _least_squares(recovery: Recovery, codes: Array) -> Array:
-    """Accelerated projected gradient, for a fixed number of steps so that reverse mode works."""
+    """Accelerated projected gradient, with restarts."""
     matrix, seen = recovery.codebook.matrix, recovery.codebook.seen
     sizes = recovery.codebook.grouping.sizes
 

@@ -33,7 +33,7 @@ from slem_jax.learning.batches import Batches
 from slem_jax.regression.base import Basis, Predictor
 from slem_jax.regression.primal import Frame, NystromRidge
 from slem_jax.slem.alternation import Objective
-from slem_jax.slem.apg import apg, lipschitz
+from slem_jax.slem.apg import lipschitz
 from slem_jax.slem.codebook import Codebook, restrict
 
 _LONG = 1_000_000  # rows, past which each pass shows its progress
@@ -123,10 +123,8 @@ def _one_pass(shared: Any, batches: Batches, mesh: Mesh | None, stage: str) -> t
         for name, value in (found or {}).items():
             sums[name] = sums.get(name, 0) + np.asarray(value, np.float64)
         if found:
-            done, steps = (
-                done + int(found["rows"]),
-                max(steps, int(found["steps"] / found["parts"])),
-            )
+            done += int(found["rows"])
+            steps = max(steps, int(found["steps"] / found["parts"]))
             if count > _LONG:
                 show_progress(stage, done, count)
     return sums, steps
@@ -157,12 +155,12 @@ def _add_up(
         else:
             fitted = matmul(values, predictor.coefficients) + predictor.intercept[None]
             residual = jnp.where(weights[:, None] > 0, fitted - targets, 0)
-            limits = (objective.max_steps, objective.tolerance)
-            shift, sums["steps"] = apg(matrix, residual, gamma2, 0 * one_hot, bound, *limits)
+            shift, steps = objective.recover(matrix, bound, residual, jnp.zeros_like(one_hot))
+            sums["steps"] = jnp.max(steps)
             moved = matmul(shift, matrix.T)
             costs = jnp.sum(moved**2, 1) / (1 + gamma1) + gamma2 * jnp.sum(jnp.abs(shift), 1)
             sums["shifts"] = gamma1 * matmul(weights, costs)
-            targets += gamma1 / (1 + gamma1) * moved
+            targets = objective.targets(matrix, targets, shift)
         weighted = weights[:, None] * targets
         sums["targets"], sums["squares"] = jnp.sum(weighted, axis=0), jnp.sum(weighted * targets)
         sums["moments"] = matmul(weighted.T, values - frame.shift[None]).T

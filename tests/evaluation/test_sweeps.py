@@ -123,11 +123,11 @@ def test_resumes_after_an_interruption_and_compiles_once(tmp_path):
         if done == 4:
             raise KeyboardInterrupt
 
-    compiled, seen = cells._fit_and_predict._cache_size(), []
+    compiled, seen = cells._fit_and_predict.traces, []
     with pytest.raises(KeyboardInterrupt):
         run(interrupt)
     resumed = run(lambda done, total: seen.append(done))
-    assert seen == [4, 5, 6, 7, 8, 9] and cells._fit_and_predict._cache_size() == compiled + 1
+    assert seen == [4, 5, 6, 7, 8, 9] and cells._fit_and_predict.traces == compiled + 1
     with pytest.raises(ValueError, match="not a checkpoint of this sweep"):
         run(None, lams=(1, 2, 4))
     (tmp_path / "c").unlink()

@@ -1,5 +1,7 @@
 """`Head` against SciPy and optax, inside modules, and compressed."""
 
+import pickle
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -143,6 +145,8 @@ def test_in_an_nnx_module_it_is_saved_and_never_trained():
     nnx.jit(lambda net, optimizer: optimizer.update(net, nnx.grad(loss)(net)))(net, optimizer)
     nnx.update(other, nnx.state(net))
     assert loss(other) == loss(net) < before and same(other.head, Net(0).head)
+    copied = pickle.loads(pickle.dumps(net.head))
+    assert type(copied) is type(net.head) and same(copied, net.head)
 
 
 @pytest.mark.newest

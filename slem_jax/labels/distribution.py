@@ -1,0 +1,108 @@
+"""The arrays behind a `Joint`, and the sums over them that every query needs."""
+
+import dataclasses
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from slem_jax._core.linalg import matmul, safe_log
+from slem_jax._core.rows import map_rows
+from slem_jax._core.shapes import Array, Float, Int
+from slem_jax.labels.grouping import Layout, is_plain, marginals, one_hot_groups
+from slem_jax.labels.segments import segment_sums
+from slem_jax.labels.space import LabelSpace, class_layout, in_space
+
+
+@dataclasses.dataclass(frozen=True)
+class Distribution:
+    """The fields of a `Joint`, which describes them."""
+
+    layout: Layout
+    groups: Array
+    listed: Array | None = None
+    shares: Array | None = None
+
+    @property
+    def space(self) -> LabelSpace:
+        """The label space."""
+        return self.layout.space
+
+
+D = TypeVar("D", bound=Distribution)
+
+
+def row_parts(joint: Distribution) -> dict[str, Array]:
+    """The fields that have a line for each row, by name."""
+    parts = {"groups": joint.groups, "shares": joint.shares}
+    if joint.listed is not None and joint.listed.ndim == 3:
+        parts["listed"] = joint.listed
+    return {name: part for name, part in parts.items() if part is not None}
+
+
+def with_parts(joint: D, parts: dict[str, Any]) -> D:
+    """The same kind of distribution for other rows."""
+    return dataclasses.replace(joint, **parts)
+
+
+def in_blocks(fn: Any, joint: Distribution, width: int) -> Any:
+    """`fn(joint)`, which holds about `width` numbers a row, block by block."""
+    if joint.groups.shape[0] == 0:
+        return fn(joint)
+    return map_rows(lambda parts: fn(with_parts(joint, parts)), row_parts(joint), width)
+
+
+def listed_sum(mass: Array, values: Array) -> Array:
+    """The sum of `mass` (n, m) times `values`, which has a vector for each listed combination."""
+    return matmul(mass, values) if values.ndim == 2 else matmul(mass[:, None], values)[:, 0]
+
+
+@jax.jit
+def side_by_side(joint: Distribution) -> Float[Array, "n classes"]:
+    """The marginals as one array."""
+    result = marginals(joint.layout, joint.groups)
+    if joint.listed is not None and joint.shares is not None:
+        dims, classes = class_layout(joint.space)
+        one_hot = (joint.listed[..., dims] == classes).astype(result.dtype)
+        result = joint.shares[:, :1] * result + listed_sum(joint.shares[:, 1:], one_hot)
+    return result - jax.lax.stop_gradient(jnp.maximum(result - 1, 0))
+
+
+def log_add(a: Array, b: Array) -> Array:
+    """`logaddexp`, with no NaN in its gradient where both are -inf."""
+    neither = jnp.isneginf(a) & jnp.isneginf(b)
+    return jnp.where(neither, -jnp.inf, jnp.logaddexp(jnp.where(neither, 0, a), b))
+
+
+def log_product(joint: Distribution, y: Array) -> Array:
+    """ln of the groups' product at combinations (m, q) or (n, m, q), as (n, m)."""
+    layout, dtype = joint.layout, joint.groups.dtype
+    picks = one_hot_groups(layout, y.reshape(-1, y.shape[-1]), dtype)
+    listed = np.ones(picks.shape[1], bool) if is_plain(layout) else (layout.table >= 0).any(axis=1)
+    filled = segment_sums(jnp.asarray(listed)[None], layout.sizes) > 0
+    whole = (jnp.sum(picks, axis=1) == jnp.sum(filled)).reshape(y.shape[:-1])
+    picks = picks.reshape(*y.shape[:-1], picks.shape[1]).swapaxes(-1, -2)
+    # A product with -inf would give NaN, so the zeros are counted apart.
+    zero = joint.groups == 0
+    logs = listed_sum(jnp.log(jnp.where(zero, 1, joint.groups)), picks)
+    return jnp.where(whole & (listed_sum(zero.astype(dtype), picks) == 0), logs, -jnp.inf)
+
+
+@jax.jit
+def log_prob(joint: Distribution, y: Int[Array, "n q"]) -> Float[Array, " n"]:
+    """ln p of each row's labels; NaN for a class outside the space."""
+    result = log_product(joint, y[:, None])[:, 0]
+    if joint.listed is not None and joint.shares is not None:
+        extra = jnp.sum(joint.shares[:, 1:] * jnp.all(joint.listed == y[:, None], axis=2), axis=1)
+        result = log_add(safe_log(joint.shares[:, 0]) + result, safe_log(extra))
+    valid = jnp.all(in_space(joint.space, y), axis=1) & ~jnp.isnan(joint.groups).any(axis=1)
+    return jnp.where(valid, result, jnp.nan)
+
+
+def listed_at(joint: Distribution, places: Array) -> Array:
+    """The combinations at (n, k) places of each row's list."""
+    assert joint.listed is not None
+    if joint.listed.ndim == 2:
+        return jnp.asarray(joint.listed)[places]
+    return joint.listed[jnp.arange(places.shape[0])[:, None], places]
