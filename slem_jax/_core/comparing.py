@@ -5,14 +5,8 @@ from typing import Any
 import numpy as np
 from jax import Array
 
-from slem_jax._core.values import (
-    as_pandas,
-    caseless,
-    identity,
-    is_frame,
-    spelled,
-    split_tags,
-)
+from slem_jax._core import values
+from slem_jax._core.values import Caseless, TagSet, as_pandas, identity, is_frame
 
 _NULLS = ("None", "nan", "<NA>")
 
@@ -21,7 +15,7 @@ def comparable(y: Any, y_hat: Any) -> tuple[Any, Any]:
     """Numeric arrays of one shape. Frames match by their columns' names, and values by meaning."""
     framed = [is_frame(side) for side in (y, y_hat)]
     y, y_hat = (as_pandas(side) if is_frame(side) else side for side in (y, y_hat))
-    fold = any(is_frame(side) and side.attrs.get("case") == "fold" for side in (y, y_hat))
+    fold = any(is_frame(side) and _cells_of_type(side, Caseless) for side in (y, y_hat))
     if all(framed):
         y, y_hat = _by_name(y, y_hat)
     y, y_hat = (_array(side) for side in (y, y_hat))
@@ -46,25 +40,32 @@ def _array(side: Any) -> Any:
 
 def _by_name(y: Any, y_hat: Any) -> tuple[Any, Any]:
     """Columns that have no namesake are compared in order."""
-    tags = y.attrs.get("tags", {}) | y_hat.attrs.get("tags", {})
     y, y_hat = (side.rename(columns=lambda name: str(name).strip()) for side in (y, y_hat))
     if list(y) != list(y_hat) and len({*y}) == len({*y_hat}) == y.shape[1] == y_hat.shape[1]:
         spare = iter([name for name in y_hat if name not in y])
         y_hat = y_hat[[name if name in y_hat else next(spare) for name in y]]
-    for name, (separator, known) in tags.items():
+    for name, tags in (_cells_of_type(y, TagSet) | _cells_of_type(y_hat, TagSet)).items():
         if name in y and name in y_hat:
-            sides = [
-                side[name].astype(object).fillna("").map(lambda c, s=separator: split_tags(c, s))
-                for side in (y, y_hat)
-            ]
-            every = sorted(set(known).union(*sides[0], *sides[1]))
-            y, y_hat = (
-                side.drop(columns=name).assign(
-                    **{f"{name}={tag}": [int(tag in cell) for cell in cells] for tag in every}
-                )
-                for side, cells in zip((y, y_hat), sides)
-            )
+            true, found = (_tag_sets(side[name], tags.separator) for side in (y, y_hat))
+            every = sorted(set(tags.known).union(*true, *found))
+            y, y_hat = _with_flags(y, name, true, every), _with_flags(y_hat, name, found, every)
     return y, y_hat
+
+
+def _cells_of_type(frame: Any, kind: type) -> dict[str, Any]:
+    """A cell of this type from each column that has one."""
+    texts = (item for item in frame.items() if item[1].dtype.kind == "O")
+    return {name: cell for name, cells in texts for cell in cells.tolist() if type(cell) is kind}
+
+
+def _tag_sets(column: Any, separator: str) -> list[list[str]]:
+    return [values.split_tags(cell, separator) for cell in column.astype(object).fillna("")]
+
+
+def _with_flags(frame: Any, name: str, sets: list[list[str]], tags: list[str]) -> Any:
+    """The frame with a column of 0 and 1 for each tag, in place of the column that lists them."""
+    flags = {f"{name}={tag}": [int(tag in own) for own in sets] for tag in tags}
+    return frame.drop(columns=name).assign(**flags)
 
 
 def _codes(truth: np.ndarray, found: np.ndarray, bare: bool, fold: bool) -> np.ndarray:
@@ -92,7 +93,7 @@ def _codes(truth: np.ndarray, found: np.ndarray, bare: bool, fold: bool) -> np.n
 
 def _of_text(value: Any, fold: bool) -> Any:
     """As `identity`, but between two texts digits count as written: "3.10" is not "3.1"."""
-    text = (caseless if fold else spelled)(value)
+    text = values.caseless(value) if fold else values.spelled(value)
     meaning = identity(text)
     rewritten = isinstance(meaning, int | float) and not text.isalpha() and str(meaning) != text
     return text if rewritten else meaning

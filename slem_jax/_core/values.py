@@ -19,6 +19,17 @@ _WHOLE = re.compile(r"(-?(?:0|[1-9]\d*))\.0+")
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
 
 
+class Caseless(str):
+    """A predicted class of a table that was read with case="fold". Scores ignore its case."""
+
+
+class TagSet(str):
+    """Predicted tags, joined by `separator`. Scores count each of the `known` tags as a label."""
+
+    separator: str
+    known: tuple[str, ...]
+
+
 def tidy(value: Any) -> Any:
     """A cell without its padding, and with accents in one form."""
     return unicodedata.normalize("NFC", value).strip() if isinstance(value, str) else value

@@ -74,9 +74,8 @@ def cv(
     counts = [[result.counts(j, guess) for j in range(len(names))] for guess in (False, True)]
     title = f"{method} on {dataset.name}: {len(dataset.y):,} rows, {repeats * folds} folds{how}"
     if as_json:
-        accuracy, guessed = (
-            {n: np.trace(c) / c.sum() for n, c in zip(names, each)} for each in counts
-        )
+        accuracy = {n: np.trace(c) / c.sum() for n, c in zip(names, counts[0])}
+        guessed = {n: np.trace(c) / c.sum() for n, c in zip(names, counts[1])}
         found = {"scores": output.summarise(result.scores), "accuracy": accuracy}
         found |= {"majority": output.summarise(result.majority), "majority_accuracy": guessed}
         about = {"data": dataset.name, "method": method, "loss": loss, "seed": seed}

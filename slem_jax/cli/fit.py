@@ -16,6 +16,8 @@ from slem_jax.learning import fitting
 from slem_jax.persist.archive import save
 
 MOST_LABELS, MOST_COLUMNS = 20, 200  # past either, listing importances would be long or slow
+SHUFFLED_ROWS = 512  # enough to rank the columns, and quick beside the fit
+LISTED, LEAST_RISE = 4, 0.005  # the columns that fit on a line, and a rise that prints as 0.01
 
 
 @options.reads_data
@@ -37,19 +39,16 @@ def fit(
             f"a model of --method {method} cannot be saved; use auto, slem, ilf or neural"
         )
     dataset, groups = (read(), None) if group is None else read.apart(group, read_groups)
-    model = fitting.fit(chosen, key := jax.random.key(seed), dataset, groups=groups)
+    key = jax.random.key(seed)
+    model = fitting.fit(chosen, key, dataset, groups=groups)
     save(model, output)
     rows = len(dataset.y) + (0 if dataset.partial is None else len(dataset.partial.y))
-    print(
-        printable(
-            f"Saved {output}: predicts {listing(dataset.label_names)}, trained on {rows:,} rows."
-        )
-    )
-    small = len(dataset.label_names) <= MOST_LABELS and len(dataset.schema.inputs) <= MOST_COLUMNS
+    labels = listing(dataset.label_names)
+    print(printable(f"Saved {output}: predicts {labels}, trained on {rows:,} rows."))
+    small = len(dataset.label_names) <= MOST_LABELS and len(dataset.schema.columns) <= MOST_COLUMNS
     if isinstance(model, PortfolioModel) and small:
         print("Most relevant features, by the rise in log loss on the training rows when shuffled:")
-        for label, rises in importances(model, key, dataset, rows=512).items():
-            top = [
-                f"{name} ({rise:.2f})" for name, rise in rises.nlargest(4).items() if rise >= 0.005
-            ]
+        for label, rises in importances(model, key, dataset, rows=SHUFFLED_ROWS).items():
+            largest = rises[rises >= LEAST_RISE].nlargest(LISTED)
+            top = [f"{name} ({rise:.2f})" for name, rise in largest.items()]
             print(printable(f"  {label}: {listing(top) or 'none'}"))

@@ -85,21 +85,18 @@ Balance: Any = list_of("Labels in which rare classes should count as much as com
 Missing: Any = list_of("More words that mean 'missing'.")
 
 _READING = {
-    "labels": (list_of("The columns to predict."), None),
-    "ignore": (list_of("Columns to leave out."), None),
-    "categorical": (list_of("Columns to take as categories."), None),
-    "numeric": (list_of("Columns to take as numbers."), None),
-    "text": (list_of("Columns to take as free text."), None),
-    "tags": (Tags, None),
-    "missing": (Missing, None),
-    "keep": (list_of("Words such as NA to keep as classes."), None),
-    "case": (
-        Annotated[str | None, typer.Option(help="fold or keep, for 'Male' beside 'male'.")],
-        None,
-    ),
-    "decimal": (Decimal, None),
-    "dates": (Dates, None),
-    "encoding": (Encoding, ENCODING),
+    "labels": list_of("The columns to predict."),
+    "ignore": list_of("Columns to leave out."),
+    "categorical": list_of("Columns to take as categories."),
+    "numeric": list_of("Columns to take as numbers."),
+    "text": list_of("Columns to take as free text."),
+    "tags": Tags,
+    "missing": Missing,
+    "keep": list_of("Words such as NA to keep as classes."),
+    "case": Annotated[str | None, typer.Option(help="fold or keep, for 'Male' beside 'male'.")],
+    "decimal": Decimal,
+    "dates": Dates,
+    "encoding": Encoding,
 }
 
 
@@ -114,9 +111,10 @@ def reads_data(command: Callable[..., None]) -> Callable[..., None]:
         command(read=Reader(given["data"], options), **given)
 
     own = [p for p in inspect.signature(command).parameters.values() if p.name != "read"]
+    defaults, keyword = {"encoding": ENCODING}, inspect.Parameter.KEYWORD_ONLY
     added = [
-        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=kind)
-        for name, (kind, default) in _READING.items()
+        inspect.Parameter(name, keyword, default=defaults.get(name), annotation=kind)
+        for name, kind in _READING.items()
     ]
     with_options.__signature__ = inspect.Signature([*own, *added])  # type: ignore[attr-defined]
     with_options.__annotations__ = {p.name: p.annotation for p in (*own, *added)}

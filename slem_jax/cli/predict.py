@@ -1,6 +1,5 @@
 """`slem predict`."""
 
-import collections
 import dataclasses
 from collections.abc import Iterator
 from pathlib import Path
@@ -64,8 +63,8 @@ def predict(
     if coverage is not None:
         prediction.check_coverage(model, coverage)
     request = _Request(bare(model), schema, str(loss), balanced, proba, coverage)
-    names = collections.Counter(header := carried + request.header())
-    if twice := [name for name in carried if names[name] > 1]:
+    header = carried + request.header()
+    if twice := [name for name in carried if header.count(name) > 1]:
         raise ValueError(f"cannot carry {twice[0]!r}: the output has a column of that name")
 
     with table_writer(output, header) as write:
@@ -74,8 +73,8 @@ def predict(
             table.require(carried, "given to carry")
             parts = [code_new_rows(table, schema, tally)]
             if given:
-                told = dataclasses.replace(table, columns=[table[name] for name in given])
-                parts.append(code_known_labels(told, schema, tally))
+                labels = dataclasses.replace(table, columns=[table[name] for name in given])
+                parts.append(code_known_labels(labels, schema, tally))
             write([*map(table.original, carried), *request.columns(*parts)])
     tally.report()
 
@@ -110,8 +109,8 @@ class _Request:
             sets = prediction.predict_sets(model, x, self.coverage)
             for dim, (label, inside) in enumerate(zip(self.schema.labels, map(np.array, sets))):
                 if known is not None:
-                    told = known[:, dim] >= 0
-                    inside[told] = known[told, dim, None] == np.arange(len(label.levels))
+                    given = known[:, dim] >= 0
+                    inside[given] = known[given, dim, None] == np.arange(len(label.levels))
                 names = np.array([*map(_set_item, label.levels)], object)
                 yield ["|".join(names[row]) for row in inside]
 

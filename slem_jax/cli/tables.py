@@ -1,6 +1,7 @@
 """Reading the rows that a saved model is to predict or to be scored on."""
 
 import dataclasses
+import functools
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -10,14 +11,15 @@ from slem_jax.data.frontend import schema_of
 from slem_jax.data.readers.table import Table
 from slem_jax.data.reading import existing_file, make_spelling, read_file
 from slem_jax.data.schema import Schema
+from slem_jax.data.streams import as_one_file
 from slem_jax.learning.protocol import Model
 
 
 def reading_schema(model: Model, missing: list[str] | None, dates: str | None) -> Schema:
     """The model's own columns, with more words that mean "missing" and any order of dates."""
-    schema, told = schema_of(model), make_spelling({"dates": dates}).dates
+    schema, order = schema_of(model), make_spelling({"dates": dates}).dates
     words = (*schema.spelling.missing, *split_list(missing or []))
-    spelling = dataclasses.replace(schema.spelling, missing=words, dates=told)
+    spelling = dataclasses.replace(schema.spelling, missing=words, dates=order)
     return dataclasses.replace(schema, spelling=spelling)
 
 
@@ -34,7 +36,6 @@ def table_chunks(data: str, schema: Schema, encoding: str, decimal: str | None) 
         yield from_frame(dataset.to_frame())
         return
     path = PENGUINS if benchmark else existing_file(data)
-    for table in read_file(path, encoding, [c.name for c in schema.inputs], streaming=True):
-        table.decimal = decimal
-        yield table
-        decimal = table.decimal  # once proved, it holds for the rest of the file
+    names = [column.name for column in schema.columns]
+    read = functools.partial(read_file, path, encoding, names, streaming=True, keep_empty=True)
+    yield from as_one_file(read, schema, decimal)

@@ -19,7 +19,7 @@ _IN_A_FRAME = {
     "ignore": "the frame's .drop(columns={!r})",
 }
 _HAS_OPTIONS = contextvars.ContextVar("has_options", default=True)
-_MOST_VALUES = 10_000
+_MOST_VALUES = 10_000  # counted apart in one notice, so that an endless file takes bounded memory
 
 
 def option(name: str, value: str) -> str:

@@ -3,7 +3,6 @@
 import dataclasses
 import os
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -13,8 +12,9 @@ from slem_jax.data.columns.cells import Spelling
 from slem_jax.data.columns.choice import Roles
 from slem_jax.data.dataset import Dataset
 from slem_jax.data.download import DATA_DIR, fetch, find_local
-from slem_jax.data.readers.table import Places, Raw, Table
-from slem_jax.data.reading import ENCODING, read_dataset, read_file
+from slem_jax.data.readers.arff_files import read_arff
+from slem_jax.data.readers.table import Table, join_tables
+from slem_jax.data.reading import ENCODING, read_dataset
 
 _MULTILABEL = ("emotions", "image", "yeast", "slashdot", "genbase", "medical", "enron", "bibtex")
 FILES: dict[str, tuple[str, ...]] = {
@@ -34,7 +34,7 @@ UNHOSTED = {
 """The SLEM paper's other sets. We know of no public copy, but they load if the user has them."""
 
 _CUT_INTO = {"oes10-q3": 3, "scm20d-q4": 4}
-_CUT_TARGETS = 16
+_CUT_TARGETS = 16  # both sets end with so many regression targets
 PENGUINS = Path(__file__).with_name("penguins.csv")
 PENGUIN_LABELS = ("species", "island", "sex")
 NAMES = ("penguins", *FILES, *UNHOSTED)
@@ -70,19 +70,12 @@ def _load(name: str) -> Dataset:
     paths = [fetch(file) for file in FILES[name]]
     if paths[0].suffix == ".mat":
         return read_dataset(paths[0])
-    tables = [t for path in paths if path.suffix == ".arff" for t in read_file(path, ENCODING)]
-    places, labels = Places(np.arange(sum(map(len, tables)))), tables[0].labels
-    columns = [_joined(parts, places) for parts in zip(*(table.columns for table in tables))]
+    parts = [read_arff(path, ENCODING) for path in paths if path.suffix == ".arff"]
+    table = join_tables(parts)
+    columns, labels = table.columns, table.labels
     if name in _CUT_INTO:
         labels = tuple(raw.name for raw in columns[-_CUT_TARGETS:])
         for index, raw in enumerate(columns[-_CUT_TARGETS:], -_CUT_TARGETS):
             edges = np.quantile(raw.values, np.linspace(0, 1, _CUT_INTO[name] + 1)[1:-1])
             columns[index] = dataclasses.replace(raw, values=np.searchsorted(edges, raw.values))
-    return build_dataset(Table(columns, places), name, Roles(labels), Spelling())
-
-
-def _joined(parts: tuple[Raw, ...], places: Places) -> Raw:
-    """One column of files that declare the same attributes."""
-    field = "values" if parts[0].codes is None else "codes"
-    whole: Any = {field: np.concatenate([getattr(part, field) for part in parts])}
-    return dataclasses.replace(parts[0], places=places, **whole)
+    return build_dataset(Table(columns, table.places), name, Roles(labels), Spelling())

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from slem_jax._core.notices import listing, notify
-from slem_jax.data.coding import count_gaps, read_inputs
+from slem_jax.data.coding import count_gaps, read_columns
 from slem_jax.data.columns import cells, kinds
-from slem_jax.data.columns.base import Reading
+from slem_jax.data.columns.base import Reading, Reread
 from slem_jax.data.columns.category import (
     Category,
     match_categories,
@@ -24,27 +24,29 @@ from slem_jax.data.columns.number import start_reading
 from slem_jax.data.columns.tokens import Tags
 from slem_jax.data.dataset import Cells, Dataset
 from slem_jax.data.label_coding import with_tag_labels
-from slem_jax.data.limits import check_size
+from slem_jax.data.limits import MAX_LEVELS, check_size
 from slem_jax.data.readers.table import Raw, Table
 from slem_jax.data.schema import Schema
 from slem_jax.labels.space import LabelSpace
 
 
-def build_dataset(table: Table, name: str, roles: Roles, spelling: Spelling) -> Dataset:
-    """Interpret a table, reporting whatever is dropped, imputed or guessed."""
+def build_dataset(
+    table: Table, name: str, roles: Roles, spelling: Spelling, reread: Reread | None = None
+) -> Dataset:
+    """Interpret a table, or with `reread` a sample of one. What is dropped or guessed is said."""
     check_size(len(table), len(table.columns), name)
     features = _features(table, roles)
-    lists = {name: ";" for name in roles.labels if table[name].kind == "list"}
-    lists = {name: mark for name, mark in lists.items() if name not in roles.categorical}
-    roles = dataclasses.replace(roles, tags=lists | dict(roles.tags))
+    lists = [n for n in roles.labels if table[n].kind == "list" and n not in roles.categorical]
+    roles = dataclasses.replace(roles, tags=dict.fromkeys(lists, ";") | dict(roles.tags))
     if not len(table):
         raise ValueError(f"{name} has a header but no rows")
     numeric, reading = _start(table, features, roles, spelling)
+    reading.reread, spelling = reread, reading.spelling
     tagged = {n: _tag_label(table[n], roles, reading) for n in roles.labels if n in roles.tags}
-    table, spelling = with_tag_labels(table, (*tagged.values(),), reading), reading.spelling
-    names = [
-        n for own in roles.labels for n in (tagged[own].coded_names if own in tagged else [own])
-    ]
+    table = with_tag_labels(table, tagged.values(), reading)
+    names: list[str] = []
+    for label in roles.labels:
+        names += tagged[label].coded_names if label in tagged else [label]
     table.require(names, "a label")
     observed: Any = _observed(table, names, spelling)
     whole, some = observed.all(axis=1), observed.any(axis=1)
@@ -53,30 +55,29 @@ def build_dataset(table: Table, name: str, roles: Roles, spelling: Spelling) -> 
     labels, codes = zip(*(_label(table[label], basis, roles, spelling) for label in names))
     LabelSpace([len(label.levels) for label in labels])  # which refuses too many classes
     schema, found = _typed(features, basis, numeric, roles, reading)
-    schema = dataclasses.replace(schema, labels=labels, tag_labels=(*tagged.values(),))
+    schema = dataclasses.replace(schema, labels=labels, tag_labels=tuple(tagged.values()))
     y, partial = np.stack(codes, axis=1).astype(np.int32), None
-    if (riders := some & ~whole).any():
-        rest = table.take(riders)
-        plain = [
-            c.read(rest[c.name], Reading(spelling, table.decimal, table.separator))
-            for c in schema.features
-        ]
-        own = Cells(plain, read_inputs(rest, schema, reading.tally))
-        partial = Dataset(name, None, y[riders], schema, cells=own)
+    if (some & ~whole).any():
+        rest = table.take(some & ~whole)
+        # What is new in these rows is reported once, for the columns that a model takes.
+        views = (column for column in schema.features if column.name in found.categories)
+        categories = {view.name: view.read(rest[view.name], Reading(spelling)) for view in views}
+        own = Cells(read_columns(rest, schema, reading.tally), categories)
+        partial = Dataset(name, None, y[some & ~whole], schema, cells=own)
     reading.tally.report()
     return Dataset(
-        name, None, y[whole], schema, None, False, partial, observed.sum(axis=1), table.weights,
-        found if whole.any() else found.take(slice(0)),
+        name, None, y[whole], schema, partial=partial, label_counts=observed.sum(axis=1),
+        weights=table.weights, cells=found if whole.any() else found.take(slice(0)),
     )  # fmt: skip
 
 
 def learn_features(table: Table) -> tuple[Schema, Cells]:
     """The columns and the values of a table of features alone. Declared types are kept."""
     table.require(table.names, "a feature")
-    categorical, numbers = (
-        {c.name for c in table.columns if c.kind == k} for k in ("category", "number")
+    roles = Roles(
+        categorical={raw.name for raw in table.columns if raw.kind == "category"},
+        numeric={raw.name for raw in table.columns if raw.kind == "number"},
     )
-    roles = Roles(categorical=categorical, numeric=numbers)
     numeric, reading = _start(table, table.columns, roles, Spelling())
     found = _typed(table.columns, np.ones(len(table), bool), numeric, roles, reading)
     reading.tally.report()
@@ -109,17 +110,19 @@ def _start(
 
     A word such as "-" that stands for a missing number means the same in the other columns.
     """
-    others, words = {*roles.categorical, *roles.text, *roles.tags}, set()
+    others = {*roles.categorical, *roles.text, *roles.tags}
+    words: set[str] = set()
     numeric = {
         raw.name
         for raw in features
         if raw.name in roles.numeric
         or (raw.name not in others and kinds.holds_numbers(raw, spelling))
     }
-    for raw in (raw for raw in features if raw.name in numeric):
-        if raw.kind == "any" and raw.plain is None:
-            words |= {v.casefold() for v in raw.distinct[1] if isinstance(v, str) and len(v) < 12}
-    missing = (*spelling.missing, *sorted(words & cells.MISSING_IF_NUMERIC))
+    for raw in features:
+        if raw.name in numeric and raw.kind == "any" and raw.plain is None:
+            written = (value.casefold() for value in raw.distinct[1] if isinstance(value, str))
+            words |= cells.MISSING_IF_NUMERIC.intersection(written)
+    missing = (*spelling.missing, *sorted(words))
     reading = start_reading(table, numeric, spelling)
     reading.spelling = dataclasses.replace(
         spelling, missing=missing, decimal=table.decimal, separator=table.separator
@@ -130,16 +133,14 @@ def _start(
 def _typed(
     features: list[Raw], rows: np.ndarray, numeric: set[str], roles: Roles, reading: Reading
 ) -> tuple[Schema, Cells]:
-    plain, inputs = choose_types(features, rows, numeric, roles, reading)
+    typed = choose_types(features, rows, numeric, roles, reading)
+    columns, values = tuple(t.column for t in typed), [t.values for t in typed]
     if any(raw.kind in ("any", "list") for raw in features):  # else every type was declared
-        report_types(inputs)
-    (own, rich), values = (
-        ((*(t.column for t in each),) for each in (plain, inputs)),
-        [t.values for t in inputs],
-    )
-    count_gaps(rich, values, reading.tally)
-    schema = Schema(own, (), reading.spelling, None if own == rich else rich)
-    return schema, Cells([typed.values for typed in plain], values)
+        report_types(columns)
+    for column, value in zip(columns, values):
+        count_gaps(column, value, reading.tally)
+    categories = {t.column.name: t.categories for t in typed if t.categories is not None}
+    return Schema(columns, (), reading.spelling), Cells(values, categories)
 
 
 def _tag_label(raw: Raw, roles: Roles, reading: Reading) -> Tags:
@@ -176,11 +177,16 @@ def _label(
     codes, levels = np.full(len(raw), -1, np.int32), ()
     codes[first], levels = read_categories(raw.take(first), spelling)
     if not first.all():
-        rest = match_categories(others := raw.take(~first), levels, spelling)[0]
+        others = raw.take(~first)
+        rest = match_categories(others, levels, spelling)[0]
         more, extra = read_categories(others.take(rest < 0), spelling)
         rest[rest < 0] = np.where(more < 0, -1, len(levels) + more)
         codes[~first], levels = rest, levels + (extra if (more >= 0).any() else ())
     if raw.name not in roles.categorical and raw.kind != "category":
         kinds.check_label(raw.name, codes[codes >= 0], levels)
-    kinds.check_levels(raw.name, levels)
+    if len(levels) > MAX_LEVELS:
+        raise ValueError(
+            f"label {raw.name!r} has {len(levels):,} categories, past the limit of "
+            f"{MAX_LEVELS:,}; merge the rare ones"
+        )
     return Category(raw.name, levels), codes

@@ -9,7 +9,7 @@ import numpy as np
 from slem_jax._core.notices import notify
 from slem_jax._core.pytree import is_traced
 from slem_jax._core.rows import Rows
-from slem_jax.data.coding import code_columns, from_plain
+from slem_jax.data.coding import code_array, code_columns
 from slem_jax.data.frontend import TableFrontend
 from slem_jax.data.label_coding import name_labels
 from slem_jax.data.schema import Schema, spans
@@ -18,18 +18,27 @@ from slem_jax.features.scaling import Impute, Standardise
 from slem_jax.labels.space import LabelSpace
 from slem_jax.learning.protocol import Source
 
+_LISTED = 16  # dimensions whose classes fit in the one line of a repr
+
 
 @dataclasses.dataclass(eq=False)
 class Cells:
-    """The compact values of a schema's `features` and `inputs`, and `coded` once it is built."""
+    """A table's feature cells, in compact form.
 
-    features: list[np.ndarray]
-    inputs: list[np.ndarray]
+    Attributes:
+        values: Those of each of the schema's `columns`.
+        categories: For each column of dates or text that `x` one-hot codes, the rows' categories.
+        coded: `Dataset.coded`, once it is built.
+    """
+
+    values: list[np.ndarray]
+    categories: dict[str, np.ndarray]
     coded: np.ndarray | None = None
 
     def take(self, rows: Any) -> "Cells":
         """Some of the rows."""
-        return Cells([v[rows] for v in self.features], [v[rows] for v in self.inputs])
+        categories = {name: codes[rows] for name, codes in self.categories.items()}
+        return Cells([values[rows] for values in self.values], categories)
 
 
 class _OnDemand:
@@ -40,8 +49,11 @@ class _OnDemand:
             raise AttributeError("coded")  # so the field has no default
         if vars(data)["coded"] is not None:
             return vars(data)["coded"]
-        if (cells := data.cells).coded is None:
-            cells.coded = code_columns(data.schema.features, cells.features, len(cells.inputs[0]))
+        cells, schema = data.cells, data.schema
+        if cells.coded is None:
+            pairs = zip(schema.columns, cells.values)
+            shown = [cells.categories.get(c.name, values) for c, values in pairs if c.in_x]
+            cells.coded = code_columns(schema.features, shown, len(cells.values[0]))
         return cells.coded
 
     def __set__(self, data: Any, value: np.ndarray | None) -> None:
@@ -116,9 +128,10 @@ class Dataset(Source):
 
     def inputs(self) -> np.ndarray:
         """The rows as a model takes them."""
-        if (cells := self._cells) is None or (self.schema.rich is None and cells.coded is not None):
-            return from_plain(self.coded, self.schema)
-        return code_columns(self.schema.inputs, cells.inputs, len(cells.inputs[0]))
+        cells, schema = self._cells, self.schema
+        if cells is None or (cells.coded is not None and schema.features == schema.columns):
+            return code_array(self.coded, schema)
+        return code_columns(schema.columns, cells.values, len(cells.values[0]))
 
     def take(self, rows: Any) -> "Dataset":
         """Some of the rows of `x` and `y`, with the same columns."""
@@ -126,7 +139,7 @@ class Dataset(Source):
         weights = None if self.weights is None else self.of_complete_rows(self.weights)[rows]
         coded, y = None if cells else self.coded[rows], self.y[rows]
         return Dataset(
-            self.name, coded, y, self.schema, None, self.scaled, None, None, weights, cells
+            self.name, coded, y, self.schema, scaled=self.scaled, weights=weights, cells=cells
         )
 
     def of_complete_rows(self, values: np.ndarray) -> np.ndarray:
@@ -138,10 +151,10 @@ class Dataset(Source):
         import pandas as pd
 
         if cells := self._cells:
-            columns, values = self.schema.inputs, cells.inputs
+            columns, values = self.schema.columns, cells.values
         else:
-            columns = self.schema.features
-            values = [c.uncode(self.coded[:, span]) for c, span in zip(columns, spans(columns))]
+            columns, where = self.schema.features, spans(self.schema.features)
+            values = [column.uncode(self.coded[:, where[column.name]]) for column in columns]
         features = {column.name: column.spell(value) for column, value in zip(columns, values)}
         return pd.DataFrame(features | name_labels(self.y, self.schema))
 
@@ -149,37 +162,38 @@ class Dataset(Source):
         return self.space, Impute() if self.scaled else Standardise(), TableFrontend(self.schema)
 
     def unpack(self, weights: Any, observed: Any, groups: Any, partly: bool) -> tuple[Rows, Any]:
-        counts, q, x, y = self.label_counts, self.y.shape[1], self.inputs(), self.y
+        counts, q = self.label_counts, self.y.shape[1]
+        x, y = self.inputs(), self.y
         weights = self.weights if weights is None else weights
         if counts is None or np.sum(counts == q) != len(y):  # or rows were replaced since
             return Rows(x, y, weights, observed, groups), np.zeros(0, int)  # type: ignore[arg-type]
-        whole, riders = np.flatnonzero(counts == q), np.flatnonzero((counts > 0) & (counts < q))
+        whole, partial = np.flatnonzero(counts == q), np.flatnonzero((counts > 0) & (counts < q))
         given = [
             v if v is None or is_traced(v) else np.asarray(v) for v in (weights, observed, groups)
         ]
+        # Each may follow the rows of the table that was read, or only those of x and y.
         follows = [v is not None and v.shape[:1] == counts.shape for v in given]
-        if len(riders) and not partly:
+        if len(partial) and not partly:
             notify("this method learns only from the rows that have every label")
-        elif len(riders) and any(v is not None and not f for v, f in zip(given, follows)):
-            partly = False
+            partial = partial[:0]
+        elif len(partial) and any(v is not None and not f for v, f in zip(given, follows)):
             notify(
                 "leaving out the partly labelled rows; to use them, give weights, observed and "
                 f"groups for all {len(counts):,} rows of the table"
             )
-        riders = riders if partly else riders[:0]
-        order = np.concatenate([whole, riders])
+            partial = partial[:0]
+        order = np.concatenate([whole, partial])
         weights, observed, groups = (v[order] if f else v for v, f in zip(given, follows))
-        if len(riders) and self.partial is not None:
+        if len(partial) and self.partial is not None:
             x, y = np.vstack([x, self.partial.inputs()]), np.vstack([y, self.partial.y])
             observed = y >= 0 if observed is None else observed & (y >= 0)
-        return Rows(x, y, weights, observed, groups), np.searchsorted(whole, riders)  # type: ignore[arg-type]
+        return Rows(x, y, weights, observed, groups), np.searchsorted(whole, partial)  # type: ignore[arg-type]
 
     def __repr__(self) -> str:
         rows, features, classes = len(self.y), len(self.feature_names), self.space.classes
-        labels = f"classes {classes}" if len(classes) <= 16 else f"{len(classes)} labels"
-        extra = len(self.schema.inputs) - len(self.schema.features)
-        labels = f"{extra} more columns for a model, " * bool(extra) + labels
-        rest = (
-            "" if self.partial is None else f"; {len(self.partial.y):,} more rows partly labelled"
-        )
-        return f"Dataset({self.name!r}: {rows:,} rows, {features:,} features, {labels}{rest})"
+        labels = f"classes {classes}" if len(classes) <= _LISTED else f"{len(classes)} labels"
+        if extra := len(self.schema.columns) - len(self.schema.features):
+            labels = f"{extra} more columns for a model, {labels}"
+        if self.partial is not None:
+            labels += f"; {len(self.partial.y):,} more rows partly labelled"
+        return f"Dataset({self.name!r}: {rows:,} rows, {features:,} features, {labels})"

@@ -20,6 +20,7 @@ from slem_jax.learning.prediction import check_model, predict, predict_proba
 from slem_jax.learning.protocol import Model
 
 BUDGET = 2**16  # about how many altered rows are predicted, by default
+_FEWEST_ROWS, _MOST_ROWS = 64, 4096  # fewer give mostly noise, and more add little
 _FLOOR = 1e-4  # on probabilities, so that a few rows cannot decide
 
 
@@ -47,10 +48,11 @@ def importances(
     import pandas as pd
 
     check_model(model)
-    columns, random = schema_of(model).inputs, host_random(check_key(key))
+    columns, random = schema_of(model).columns, host_random(check_key(key))
     x, y = _coded(model, data, y)
     labels, model = list(model.label_names), bare(model)
-    rows = min(max(BUDGET // len(columns), 64), 4096) if rows is None else rows
+    if rows is None:
+        rows = min(max(BUDGET // len(columns), _FEWEST_ROWS), _MOST_ROWS)
     check_count("rows", rows, 2)
     picked = random.permutation(len(x))[:rows]
     x, y = x[picked], y[picked]
@@ -64,11 +66,11 @@ def importances(
             values = np.asarray(predict(model, x)) != y
         return np.sum(values * counted, axis=0) / np.maximum(counted.sum(axis=0), 1)
 
-    usual, other, rises = losses(x), np.roll(x, 1, axis=0), []
-    for span in spans(columns):
+    baseline, other, rises = losses(x), np.roll(x, 1, axis=0), []
+    for span in spans(columns).values():
         altered = x.copy()
         altered[:, span] = other[:, span]
-        rises.append(losses(altered) - usual)
+        rises.append(losses(altered) - baseline)
     index = pd.Index([column.name for column in columns], name="column")
     return pd.DataFrame(rises, index, labels)
 

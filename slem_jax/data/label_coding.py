@@ -1,6 +1,7 @@
 """Between a table's label columns and class numbers."""
 
 import dataclasses
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from slem_jax.data.readers.table import Raw, Table
 from slem_jax.data.schema import Schema
 
 
-def with_tag_labels(table: Table, columns: tuple[Tags, ...], reading: Reading) -> Table:
+def with_tag_labels(table: Table, columns: Iterable[Tags], reading: Reading) -> Table:
     """The table with a column of 0 and 1 for each tag of these columns."""
     added = []
     for tags in (tags for tags in columns if tags.name in table):

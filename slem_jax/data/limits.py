@@ -1,11 +1,12 @@
 """The largest tables that the readers accept. docs/limits.md states them."""
 
-MAX_ROWS = 10_000_000
-MAX_COLUMNS = 20_000  # in a file, and again as a model's input
-MAX_CELLS = 200_000_000  # rows times columns, likewise
+MAX_ROWS = 10_000_000  # a longer table is better streamed
+MAX_COLUMNS = 20_000  # in a file, and again as a model's input; a square of these is 1.6 GB
+MAX_CELLS = 200_000_000  # rows times columns, likewise: 1.6 GB of float64
 MAX_LEVELS = 1000  # classes of one label; a feature with more is not one-hot coded
-MAX_WORKBOOK = 2**30  # bytes, unpacked
-CHUNK_ROWS, CHUNK_CELLS = 8192, 2_000_000
+MAX_WORKBOOK = 2**30  # bytes, unpacked, since a small file can unpack to any size
+QUOTED = 40  # characters of a cell in a message, so that it stays one line
+CHUNK_ROWS, CHUNK_CELLS = 8192, 2_000_000  # in a piece, whose cells may all be Python objects
 
 
 def check_size(rows: int, columns: int, what: str, remedy: str = "") -> None:

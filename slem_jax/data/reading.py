@@ -22,20 +22,20 @@ from slem_jax.data.readers.workbook import read_workbook
 
 ENCODING = "utf-8-sig"  # UTF-8, with or without a byte-order mark
 OTHER_FORMATS = (".xls", ".xlsb", ".ods", ".json", ".npz", ".zst", ".tar", ".feather")
-Names = str | Iterable[str]
+OneOrMore = str | Iterable[str]
 
 
 def read_dataset(
     source: Any,
-    labels: Names | None = None,
+    labels: OneOrMore | None = None,
     *,
-    ignore: Names = (),
-    categorical: Names = (),
-    numeric: Names = (),
-    text: Names = (),
+    ignore: OneOrMore = (),
+    categorical: OneOrMore = (),
+    numeric: OneOrMore = (),
+    text: OneOrMore = (),
     tags: Mapping[str, str] | None = None,
-    missing: Names = (),
-    keep: Names = (),
+    missing: OneOrMore = (),
+    keep: OneOrMore = (),
     case: str | None = None,
     decimal: str | None = None,
     dates: str | None = None,
@@ -82,8 +82,8 @@ def open_table(
     if is_frame(source):
         from slem_jax.data.readers.columnar import from_frame
 
-        check_size(len(source), source.shape[1], name := "the table")
-        table = from_frame(source)
+        check_size(len(source), source.shape[1], "the table")
+        table, name = from_frame(source), "the table"
     else:
         path = existing_file(source)
         (table,) = read_file(path, encoding, _names(labels))
@@ -115,22 +115,26 @@ def make_spelling(options: Mapping[str, Any]) -> Spelling:
 
 
 def read_file(
-    path: Path, encoding: str, wanted: Collection[str] = (), streaming: bool = False
+    path: Path,
+    encoding: str,
+    wanted: Collection[str] = (),
+    streaming: bool = False,
+    keep_empty: bool = False,
 ) -> Iterator[Table]:
-    """A file as one table. For `streaming`: in pieces where the format allows, with empty rows.
+    """A file as one table; or for `streaming`, in pieces where the format allows.
 
-    The `wanted` names help to find the header.
+    The `wanted` names help to find the header. With `keep_empty`, blank rows keep their place.
     """
     if (kind := kind_of(path)) == ".parquet":
         from slem_jax.data.readers.columnar import read_parquet
 
         yield from read_parquet(path, streaming)
     elif kind in (".xlsx", ".xlsm"):
-        yield read_workbook(path, wanted, streaming)
+        yield read_workbook(path, wanted, keep_empty)
     elif kind == ".arff":
         yield read_arff(path, encoding)
     else:
-        yield from read_delimited(path, encoding, wanted, streaming)
+        yield from read_delimited(path, encoding, wanted, streaming, keep_empty)
 
 
 def existing_file(source: Any) -> Path:

@@ -3,8 +3,6 @@
 import dataclasses
 import functools
 
-import numpy as np
-
 from slem_jax.data.columns.base import Column
 from slem_jax.data.columns.category import Category
 from slem_jax.data.columns.cells import Spelling
@@ -18,27 +16,26 @@ class Schema:
     """A table's feature and label columns.
 
     Attributes:
-        features: The columns of the plain array `x`.
-        rich: The columns that a model takes, where they differ from those.
+        columns: The feature columns, as a model takes them.
         tag_labels: Columns of tags, each of which stands for one binary label a tag.
     """
 
-    features: tuple[Column, ...]
+    columns: tuple[Column, ...]
     labels: tuple[Category, ...]
     spelling: Spelling = dataclasses.field(default_factory=Spelling)
-    rich: tuple[Column, ...] | None = None
     tag_labels: tuple[Tags, ...] = ()
 
-    @property
-    def inputs(self) -> tuple[Column, ...]:
-        """The columns that a model takes."""
-        return self.features if self.rich is None else self.rich
+    @functools.cached_property
+    def features(self) -> tuple[Column, ...]:
+        """The view of `columns` that the array `data.x` holds."""
+        return tuple(column.in_x for column in self.columns if column.in_x)
 
     @functools.cached_property
     def names(self) -> Names:
         """The names of the columns of `x`, the labels and the classes."""
         features = tuple(name for column in self.features for name in column.coded_names)
-        return Names(features, *zip(*((label.name, label.levels) for label in self.labels)))
+        labels = tuple(label.name for label in self.labels)
+        return Names(features, labels, tuple(label.levels for label in self.labels))
 
     @functools.cached_property
     def label_columns(self) -> dict[str, list[int]]:
@@ -50,10 +47,13 @@ class Schema:
         return columns
 
 
-def spans(columns: tuple[Column, ...]) -> list[slice]:
+def spans(columns: tuple[Column, ...]) -> dict[str, slice]:
     """Where each column's numbers lie, when they are set side by side."""
-    widths = [len(column.coded_names) for column in columns]
-    return [slice(stop - width, stop) for width, stop in zip(widths, np.cumsum(widths).tolist())]
+    found, start = {}, 0
+    for column in columns:
+        found[column.name] = slice(start, start + len(column.coded_names))
+        start = found[column.name].stop
+    return found
 
 
 def unnamed(n_features: int, classes: list[tuple]) -> Schema:

@@ -15,22 +15,25 @@ import numpy as np
 from slem_jax._core.files import replacing
 from slem_jax._core.packages import optional
 from slem_jax._core.values import inert
+from slem_jax.data.limits import QUOTED
 from slem_jax.data.readers.text_files import COMPRESSED, kind_of
 from slem_jax.data.reading import OTHER_FORMATS
 
 Write = Callable[[Sequence[Sequence[Any]]], None]
 """Takes some more rows, as a sequence for each column."""
 
-SHEET_ROWS, SHEET_COLUMNS, SHEET_CELL = 2**20, 2**14, 32_767
+SHEET_ROWS, SHEET_COLUMNS, SHEET_CELL = 2**20, 2**14, 32_767  # Excel's limits
+SHEET_NUMBER = 1e15  # Excel keeps 15 digits, so a longer number is written as text
 
 
 def check_format(path: Path | None) -> None:
     """Refuse a name that promises a format which cannot be written."""
-    kind = "" if path is None else kind_of(path)
+    if path is None:
+        return
+    kind = kind_of(path)
     package = {".xlsx": "openpyxl", ".parquet": "pyarrow"}.get(kind)
-    if path and (
-        kind in (*OTHER_FORMATS, ".arff", ".mat") or (package and kind != path.suffix.lower())
-    ):
+    compressed = kind != path.suffix.lower()
+    if kind in (*OTHER_FORMATS, ".arff", ".mat") or (package and compressed):
         raise ValueError(f"cannot write {path}; name a .csv, .tsv, .csv.gz, .xlsx or .parquet file")
     if package:
         optional(package, f"writing {kind}")
@@ -61,9 +64,9 @@ def _values(column: Any) -> Sequence[Any]:
     """An Arrow array's values, in which a float32 gains no digits. Any other column stays."""
     if not hasattr(column, "to_pylist"):
         return column
-    return (
-        column.cast("string").cast("float64") if column.type == "float32" else column
-    ).to_pylist()
+    if column.type == "float32":
+        column = column.cast("string").cast("float64")
+    return column.to_pylist()
 
 
 def _delimited(file: IO[str], names: list[str], separator: str) -> Write:
@@ -123,18 +126,23 @@ def _workbook(file: IO[bytes], names: list[str]) -> Iterator[Write]:
     def cell(value: Any) -> Any:
         value = value.item() if isinstance(value, np.number | np.bool_) else value
         is_moment = isinstance(value, datetime.date) and not getattr(value, "tzinfo", None)
-        if value is None or is_moment or (isinstance(value, int | float) and abs(value) < 1e15):
+        if (
+            value is None
+            or is_moment
+            or (isinstance(value, int | float) and abs(value) < SHEET_NUMBER)
+        ):
             return value
         text = str(value)
         if len(text) > SHEET_CELL or openpyxl.cell.cell.ILLEGAL_CHARACTERS_RE.search(text):
-            raise ValueError(f"a workbook cannot hold the text {text[:40]!r}; {remedy}")
+            raise ValueError(f"a workbook cannot hold the text {text[:QUOTED]!r}; {remedy}")
         made = openpyxl.cell.WriteOnlyCell(sheet, text)
         made.data_type = "s"  # never a formula
         return made
 
     def write(columns: Sequence[Sequence[Any]]) -> None:
         nonlocal count
-        if (count := count + len(columns[0])) > SHEET_ROWS or len(columns) > SHEET_COLUMNS:
+        count += len(columns[0])
+        if count > SHEET_ROWS or len(columns) > SHEET_COLUMNS:
             raise ValueError(f"a sheet holds {SHEET_ROWS:,} rows of {SHEET_COLUMNS:,}; {remedy}")
         for row in zip(*map(_values, columns)):
             sheet.append(list(map(cell, row)))

@@ -1,5 +1,8 @@
 """The records of a table's columns. As in `model_records`, names and fields are the format."""
 
+import dataclasses
+from typing import Any
+
 from slem_jax.data.columns.category import Category, Codes
 from slem_jax.data.columns.cells import Spelling
 from slem_jax.data.columns.date import Date
@@ -9,15 +12,34 @@ from slem_jax.data.frontend import TableFrontend
 from slem_jax.data.schema import Schema
 from slem_jax.persist.records import Record, add_record
 
-for name, cls, fields in (
-    ("table", TableFrontend, "schema"),
-    ("schema", Schema, "features labels spelling rich tag_labels"),
-    ("number", Number, "name origin"),
-    ("category", Category, "name levels"),
-    ("spelling", Spelling, "missing keep case dates decimal separator"),
-    ("codes", Codes, "name levels"),
-    ("date", Date, "name origin order calendar clock strict"),
-    ("tags", Tags, "name levels slots separator"),
-    ("text", Text, "name levels slots separator"),
-):  # fmt: skip
-    add_record(Record(name, cls, tuple(fields.split())))
+
+def _upgrade(fields: dict[str, Any], version: int) -> dict[str, Any]:
+    """A version 1 schema listed the columns of x as `features`, and a model's apart as "rich".
+
+    The two differed in one thing that a model's column did not say: the `categories` that x gave
+    to dates and text. Those records had no such field, and get it here.
+    """
+    if "features" in fields:
+        features = fields.pop("features")
+        levels = {view.name: view.levels for view in features if isinstance(view, Category)}
+        fields["columns"] = tuple(
+            dataclasses.replace(column, categories=levels.get(column.name, ()))
+            if isinstance(column, Date | Text)
+            else column
+            for column in fields.pop("rich", None) or features
+        )
+    return fields
+
+
+for name, cls, version, fields in (
+    ("table", TableFrontend, 1, "schema"),
+    ("schema", Schema, 2, "columns labels spelling tag_labels"),
+    ("number", Number, 1, "name origin"),
+    ("category", Category, 1, "name levels"),
+    ("spelling", Spelling, 1, "missing keep case dates decimal separator"),
+    ("codes", Codes, 1, "name levels"),
+    ("date", Date, 2, "name origin order calendar clock strict categories"),
+    ("tags", Tags, 1, "name levels slots separator"),
+    ("text", Text, 2, "name levels slots separator categories"),
+):
+    add_record(Record(name, cls, tuple(fields.split()), version, _upgrade))

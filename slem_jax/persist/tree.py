@@ -14,7 +14,7 @@ from slem_jax.neural import mlp
 from slem_jax.persist.records import BY_CLASS, NeedsCodeError, read_record
 from slem_jax.persist.v1 import read_v1
 
-_AS_TEXT = (decimal.Decimal, datetime.date, datetime.time, datetime.timedelta)
+_AS_TEXT = (str, decimal.Decimal, datetime.date, datetime.time, datetime.timedelta)
 
 
 def flatten(value: Any, arrays: list[np.ndarray]) -> Any:

@@ -87,7 +87,7 @@ def test_dates_agree_with_the_standard_library(pattern):
 
 def test_dates_of_unknown_order_are_not_guessed(caplog):
     table = pd.DataFrame({"day": ["01/02/2024", "03/02/2024"], "y": ["a", "b"]})
-    assert sj.read_dataset(table, "y").schema.rich is None and "--dates 'dmy'" in caplog.text
+    assert sj.read_dataset(table, "y").schema.columns[0].levels and "--dates 'dmy'" in caplog.text
     assert np.ptp(sj.read_dataset(table, "y", dates="dmy").inputs()[:, 0]) == 2
 
 
@@ -199,8 +199,8 @@ def test_classes_that_only_look_alike_stay_apart_and_folded_ones_score_alike():
 )
 def test_what_only_resembles_a_date_is_not_misread(cells, options, first):
     data = sj.read_dataset(pd.DataFrame({"d": cells * 4, "y": CODE}), ["y"], **options)
-    dated = type(data.schema.inputs[0]).__name__ == "Date"
-    assert (str(np.int64(data.cells.inputs[0][0]).astype("M8[s]"))[:10] if dated else None) == first
+    dated = type(data.schema.columns[0]).__name__ == "Date"
+    assert (str(np.int64(data.cells.values[0][0]).astype("M8[s]"))[:10] if dated else None) == first
 
 
 def test_new_dates_in_the_other_order_are_refused():

@@ -158,5 +158,5 @@ def test_a_workbook_keeps_its_last_row_of_empty_text(tmp_path):
 
     with table_writer(tmp_path / "t.xlsx", ["tags"]) as write:
         write([["a;b", "", ""]])
-    (table,) = read_file(tmp_path / "t.xlsx", "utf-8", ["tags"], streaming=True)
+    (table,) = read_file(tmp_path / "t.xlsx", "utf-8", ["tags"], keep_empty=True)
     assert table["tags"].cells() == ["a;b", "", ""]

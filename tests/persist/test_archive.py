@@ -44,6 +44,20 @@ def test_version_2_files_predict_what_they_did(name):
     np.testing.assert_allclose(found, expected.iloc[:, 3:], atol=2e-4)
 
 
+def test_a_file_with_two_lists_of_columns_reads_tables_and_arrays_as_it_did(tmp_path):
+    """Its table had text, dates, tags, gaps and a number far from zero."""
+    folder = FROZEN.with_name("version_2")
+    rows, expected = pd.read_csv(folder / "columns_rows.csv"), pd.read_csv(folder / "columns.csv")
+    old = sj.load(folder / "columns.npz")
+    sj.save(old, tmp_path / "m")
+    x = np.tile(np.eye(8), (1, 6))[:, : len(old.feature_names)]
+    x[:, old.feature_names.index("stamp")] += 1.7e9 + 50
+    for model in (old, sj.load(tmp_path / "m")):
+        assert sj.predict(model, rows).to_dict("list") == expected.iloc[:, :3].to_dict("list")
+        found = np.hstack([*sj.predict_proba(model, rows), *sj.predict_proba(model, x)])
+        np.testing.assert_allclose(found, expected.iloc[:, 3:], atol=2e-4)
+
+
 def test_a_version_1_model_can_be_saved_again(tmp_path):
     rows, model = pd.read_csv(FROZEN / "rows.csv"), sj.load(FROZEN / "auto.npz")
     sj.save(model, tmp_path / "m")

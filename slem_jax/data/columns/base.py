@@ -2,6 +2,7 @@
 
 import abc
 import dataclasses
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -11,14 +12,24 @@ from slem_jax.data.columns.cells import Spelling
 from slem_jax.data.readers.table import Raw
 from slem_jax.features.encoding import Items
 
+Reread = Callable[[str], Iterator[tuple[Raw, np.ndarray]]]
+"""Reads a named column of a file in pieces, each with which of its rows have every label."""
+
 
 @dataclasses.dataclass
 class Reading:
-    """How one table's cells are to be read, and what there is to report of them."""
+    """How one table's cells are to be read, and what there is to report of them.
+
+    Attributes:
+        decimal, separator, date_orders: The table's own.
+        reread: If the table is a sample of a file, the way to the rest.
+    """
 
     spelling: Spelling
     decimal: str | None = None
     separator: str | None = None
+    date_orders: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    reread: Reread | None = None
     tally: Tally = dataclasses.field(default_factory=Tally)
 
 
@@ -36,6 +47,11 @@ class Column(abc.ABC):
     @abc.abstractmethod
     def coded_names(self) -> tuple[str, ...]:
         """The columns of numbers that stand for it."""
+
+    @property
+    def in_x(self) -> "Column | None":
+        """The column as the array `data.x` shows it, or None if x leaves it out."""
+        return self
 
     @abc.abstractmethod
     def read(self, raw: Raw, reading: Reading) -> np.ndarray:

@@ -15,7 +15,7 @@ from slem_jax.data.columns.cells import Spelling
 from slem_jax.data.readers.table import Raw
 from slem_jax.features.encoding import Items
 
-FLAGS = 32
+FLAGS = 32  # the commonest categories get a column each; the rest count only by their effects
 
 
 class CaseError(ValueError):
@@ -33,7 +33,8 @@ class Category(Column):
     def coded_names(self) -> tuple[str, ...]:
         if self.levels == ("0", "1"):
             return (self.name,)
-        return tuple(f"{self.name}={level}" for level in self.levels[len(self.levels) == 2 :])
+        shown = self.levels[1:] if len(self.levels) == 2 else self.levels
+        return tuple(f"{self.name}={level}" for level in shown)
 
     def read(self, raw: Raw, reading: Reading) -> np.ndarray:
         codes, unseen = match_categories(raw, self.levels, reading.spelling)
@@ -41,7 +42,7 @@ class Category(Column):
         return as_values(codes)
 
     def code(self, values: np.ndarray) -> np.ndarray:
-        hot = values[:, None] == np.arange(len(self.levels))[len(self.levels) == 2 :]
+        hot = values[:, None] == ([1] if len(self.levels) == 2 else np.arange(len(self.levels)))
         return np.where(np.isnan(values)[:, None], np.float32(np.nan), hot)
 
     def uncode(self, coded: Any) -> Any:
@@ -64,6 +65,10 @@ class Codes(Category):
     @property
     def coded_names(self) -> tuple[str, ...]:
         return (self.name,)
+
+    @property
+    def in_x(self) -> Column:
+        return Category(self.name, self.levels)
 
     @property
     def items(self) -> Items:
@@ -123,19 +128,18 @@ def match_categories(
     raw: Raw, levels: tuple[Any, ...], spelling: Spelling
 ) -> tuple[np.ndarray, dict[str, int]]:
     """Each cell's place among known `levels` (-1 if none), and the rows of each new value."""
-    codes, values = raw.distinct
+    values = raw.distinct[1]
     is_missing, found = cells.missing_test(spelling, numeric=False), [-1] * len(values)
     if raw.kind == "category":  # declared categories may differ by their padding alone
         exact = {level: n for n, level in enumerate(levels) if isinstance(level, str)}
         found = [exact.get(value, -1) for value in raw.values]
     new = [index for index, number in enumerate(found) if number < 0]
-    for key in (spelled, identity, caseless)[: 3 - (spelling.case == "keep")]:
+    for key in (spelled, identity) if spelling.case == "keep" else (spelled, identity, caseless):
         numbers = {key(level): n for n, level in reversed(list(enumerate(levels)))} if new else {}
         for index in new:
             found[index] = numbers.get(key(values[index]), -1)
         new = [index for index in new if found[index] < 0 and not is_missing(values[index])]
-    counts = np.bincount(codes + 1, minlength=len(values) + 1)[1:]
-    return raw.spread(found, -1), {repr(values[i]): int(counts[i]) for i in new if counts[i]}
+    return raw.spread(found, -1), {repr(values[i]): raw.counts[i] for i in new if raw.counts[i]}
 
 
 def _order(value: Any) -> tuple[bool, float, str]:
@@ -146,23 +150,22 @@ def _order(value: Any) -> tuple[bool, float, str]:
 def _fold_case(raw: Raw, values: list, spelling: Spelling) -> list:
     """Replace each spelling by the commonest of those that differ from it only in case."""
     is_missing = cells.missing_test(spelling, numeric=False)
-    counts = np.bincount(raw.distinct[0] + 1, minlength=len(values) + 1)[1:].tolist()
     families: dict[str, dict[str, int]] = collections.defaultdict(dict)
-    for value, count in zip(values, counts):
+    for value, count in zip(values, raw.counts):
         if isinstance(value, str) and not is_missing(value):
             family = families[caseless(value)]
             family[value] = family.get(value, 0) + count
     renamed: dict[str, str] = {}
     for family in (family for family in families.values() if len(family) > 1):
-        usual, *others = sorted(family, key=lambda value: -family[value])
+        commonest, *others = sorted(family, key=lambda value: -family[value])
         if spelling.case is None:
             raise CaseError(
-                f"{raw.place_of(values.index(others[0]))}: {others[0]!r} differs from {usual!r} "
-                f"only in how it is typed; merge them with {option('case', 'fold')}, or keep both "
-                f"with {option('case', 'keep')}"
+                f"{raw.place_of(values.index(others[0]))}: {others[0]!r} differs from "
+                f"{commonest!r} only in how it is typed; merge them with {option('case', 'fold')}, "
+                f"or keep both with {option('case', 'keep')}"
             )
-        renamed |= dict.fromkeys(others, usual)
-    if pairs := [f"{other!r} as {usual!r}" for other, usual in renamed.items()]:
+        renamed |= dict.fromkeys(others, commonest)
+    if pairs := [f"{other!r} as {commonest!r}" for other, commonest in renamed.items()]:
         notify(f"column {raw.name!r}: reading {listing(pairs)}")
     return [renamed.get(value, value) for value in values]
 

@@ -47,18 +47,16 @@ _TO_PYTHON = {
     mark: str.maketrans({mark: ".", "−": "-"} | dict.fromkeys(other + " '’\u00a0\u202f"))
     for mark, other in (".,", ",.")
 }
-
-
 _NUMBERS = int | float | decimals.Decimal
 
 
-@functools.lru_cache(8)
+@functools.lru_cache
 def missing_numbers(spelling: Spelling) -> frozenset[float]:
     """The numbers, such as -999, among the words that mean "missing"."""
     return frozenset(n for word in spelling.missing if (n := to_number(word, ".")) is not None)
 
 
-@functools.lru_cache(8)
+@functools.lru_cache
 def missing_test(spelling: Spelling, numeric: bool) -> Callable[[object], bool]:
     """A test of whether a tidied cell means "missing"."""
     words = MISSING | {word.casefold() for word in spelling.missing} | {""}
@@ -87,7 +85,7 @@ def decimal_marks(values: Iterable[object]) -> set[str]:
     """The decimal marks that some value proves. `1,234` proves neither."""
     marks = set()
     for value in values:
-        if isinstance(value, str):
+        if isinstance(value, str) and ("." in value or "," in value):
             fits = [mark for mark, pattern in NUMBER.items() if pattern.fullmatch(value)]
             if len(fits) == 1:
                 marks.add(fits[0])

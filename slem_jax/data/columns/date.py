@@ -10,15 +10,21 @@ import numpy as np
 from slem_jax._core.notices import notify
 from slem_jax.data.advice import option
 from slem_jax.data.columns.base import Column, Reading
+from slem_jax.data.columns.category import Category
 from slem_jax.data.columns.cells import missing_test
+from slem_jax.data.limits import QUOTED
 from slem_jax.data.readers.table import Raw
 
 ORDERS = ("dmy", "mdy", "ymd")
-DAY = 86_400
+DAY = 86_400  # seconds
+_EPOCH = datetime.date(1970, 1, 1)
+_PIVOT = 69  # as in POSIX, a year of two digits is in the 1900s from this one on
+_MOST = 0.9  # of a column's values must be dates; the rest may be slips, or words such as "soon"
+_PROBES = 200  # values that are tried in every order, before all are parsed
 _CLOCK = r"(\d{1,4}):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))? ?([ap]m)?"
 _DURATION = re.compile(rf"(?:(-?\d+) days?,? ?\+?)?(?:{_CLOCK})?", re.IGNORECASE)
 _YEAR_FIRST = re.compile(r"(\d{4})([-/.])(\d\d?)\2(\d\d?)([ T].+)?|(\d{4})-(\d\d)")
-_YEAR_LAST = re.compile(r"(\d\d?)([-/.])(\d\d?)\2(\d{4}|\d\d),?( .+)?")
+YEAR_LAST = re.compile(r"(\d\d?)([-/.])(\d\d?)\2(\d{4}|\d\d),?( .+)?")
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _WORDED = re.compile(
     rf"(?:[a-z]+day,? )?(?:(\d\d?)\w*[-. ]+)?({'|'.join(_MONTHS)})[a-z]*[-. ]+"
@@ -34,9 +40,11 @@ class Date(Column):
 
     Attributes:
         origin: Seconds since 1970. A moment with a time zone counts in UTC.
-        order: One of `ORDERS`, if the training rows showed or were told one.
+        order: One of `ORDERS`, if the training rows showed one or the user gave it.
         calendar, clock: Whether the cells have dates, and times of day. A duration has no date.
         strict: Whether a cell that is no date is refused, rather than reported and imputed.
+            Only then does `data.x` hold the column as a model takes it.
+        categories: The values, if they are few enough for `data.x` to one-hot code them.
     """
 
     name: str
@@ -44,18 +52,25 @@ class Date(Column):
     order: str | None
     calendar: bool
     clock: bool
-    strict: bool
+    strict: bool = False
+    categories: tuple[Any, ...] = ()
     levels = None
 
     @property
     def coded_names(self) -> tuple[str, ...]:
-        parts = _PARTS[: None if self.calendar else 1] + _CLOCK_PARTS * self.clock
+        parts = (_PARTS if self.calendar else _PARTS[:1]) + (_CLOCK_PARTS if self.clock else ())
         return tuple(f"{self.name}: {part}" for part in parts)
+
+    @property
+    def in_x(self) -> Column | None:
+        if self.categories:
+            return Category(self.name, self.categories)
+        return self if self.strict else None
 
     def read(self, raw: Raw, reading: Reading) -> np.ndarray:
         values, is_missing = raw.distinct[1], missing_test(reading.spelling, numeric=True)
-        proved = _proved_order(values)
-        order = reading.spelling.dates or self.order or proved
+        proved = proved_order(values)
+        order = reading.spelling.dates or self.order or reading.date_orders.get(self.name) or proved
         if proved and order not in (proved, "ymd"):
             raise ValueError(
                 f"column {self.name!r} has dates in the order {proved}, where {order} is expected; "
@@ -63,17 +78,16 @@ class Date(Column):
             )
         seconds = [np.nan if is_missing(v) else _seconds(v, order, self.calendar) for v in values]
         if bad := [index for index, value in enumerate(seconds) if value is None]:
-            text = str(values[bad[0]])[:40]
+            text = str(values[bad[0]])[:QUOTED]
             fault = f"no {'date' if self.calendar else 'time'} like the others"
-            if _YEAR_LAST.fullmatch(text):
+            if YEAR_LAST.fullmatch(text):
                 fault = f"no date in a known order (see {option('dates', 'dmy')})"
             if self.strict:
                 raise ValueError(
                     f"{raw.place_of(bad[0])}: {text!r} is {fault}; correct it, or count it as "
                     f"missing with {option('missing', text)}"
                 )
-            counts = np.bincount(raw.distinct[0] + 1, minlength=len(values) + 1)[1:]
-            found = {repr(str(values[index])[:40]): counts[index] for index in bad}
+            found = {repr(str(values[index])[:QUOTED]): raw.counts[index] for index in bad}
             reading.tally.add(f"column {self.name!r}: {fault}, so imputed:", found)
         return raw.spread(seconds, np.nan, np.float64)
 
@@ -82,7 +96,7 @@ class Date(Column):
         parts: list[Any] = [(values - self.origin) / DAY]
         if self.calendar:
             dates = days.astype(np.int64).astype("M8[D]")
-            months, weekday = dates.astype("M8[M]"), (days + 3) % 7
+            months, weekday = dates.astype("M8[M]"), (days + _EPOCH.weekday()) % 7
             season = (dates - dates.astype("M8[Y]")).astype(int) * (2 * np.pi / 365.25)
             parts += [months.astype(int) % 12 + 1, np.sin(season), np.cos(season)]
             parts += [(dates - months).astype(int) + 1, weekday, weekday >= 5]
@@ -102,10 +116,10 @@ def learn_date(raw: Raw, reading: Reading) -> Date | None:
     """A lenient `Date`, if nine in ten distinct values are dates or times beyond doubt."""
     is_missing = missing_test(reading.spelling, numeric=True)
     values = [value for value in raw.distinct[1] if not is_missing(value)]
-    head = values[:: max(len(values) // 200, 1)]
+    head = values[:: max(len(values) // _PROBES, 1)]
     for calendar in (True, False):
         parsed = (any(_seconds(v, order, calendar) is not None for order in ORDERS) for v in head)
-        if not head or sum(parsed) < 0.9 * len(head):
+        if not head or sum(parsed) < _MOST * len(head):
             continue
         if not calendar and {1, 2} <= {v.count(":") for v in values if isinstance(v, str)}:
             notify(
@@ -113,9 +127,9 @@ def learn_date(raw: Raw, reading: Reading) -> Date | None:
                 "read as times; write them all as hours:minutes:seconds"
             )
             return None
-        order = reading.spelling.dates or _proved_order(values)
+        order = reading.spelling.dates or proved_order(values)
         seconds = np.array([_seconds(value, order, calendar) for value in values], np.float64)
-        if np.mean(np.isnan(seconds)) > 0.1:
+        if np.mean(~np.isnan(seconds)) < _MOST:
             notify(
                 f"column {raw.name!r}: {str(values[np.isnan(seconds).argmax()])!r} does not show "
                 f"which part is the day, so the column is not read as dates; give the order "
@@ -124,18 +138,21 @@ def learn_date(raw: Raw, reading: Reading) -> Date | None:
             return None
         seconds = seconds[~np.isnan(seconds)]
         clock = bool((seconds % DAY).any())
-        return Date(raw.name, float(np.median(seconds)), order, calendar, clock, False)
+        return Date(raw.name, float(np.median(seconds)), order, calendar, clock)
     return None
 
 
-def _proved_order(values: list) -> str | None:
-    found = [match for value in values if (match := _YEAR_LAST.fullmatch(str(value)))]
-    first, second = (any(12 < int(match[part]) < 32 for match in found) for part in (1, 3))
-    if first and all(len(match[4]) == 2 and 0 < int(match[4]) < 32 for match in found):
+def proved_order(values: list) -> str | None:
+    """The order that dates such as 25/03/2024 show, by a part too large to be a month."""
+    found = [match for value in values if (match := YEAR_LAST.fullmatch(str(value)))]
+    first = any(12 < int(match[1]) <= 31 for match in found)
+    second = any(12 < int(match[3]) <= 31 for match in found)
+    if first and all(len(match[4]) == 2 and 0 < int(match[4]) <= 31 for match in found):
         # 24-03-15 may start with its year. Days are the part that varies more.
-        leads, ends = ({match[part] for match in found} for part in (1, 4))
-        first = len(leads) > len(ends)
-    return None if first == second else ORDERS[second]
+        first = len({match[1] for match in found}) > len({match[4] for match in found})
+    if first == second:
+        return None
+    return "dmy" if first else "mdy"
 
 
 def _seconds(value: Any, order: str | None, calendar: bool) -> float | None:
@@ -144,7 +161,7 @@ def _seconds(value: Any, order: str | None, calendar: bool) -> float | None:
         return _duration(text)
     if found := _YEAR_FIRST.fullmatch(text):
         year, month, day, rest = found[1] or found[6], found[3] or found[7], found[4] or 1, found[5]
-    elif (found := _YEAR_LAST.fullmatch(text)) and found[2] == "." and len(text.split()[0]) < 8:
+    elif (found := YEAR_LAST.fullmatch(text)) and found[2] == "." and len(text.split()[0]) < 8:
         return None  # a version, such as 1.13.10
     elif found and order == "ymd" and len(found[4]) == 2:
         year, month, day, rest = found.group(1, 3, 4, 5)
@@ -152,16 +169,14 @@ def _seconds(value: Any, order: str | None, calendar: bool) -> float | None:
         day, month = (found[1], found[3]) if order == "dmy" else (found[3], found[1])
         year, rest = found[4], found[5]
     elif found := _WORDED.fullmatch(text.lower()):
-        day, month, year, rest = (
-            found[1] or found[3],
-            _MONTHS.index(found[2]) + 1,
-            *found.group(4, 5),
-        )
+        day, month = found[1] or found[3], _MONTHS.index(found[2]) + 1
+        year, rest = found[4], found[5]
     else:
         return None
-    century = 0 if len(year) == 4 else 2000 if int(year) < 69 else 1900
+    if len(year) == 2:
+        year = ("20" if int(year) < _PIVOT else "19") + year
     try:
-        days = datetime.date(century + int(year), int(month), int(day)).toordinal() - 719_163
+        days = (datetime.date(int(year), int(month), int(day)) - _EPOCH).days
         if (clock := _duration(rest[1:]) if rest else 0) is not None:
             return days * DAY + clock
         zoned = rest[1:].replace(" UTC", "Z").upper()
@@ -176,5 +191,5 @@ def _duration(text: str) -> float | None:
         return None
     days, hours, minutes, seconds = (float(part or 0) for part in found.groups()[:4])
     if found[5]:
-        hours = hours % 12 + 12 * (found[5].lower() == "pm")
+        hours = hours % 12 + (12 if found[5].lower() == "pm" else 0)
     return days * DAY + hours * 3600 + minutes * 60 + seconds

@@ -11,9 +11,11 @@ from slem_jax.data.advice import option
 from slem_jax.data.columns import cells
 from slem_jax.data.columns.base import Column, Reading
 from slem_jax.data.columns.cells import Spelling
+from slem_jax.data.limits import QUOTED
 from slem_jax.data.readers.table import Raw, Table
 
-SAMPLE = 2000
+SAMPLE = 2000  # cells: enough to show what a column holds, and quick to parse one by one
+_EXACT, _LONGEST = 2**53, 2**64  # whole numbers between these fit 64 bits, but not a float64
 _FAR = 256  # ranges from zero: there float32 would keep under five digits of the differences
 
 
@@ -28,6 +30,10 @@ class Number(Column):
     @property
     def coded_names(self) -> tuple[str, ...]:
         return (self.name,)
+
+    @property
+    def in_x(self) -> Column:
+        return Number(self.name)
 
     def read(self, raw: Raw, reading: Reading) -> np.ndarray:
         return read_numbers(raw, reading)
@@ -59,15 +65,19 @@ def sample(raw: Raw, spelling: Spelling) -> list:
 
 def start_reading(table: Table, numeric: Iterable[str], spelling: Spelling) -> Reading:
     """Note in the table the decimal mark that these columns prove, unless one is known."""
-    if table.decimal is None:
-        marks: set[str] = set()
-        for raw in (table[name] for name in numeric if table[name].kind == "any"):
-            if raw.plain is None:
-                marks |= cells.decimal_marks(set(sample(raw, Spelling())))
-            elif "." not in marks:
-                marks |= cells.decimal_marks(raw.values[:SAMPLE])
-        table.decimal = marks.pop() if len(marks) == 1 else None
-    return Reading(spelling, table.decimal, table.separator)
+    table.decimal = table.decimal or proved_mark(table[name] for name in numeric)
+    return Reading(spelling, table.decimal, table.separator, table.date_orders)
+
+
+def proved_mark(columns: Iterable[Raw]) -> str | None:
+    """The decimal mark of these columns of numbers, if they show just one."""
+    marks: set[str] = set()
+    for raw in columns:
+        if raw.kind == "any" and raw.plain is None:
+            marks |= cells.decimal_marks(set(sample(raw, Spelling())))
+        elif raw.kind == "any" and "." not in marks:
+            marks |= cells.decimal_marks(raw.values[:SAMPLE])
+    return marks.pop() if len(marks) == 1 else None
 
 
 def read_numbers(raw: Raw, reading: Reading) -> np.ndarray:
@@ -76,7 +86,7 @@ def read_numbers(raw: Raw, reading: Reading) -> np.ndarray:
         numbers = raw.values.astype(np.float64)
     else:
         numbers = np.append(_parse(raw, reading), np.nan)[raw.codes]
-    if 2**53 < np.fmax.reduce(np.abs(numbers), initial=0) < 2**64:
+    if ((np.abs(numbers) >= _EXACT) & (np.abs(numbers) <= _LONGEST)).any():
         exact = [int(v) if str(v).removeprefix("-").isdigit() else np.nan for v in raw.distinct[1]]
         whole = raw.spread(list(map(np.longdouble, exact)), np.nan, np.longdouble)
         numbers = np.where(np.isnan(whole), numbers, whole)
@@ -93,11 +103,10 @@ def _parse(raw: Raw, reading: Reading) -> Any:
         return raw.plain
     is_missing, values = cells.missing_test(reading.spelling, numeric=True), raw.distinct[1]
     parsed = [np.nan if is_missing(v) else cells.to_number(v, decimal) for v in values]
-    for index, value in enumerate(values) if None in parsed else ():
+    for index in [index for index, number in enumerate(parsed) if number is None]:
+        parsed[index] = TRUTH.get(str(values[index]).casefold())
         if parsed[index] is None:
-            if (truth := TRUTH.get(str(value).casefold())) is None:
-                raise _not_a_number(raw, index, decimal)
-            parsed[index] = truth
+            raise _not_a_number(raw, index, decimal)
     return np.array(parsed, np.float64)
 
 
@@ -108,7 +117,7 @@ def _own_mark(raw: Raw, reading: Reading) -> str:
     if spelling.decimal and reading.separator in (None, spelling.separator):
         return spelling.decimal
     # Spreadsheets separate by semicolons exactly where the comma is the decimal mark.
-    usual, other = ",." if reading.separator == ";" else ".,"
+    likely, other = ",." if reading.separator == ";" else ".,"
     for index, value in enumerate(values):
         if isinstance(value, str) and other in value and cells.is_number(value):
             raise ValueError(
@@ -116,15 +125,16 @@ def _own_mark(raw: Raw, reading: Reading) -> str:
                 f"group thousands; give the decimal mark with {option('decimal', ',')} or "
                 f"{option('decimal', '.')}"
             )
-    return usual
+    return likely
 
 
 def _not_a_number(raw: Raw, index: int, decimal: str) -> ValueError:
-    where, value = raw.place_of(index), str(raw.distinct[1][index])[:40]
+    where, value = raw.place_of(index), str(raw.distinct[1][index])[:QUOTED]
     if cells.is_number(value):
+        other = "." if decimal == "," else ","
         return ValueError(
             f"{where}: {value!r} does not use the decimal mark {decimal!r} like the other "
-            f"numbers; correct it, or give the mark with {option('decimal', ',.'[decimal == ','])}"
+            f"numbers; correct it, or give the mark with {option('decimal', other)}"
         )
     fault = f"{where}: {value!r} is not a number, but this column holds numbers"
     if raw.places.index[np.argmax(raw.distinct[0] == index)] in raw.places.short:

@@ -9,14 +9,20 @@ from typing import Any, Self
 
 import numpy as np
 
-from slem_jax._core.values import split_tags
+from slem_jax._core.values import spelled, split_tags
 from slem_jax.data.columns.base import Column, Reading
+from slem_jax.data.columns.category import Category
 from slem_jax.data.columns.cells import missing_test
 from slem_jax.data.limits import MAX_LEVELS, check_size
 from slem_jax.data.readers.table import Raw
 from slem_jax.features.encoding import Items
 
-MOST_WORDS, MOST_SLOTS, FLAGS = 50_000, 256, 128
+MOST_WORDS = 50_000  # in a vocabulary, which is saved with the model
+MOST_SLOTS = 256  # items of one cell, since each takes a column of every row
+MOST_READ = 4 * MOST_SLOTS  # words of one cell, which fill its slots although many repeat
+SPARE = 2  # times the slots of the longest training cell, since a new one may be longer
+FEWEST_SLOTS, SLOT_CELLS = 32, 2**25  # a long table gets fewer slots, to fit 128 MiB of float32
+FLAGS = 128  # the commonest items get a column each; the rest count only by their effects
 # A word may hold marks such as Devanagari's. In scripts without spaces, each character is one.
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
 _WORD = re.compile(
@@ -26,7 +32,8 @@ _WORD = re.compile(
 
 def words_of(cell: Any) -> list[str]:
     """A text's words, without case."""
-    return _WORD.findall(unicodedata.normalize("NFKC", str(cell)).casefold())
+    text = spelled(cell) if isinstance(cell, float) else str(cell)  # a gap turns 5 into 5.0
+    return _WORD.findall(unicodedata.normalize("NFKC", text).casefold())
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,6 +54,10 @@ class Tags(Column):
         return tuple(f"{self.name}={item}" for item in range(self.slots) or self.levels)
 
     @property
+    def in_x(self) -> Column | None:
+        return None if self.slots else self
+
+    @property
     def items(self) -> Items | None:
         return Items(self.slots, len(self.levels), FLAGS) if self.slots else None
 
@@ -63,28 +74,31 @@ class Tags(Column):
         """How many rows have each item, and the most that one row has."""
         counts: collections.Counter = collections.Counter()
         sets = self.sets(raw, reading)
-        for items, rows in zip(sets, np.bincount(raw.distinct[0] + 1)[1:].tolist()):
+        for items, rows in zip(sets, raw.counts):
             counts.update(items if rows == 1 else dict.fromkeys(items or (), rows))
         return counts, max((len(items or ()) for items in sets), default=0)
 
     def learn(self, raw: Raw, reading: Reading) -> Self:
         """With the column's own tags: as flags, unless they are too many."""
         counts, longest = self.count(raw, reading)
-        slots = min(2 * longest, MOST_SLOTS) if len(counts) > MAX_LEVELS else 0
+        slots = min(SPARE * longest, MOST_SLOTS) if len(counts) > MAX_LEVELS else 0
         return dataclasses.replace(self, levels=tuple(sorted(counts)), slots=slots)
 
     def read(self, raw: Raw, reading: Reading) -> np.ndarray:
         numbers, sets = {tag: i for i, tag in enumerate(self.levels)}, self.sets(raw, reading)
-        check_size(len(raw), width := self.slots or len(numbers), f"column {self.name!r}, coded,")
+        width = self.slots or len(numbers)
+        check_size(len(raw), width, f"column {self.name!r}, coded,")
         each = np.full((len(sets) + 1, width), np.nan if self.slots else 0, np.float32)
         new: collections.Counter = collections.Counter()
-        for line, items, rows in zip(each, sets, np.bincount(raw.distinct[0] + 1)[1:].tolist()):
+        for line, items, rows in zip(each, sets, raw.counts):
             known = [numbers[item] for item in items or () if item in numbers]
             if self.slots:
                 line[: len(known)] = known[:width]
+            elif items is None:
+                line[:] = np.nan
             else:
-                line[slice(None) if items is None else known] = np.nan if items is None else 1
-                new.update({repr(item): rows for item in items or () if item not in numbers})
+                line[known] = 1
+                new.update({repr(item): rows for item in items if item not in numbers})
         reading.tally.add(f"column {self.name!r}: tags not seen in training, so left out:", new)
         return each[raw.distinct[0]]
 
@@ -100,15 +114,26 @@ class Tags(Column):
 
 @dataclasses.dataclass(frozen=True)
 class Text(Tags):
-    """Free text, as the set of its words and of its pairs of neighbouring words."""
+    """Free text, as the set of its words and of its pairs of neighbouring words.
+
+    Attributes:
+        categories: The whole texts, if they are few enough for `data.x` to one-hot code them.
+    """
+
+    categories: tuple[Any, ...] = ()
+
+    @property
+    def in_x(self) -> Column | None:
+        return Category(self.name, self.categories) if self.categories else None
 
     def split(self, cell: Any) -> list[str]:
-        words = words_of(cell)[: 4 * MOST_SLOTS]
+        words = words_of(cell)[:MOST_READ]
         return list(dict.fromkeys([*words, *map(" ".join, itertools.pairwise(words))]))
 
     def learn(self, raw: Raw, reading: Reading) -> Self:
         """With the commonest of the items that two rows or more have."""
         counts, longest = self.count(raw, reading)
         levels = sorted(word for word, count in counts.most_common(MOST_WORDS) if count > 1)
-        slots = min(2 * longest, len(levels), MOST_SLOTS, max(2**25 // len(raw), 32))
+        room = max(SLOT_CELLS // len(raw), FEWEST_SLOTS)
+        slots = min(SPARE * longest, len(levels), MOST_SLOTS, room)
         return dataclasses.replace(self, levels=tuple(levels), slots=slots)

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from slem_jax._core.values import tidy
-from slem_jax.data.limits import check_size
+from slem_jax.data.limits import QUOTED, check_size
 from slem_jax.data.readers.table import Places, Raw, Table
 from slem_jax.data.readers.text_files import COMPRESSED, open_text
 
@@ -44,7 +44,7 @@ class _Attribute:
             value = datetime.datetime.strptime(text, self.pattern) if self.pattern else text
         except (KeyError, ValueError):
             raise ValueError(
-                f"{text[:40]!r} is no value of the {self.kind} {self.name!r}"
+                f"{text[:QUOTED]!r} is no value of the {self.kind} {self.name!r}"
             ) from None
         return self.values.setdefault(value, len(self.values))
 
@@ -127,7 +127,7 @@ def _header(lines: Iterator[tuple[int, str]], path: Path) -> tuple[str, list[_At
             elif word.lower() == "@attribute" and len(rest) > 1:
                 attributes.append(_declared(*rest))
             else:
-                raise ValueError(f"expected @relation, @attribute or @data, not {line[:40]!r}")
+                raise ValueError(f"expected @relation, @attribute or @data, not {line[:QUOTED]!r}")
         except ValueError as error:
             raise ValueError(f"{path} is not valid ARFF: {error}, at line {number}") from error
         check_size(1, len(attributes), str(path))

@@ -13,6 +13,8 @@ from slem_jax._core.values import as_pandas, tidy
 from slem_jax.data.limits import check_size, chunk_rows
 from slem_jax.data.readers.table import Places, Raw, Table
 
+_BUFFER = 2**16  # bytes for each column. By default Arrow reads a whole row group at once
+
 
 def from_frame(frame: Any, only: Collection[str] | None = None) -> Table:
     """A pandas, polars or Arrow table. Columns not among `only` keep nothing but their names."""
@@ -57,20 +59,33 @@ def _hashable(cell: Any) -> Any:
     return str(cell) if isinstance(cell, dict) else cell
 
 
+def _range_index(metadata: dict[str, Any], rows: int) -> pd.RangeIndex | None:
+    """An index that pandas saved by its ends alone. Arrow does not restore it for a piece."""
+    match metadata.get("index_columns"):
+        case [{"start": start, "stop": stop, "step": step, "name": name}]:
+            index = pd.RangeIndex(start, stop, step, name=name)
+            return index if len(index) == rows else pd.RangeIndex(rows)
+    return None
+
+
 def read_parquet(path: Path, streaming: bool) -> Iterator[Table]:
     """The whole file, or pieces of bounded size."""
     parquet, arrow = (optional(m, "reading Parquet") for m in ("pyarrow.parquet", "pyarrow"))
     try:
-        # By default Arrow keeps all that it has read, and reads a row group at once.
-        with parquet.ParquetFile(path, pre_buffer=False, buffer_size=2**16) as file:
+        # With pre_buffer, Arrow would keep all that it has read.
+        with parquet.ParquetFile(path, pre_buffer=False, buffer_size=_BUFFER) as file:
             rows, width, done = file.metadata.num_rows, len(file.schema_arrow), 0
             check_size(1 if streaming else rows, width, str(path))
             pieces = file.iter_batches(chunk_rows(width)) if streaming and rows else [file.read()]
+            index = _range_index(file.schema_arrow.pandas_metadata or {}, rows)
             for piece in pieces:
                 frame = as_pandas(piece)
+                if index is not None:
+                    frame.index = index[done : done + len(frame)]
                 # An index that pandas saved is a column only if it has a name.
                 frame = frame.reset_index([n for n in frame.index.names if n and n not in frame])
-                frame.index = pd.RangeIndex(done + 1, (done := done + len(frame)) + 1)
+                frame.index = pd.RangeIndex(done + 1, done + len(frame) + 1)
+                done += len(frame)
                 yield dataclasses.replace(from_frame(frame), source=piece)
     except (arrow.ArrowException, OSError) as error:
         raise ValueError(f"{path} is not a readable Parquet file: {error}") from error

@@ -20,12 +20,15 @@ from slem_jax.data.readers.table import Table
 from slem_jax.data.readers.text_files import open_text
 
 SEPARATORS = "\t;|,"  # on a tie the rarer one wins: commas also occur inside numbers
-LONGEST_CELL = 2**22
+LONGEST_CELL = 2**22  # characters; past it, a quote is taken to be unclosed
+_ARROW_ROWS = 100  # for each column; with fewer, Arrow's cost for a column outweighs its speed
+_MOST_LINES = 0.9  # of a quoted cell's lines, if as wide as the header, show it to be rows
+_WHOLE_SCALE = 4  # a file that is held whole can afford larger blocks, which are quicker
 _COUNT_AFTER = 2**23  # cells; then the lines are counted ahead, so that a refusal comes soon
 
 
 @dataclasses.dataclass(frozen=True)
-class Layout:
+class Dialect:
     """A file's separator, the rows up to and including its header, and its columns' names."""
 
     path: Path
@@ -36,31 +39,32 @@ class Layout:
 
 
 def read_delimited(
-    path: Path, encoding: str, wanted: Collection[str], streaming: bool
+    path: Path, encoding: str, wanted: Collection[str], streaming: bool, keep_empty: bool
 ) -> Iterator[Table]:
-    """The whole file; or pieces of bounded size, in which empty rows keep their place."""
-    layout, short, counted = _find_layout(path, encoding, wanted), 0, False
-    width, grid = len(layout.names), Grid(layout.names, "line", marked=True)
+    """The whole file, or pieces of bounded size."""
+    dialect, short, counted = _find_dialect(path, encoding, wanted), 0, False
+    width, grid = len(dialect.names), Grid(dialect.names, "line", marked=True)
     with open_text(path, encoding) as file:
-        reader = _reader(file, layout.separator)
+        reader = _reader(file, dialect.separator)
         with _long_cells():
-            collections.deque(itertools.islice(reader, layout.skip), maxlen=0)
-        line, size = reader.line_num + 1, chunk_rows(width, 1 if streaming else 4)
+            collections.deque(itertools.islice(reader, dialect.skip), maxlen=0)
+        line, size = reader.line_num + 1, chunk_rows(width, 1 if streaming else _WHOLE_SCALE)
         for index in itertools.count():
             block = list(itertools.islice(file, size))
-            more, quick = len(block) == size, _read_regular(block, line, layout, grid)
-            line += len(block) if quick else _read_rows(block, file, line, layout, grid)
+            more, quick = len(block) == size, _read_regular(block, line, dialect, grid)
+            line += len(block) if quick else _read_rows(block, file, line, dialect, grid)
             if not streaming:
                 check_size(grid.count, width, str(path))
                 if grid.count * width > _COUNT_AFTER and not counted:
-                    counted = _count_lines(layout, encoding)
+                    _count_lines(dialect, encoding)
+                    counted = True
             if not more or streaming:
-                table = grid.table(keep_empty=streaming)
+                table = grid.table(keep_empty)
                 _refuse_shifted(table, path)
                 short, grid = short + len(grid.short), dataclasses.replace(grid)
                 if len(table) or not index or not streaming:
-                    columns = table.columns[layout.row_names :]
-                    yield Table(columns, table.places, separator=layout.separator)
+                    columns = table.columns[1:] if dialect.row_names else table.columns
+                    yield Table(columns, table.places, separator=dialect.separator)
             if not more:
                 break
     if short:
@@ -73,75 +77,73 @@ def _reader(lines: Iterable[str], separator: str) -> Any:
 
 @contextlib.contextmanager
 def _long_cells() -> Iterator[None]:
-    usual = csv.field_size_limit(LONGEST_CELL)
+    previous = csv.field_size_limit(LONGEST_CELL)
     try:
         yield
     finally:
-        csv.field_size_limit(usual)
+        csv.field_size_limit(previous)
 
 
-def _read_regular(block: list[str], first: int, layout: Layout, grid: Grid) -> bool:
+def _read_regular(block: list[str], first: int, dialect: Dialect, grid: Grid) -> bool:
     """Add many lines through Arrow, which is far quicker, if each is plainly one whole row."""
-    text, names = "".join(block), list(map(str, range(len(layout.names))))
+    text, names = "".join(block), list(map(str, range(len(dialect.names))))
     # Arrow would not see a quote after a space, nor that the last line leaves one open.
     doubtful = '"' in text and (' "' in text or block[-1].count('"') % 2)
-    if doubtful or not 1 < len(names) < len(block) // 100:
+    if doubtful or not 1 < len(names) < len(block) // _ARROW_ROWS:
         return False
     import pyarrow
     import pyarrow.csv as arrow
 
-    kind = pyarrow.dictionary(pyarrow.int32(), pyarrow.string())
+    data, kind = text.encode(), pyarrow.dictionary(pyarrow.int32(), pyarrow.string())
     try:
         table = arrow.read_csv(
-            io.BytesIO(data := text.encode()),
+            io.BytesIO(data),
             arrow.ReadOptions(use_threads=False, block_size=len(data) + 1, column_names=names),
-            arrow.ParseOptions(delimiter=layout.separator),
+            arrow.ParseOptions(delimiter=dialect.separator),
             arrow.ConvertOptions(column_types=dict.fromkeys(names, kind)),
         )
     except pyarrow.ArrowInvalid:
         return False
     if len(table) != len(block):
         return False
-    columns = (column.combine_chunks() for column in table.columns)
-    grid.add_columns(
-        (
-            (c.indices.to_numpy(), [v.lstrip(" ") for v in c.dictionary.to_pylist()])
-            for c in columns
-        ),
-        np.arange(first, first + len(block)),
-    )
+    columns = []
+    for chunks in table.columns:
+        column = chunks.combine_chunks()
+        values = [value.lstrip(" ") for value in column.dictionary.to_pylist()]
+        columns.append((column.indices.to_numpy(), values))
+    grid.add_columns(columns, np.arange(first, first + len(block)))
     return True
 
 
 def _read_rows(
-    block: list[str], rest: Iterable[str], first: int, layout: Layout, grid: Grid
+    block: list[str], rest: Iterable[str], first: int, dialect: Dialect, grid: Grid
 ) -> int:
     """Add the rows that start in these lines, and return how many lines they took."""
-    reader, width = _reader(itertools.chain(block, rest), layout.separator), len(layout.names)
+    reader, width = _reader(itertools.chain(block, rest), dialect.separator), len(dialect.names)
     cells, lines, done = [], [], 0
     try:
         with _long_cells():
             while done < len(block):
                 row = next(reader)
                 if len(row) != width or reader.line_num != done + 1:
-                    row = _irregular(row, first + done, layout, grid)
+                    row = _irregular(row, first + done, dialect, grid)
                 if row:
                     cells += row
                     lines.append(first + done)
                 done = reader.line_num
     except csv.Error as error:
-        where = f"{layout.path}, line {first + done}"
+        where = f"{dialect.path}, line {first + done}"
         raise ValueError(f"{where}: an unclosed quote? ({error})") from error
     grid.add(cells, lines)
     return done
 
 
-def _irregular(row: list[str], line: int, layout: Layout, grid: Grid) -> list[str]:
+def _irregular(row: list[str], line: int, dialect: Dialect, grid: Grid) -> list[str]:
     """A row that spans lines or has another width: at the header's width, or none if blank."""
-    width, separator, where = len(layout.names), layout.separator, f"{layout.path}, line {line}"
+    width, separator, where = len(dialect.names), dialect.separator, f"{dialect.path}, line {line}"
     if len(row) <= 1 < width and not "".join(row).strip():
         return []
-    if any("\n" in cell or "\r" in cell for cell in row) and _swallows_rows(row, layout):
+    if any("\n" in cell or "\r" in cell for cell in row) and _swallows_rows(row, dialect):
         raise ValueError(
             f"{where}: an unclosed quote, or a ditto mark, swallows the rows below it; remove "
             'it, or write a cell that is one quote as """"'
@@ -156,15 +158,17 @@ def _irregular(row: list[str], line: int, layout: Layout, grid: Grid) -> list[st
     return row[:width] + [""] * (width - len(row))
 
 
-def _swallows_rows(row: list[str], layout: Layout) -> bool:
+def _swallows_rows(row: list[str], dialect: Dialect) -> bool:
     """Whether the lines of a quoted cell look like rows of the table, rather than like prose."""
-    separator, gaps = layout.separator, len(layout.names) - 1
+    separator, gaps = dialect.separator, len(dialect.names) - 1
     lines = [line for line in separator.join(row).splitlines() if line.strip()]
     tight = sum(len(re.findall(re.escape(separator) + "(?! )", line)) == gaps for line in lines)
     alike = sum(line.count(separator) == gaps for line in lines)
     if len(row) <= gaps:
         return max(tight, alike) > 0
-    return gaps > 0 and (tight >= max(2, len(lines) / 2) or alike >= max(3, 0.9 * len(lines)))
+    return gaps > 0 and (
+        tight >= max(2, len(lines) / 2) or alike >= max(3, _MOST_LINES * len(lines))
+    )
 
 
 def _refuse_shifted(table: Table, path: Path) -> None:
@@ -174,8 +178,8 @@ def _refuse_shifted(table: Table, path: Path) -> None:
         (codes, values), (next_codes, next_values) = column.distinct, following.distinct
         if column.plain is not None or short.all():
             continue
-        usual = {values[code] for code in np.unique(codes[~short])}
-        theirs = {next_values[code] for code in np.unique(next_codes[~short])} - usual
+        own = {values[code] for code in np.unique(codes[~short])}
+        theirs = {next_values[code] for code in np.unique(next_codes[~short])} - own
         for code in np.unique(codes[short]):
             if values[code] in theirs and len(values[code]) > 1 and following.plain is None:
                 line = table.places.index[np.argmax(short & (codes == code))]
@@ -185,7 +189,7 @@ def _refuse_shifted(table: Table, path: Path) -> None:
                 )
 
 
-def _find_layout(path: Path, encoding: str, wanted: Collection[str]) -> Layout:
+def _find_dialect(path: Path, encoding: str, wanted: Collection[str]) -> Dialect:
     with open_text(path, encoding) as file:
         lines = list(itertools.islice(iter(lambda: file.readline(LONGEST_CELL), ""), HEAD_ROWS))
         if any("\0" in line for line in lines):
@@ -202,10 +206,8 @@ def _find_layout(path: Path, encoding: str, wanted: Collection[str]) -> Layout:
     if not any(map(any, rows)):
         raise ValueError(f"{path} is empty")
     header = find_header(rows, wanted)
-    names, body = (
-        header_names(rows, header, path.name, "line"),
-        list(filter(any, rows[header + 1 :])),
-    )
+    names = header_names(rows, header, path.name, "line")
+    body = [row for row in rows[header + 1 :] if any(row)]
     # R writes no name for its row names, which are quoted or count up from 1.
     firsts = [row[0] for row in body]
     row_names = (
@@ -216,7 +218,8 @@ def _find_layout(path: Path, encoding: str, wanted: Collection[str]) -> Layout:
     )
     if row_names:
         notify(f"{path.name}: the first column has no header, so it is taken as row names")
-    return Layout(path, separator, header + 1, [""] * row_names + names, row_names)
+        names = ["", *names]
+    return Dialect(path, separator, header + 1, names, row_names)
 
 
 def _regularity(rows: list[list[str]], wanted: Collection[str]) -> tuple[int, bool, int, int]:
@@ -229,13 +232,12 @@ def _regularity(rows: list[list[str]], wanted: Collection[str]) -> tuple[int, bo
     return found if agreeing or len(names) == 1 else 0, lone, agreeing, -len(widths)
 
 
-def _count_lines(layout: Layout, encoding: str) -> bool:
+def _count_lines(dialect: Dialect, encoding: str) -> None:
     """Refuse a file past the limits, without taking memory for it."""
-    rows, quoted = -layout.skip, 0
-    with open_text(layout.path, encoding) as file:
-        while block := file.read(2**22):
+    rows, quoted = -dialect.skip, 0
+    with open_text(dialect.path, encoding) as file:
+        while block := file.read(LONGEST_CELL):
             parts = block.split('"')
             outside, quoted = "".join(parts[quoted::2]), (quoted + len(parts) - 1) % 2
             rows += outside.count("\n") or outside.count("\r")
-            check_size(rows, len(layout.names), str(layout.path))
-    return True
+            check_size(rows, len(dialect.names), str(dialect.path))

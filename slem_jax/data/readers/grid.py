@@ -13,7 +13,7 @@ from slem_jax._core.values import tidy, unmarked
 from slem_jax.data.limits import check_size
 from slem_jax.data.readers.table import Places, Raw, Table
 
-HEAD_ROWS = 200  # the header is among these
+HEAD_ROWS = 200  # the header is among these, since titles and notes above it are seldom longer
 
 
 def texts(row: Sequence[Any]) -> list[str]:

@@ -61,6 +61,12 @@ class Raw:
             pass
         return None
 
+    @functools.cached_property
+    def counts(self) -> list[int]:
+        """How many rows have each distinct value."""
+        codes, values = self.distinct
+        return np.bincount(codes[codes >= 0], minlength=len(values)).tolist()
+
     def spread(self, each: Sequence[Any], null: Any, dtype: Any = None) -> np.ndarray:
         """From something for each distinct value, that for each row."""
         return np.array([*each, null], dtype)[self.distinct[0]]
@@ -88,7 +94,7 @@ class Raw:
     def place(self, row: int) -> str:
         """Where a cell is."""
         where = self.places.index[row]
-        short = " (which has too few cells; is one left out?)" * (where in self.places.short)
+        short = " (which has too few cells; is one left out?)" if where in self.places.short else ""
         return f"column {self.name!r}, {self.places.unit} {where}{short}"
 
     def place_of(self, value: int) -> str:
@@ -105,6 +111,7 @@ class Table:
         separator: A delimited file's.
         labels, weights: The labels and the rows' weights, where the file itself marks them.
         source: The Arrow table that it was made from, if any.
+        date_orders: In a piece of a file, the order that the file shows for each column of dates.
     """
 
     columns: list[Raw]
@@ -114,6 +121,7 @@ class Table:
     labels: tuple[str, ...] = ()
     weights: np.ndarray | None = None
     source: Any = None
+    date_orders: dict[str, str] = dataclasses.field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.names = collections.Counter(column.name for column in self.columns)
@@ -141,11 +149,15 @@ class Table:
         """Refuse a name that is not exactly one column's."""
         for name in names:
             if name not in self:
-                raise ValueError(
-                    f"there is no column {name!r} ({role}); {suggest(name, self.names)}"
-                )
+                raise ValueError(f"there is no column {name!r} ({role}); {self.hint(name)}")
             if (count := self.names[name]) > 1:
                 raise ValueError(f"{count} columns are named {name!r}; rename all but one")
+
+    def hint(self, name: str) -> str:
+        """Where a column that is absent may have gone."""
+        if name in map(str, getattr(self.places.index, "names", ())):
+            return "it is the frame's index, which .reset_index() makes a column"
+        return suggest(name, self.names)
 
     def take(self, rows: np.ndarray) -> "Table":
         """Some rows."""
@@ -155,3 +167,25 @@ class Table:
         return dataclasses.replace(
             self, columns=columns, places=places, weights=weights, source=None
         )
+
+
+def join_tables(tables: Sequence[Table]) -> Table:
+    """Tables with the same columns, end to end. The first says how they were written."""
+    index = np.concatenate([table.places.index for table in tables])
+    short = frozenset().union(*(table.places.short for table in tables))
+    places = Places(index, tables[0].places.unit, short)
+    columns = [_join(parts, places) for parts in zip(*(table.columns for table in tables))]
+    return dataclasses.replace(tables[0], columns=columns, places=places, weights=None, source=None)
+
+
+def _join(parts: tuple[Raw, ...], places: Places) -> Raw:
+    # A null makes a piece's whole numbers "any", as it does those of a file that is read whole.
+    kind = max((part.kind for part in parts), key=("number", "any", "category", "list").index)
+    if all(part.codes is None for part in parts):
+        return Raw(parts[0].name, np.concatenate([p.values for p in parts]), None, places, kind)
+    known: dict[Any, int] = {}
+    codes = []
+    for part in parts:
+        values = part.distinct[1] if part.codes is None else part.values
+        codes.append(part.spread([known.setdefault(v, len(known)) for v in values], -1, np.int32))
+    return Raw(parts[0].name, list(known), np.concatenate(codes), places, kind)

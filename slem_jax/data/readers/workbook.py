@@ -79,7 +79,8 @@ def _collect(rows: Iterator[tuple[int, list]], names: list[str], path: Path) -> 
         if row:
             check_size(line, width, str(path))
             cells += [""] * (width * (line - last - 1)) + (row + [""] * width)[:width]
-            lines += range(last + 1, (last := line) + 1)
+            lines += range(last + 1, line + 1)
+            last = line
         if len(lines) >= chunk_rows(width):
             grid.add(cells, lines)
             cells, lines = [], []
