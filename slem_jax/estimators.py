@@ -20,12 +20,11 @@ from slem_jax.auto.method import AutoSLEM
 from slem_jax.data.advice import without_options
 from slem_jax.data.building import learn_features
 from slem_jax.data.columns.category import Category
-from slem_jax.data.columns.number import Number
 from slem_jax.data.dataset import Dataset
 from slem_jax.data.frontend import TableFrontend, bare
 from slem_jax.data.limits import check_size
 from slem_jax.data.readers.columnar import from_frame
-from slem_jax.data.schema import Schema
+from slem_jax.data.schema import unnamed
 from slem_jax.ilf.classifier import ILFCompo
 from slem_jax.learning.batches import BLOCK_CELLS, Batches
 from slem_jax.learning.fitting import fit
@@ -69,14 +68,14 @@ class _Classifier(ClassifierMixin, BaseEstimator):
                 schema, cells = learn_features(from_frame(X))
         else:
             coded = self._numbers(X, getattr(self._method(), "streams", False) and self.standardise)
-            schema = Schema(tuple(Number(f"x{j}") for j in range(coded.shape[1])), ())
+            schema = unnamed(coded.shape[1], [])
         targets, self._flat = _target_frame(y)
         codes, classes = zip(*(_classes(targets.iloc[:, j]) for j in range(targets.shape[1])))
         labels = tuple(
             Category(str(n), tuple(c.tolist())) for n, c in zip(targets.columns, classes)
         )
         schema, y = dataclasses.replace(schema, labels=labels), np.stack(codes, 1)
-        data: Any = Dataset("X", coded, y, schema, None, not self.standardise, cells=cells)
+        data: Any = Dataset("X", coded, y, schema, scaled=not self.standardise, cells=cells)
         if scipy.sparse.issparse(coded):
             data = Batches([(coded, y, sample_weight)], data.space, TableFrontend(schema))
             sample_weight = None
@@ -251,12 +250,13 @@ class _Scorer:
         self.metric = metric
 
     def __call__(self, estimator: Any, X: Any, y: Any, sample_weight: Any = None) -> float:
-        truth, found = (_target_frame(v)[0] for v in (y, estimator.predict(X)))
+        truth, found = _target_frame(y)[0], _target_frame(estimator.predict(X))[0]
         last = estimator
         while not isinstance(last, _Classifier) and hasattr(last, "steps"):
             last = last[-1]
         fitted = last.model_.label_names if isinstance(last, _Classifier) else ()
-        if sorted(fitted) == sorted(names := list(map(str, truth.columns))) and len(set(names)) > 1:
+        names = list(map(str, truth.columns))
+        if sorted(fitted) == sorted(names) and len(set(names)) > 1:
             truth = truth.iloc[:, [names.index(name) for name in fitted]]
         return float(metrics.METRICS[self.metric](truth, found.to_numpy(object), sample_weight))
 

@@ -93,7 +93,8 @@ def _delimited(file: IO[str], names: list[str], separator: str) -> Write:
 
 @contextlib.contextmanager
 def _parquet(file: IO[bytes], names: list[str]) -> Iterator[Write]:
-    arrow, parquet = (optional(m, "writing Parquet") for m in ("pyarrow", "pyarrow.parquet"))
+    arrow = optional("pyarrow", "writing Parquet")
+    parquet = optional("pyarrow.parquet", "writing Parquet")
     writers: list[Any] = []
 
     def typed(column: Sequence[Any], kind: Any) -> Any:
@@ -126,11 +127,8 @@ def _workbook(file: IO[bytes], names: list[str]) -> Iterator[Write]:
     def cell(value: Any) -> Any:
         value = value.item() if isinstance(value, np.number | np.bool_) else value
         is_moment = isinstance(value, datetime.date) and not getattr(value, "tzinfo", None)
-        if (
-            value is None
-            or is_moment
-            or (isinstance(value, int | float) and abs(value) < SHEET_NUMBER)
-        ):
+        is_number = isinstance(value, int | float) and abs(value) < SHEET_NUMBER
+        if value is None or is_moment or is_number:
             return value
         text = str(value)
         if len(text) > SHEET_CELL or openpyxl.cell.cell.ILLEGAL_CHARACTERS_RE.search(text):

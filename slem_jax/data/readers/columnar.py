@@ -70,7 +70,8 @@ def _range_index(metadata: dict[str, Any], rows: int) -> pd.RangeIndex | None:
 
 def read_parquet(path: Path, streaming: bool) -> Iterator[Table]:
     """The whole file, or pieces of bounded size."""
-    parquet, arrow = (optional(m, "reading Parquet") for m in ("pyarrow.parquet", "pyarrow"))
+    parquet = optional("pyarrow.parquet", "reading Parquet")
+    arrow = optional("pyarrow", "reading Parquet")
     try:
         # With pre_buffer, Arrow would keep all that it has read.
         with parquet.ParquetFile(path, pre_buffer=False, buffer_size=_BUFFER) as file:

@@ -166,9 +166,8 @@ def _swallows_rows(row: list[str], dialect: Dialect) -> bool:
     alike = sum(line.count(separator) == gaps for line in lines)
     if len(row) <= gaps:
         return max(tight, alike) > 0
-    return gaps > 0 and (
-        tight >= max(2, len(lines) / 2) or alike >= max(3, _MOST_LINES * len(lines))
-    )
+    many = tight >= max(2, len(lines) / 2) or alike >= max(3, _MOST_LINES * len(lines))
+    return gaps > 0 and many
 
 
 def _refuse_shifted(table: Table, path: Path) -> None:
