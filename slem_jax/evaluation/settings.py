@@ -1,7 +1,6 @@
 """Finding and replacing a method's numeric settings by name or by path."""
 
 import dataclasses
-import re
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
@@ -15,7 +14,7 @@ from slem_jax.learning.protocol import Method
 
 T = TypeVar("T")
 KEY = "key"  # the axis of PRNG keys
-_NUMERIC = re.compile(r"\b(float|int|Scalar|Array|ArrayLike|ndarray|Any)\b")
+_PARTS = ("regressor", "kernel")  # any other field that is None is a number still to be set
 
 
 def _children(node: Any) -> dict[str, Any]:
@@ -26,8 +25,7 @@ def _children(node: Any) -> dict[str, Any]:
         field.name: getattr(node, field.name)
         for field in dataclasses.fields(node)
         if not field.metadata.get("static")
-        # An unset bandwidth is a number to come; an unset regressor is not.
-        and (getattr(node, field.name) is not None or _NUMERIC.search(str(field.type)))
+        and not (field.name in _PARTS and getattr(node, field.name) is None)
     }
 
 
@@ -37,13 +35,10 @@ def _has_parts(node: Any) -> bool:
 
 def setting_paths(node: Any, prefix: str = "") -> list[str]:
     """The numeric settings of a method and of its parts, such as "regressor.kernel.bandwidth"."""
-    return [
-        path
-        for name, value in _children(node).items()
-        for path in (
-            setting_paths(value, f"{prefix}{name}.") if _has_parts(value) else [prefix + name]
-        )
-    ]
+    paths = []
+    for name, value in _children(node).items():
+        paths += setting_paths(value, f"{prefix}{name}.") if _has_parts(value) else [prefix + name]
+    return paths
 
 
 def names_of(path: str) -> list[str]:
@@ -54,12 +49,12 @@ def names_of(path: str) -> list[str]:
 
 def replace_settings(node: Any, values: Mapping[str, Any], prefix: str = "") -> Any:
     """A copy with the named settings replaced. Where two names fit one, the longer wins."""
-    changes = {
-        name: replace_settings(old, values, f"{prefix}{name}.")
-        if _has_parts(old)
-        else next((values[n] for n in names_of(prefix + name) if n in values), old)
-        for name, old in _children(node).items()
-    }
+    changes = {}
+    for name, old in _children(node).items():
+        if _has_parts(old):
+            changes[name] = replace_settings(old, values, f"{prefix}{name}.")
+        else:
+            changes[name] = next((values[n] for n in names_of(prefix + name) if n in values), old)
     if isinstance(node, tuple):
         return getattr(node, "_make", tuple)(changes.values())
     return dataclasses.replace(node, **changes)
