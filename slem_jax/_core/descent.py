@@ -1,7 +1,7 @@
 """A short, fixed run of Adam on a small cost, such as a calibration's."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -28,11 +28,12 @@ def descend(
 
     Given an `other` start, two steps first try both, and take it if its cost is clearly lower.
     """
-    schedule = optax.cosine_decay_schedule(rate, steps, 0.02)
-    # With Adam's usual epsilon, a gradient that is only rounding noise would take full steps.
+    schedule = optax.cosine_decay_schedule(rate, steps, alpha=0.02)
+    # A short run needs a short memory. With Adam's default epsilon, a gradient that is only
+    # rounding noise would take full steps.
     optimizer = optax.adam(schedule, b1=0.8, b2=0.95, eps=1e-5)
 
-    def step(state: Any, index: Array) -> tuple[Any, None]:
+    def step(state: tuple, index: Array) -> tuple[tuple, None]:
         parameters, moments, last = state
         value, gradient = jax.value_and_grad(cost)(parameters, jnp.maximum(index, 0))
         # One batch that cannot be factored must not end the search.

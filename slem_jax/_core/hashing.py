@@ -17,9 +17,8 @@ def seed_of(key: Array) -> Array:
 
 def mix(seed: ArrayLike, counter: ArrayLike) -> Array:
     """32 scrambled bits for each counter, by MurmurHash3's finaliser. They may seed another."""
-    bits = jnp.asarray(counter).astype(jnp.uint32) * np.uint32(0x9E3779B1) + jnp.asarray(
-        seed, jnp.uint32
-    )
+    golden = np.uint32(0x9E3779B1)  # a prime near 2^32 over the golden ratio, to spread counters
+    bits = jnp.asarray(counter).astype(jnp.uint32) * golden + jnp.asarray(seed, jnp.uint32)
     for shift, factor in ((16, 0x85EBCA6B), (13, 0xC2B2AE35)):
         bits = (bits ^ (bits >> shift)) * np.uint32(factor)
     return bits ^ (bits >> 16)
@@ -28,4 +27,4 @@ def mix(seed: ArrayLike, counter: ArrayLike) -> Array:
 def uniform(seed: ArrayLike, shape: tuple[int, ...]) -> Array:
     """float32 numbers between 0 and 1, exclusive."""
     bits = mix(seed, jnp.arange(1, 1 + math.prod(shape), dtype=jnp.uint32).reshape(shape))
-    return ((bits >> 9).astype(jnp.int32).astype(jnp.float32) + 0.5) * 2.0**-23
+    return ((bits >> 9).astype(jnp.int32).astype(jnp.float32) + 0.5) * 2.0**-23  # exact in float32

@@ -7,10 +7,13 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import lax
 from jax.typing import ArrayLike
 
+from slem_jax._core.shapes import Array, Bool, Float, Shaped
+
 PANEL = 64  # triangular and symmetric products go by panels, to skip the idle half
+_MOST_PANELS = 8  # more would skip little more, and each adds a product to compile
 
 
 def matmul(a: ArrayLike, b: ArrayLike) -> Array:
@@ -19,19 +22,19 @@ def matmul(a: ArrayLike, b: ArrayLike) -> Array:
 
 
 def panels(size: int, width: int = PANEL) -> list[tuple[int, int]]:
-    """Up to eight even spans of `range(size)`, each at least `width` long if there are several."""
-    count = min(max(size // width, 1), 8)
+    """A few even spans of `range(size)`, each at least `width` long if there are several."""
+    count = min(max(size // width, 1), _MOST_PANELS)
     return list(itertools.pairwise(size * index // count for index in range(count + 1)))
 
 
-def join_strips(strips: list[Array]) -> Array:
+def join_strips(strips: list[Array]) -> Float[Array, "n n"]:
     """The symmetric matrix whose lower triangle is in these strips of rows, one a panel."""
     size = strips[-1].shape[1]
     lower = jnp.concatenate([jnp.pad(s, ((0, 0), (0, size - s.shape[1]))) for s in strips])
     return jnp.where(jnp.tri(size, dtype=bool), lower, lower.T)
 
 
-def add_diagonal(matrix: Array, value: ArrayLike) -> Array:
+def add_diagonal(matrix: Float[Array, "n n"], value: ArrayLike) -> Float[Array, "n n"]:
     """`matrix + diag(value)`, in a form that fuses with whatever builds the matrix."""
     return jnp.where(jnp.eye(len(matrix), dtype=bool), matrix + value, matrix)
 
@@ -49,9 +52,8 @@ def one_at_a_time(fn: Callable[..., Any]) -> Callable[..., Any]:
         if jax.default_backend() == "cpu":
 
             def member(index: Array) -> Any:
-                return wrapped(
-                    *jax.tree.map(lambda a, b: a[index] if b else a, list(args), batched)
-                )
+                own = jax.tree.map(lambda a, b: a[index] if b else a, list(args), batched)
+                return wrapped(*own)
 
             out = lax.map(member, jnp.arange(size))
         else:
@@ -63,27 +65,27 @@ def one_at_a_time(fn: Callable[..., Any]) -> Callable[..., Any]:
 
 
 @one_at_a_time
-def eigh(matrix: Array) -> tuple[Array, Array]:
+def eigh(matrix: Float[Array, "n n"]) -> tuple[Float[Array, "n"], Float[Array, "n n"]]:
     """A symmetric matrix's eigenvalues, ascending, and its eigenvectors as rows."""
     vectors, values = lax.linalg.eigh(matrix.T, symmetrize_input=False)
     return values, vectors.T
 
 
 @one_at_a_time
-def svd(matrix: Array) -> tuple[Array, ...]:
+def svd(matrix: Float[Array, "n m"]) -> tuple[Array, ...]:
     """The thin singular value decomposition."""
     return tuple(jnp.linalg.svd(matrix, full_matrices=False))
 
 
 @one_at_a_time
-def orthonormalise(matrix: Array) -> Array:
+def orthonormalise(matrix: Float[Array, "n m"]) -> Float[Array, "n _"]:
     """An orthonormal basis of a tall matrix's columns."""
     return jnp.linalg.qr(matrix)[0]
 
 
 @jax.custom_jvp
 @one_at_a_time
-def cholesky(matrix: Array) -> Array:
+def cholesky(matrix: Float[Array, "n n"]) -> Float[Array, "n n"]:
     """The upper factor U of a symmetric matrix U'U; NaN unless it is positive definite."""
     # LAPACK is column-major, so both transposes are free and spare it two n x n copies.
     upper = lax.linalg.cholesky(matrix.T, symmetrize_input=False).T
@@ -113,18 +115,18 @@ def _triangular(upper: Array, rhs: Array, transposed: bool) -> Array:
     return lax.custom_linear_solve(times, rhs, solver(transposed), solver(not transposed))
 
 
-def solve_lower(upper: Array, rhs: Array) -> Array:
+def solve_lower(upper: Float[Array, "n n"], rhs: Float[Array, "n m"]) -> Float[Array, "n m"]:
     """Solve U' x = rhs."""
     return _triangular(upper, rhs, True)
 
 
-def cholesky_solve(upper: Array, rhs: Array) -> Array:
+def cholesky_solve(upper: Float[Array, "n n"], rhs: Float[Array, "n m"]) -> Float[Array, "n m"]:
     """Solve U'U x = rhs."""
     return _triangular(upper, solve_lower(upper, rhs), False)
 
 
 @one_at_a_time
-def scaled_gram(rows: Array, scales: Array) -> Array:
+def scaled_gram(rows: Float[Array, "n m"], scales: Float[Array, "m"]) -> Float[Array, "n n"]:
     """`rows diag(scales) rows'`. Taken one at a time, a batch stays in a CPU's cache."""
     return join_strips([matmul(rows[a:b] * scales[None], rows[:b].T) for a, b in panels(len(rows))])
 
@@ -139,17 +141,17 @@ def safe_log(p: Array) -> Array:
     return jnp.where(p == 0, -jnp.inf, jnp.log(jnp.where(p == 0, 1, p)))
 
 
-def weighted_mean(values: Array, weights: Array) -> Array:
+def weighted_mean(values: Shaped[Array, "n ..."], weights: Float[Array, "n"]) -> Array:
     """The mean over the first axis."""
     return matmul(weights / jnp.sum(weights), values)
 
 
-def column_range(x: Array, known: Array) -> tuple[Array, Array]:
+def column_range(x: Float[Array, "n d"], known: Bool[Array, "n #d"]) -> tuple[Array, Array]:
     """Each column's lowest and highest value among the `known` entries."""
     return jnp.min(jnp.where(known, x, jnp.inf), 0), jnp.max(jnp.where(known, x, -jnp.inf), 0)
 
 
-def column_means(x: Array, weights: Array) -> Array:
+def column_means(x: Float[Array, "n d"], weights: Float[Array, "n"]) -> Float[Array, "d"]:
     """Weighted means that are exact for a constant column, however large its value."""
     anchor = x[jnp.argmax(weights > 0)]
     return anchor + weighted_mean(x - anchor, weights)

@@ -11,7 +11,7 @@ import jax
 from jax import Array
 
 QUIET_SECONDS = 10  # between lines, where a line cannot be redrawn
-_WIDTH = 24
+_WIDTH = 24  # of the bar, so that a line fits a narrow terminal
 _REPORTING = contextvars.ContextVar("reporting", default=False)
 _shown_at: dict[str, float] = {}
 

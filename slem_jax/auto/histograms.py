@@ -5,12 +5,13 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import lax
 
 from slem_jax._core.linalg import matmul
+from slem_jax._core.shapes import Array, Bool, Float, Int, Shaped
 from slem_jax.features.bins import LEVELS
 
-BINS = 64
+BINS = 64  # of a histogram; more would find finer splits, at a cost in time
 _WIDTH = LEVELS // (BINS - 2)  # the first bin is for missing values, and the last takes the offset
 
 
@@ -21,28 +22,34 @@ class Tree(NamedTuple):
     thresholds: Array
 
 
-def sum_by(groups: Array, values: Array, count: int) -> Array:
-    """Add (n, k) values up by group."""
+def sum_by(
+    groups: Int[Array, "n"], values: Shaped[Array, "n m"], count: int
+) -> Shaped[Array, "_ m"]:
+    """Add values up by group."""
     zero = jnp.zeros((count, values.shape[1]), values.dtype)
     return zero.at[groups].add(values, mode="promise_in_bounds")
 
 
-def quantise(values: Array) -> tuple[Array, Array]:
+def quantise(values: Float[Array, "n m"]) -> tuple[Int[Array, "n m"], Float[Array, "m"]]:
     """Columns as int32, and their units. Whole numbers add up alike in any order, as on a GPU."""
-    unit = jnp.maximum(jnp.sum(jnp.abs(values), axis=0), 1e-20) * 2.0**-30
+    unit = jnp.maximum(jnp.sum(jnp.abs(values), axis=0), 1e-20) * 2.0**-30  # no sum overflows
     return jnp.round(values * (1 / unit)[None]).astype(jnp.int32), unit
 
 
 def grow(
-    levels: Array, offsets: Array, sketch: Array, depth: int, penalty: Array
-) -> tuple[Tree, Array, Array]:
+    levels: Int[Array, "d n"],
+    offsets: Float[Array, "d"],
+    sketch: Float[Array, "n m"],
+    depth: int,
+    penalty: Array,
+) -> tuple[Tree, Int[Array, "n"], Float[Array, "d"]]:
     """The splits that most reduce the squared sketch; each row's leaf; and each feature's gain.
 
     Args:
-        levels: (features, n), from `Bins`.
-        offsets: (features,), from 0 to 1. They shift the histograms' few bins, so that over many
-            trees a split can fall at any level.
-        sketch: (n, k): columns of gradients, then one of curvatures.
+        levels: From `Bins`.
+        offsets: From 0 to 1. They shift the histograms' few bins, so that over many trees a
+            split can fall at any level.
+        sketch: Columns of gradients, then one of curvatures.
         penalty: The curvature that is added to each side of a split.
     """
     shifts = (offsets * _WIDTH).astype(jnp.int32)
@@ -69,9 +76,9 @@ def grow(
     return jax.tree.map(lambda *parts: jnp.concatenate(parts), *found), node, gains
 
 
-def _histograms(bins: Array, node: Array, counts: Array, nodes: int) -> Array:
-    """(features, BINS * nodes, k)."""
-
+def _histograms(
+    bins: Shaped[Array, "d n"], node: Int[Array, "n"], counts: Int[Array, "n m"], nodes: int
+) -> Int[Array, "d cells m"]:
     def one(column: Array) -> Array:
         return sum_by(column.astype(jnp.int32) * nodes + node, counts, BINS * nodes)
 
@@ -83,18 +90,16 @@ def _histograms(bins: Array, node: Array, counts: Array, nodes: int) -> Array:
     )
 
 
-def _goes_right(levels: Array, splits: Tree, node: Array) -> Array:
+def _goes_right(levels: Int[Array, "d n"], splits: Tree, node: Int[Array, "n"]) -> Bool[Array, "n"]:
     feature, threshold = (part.at[node].get(mode="promise_in_bounds") for part in splits)
     return jnp.take_along_axis(levels, feature[None], 0, mode="promise_in_bounds")[0] > threshold
 
 
-def leaf_of(levels: Array, splits: Tree) -> Array:
+def leaf_of(levels: Int[Array, "d n"], splits: Tree) -> Int[Array, "n"]:
     """Each row's leaf."""
-    inner = len(splits.features)
+    inner, root = len(splits.features), jnp.zeros(levels.shape[1], jnp.int32)
 
     def descend(_: int, node: Array) -> Array:
         return 2 * node + 1 + _goes_right(levels, splits, node)
 
-    return (
-        lax.fori_loop(0, inner.bit_length(), descend, jnp.zeros(levels.shape[1], jnp.int32)) - inner
-    )
+    return lax.fori_loop(0, inner.bit_length(), descend, root) - inner

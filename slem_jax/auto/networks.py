@@ -11,13 +11,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jax import Array
 
 from slem_jax._core.checks import in_range
 from slem_jax._core.hashing import mix, seed_of, uniform
 from slem_jax._core.linalg import matmul, weighted_mean
 from slem_jax._core.pytree import Scalar, is_traced, pytree, static
 from slem_jax._core.rows import Rows, map_rows
+from slem_jax._core.shapes import Array, Float
 from slem_jax._core.status import Status, first_failure
 from slem_jax.auto.model import Scorer
 from slem_jax.auto.portfolio import Bag, Learned, floored_logs
@@ -28,10 +28,17 @@ from slem_jax.labels.segments import segment_log_softmax
 from slem_jax.labels.space import LabelSpace, one_hot_classes
 from slem_jax.neural.training import Trainer
 
-RICH = 16  # the columns with the most distinct values get an embedding
+EMBEDDED = 16  # columns, those with the most distinct values; more would cost time for each row
+MOST_GAP_FLAGS = 16  # likewise, for the columns with the most gaps
 WAVES, MIXED = 256, 64  # over all those columns: periodic functions, and what they are mixed to
+COLUMN_WAVES, COLUMN_MIXED = 32, 8  # the most of each that one column takes
 FREQUENCIES = (0.3, 30.0)  # cycles to a standard deviation of the rank
 SCALE_RATE = 4.0  # the inputs' scales learn this much faster, so as to drop idle columns
+EPOCH_STEPS = 16  # aimed at, so that a small table still gets many steps
+SMALL_BATCH, LARGE_BATCH = 32, 256  # larger ones are quicker for each row, but give fewer steps
+MANY_ROWS = 65_536  # from here an epoch has steps to spare, so batches are twice as large
+WARM_UP = 20  # the rate rises over one part in so many of the steps, while Adam's moments settle
+SOFT_CLIP = 3  # z-scores level off here, so that an outlier cannot swamp a layer
 Params = dict[str, Any]
 
 
@@ -61,6 +68,7 @@ class Networks(Bag):
     dropout: Scalar = 0.1
 
     def usual_sizes(self, rows: int, effort: float) -> dict[str, Any]:
+        # Tuned for accuracy against time: more rows need fewer passes.
         epochs = min(max(5000 / math.sqrt(rows), 4), 40) * min(2 * effort, 1)
         return {"members": max(round(4 * effort), 2), "epochs": max(round(epochs), 2)}
 
@@ -78,21 +86,21 @@ class Networks(Bag):
     def workspace(self, space: LabelSpace, shape: tuple[int, int]) -> int:
         (n, d), classes = shape, sum(space.classes)
         each = 8 * self.width * (d + classes + self.depth * self.width) + 2**22 + n * (4 + d // 8)
-        return 2 * n * (d + 3 * RICH + classes) + (self.members or 1) * each
+        return 2 * n * (d + 2 * EMBEDDED + MOST_GAP_FLAGS + classes) + (self.members or 1) * each
 
     def learn(self, key: Array, rows: Rows, space: LabelSpace, holdout: Holdout) -> Learned:
         assert self.members is not None and self.epochs is not None, "plan first"
         inputs, dtype = fit_inputs(rows), rows.x.dtype
         rows = rows._replace(x=map_rows(inputs, rows.x, 8 * rows.x.shape[1]))
         shares = weighted_mean(one_hot_classes(space, rows.y, dtype), rows.weights)
-        batch = min(max(len(rows.x) // 16, 32), 256 if len(rows.x) < 65_536 else 512)
+        largest = LARGE_BATCH if len(rows.x) < MANY_ROWS else 2 * LARGE_BATCH
+        batch = min(max(len(rows.x) // EPOCH_STEPS, SMALL_BATCH), largest)
         steps = self.epochs * -(-len(rows.x) // batch)
 
         def total_loss(params: Params, batch: Rows, seed: Array | None) -> tuple[Array, None]:
             log_p = segment_log_softmax(forward(params, batch.x, seed, self.dropout), space.classes)
-            return -jnp.sum(
-                matmul(batch.weights, log_p * one_hot_classes(space, batch.y, dtype))
-            ), None
+            one_hot = one_hot_classes(space, batch.y, dtype)
+            return -jnp.sum(matmul(batch.weights, log_p * one_hot)), None
 
         def train_member(member: Array) -> tuple[Params, Array]:
             own = jax.random.fold_in(key, member)
@@ -101,7 +109,7 @@ class Networks(Bag):
                 total_loss, self._optimizer(steps), own, rows._replace(weights=weights),
                 rows.take(held)._replace(weights=held_weights), batch, steps, max(steps / 30, 1),
             )  # fmt: skip
-            start = self._init(seed_of(own), len(inputs.rich), rows.x.shape[1], shares)
+            start = self._init(seed_of(own), len(inputs.embedded), rows.x.shape[1], shares)
             params = trainer.run(start, self.epochs or 0, "networks").kept
             return params, floored_logs(forward(params, rows.x[holdout.rows]), space.classes)
 
@@ -110,21 +118,22 @@ class Networks(Bag):
         scorer = NetworksScorer(inputs, params, space.classes)
         return Learned(scorer, holdout.assemble(scores), status)
 
-    def _init(self, seed: Array, rich: int, inputs: int, shares: Array) -> Params:
-        waves, mixed = min(WAVES // rich, 32), min(MIXED // rich, 8)
+    def _init(self, seed: Array, columns: int, inputs: int, shares: Array) -> Params:
+        """For so many embedded `columns`. The last layer starts small, near the classes' shares."""
+        waves, mixed = min(WAVES // columns, COLUMN_WAVES), min(MIXED // columns, COLUMN_MIXED)
         seeds, dtype = iter(mix(seed, jnp.arange(5 + self.depth))), shares.dtype
 
         def draw(*shape: int) -> Array:
             """Zero mean, and a variance of one over the number of inputs."""
             return (uniform(next(seeds), shape) - 0.5).astype(dtype) * math.sqrt(12 / shape[-2])
 
-        sizes = [inputs + rich * mixed] + [self.width] * self.depth
+        sizes = [inputs + columns * mixed] + [self.width] * self.depth
         octaves = np.geomspace(*FREQUENCIES, waves).astype(dtype)[None]
         return {
-            "frequencies": draw(rich, waves) * math.sqrt(rich) * octaves,
-            "phases": uniform(next(seeds), (rich, waves)).astype(dtype),
+            "frequencies": draw(columns, waves) * math.sqrt(columns) * octaves,
+            "phases": uniform(next(seeds), (columns, waves)).astype(dtype),
             "scales": jnp.ones(sizes[0], dtype),
-            "mixing": draw(rich, waves, mixed),
+            "mixing": draw(columns, waves, mixed),
             "weights": [*(draw(n, self.width) for n in sizes), 0.1 * draw(self.width, len(shares))],
             "biases": [*(jnp.zeros(self.width, dtype) for _ in sizes), jnp.log(shares + 1e-6)],
         }
@@ -132,28 +141,31 @@ class Networks(Bag):
     def _optimizer(self, steps: int) -> optax.GradientTransformation:
         def rate(step: Any) -> Array:
             done = ((step + 1) / steps).astype(jnp.result_type(self.learning_rate))
-            return self.learning_rate * jnp.minimum(20 * done, 1) * jnp.cos(jnp.pi / 2 * done) ** 2
+            rise, fall = jnp.minimum(WARM_UP * done, 1), jnp.cos(jnp.pi / 2 * done) ** 2
+            return self.learning_rate * rise * fall
 
+        decays = ("weights", "mixing")
         return optax.chain(
-            optax.scale_by_adam(b2=0.98),
-            optax.add_decayed_weights(
-                self.decay, lambda p: {k: k in ("weights", "mixing") for k in p}
-            ),
+            optax.scale_by_adam(b2=0.98),  # a shorter memory than the default, for short runs
+            optax.add_decayed_weights(self.decay, lambda p: {k: k in decays for k in p}),
             optax.stateless(lambda u, _: u | {"scales": SCALE_RATE * u["scales"]}),
             optax.scale_by_learning_rate(rate),
         )
 
 
-def forward(params: Params, x: Array, seed: Array | None = None, dropout: Scalar = 0) -> Array:
+def forward(
+    params: Params, x: Float[Array, "n inputs"], seed: Array | None = None, dropout: Scalar = 0
+) -> Float[Array, "n classes"]:
     """One member's logits for prepared rows. Units are dropped only if there is a seed."""
-    rich, waves, _ = params["mixing"].shape
+    columns, waves, _ = params["mixing"].shape
     frequencies, phases = jax.lax.stop_gradient((params["frequencies"], params["phases"]))
-    turns = (x[:, :rich, None] * frequencies[None] + phases[None]).reshape(x.shape[0], rich * waves)
+    turns = x[:, :columns, None] * frequencies[None] + phases[None]
+    turns = turns.reshape(x.shape[0], columns * waves)
     turns = turns - jnp.floor(turns) - 0.5
-    # Two parabolas make a sine at a fraction of its cost, and one block-diagonal product is
-    # quicker than a small one for each column.
-    blocks = params["mixing"][:, :, None] * np.eye(rich, dtype=x.dtype)[:, None, :, None]
-    embedded = matmul(16 * turns * (0.5 - jnp.abs(turns)), blocks.reshape(rich * waves, -1))
+    sines = 16 * turns * (0.5 - jnp.abs(turns))  # two parabolas, at a fraction of a sine's cost
+    # One block-diagonal product is quicker than a small one for each column.
+    blocks = params["mixing"][:, :, None] * np.eye(columns, dtype=x.dtype)[:, None, :, None]
+    embedded = matmul(sines, blocks.reshape(columns * waves, -1))
     *layers, (last, bias) = zip(params["weights"], params["biases"])
     hidden = jnp.hstack([x, embedded])
     for depth, (weight, shift) in enumerate(layers):
@@ -167,29 +179,31 @@ def forward(params: Params, x: Array, seed: Array | None = None, dropout: Scalar
 
 @pytree
 class Inputs:
-    """The `rich` columns' ranks and clipped z-scores, every rank, and the `gappy` columns' gaps."""
+    """The `embedded` columns' ranks and clipped z-scores, all ranks, and `gappy` columns' gaps."""
 
     ranks: Ranks
     scaler: Scaler
-    rich: Array
+    embedded: Array
     gappy: Array
 
-    def __call__(self, x: Array) -> Array:
-        ranked, z = self.ranks(x), jnp.clip(self.scaler(x)[:, self.rich], -1e6, 1e6)
+    def __call__(self, x: Float[Array, "n d"]) -> Float[Array, "n inputs"]:
+        ranked, z = self.ranks(x), jnp.clip(self.scaler(x)[:, self.embedded], -1e6, 1e6)
         gaps = jnp.isnan(x[:, self.gappy]) & (self.gappy >= 0)[None]
-        return jnp.hstack([ranked[:, self.rich], z / jnp.sqrt(1 + z**2 / 9), ranked, gaps])
+        clipped = z / jnp.sqrt(1 + z**2 / SOFT_CLIP**2)
+        return jnp.hstack([ranked[:, self.embedded], clipped, ranked, gaps])
 
 
 def fit_inputs(rows: Rows) -> Inputs:
     """Learn the inputs from the training rows."""
     x, used = rows.x, rows.weights[:, None] > 0
     ranks = fit_ranks(x, rows.weights)
-    rich = jnp.argsort(-jnp.sum(jnp.diff(ranks.knots, axis=1) > 0, axis=1))[:RICH]
+    embedded = jnp.argsort(-jnp.sum(jnp.diff(ranks.knots, axis=1) > 0, axis=1))[:EMBEDDED]
     # The columns of one category have the same gaps, so only the first of them counts.
     gaps = jnp.sum(jnp.isnan(x) & used, axis=0)
     gaps = jnp.where(gaps == jnp.pad(gaps[:-1], (1, 0)), 0, gaps)
-    gappy = jnp.argsort(-gaps)[:RICH]
-    return Inputs(ranks, fit_scaler(x, rows.weights), rich, jnp.where(gaps[gappy] > 0, gappy, -1))
+    gappy = jnp.argsort(-gaps)[:MOST_GAP_FLAGS]
+    gappy = jnp.where(gaps[gappy] > 0, gappy, -1)
+    return Inputs(ranks, fit_scaler(x, rows.weights), embedded, gappy)
 
 
 @pytree
@@ -200,7 +214,7 @@ class NetworksScorer(Scorer):
     params: Params
     classes: tuple[int, ...] = static()
 
-    def __call__(self, x: Array) -> Array:
+    def __call__(self, x: Float[Array, "n d"]) -> Float[Array, "n classes"]:
         prepared = self.inputs(x)
         each = jax.vmap(lambda params: floored_logs(forward(params, prepared), self.classes))
         return jnp.mean(each(self.params), axis=0)

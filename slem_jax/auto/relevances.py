@@ -4,23 +4,25 @@ from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
-from jax import Array
 
 from slem_jax._core.hashing import seed_of, uniform
 from slem_jax._core.linalg import matmul
 from slem_jax._core.rows import Rows, count_below, map_rows
+from slem_jax._core.shapes import Array, Float, Int
 from slem_jax.auto.model import Scorer
 from slem_jax.kernels.relevance import Relevance, manhattan
 from slem_jax.regression.base import Predictor
 
-PROBES = 96
+PROBES = 96  # rows at which the kernel is probed; more give steadier shares, and cost time
 SWAPS = 16_384  # about how many altered rows are scored, where that must be done in full
+FEWEST_SWAPS, MOST_SWAPS = 8, 512  # for each feature, which trades noise against time
 
 
-def swap_relevances(key: Array, scorers: Sequence[Scorer], rows: Rows) -> Array:
+def swap_relevances(key: Array, scorers: Sequence[Scorer], rows: Rows) -> Float[Array, "d"]:
     """For any learners that give log probabilities."""
     d = rows.x.shape[1]
-    x, other = rows.x[_draw(key, rows.weights, (2, min(max(SWAPS // d, 8), 512)))]
+    count = min(max(SWAPS // d, FEWEST_SWAPS), MOST_SWAPS)
+    x, other = rows.x[_draw(key, rows.weights, (2, count))]
 
     def swapped(cases: Array) -> Array:
         feature, probe = jnp.divmod(cases, len(x))
@@ -49,18 +51,16 @@ def kernel_relevances(key: Array, predictor: Predictor, x: Array, weights: Array
         change = near_a - near_b + linear**2 * jnp.outer(a - b, at)
         return jnp.sum(matmul(change, predictor.coefficients) ** 2)
 
-    moves = jax.lax.map(
-        movement, (kernel.local, kernel.linear, rows.T, first.T, second.T, centres.T)
-    )
-    return _shares(moves)
+    features = (kernel.local, kernel.linear, rows.T, first.T, second.T, centres.T)
+    return _shares(jax.lax.map(movement, features))
 
 
-def _draw(key: Array, weights: Array, shape: tuple[int, ...]) -> Array:
+def _draw(key: Array, weights: Float[Array, "n"], shape: tuple[int, ...]) -> Int[Array, "..."]:
     """Rows of positive weight, at random."""
     so_far = jnp.cumsum(weights > 0, dtype=jnp.int32)
     ranks = (uniform(seed_of(key), shape) * so_far[-1]).astype(jnp.int32)
     return count_below(so_far, jnp.minimum(ranks + 1, so_far[-1]))
 
 
-def _shares(moves: Array) -> Array:
+def _shares(moves: Float[Array, "d"]) -> Float[Array, "d"]:
     return moves / jnp.maximum(jnp.sum(moves), jnp.finfo(moves.dtype).tiny)

@@ -1,35 +1,33 @@
 """Learning a weight for each feature on the closed-form leave-one-out error."""
 
-from typing import Any
+from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
-from jax import Array
 
 from slem_jax._core.descent import descend
 from slem_jax._core.hashing import mix, seed_of
-from slem_jax._core.linalg import (
-    add_diagonal,
-    cholesky,
-    cholesky_solve,
-    column_range,
-    matmul,
-    weighted_mean,
-)
+from slem_jax._core.linalg import add_diagonal, cholesky, cholesky_solve, matmul, weighted_mean
 from slem_jax._core.pytree import Scalar
 from slem_jax._core.rows import Rows, spread_rows
+from slem_jax._core.shapes import Array, Float, Int
+from slem_jax.features.scaling import extremes
 from slem_jax.kernels.relevance import Relevance, quick_manhattan
 from slem_jax.labels.segments import segment_log_softmax
 from slem_jax.labels.space import LabelSpace, class_layout, one_hot_classes
 
-BATCH = 512
+BATCH = 512  # rows; a step costs their cube, and fewer make its gradient noisier
+RATE = 0.2  # Adam's, in log units: large, since there are only some tens of steps
 SMALLEST_RIDGE = 1e-3  # what a float32 factorisation of many rows can still carry
+FIRST_RIDGE = 0.2  # the search starts here, against a kernel whose local term is at most 1
+FIRST_DECAY = 0.5  # shared among the features, so that the kernel starts smooth at any width
+FIRST_SHARPNESS = 5  # logits for each unit of a score, which lies between about 0 and 1
 
-Measures = tuple[Array, Array, Array]
+Measures: TypeAlias = tuple[Float[Array, "n m"], Float[Array, ""], Float[Array, ""]]
 
 
 @jax.custom_vjp
-def fit_measures(system: Array, targets: Array) -> Measures:
+def fit_measures(system: Float[Array, "n n"], targets: Float[Array, "n m"]) -> Measures:
     """What scores the ridge fit of targets T with the matrix M.
 
     Returns:
@@ -60,16 +58,13 @@ def _measures_backward(saved: tuple[Array, Array], cotangents: Measures) -> tupl
 fit_measures.defvjp(_measures_forward, _measures_backward)
 
 
-def _group_measures(system: Array, targets: Array, groups: Array) -> Measures:
+def _group_measures(
+    system: Float[Array, "n n"], targets: Array, groups: Int[Array, "n"]
+) -> Measures:
     """`fit_measures`, with each row's whole group omitted: (M^-1)_GG takes the diagonal's place."""
-    factor = cholesky(system)
-    inverse = cholesky_solve(factor, jnp.eye(len(system), dtype=system.dtype))
-    dual, blocks = (
-        matmul(inverse, targets),
-        (inverse + inverse.T) / 2 * (groups[:, None] == groups[None]),
-    )
-    volume = 2 * jnp.sum(jnp.log(jnp.diag(factor)))
-    return cholesky_solve(cholesky(blocks), dual), volume, jnp.sum(dual * targets)
+    (_, volume, misfit), (inverse, dual) = _measures_forward(system, targets)
+    blocks = (inverse + inverse.T) / 2 * (groups[:, None] == groups[None])
+    return cholesky_solve(cholesky(blocks), dual), volume, misfit
 
 
 def learn_kernel(
@@ -88,27 +83,21 @@ def learn_kernel(
     prior on each feature's log weight, and the marginal likelihood of the regression.
     """
     x, weights, classes, seed = data.x, data.weights, space.classes, seed_of(key)
-    one_hot, known = (
-        one_hot_classes(space, data.y, x.dtype),
-        (data.y >= 0)[:, class_layout(space)[0]],
-    )
+    one_hot = one_hot_classes(space, data.y, x.dtype)
+    known = (data.y >= 0)[:, class_layout(space)[0]]
     d, used = x.shape[1], jnp.sum(weights > 0, dtype=x.dtype)
     means = matmul(weights, one_hot) / jnp.maximum(matmul(weights, known.astype(x.dtype)), 1e-9)
     centred = (one_hot - means[None]) * known
-    varying = jnp.maximum(
-        jnp.sum(jnp.any((x != 0) & (weights[:, None] > 0), axis=0), dtype=x.dtype), 1
-    )
-
-    low, high = column_range(x, weights[:, None] > 0)
-    flags = (low < high) & jnp.all(
-        (x == low[None]) | (x == high[None]) | (weights[:, None] == 0), 0
-    )
+    nonzero = jnp.any((x != 0) & (weights[:, None] > 0), axis=0)
+    varying = jnp.maximum(jnp.sum(nonzero, dtype=x.dtype), 1)
+    low, high, two_valued = extremes(x, weights[:, None] > 0)
+    flags = (low < high) & two_valued
 
     def build(logs: dict[str, Array]) -> tuple[Relevance, Array]:
-        usual = jnp.where(flags & (logs["sharp_flags"] > 0), 1, 0.5 / varying)
-        local = usual * jnp.exp(logs["local"] + logs["all_local"])
+        first = jnp.where(flags & (logs["sharp_flags"] > 0), 1, FIRST_DECAY / varying)
+        local = first * jnp.exp(logs["local"] + logs["all_local"])
         linear = trend / jnp.sqrt(varying) * jnp.exp(logs["linear"] + logs["all_linear"])
-        return Relevance(local, linear), SMALLEST_RIDGE + 0.2 * jnp.exp(logs["ridge"])
+        return Relevance(local, linear), SMALLEST_RIDGE + FIRST_RIDGE * jnp.exp(logs["ridge"])
 
     def cost(logs: dict[str, Array], step: Array) -> Array:
         rows: Any = slice(None)
@@ -121,14 +110,13 @@ def learn_kernel(
         batch = x[rows]
         gram = kernel.at_distances(quick_manhattan(kernel.local, batch, batch), batch, batch)
         system = add_diagonal(gram * (root * root.T), ridge)
+        targets = root * centred[rows]
         if data.groups is None:
-            errors, volume, misfit = fit_measures(system, root * centred[rows])
+            errors, volume, misfit = fit_measures(system, targets)
         else:
-            errors, volume, misfit = _group_measures(
-                system, root * centred[rows], data.groups[rows]
-            )
+            errors, volume, misfit = _group_measures(system, targets, data.groups[rows])
         residuals = errors / jnp.where(root > 0, root, 1)
-        logits = 5 * jnp.exp(logs["sharpness"]) * (one_hot[rows] - residuals)
+        logits = FIRST_SHARPNESS * jnp.exp(logs["sharpness"]) * (one_hot[rows] - residuals)
         misses = -jnp.sum(one_hot[rows] * segment_log_softmax(logits, classes), axis=1)
         spread = jnp.sum(logs["local"] ** 2) + jnp.sum(logs["linear"] ** 2)
         # Each padding row adds the ridge alone to the determinant. The noise level is profiled out.
@@ -142,4 +130,4 @@ def learn_kernel(
     start |= {name: jnp.zeros(d, x.dtype) for name in ("local", "linear")}
     # From a smooth kernel no gradient leads to flags that act only together, as in a parity.
     sharp = start | {"sharp_flags": jnp.ones((), x.dtype)}
-    return build(descend(cost, start, steps, 0.2, "kernel", sharp) if steps else start)
+    return build(descend(cost, start, steps, RATE, "kernel", sharp) if steps else start)

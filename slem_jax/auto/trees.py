@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import lax
 
 from slem_jax._core.checks import in_range
 from slem_jax._core.hashing import mix, seed_of, uniform
@@ -15,6 +15,7 @@ from slem_jax._core.linalg import matmul
 from slem_jax._core.progress import report
 from slem_jax._core.pytree import Scalar, pytree, static
 from slem_jax._core.rows import Rows
+from slem_jax._core.shapes import Array, Float, Int
 from slem_jax._core.status import Status, first_failure
 from slem_jax.auto.histograms import BINS, Tree, grow, leaf_of, quantise, sum_by
 from slem_jax.auto.model import Scorer
@@ -25,8 +26,17 @@ from slem_jax.labels.space import LabelSpace, class_layout, one_hot_classes
 
 SKETCH = 7  # with the curvature, eight numbers: as quick to add up as one
 PATIENCE = 20  # trees grown for a target with no new best, after which it stops
-ROW_SHARE, COLUMN_SHARE = 0.8, 0.6
-MAX_DEPTH = 12
+LEAST_GAIN = 1e-5  # in nats a row: a smaller one counts as a new best, but is no reason to go on
+ROW_SHARE, COLUMN_SHARE = 0.8, 0.6  # of each tree; less makes trees differ more, and each weaker
+MAX_DEPTH = 12  # every tree is stored in full, so its size doubles with each level
+MAX_LOGIT = 40  # its exponential is far from overflowing float32
+TINY = 1e-9  # keeps logarithms and ratios finite
+MAX_STEP = 3  # in logits; where there is little curvature, a Newton step overshoots
+LEAF_PENALTY, SPLIT_PENALTY = 0.3, 0.05  # curvature added, so that a near-empty node counts little
+SPLIT_SMOOTHING = 5  # splits are smoothed so many times less than leaves, to allow small nodes
+RARE = 0.01  # a class with less curvature than this gains little more say in a split
+FORGETTING = 0.2  # the newest tree's part in a feature's usefulness: quick to follow, but noisy
+FIRST_USEFULNESS, LEAST_USEFULNESS = 0.2, 1e-3  # so that every feature is tried early, and again
 
 
 @pytree
@@ -57,7 +67,7 @@ class BoostedTrees(Bag):
 
     def usual_sizes(self, rows: int, effort: float) -> dict[str, Any]:
         levels, haste = math.log2(rows), min(effort, 1)
-        rounds: float
+        rounds: float  # these figures are tuned, and trade accuracy for time
         if rows <= 20_000:  # few are held out by each member, so there are more members
             members, columns, rate, rounds, depth = 3, 32, 0.1, 1000, max(levels - 6.5, 3)
         elif rows <= 80_000:
@@ -93,9 +103,8 @@ class BoostedTrees(Bag):
         def boost(member: Array) -> tuple[Array, ...]:
             weights = holdout.split(rows, member)[0]
             seed = mix(seed_of(key), member)
-            booster = _Booster(
-                self, space, levels, varies, one_hot, weights, rows.weights - weights, rows.observed
-            )
+            held = rows.weights - weights
+            booster = _Booster(self, space, levels, varies, one_hot, weights, held, rows.observed)
 
             def step(state: _State) -> _State:
                 report("trees", member * rounds + state.round, total, every=25)
@@ -134,12 +143,12 @@ class _Booster(NamedTuple):
     held_weights: Array
     observed: Array | None
 
-    def start(self, base: Array) -> _State:
+    def start(self, base: Float[Array, "classes"]) -> _State:
         q, rounds, leaves = self.space.n_dims, self.settings.rounds, 2**self.settings.depth
         zeros, nodes = jnp.zeros(q, jnp.int32), jnp.zeros((rounds, leaves - 1), jnp.int32)
         return _State(
             jnp.int32(0), jnp.tile(base, (len(self.one_hot), 1)),
-            jnp.tile(0.2 * self.varies.astype(base.dtype) + 1e-9, (q, 1)),
+            jnp.tile(FIRST_USEFULNESS * self.varies.astype(base.dtype) + TINY, (q, 1)),
             jnp.full(q, jnp.inf, base.dtype), zeros, zeros, Tree(nodes, nodes),
             jnp.zeros((rounds, leaves, len(base)), jnp.float16),
         )  # fmt: skip
@@ -156,14 +165,13 @@ class _Booster(NamedTuple):
     def add_tree(self, state: _State, seed: Array) -> _State:
         dtype, q, dims = self.one_hot.dtype, self.space.n_dims, class_layout(self.space)[0]
         owners = np.eye(q, dtype=dtype)[dims]
-        odds = jnp.exp(jnp.clip(state.logits, -40, 40))
+        odds = jnp.exp(jnp.clip(state.logits, -MAX_LOGIT, MAX_LOGIT))
         p = odds / matmul(matmul(odds, owners), owners.T)
-        losses = -jnp.log(matmul(p * self.one_hot, owners) + 1e-9)
+        losses = -jnp.log(matmul(p * self.one_hot, owners) + TINY)
         if self.observed is not None:
             p, losses = p * self.observed[:, dims], losses * self.observed
         loss = matmul(self.held_weights, losses)
-        # A gain too small to matter counts as the best round, but not as a reason to go on.
-        gained = loss < state.best_loss - 1e-5 * jnp.sum(self.held_weights)
+        gained = loss < state.best_loss - LEAST_GAIN * jnp.sum(self.held_weights)
         waited = jnp.where(gained, 0, state.waited)
         active = state.waited < PATIENCE
         chosen = jnp.arange(q) == jnp.argmax(uniform(mix(seed, 1), (q,)) * active)
@@ -171,17 +179,18 @@ class _Booster(NamedTuple):
         weights = self.weights * (uniform(mix(seed, 2), self.weights.shape) < ROW_SHARE)
         gradient, curvature = (self.one_hot - p) * weights[:, None], p * (1 - p) * weights[:, None]
         typical = jnp.sum(curvature, axis=0) / jnp.maximum(jnp.sum(weights), 1)
-        splits, leaf, usefulness = self._grow(state, seed, chosen, gradient, curvature, typical)
+        sketch, penalty = self._sketch(seed, chosen[dims], gradient, curvature, typical)
+        splits, leaf, usefulness = self._grow(state, seed, jnp.argmax(chosen), sketch, penalty)
 
         counts, unit = quantise(jnp.hstack([gradient, curvature]))
         sums = sum_by(leaf, counts, 2**self.settings.depth).astype(dtype) * unit[None]
         pull, mass = jnp.split(sums, 2, axis=1)
-        damped = mass + 0.3 + self.settings.smoothing * typical[None]
+        damped = mass + LEAF_PENALTY + self.settings.smoothing * typical[None]
         # James and Stein's factor: 1 less the share of a target's gain that noise alone would give.
         gain, noise = (matmul(jnp.sum(part / damped, axis=0), owners) for part in (pull**2, mass))
-        trust = jnp.where(chosen, 1, jnp.clip(1 - noise / (gain + 1e-9), 0, 1)) * active
-        step = jnp.clip(pull / damped, -3, 3) * (self.settings.learning_rate * trust[dims])[None]
-        leaves = step.astype(jnp.float16)
+        trust = jnp.where(chosen, 1, jnp.clip(1 - noise / (gain + TINY), 0, 1)) * active
+        newton = jnp.clip(pull / damped, -MAX_STEP, MAX_STEP)
+        leaves = (newton * (self.settings.learning_rate * trust[dims])[None]).astype(jnp.float16)
 
         return _State(
             state.round + 1,
@@ -194,37 +203,35 @@ class _Booster(NamedTuple):
             state.leaves.at[state.round].set(leaves),
         )
 
-    def _grow(
-        self,
-        state: _State,
-        seed: Array,
-        chosen: Array,
-        gradient: Array,
-        curvature: Array,
-        typical: Array,
-    ) -> tuple[Tree, Array, Array]:
-        """A tree for the chosen target, each row's leaf, and the features' new usefulness."""
-        dtype, (d, target) = gradient.dtype, (len(self.levels), jnp.argmax(chosen))
-        own = chosen[class_layout(self.space)[0]]
-        scales = own * (typical + 0.01) ** -0.25  # halfway to giving rare classes an equal say
+    def _sketch(
+        self, seed: Array, own: Array, gradient: Array, curvature: Array, typical: Array
+    ) -> tuple[Float[Array, "n _"], Float[Array, ""]]:
+        """A random projection of the `own` classes' gradients, and the penalty on its splits."""
+        scales = own * (typical + RARE) ** -0.25  # halfway to giving rare classes an equal say
         scales = scales / jnp.linalg.norm(scales)
         projection = jnp.sign(uniform(mix(seed, 3), (len(own), SKETCH)) - 0.5) * scales[:, None]
         sketch = jnp.hstack([matmul(gradient, projection), matmul(curvature, scales[:, None] ** 2)])
-        penalty = 0.05 + self.settings.smoothing / 5 * matmul(typical, scales**2)
+        smoothing = self.settings.smoothing / SPLIT_SMOOTHING * matmul(typical, scales**2)
+        return sketch, SPLIT_PENALTY + smoothing
 
+    def _grow(
+        self, state: _State, seed: Array, target: Array, sketch: Array, penalty: Array
+    ) -> tuple[Tree, Int[Array, "n"], Float[Array, "q d"]]:
+        """A tree for the target, each row's leaf, and the features' new usefulness."""
+        d = len(self.levels)
         # Gumbel noise draws features in proportion to the root of their usefulness.
         noise = -jnp.log(-jnp.log(uniform(mix(seed, 4), (d,))))
         odds = jnp.where(self.varies, jnp.log(state.usefulness[target]) / 2 + noise, -jnp.inf)
-        picked = lax.top_k(odds, min(self.settings.columns, math.ceil(COLUMN_SHARE * d + 0.5), d))[
-            1
-        ]
+        count = min(self.settings.columns, math.ceil(COLUMN_SHARE * d + 0.5), d)
+        _, picked = lax.top_k(odds, count)
         drawn = jnp.arange(len(picked)) < COLUMN_SHARE * jnp.sum(self.varies) + 0.5
         levels = self.levels[picked] * drawn[:, None]
         offsets = uniform(mix(seed, 5), picked.shape)
         splits, leaf, gains = grow(levels, offsets, sketch, self.settings.depth, penalty)
 
-        change = gains / (jnp.sum(gains) + 1e-9) + 1e-3 - state.usefulness[target, picked]
-        usefulness = state.usefulness.at[target, picked].add((0.2 * drawn * change).astype(dtype))
+        shares = gains / (jnp.sum(gains) + TINY) + LEAST_USEFULNESS
+        change = FORGETTING * drawn * (shares - state.usefulness[target, picked])
+        usefulness = state.usefulness.at[target, picked].add(change.astype(sketch.dtype))
         return splits._replace(features=picked[splits.features]), leaf, usefulness
 
 
@@ -247,11 +254,11 @@ class TreesScorer(Scorer):
     rounds: Array
     classes: tuple[int, ...] = static()
 
-    def __call__(self, x: Array) -> Array:
+    def __call__(self, x: Float[Array, "n d"]) -> Float[Array, "n classes"]:
         return jnp.mean(self.each_member(self.bins(lax.stop_gradient(x))), axis=0)
 
-    def each_member(self, levels: Array) -> Array:
-        """(members, n, classes) log probabilities, from `bins(x)`."""
+    def each_member(self, levels: Int[Array, "d n"]) -> Float[Array, "members n classes"]:
+        """Log probabilities, from `bins(x)`."""
 
         def one_member(trees: tuple[Array, ...]) -> Array:
             features, thresholds, leaves, rounds = trees

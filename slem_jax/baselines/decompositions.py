@@ -19,6 +19,8 @@ from slem_jax.labels.joint import Joint
 from slem_jax.labels.space import LabelSpace
 from slem_jax.learning.protocol import Method, Model, Support
 
+MERGING_LEVEL = 0.1  # of the test by which ESC joins dimensions; a higher one makes larger groups
+
 
 @dataclasses.dataclass(frozen=True)
 class _OnLearner(Method):
@@ -62,9 +64,8 @@ class CP(_OnLearner):
     """Class powerset: one classifier over the combinations of classes seen."""
 
     def train(self, key: Array, rows: Rows, space: LabelSpace) -> Model:
-        return fit_chain(
-            self.base, host_random(key), rows, make_grouping(space, "powerset", rows.y)
-        )
+        grouping = make_grouping(space, "powerset", rows.y)
+        return fit_chain(self.base, host_random(key), rows, grouping)
 
 
 @pytree
@@ -82,9 +83,8 @@ class BCC(_OnLearner):
             inside = list(parents)
             i, j = divmod(int(gain[np.ix_(inside, outside)].argmax()), len(outside))
             parents[outside[j]] = (inside[i],)
-        return fit_chain(
-            self.base, host_random(key), rows, make_grouping(space, "singletons"), parents
-        )
+        grouping = make_grouping(space, "singletons")
+        return fit_chain(self.base, host_random(key), rows, grouping, parents)
 
 
 @pytree
@@ -132,9 +132,8 @@ class VoteModel(Model):
     def decide(self, x: Array) -> Array:
         votes = np.stack([member.decide(x) for member in self.members], axis=-1)
         support = (votes[..., None] == votes[..., None, :]).sum(axis=-1)
-        return jnp.asarray(
-            np.take_along_axis(votes, support.argmax(axis=-1)[..., None], -1)[..., 0]
-        )
+        winner = support.argmax(axis=-1, keepdims=True)
+        return jnp.asarray(np.take_along_axis(votes, winner, -1)[..., 0])
 
 
 def g_statistics(codes: np.ndarray) -> np.ndarray:
@@ -149,8 +148,8 @@ def g_statistics(codes: np.ndarray) -> np.ndarray:
 
 
 def super_classes(errors: np.ndarray) -> list[list[int]]:
-    """Merge groups greedily while their pairs' mean G exceeds the 10% critical value."""
-    surplus = g_statistics(errors) - chdtri(1, 0.1)
+    """Merge groups greedily while their pairs' mean G exceeds the critical value."""
+    surplus = g_statistics(errors) - chdtri(1, MERGING_LEVEL)
     groups = [[dim] for dim in range(errors.shape[1])]
     while len(groups) > 1:
         pairs = itertools.combinations(groups, 2)

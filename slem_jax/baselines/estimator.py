@@ -70,8 +70,7 @@ class EstimatorModel(Model):
             return super().joint(x)
         parts = self.estimator.predict_proba(np.asarray(x))
         if not isinstance(parts, list):  # one target; or a column for each binary one
-            parts = (
-                [np.c_[1 - p, p] for p in parts.T] if parts.shape[1] == len(self.seen) else [parts]
-            )
+            binary = parts.shape[1] == len(self.seen)
+            parts = [np.c_[1 - p, p] for p in parts.T] if binary else [parts]
         ones = (np.eye(k, dtype=x.dtype)[own] for k, own in zip(self.space.classes, self.seen))
         return Joint.independent([p[:, : len(e)].astype(x.dtype) @ e for p, e in zip(parts, ones)])

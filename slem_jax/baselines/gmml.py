@@ -16,8 +16,10 @@ from slem_jax.classifiers.learners import host_random
 from slem_jax.labels.space import LabelSpace, class_layout
 from slem_jax.learning.protocol import Method, Model, Support
 
+# The values tried. Every combination is fitted, so each list is short.
 RIDGES, NEIGHBOURS = (0.1, 1.0, 10.0), (5, 20)
 WEIGHTS, REGULARISERS = (0.3, 0.5, 0.7), (0.01, 0.1, 1.0)
+MOST_HELD = 1000  # rows to tune on; each is decoded under every combination
 
 
 @pytree
@@ -38,7 +40,8 @@ class GMML(Method):
 
     def train(self, key: Array, rows: Rows, space: LabelSpace) -> Model:
         x, y, best = np.asarray(rows.x, float), np.asarray(rows.y), 0
-        held, rest = np.split(host_random(key).permutation(len(x)), [min(len(x) // 5, 1000)])
+        order = host_random(key).permutation(len(x))
+        held, rest = np.split(order, [min(len(x) // 5, MOST_HELD)])
         if len(held):
             options = _candidates(x[rest], y[rest], space)
             best = int(np.argmax([np.mean(_nearest(np, x[held], *o) == y[held]) for o in options]))

@@ -4,22 +4,22 @@ It is fitted to held-out scores: on the rows that it was trained on, a learner i
 """
 
 from collections.abc import Sequence
-from typing import Any
 
 import chex
 import jax.numpy as jnp
-from jax import Array
 
 from slem_jax._core.descent import descend
 from slem_jax._core.linalg import matmul
 from slem_jax._core.pytree import pytree, static
+from slem_jax._core.shapes import Array, Bool, Float
 from slem_jax.labels.segments import IMPOSSIBLE, repeat_segments, segment_log_softmax, segment_sums
 
 CALIBRATION_ROWS = 2048  # for a ridge regression each costs a solve with the whole factor
-STEPS = 80
+STEPS, RATE = 80, 0.15  # of Adam; more steps would come nearer the optimum, and cost time
 KNEE = 0.1  # under this score, the logarithm bends so as to accept negative scores
-MIXING_PRIOR = 2.0
-FEW_ROWS = 30
+REGRESSION_GAINS = (2.0, 0.7)  # the prior's centre for the weights of scores and their logarithm
+MIXING_PRIOR = 2.0  # a precision; tighter than the others' 1, since the mixing has many numbers
+FEW_ROWS = 30  # the doubt is 1 up to a quarter of this many rows, and 0 from five quarters
 MOST_MIXED = 256  # classes; past this the mixing has far more numbers than there are rows
 
 
@@ -61,16 +61,16 @@ class Calibrator:
             logits += matmul(scores[0] - self.mean[None], self.mixing)
         return segment_log_softmax(jnp.where(self.allowed[None], logits, IMPOSSIBLE), self.sizes)
 
-    def __call__(self, scores: Sequence[Array]) -> Array:
+    def __call__(self, scores: Sequence[Array]) -> Float[Array, "n s"]:
         return (1 - self.doubt) * jnp.exp(self._logs(scores)) + self.doubt * self.shares[None]
 
 
 def calibrate(
     scores: Sequence[Array],
-    targets: Array,
-    weights: Array,
+    targets: Float[Array, "n s"],
+    weights: Float[Array, "n"],
     sizes: tuple[int, ...],
-    allowed: Array,
+    allowed: Bool[Array, "s"],
     *,
     in_logs: tuple[bool, ...] = (False,),
     mix: bool = False,
@@ -78,9 +78,9 @@ def calibrate(
     """Fit a `Calibrator` to one-hot targets, or zeros for missing ones, under normal priors."""
     chex.assert_shape(list(scores), (len(weights), sum(sizes)))
     total, width, dtype = jnp.maximum(jnp.sum(weights), 1), sum(sizes), weights.dtype
-    usual = [gain for logs in in_logs for gain in ([1.0] if logs else [2.0, 0.7])]
-    usual_gains = jnp.log(jnp.array(usual, dtype) / len(scores))[:, None]
-    shapes: dict[str, tuple[int, ...]] = {"gains": (len(usual), len(sizes)), "bias": (width,)}
+    centres = [gain for logs in in_logs for gain in ([1.0] if logs else REGRESSION_GAINS)]
+    prior_gains = jnp.log(jnp.array(centres, dtype) / len(scores))[:, None]
+    shapes: dict[str, tuple[int, ...]] = {"gains": (len(centres), len(sizes)), "bias": (width,)}
     mean = None
     if mix and in_logs == (False,) and width <= MOST_MIXED:
         mean = matmul(weights, scores[0]) / total
@@ -90,11 +90,11 @@ def calibrate(
     # On very few rows even held-out scores mislead, since the learner was tuned on those rows.
     doubt = jnp.clip(1.25 - total / FEW_ROWS, 0, 1) ** 2
 
-    def build(terms: dict[str, Any]) -> Calibrator:
-        fitted = (usual_gains + terms["gains"], terms["bias"], mean, terms.get("mixing"))
+    def build(terms: dict[str, Array]) -> Calibrator:
+        fitted = (prior_gains + terms["gains"], terms["bias"], mean, terms.get("mixing"))
         return Calibrator(*fitted, allowed, doubt, shares, sizes, in_logs)
 
-    def cost(terms: dict[str, Any]) -> Array:
+    def cost(terms: dict[str, Array], _: Array) -> Array:
         log_p = build(terms)._logs(scores)
         likelihood = matmul(weights, jnp.sum(targets * log_p, axis=1))
         prior = sum(
@@ -104,4 +104,4 @@ def calibrate(
         return (prior / 2 - likelihood) / total
 
     start = {name: jnp.zeros(shape, dtype) for name, shape in shapes.items()}
-    return build(descend(lambda terms, _: cost(terms), start, STEPS, 0.15, "calibration"))
+    return build(descend(cost, start, STEPS, RATE, "calibration"))

@@ -5,24 +5,26 @@ A table starts as the product of the marginals times one factor for each joint c
 """
 
 import math
-from typing import Any
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import lax
 
 from slem_jax._core.linalg import matmul
 from slem_jax._core.pytree import pytree, static
 from slem_jax._core.rows import Rows, first_copies
+from slem_jax._core.shapes import Array, Float, Int
 from slem_jax.labels.dependence import LearnedGrouping
 from slem_jax.labels.grouping import Grouping, Layout, membership, one_hot_groups
 from slem_jax.labels.segments import IMPOSSIBLE, repeat_segments, segment_log_softmax, segment_sums
 from slem_jax.labels.space import LabelSpace, class_layout
 
-SWEEPS, FITTING_SWEEPS = 6, 12
-MOST_STEPS = 256
+SWEEPS, FITTING_SWEEPS = 6, 12  # over a group's dimensions; more match the marginals more closely
+FEWEST_FITTING_STEPS, MOST_STEPS = 36, 256  # the factors need some to settle; each costs a product
+NEGLIGIBLE = 1e-6  # a class that the table all but lacks is not chased
+LOWEST_LOG = -1e4  # stands for ln 0, which a product with 0 would turn to NaN
+EM_STEPS = 30  # each is cheap, and only one number is fitted
 PRIOR_ROWS = 2.0  # seen and expected, added to each joint class: they hold its factor near 1
-MOST_LISTED = 256
-MOST_DIMS = 64  # for a list of whole combinations
+MOST_LISTED, MOST_DIMS = 256, 64  # of a list of whole combinations, which each prediction holds
 
 
 @pytree
@@ -38,51 +40,46 @@ class Coupling:
     factors: Array
     steps: int = static()
 
-    def __call__(self, log_marginals: Array) -> Array:
-        table = self._start(log_marginals)
-        marginals = jnp.exp(log_marginals)
-        table, _ = lax.scan(
-            lambda table, step: (self._rake(table, marginals, step), None),
-            table,
-            jnp.arange(self.steps),
-        )
+    def __call__(self, log_marginals: Float[Array, "n classes"]) -> Float[Array, "n s"]:
+        start, marginals = self._start(log_marginals), jnp.exp(log_marginals)
+        steps = jnp.arange(self.steps)
+        table, _ = lax.scan(lambda table, i: (self._rake(table, marginals, i), None), start, steps)
         totals = repeat_segments(segment_sums(table, self.layout.sizes), self.layout.sizes)
         return table / jnp.where(totals == 0, 1, totals)
 
-    def _start(self, log_marginals: Array) -> Array:
-        allowed = self.factors > 0
-        logs = matmul(
-            jnp.maximum(log_marginals, -1e4), membership(self.layout, self.factors.dtype).T
-        )
+    def _start(self, log_marginals: Float[Array, "n classes"]) -> Float[Array, "n s"]:
+        allowed, members = self.factors > 0, membership(self.layout, self.factors.dtype)
+        logs = matmul(jnp.maximum(log_marginals, LOWEST_LOG), members.T)
         logs += jnp.log(jnp.where(allowed, self.factors, 1))[None]
         logs = jnp.where(allowed[None], logs, IMPOSSIBLE)
         return jnp.exp(segment_log_softmax(logs, self.layout.sizes)) * allowed[None]
 
-    def _rake(self, table: Array, marginals: Array, step: Array) -> Array:
+    def _rake(
+        self, table: Float[Array, "n s"], marginals: Array, step: Array
+    ) -> Float[Array, "n s"]:
         owners, members = jnp.asarray(self.layout.owners), membership(self.layout, table.dtype)
         together = owners[:, None] == owners[None]
         due = jnp.sum(jnp.tril(together, -1), axis=1) == step % jnp.sum(together, axis=1)
-        # A class that the table all but lacks is not chased.
-        ratios = (marginals + 1e-6) / (matmul(table, members) + 1e-6)
+        ratios = (marginals + NEGLIGIBLE) / (matmul(table, members) + NEGLIGIBLE)
         ratios *= due[class_layout(self.layout.space)[0]][None]
         return table * (matmul(ratios, members.T) + (jnp.sum(members, axis=1) == 0)[None])
 
 
 def fit_coupling(
     layout: Layout, allowed: Array, log_marginals: Array, y: Array, weights: Array, widest: int
-) -> tuple[Coupling, Array]:
+) -> tuple[Coupling, Float[Array, "n k"]]:
     """Fit the factors to held-out rows, by raking them and the rows in turn.
 
     `widest` is the most dimensions in a group. Also returns the chance that each row's labels have
-    under each group, (n, k), with that row's own part in the factors taken out.
+    under each group, with that row's own part in the factors taken out.
     """
     dtype, sizes, owners = weights.dtype, layout.sizes, jnp.asarray(layout.owners)
-    start = Coupling(layout, allowed.astype(dtype), min(SWEEPS * widest, max(MOST_STEPS, widest)))
+    most_steps = max(MOST_STEPS, widest)
+    start = Coupling(layout, allowed.astype(dtype), min(SWEEPS * widest, most_steps))
     hits, marginals = one_hot_groups(layout, y, dtype), jnp.exp(log_marginals)
     # A row counts for the groups whose labels it has.
-    lacks = matmul(
-        (y < 0).astype(dtype), (owners[:, None] == jnp.arange(len(sizes))[None]).astype(dtype)
-    )
+    in_group = owners[:, None] == jnp.arange(len(sizes))[None]
+    lacks = matmul((y < 0).astype(dtype), in_group.astype(dtype))
     counted = repeat_segments(segment_sums(hits, sizes) * (lacks == 0), sizes) * weights[:, None]
     seen = jnp.sum(counted * hits, axis=0)
 
@@ -92,7 +89,7 @@ def fit_coupling(
         new = (seen + PRIOR_ROWS) / (expected + PRIOR_ROWS)
         return (table * (new / factors)[None], new), None
 
-    steps = jnp.arange(min(max(FITTING_SWEEPS * widest, 36), max(MOST_STEPS, widest)))
+    steps = jnp.arange(min(max(FITTING_SWEEPS * widest, FEWEST_FITTING_STEPS), most_steps))
     (table, factors), _ = lax.scan(step, (start._start(log_marginals), jnp.ones_like(seen)), steps)
     others = 1 - jnp.minimum(weights[:, None] / (seen[None] + PRIOR_ROWS), 1)
     chances = segment_sums(table * hits * others, sizes)
@@ -106,7 +103,7 @@ def widest_group(layout: Layout) -> int:
     return min(layout.space.n_dims, max(int(math.log2(max(layout.sizes))), 1))
 
 
-def list_combinations(rows: Rows, space: LabelSpace) -> tuple[LearnedGrouping, Array]:
+def list_combinations(rows: Rows, space: LabelSpace) -> tuple[LearnedGrouping, Int[Array, "n"]]:
     """The commonest whole combinations of labels, as one group; and each row's number of twins."""
     used = (rows.weights > 0) & jnp.all(rows.y >= 0, axis=1)
     first = first_copies(rows.y, used)
@@ -118,7 +115,7 @@ def list_combinations(rows: Rows, space: LabelSpace) -> tuple[LearnedGrouping, A
     return LearnedGrouping(owners, table, listed > 0, space, (size,)), counts[first] - 1
 
 
-def list_share(on_list: Array, in_product: Array, weights: Array) -> Any:
+def list_share(on_list: Float[Array, "n"], in_product: Float[Array, "n"], weights: Array) -> Array:
     """The list's weight in its mixture with the groups' product, by EM on each row's two chances.
 
     It stays under 1, so that a combination which was merely not seen stays possible. Where the
@@ -130,4 +127,5 @@ def list_share(on_list: Array, in_product: Array, weights: Array) -> Any:
         mine = share * on_list
         return matmul(weights, mine / (mine + (1 - share) * in_product + 1e-30)) / total
 
-    return lax.fori_loop(0, 30, improve, matmul(weights, (on_list > 0).astype(total.dtype)) / total)
+    covered = matmul(weights, (on_list > 0).astype(total.dtype)) / total
+    return lax.fori_loop(0, EM_STEPS, improve, covered)

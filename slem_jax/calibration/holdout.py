@@ -2,15 +2,15 @@
 
 import jax
 import jax.numpy as jnp
-from jax import Array
 
 from slem_jax._core.hashing import mix
 from slem_jax._core.pytree import pytree, static
 from slem_jax._core.rows import Rows, first_copies, spread_rows
+from slem_jax._core.shapes import Array, Float, Int
 
-FEWEST_FOLDS, MOST_FOLDS = 10, 20
+FEWEST_FOLDS, MOST_FOLDS = 10, 20  # so a member gives up about a tenth of the rows, or less
 FOLD_ROWS = 2048  # with more rows there are more folds, so that fewer are held out
-_PAIRS = 1024
+_PAIRS = 1024  # of rows, which give each column's chance of a tie to within a few percent
 _FEW_DISTINCT = 32  # so few are a small domain, which pairs of rows cannot measure
 
 
@@ -42,17 +42,17 @@ class Holdout:
         held, valid = spread_rows(rows.weights * own, -(-len(own) // self.count))
         return rows.weights * ~own, held, rows.weights[held] * valid
 
-    def assemble(self, scores: Array) -> Array:
+    def assemble(self, scores: Float[Array, "members n classes"]) -> Float[Array, "n classes"]:
         """From every member's scores on the picked rows, each row's by the one that lacked it."""
         members = jnp.minimum(self.folds[self.rows], len(scores) - 1)
         return scores[members, jnp.arange(len(self.rows))]
 
-    def merged(self, weights: Array) -> Array:
+    def merged(self, weights: Float[Array, "n"]) -> Float[Array, "n"]:
         """Weights with a mean of 1 that move each copy's to its original."""
         return with_mean_one(jnp.zeros_like(weights).at[self.originals].add(weights))
 
 
-def with_mean_one(weights: Array) -> Array:
+def with_mean_one(weights: Float[Array, "n"]) -> Float[Array, "n"]:
     """Scale weights so that the positive ones have a mean of 1."""
     total = jnp.maximum(jnp.sum(weights), jnp.finfo(weights.dtype).tiny)
     return weights * (jnp.sum(weights > 0, dtype=weights.dtype) / total)
@@ -63,10 +63,8 @@ def make_holdout(
 ) -> Holdout:
     """Pick up to `most` rows: from the folds of a bag of `members`, or for None from all."""
     weights, used, n = rows.weights, rows.weights > 0, len(rows.x)
-    count, index = (
-        min(max(FEWEST_FOLDS, n // FOLD_ROWS), MOST_FOLDS),
-        jnp.arange(n, dtype=jnp.int32),
-    )
+    count = min(max(FEWEST_FOLDS, n // FOLD_ROWS), MOST_FOLDS)
+    index = jnp.arange(n, dtype=jnp.int32)
     originals = find_originals(rows) if copies and rows.groups is None else index
     leaders = originals if rows.groups is None else first_copies(rows.groups[:, None], used)
     rank = (jnp.cumsum(used & (leaders == index), dtype=jnp.uint32) - 1)[leaders]
@@ -94,7 +92,7 @@ def split_validation(key: Array, rows: Rows, share: float) -> tuple[Rows, Rows]:
     return rows._replace(weights=rows.weights * ~held), validation
 
 
-def find_originals(rows: Rows) -> Array:
+def find_originals(rows: Rows) -> Int[Array, "n"]:
     """Each row's first copy in both features and labels, unless chance alone would repeat rows.
 
     Among a few flags every row has twins, and so will new rows: those are no copies.
@@ -102,9 +100,8 @@ def find_originals(rows: Rows) -> Array:
     x, used = rows.x, rows.weights > 0
     picked, valid = spread_rows(rows.weights, _PAIRS)
     partners = (mix(3, jnp.arange(len(picked))) >> 1).astype(jnp.int32) % jnp.sum(valid)
-    equal = (x[picked] == x[picked[partners]]) | (
-        jnp.isnan(x[picked]) & jnp.isnan(x[picked[partners]])
-    )
+    own, other = x[picked], x[picked[partners]]
+    equal = (own == other) | (jnp.isnan(own) & jnp.isnan(other))
     pairs = (valid & ~jnp.all(equal, axis=1))[:, None]
     chances = jnp.sum(equal & pairs, axis=0) / jnp.maximum(jnp.sum(pairs), 1)
     by_chance = (jnp.sum(used) * jnp.prod(chances) > 1) | ~jnp.any(pairs)

@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-import chex
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import lax
 
-from slem_jax._core.progress import quiet_unless
+from slem_jax._core.progress import reporting
 from slem_jax._core.rows import Rows
+from slem_jax._core.shapes import Array, Float
 from slem_jax._core.status import Status, first_failure
 from slem_jax.calibration.calibrator import CALIBRATION_ROWS, Calibrator, calibrate
 from slem_jax.calibration.holdout import Holdout, make_holdout
@@ -17,7 +17,7 @@ from slem_jax.labels.grouping import Grouping, one_hot_groups
 from slem_jax.labels.joint import Joint
 from slem_jax.regression.base import Factor, Predictor, Solution
 
-GROUP_FOLDS = 5
+GROUP_FOLDS = 5  # each costs a factorisation; with fewer, each fit would lack more of the rows
 
 
 class RidgeFit(NamedTuple):
@@ -28,9 +28,8 @@ class RidgeFit(NamedTuple):
     solution: Solution
 
     @classmethod
-    def solve(cls, factor: Factor, targets: Array) -> "RidgeFit":
-        """Fit (n, outputs) targets."""
-        chex.assert_shape(targets, (len(factor.weights), None))
+    def solve(cls, factor: Factor, targets: Float[Array, "n outputs"]) -> "RidgeFit":
+        """Fit the targets."""
         return cls(factor, targets, factor.solve(targets))
 
     @property
@@ -43,7 +42,7 @@ class RidgeFit(NamedTuple):
         accurate = self.factor.is_accurate(self.targets, self.solution)
         return first_failure((covered, Status.BAD_LABELS), (accurate, Status.SOLVE_FAILED))
 
-    def held_out(self, holdout: Holdout, x: Array) -> Array:
+    def held_out(self, holdout: Holdout, x: Float[Array, "n d"]) -> Float[Array, "picked outputs"]:
         """The picked rows' outputs by fits that lack them and their groups; 0 if nothing is left.
 
         One row is left out in closed form. Groups take a fit for each of five folds.
@@ -53,9 +52,8 @@ class RidgeFit(NamedTuple):
             folds = holdout.folds % GROUP_FOLDS
 
             def without(fold: Array) -> Array:
-                return self.solve(self.factor.recount(folds != fold), self.targets).predictor(
-                    x[rows]
-                )
+                refit = self.solve(self.factor.recount(folds != fold), self.targets)
+                return refit.predictor(x[rows])
 
             outputs = lax.map(without, jnp.arange(GROUP_FOLDS))[folds[rows], jnp.arange(len(rows))]
         else:
@@ -68,7 +66,7 @@ class RidgeFit(NamedTuple):
         """Probabilities for the scores that `read` finds in outputs, and the sets' thresholds."""
         holdout = make_holdout(rows, CALIBRATION_ROWS)
         scores, y = [read(self.held_out(holdout, rows.x))], rows.y[holdout.rows]
-        with quiet_unless(False):
+        with reporting(False):
             targets = one_hot_groups(grouping, y, rows.x.dtype)
             calibrator = calibrate(scores, targets, holdout.share, grouping.sizes, seen)
         return calibrator, fit_thresholds(Joint(grouping, calibrator(scores)), y, holdout.share)

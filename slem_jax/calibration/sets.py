@@ -6,8 +6,8 @@ A class is in the set if it is the likeliest, or if its probability reaches a th
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
+from slem_jax._core.shapes import Array, Float, Int
 from slem_jax.labels.distribution import side_by_side
 from slem_jax.labels.joint import Joint
 from slem_jax.labels.segments import segment_argmax
@@ -17,8 +17,8 @@ LEVELS = 1000  # a threshold is kept for each thousandth of coverage
 _ALWAYS = 2.0  # the score of the likeliest class, which is past every threshold
 
 
-def fit_thresholds(joint: Joint, y: Array, weights: Array) -> Array:
-    """(LEVELS, q). Line i is the highest threshold that misses at most i / LEVELS of new labels."""
+def fit_thresholds(joint: Joint, y: Int[Array, "n q"], weights: Array) -> Float[Array, "levels q"]:
+    """Line i is the highest threshold that misses at most i / LEVELS of new labels."""
     classes, p = joint.space.classes, side_by_side(joint)
     own = jnp.take_along_axis(p, y + (np.cumsum(classes) - classes).astype(np.int32)[None], axis=1)
     scores = jnp.where(segment_argmax(p, classes) == y, _ALWAYS, own)
@@ -26,9 +26,8 @@ def fit_thresholds(joint: Joint, y: Array, weights: Array) -> Array:
     order = jnp.argsort(scores, axis=0)
     scores, counts = (jnp.take_along_axis(part, order, axis=0) for part in (scores, counts))
     # The new row may be a miss too, which is the 1 on each side.
-    misses = (jnp.cumsum(counts, axis=0) - counts + 1) / (
-        jnp.sum(counts, axis=0, keepdims=True) + 1
-    )
+    below, total = jnp.cumsum(counts, axis=0) - counts, jnp.sum(counts, axis=0, keepdims=True)
+    misses = (below + 1) / (total + 1)
     level = jnp.ceil(misses * LEVELS).astype(jnp.int32)
     table = jnp.zeros((LEVELS, len(classes)), p.dtype)
     table = table.at[level, np.arange(len(classes))[None]].max(scores * (counts > 0), mode="drop")
@@ -38,7 +37,7 @@ def fit_thresholds(joint: Joint, y: Array, weights: Array) -> Array:
 def sets_at(space: LabelSpace, thresholds: Array, p: Array, coverage: Array | float) -> Array:
     """Which of the side-by-side probabilities p are in their sets."""
     dims, classes = class_layout(space)
-    level = jnp.floor((1 - coverage) * LEVELS + 1e-3).astype(jnp.int32)
+    level = jnp.floor((1 - coverage) * LEVELS + 1e-3).astype(jnp.int32)  # 0.1 may round to 0.0999
     threshold = thresholds[jnp.clip(level, 0, len(thresholds) - 1)][dims]
     likeliest = segment_argmax(p, space.classes)[:, dims] == classes[None]
     return (likeliest | (p >= threshold[None])) & ~jnp.isnan(p)

@@ -14,7 +14,7 @@ from slem_jax.labels.grouping import Grouping, Partition, joint_classes, spell_o
 from slem_jax.labels.joint import Joint
 from slem_jax.learning.protocol import Model
 
-BEAM = 128
+BEAM = 128  # paths kept for each row; more are nearer exact, and each may cost a prediction
 
 
 @pytree
@@ -50,9 +50,8 @@ class ChainModel(GroupedModel):
             owners, flat = np.repeat(rows, paths.shape[1]), paths.reshape(-1, len(sizes))
             cases = np.column_stack([owners, flat[:, list(parents)]])
             _, first, back = np.unique(cases, axis=0, return_index=True, return_inverse=True)
-            inputs = _with_parents(
-                np.asarray(x)[owners[first]], flat[first], parents, self.grouping
-            )
+            features = np.asarray(x)[owners[first]]
+            inputs = _with_parents(features, flat[first], parents, self.grouping)
             p = classifier.probabilities(inputs, sizes[group])[back.reshape(mass.shape)]
             grown = mass[..., None] * p
             parts[group] = grown.sum(axis=1) / grown.sum(axis=(1, 2))[:, None]

@@ -29,7 +29,7 @@ class FittedLearner:
         full = np.zeros((len(x), count), x.dtype)
         if self.estimator is None:
             full[:, self.classes] = 1
-        elif gives_probabilities(self.estimator):
+        elif hasattr(self.estimator, "predict_proba"):
             full[:, self.classes] = self.estimator.predict_proba(np.asarray(x))
         else:
             raise NotImplementedError(
@@ -47,17 +47,13 @@ def check_learner(learner: Any) -> None:
         )
 
 
-def gives_probabilities(learner: Any) -> bool:
-    """Whether the learner has `predict_proba`."""
-    return hasattr(learner, "predict_proba")
-
-
 def support_of(learner: Any) -> Support:
     """What a method built on this learner can do."""
     from sklearn.utils.validation import has_fit_parameter
 
     weights = has_fit_parameter(learner, "sample_weight")
-    return Support(False, weights, gives_probabilities(learner), False)
+    probabilities = hasattr(learner, "predict_proba")
+    return Support(tracing=False, weights=weights, probabilities=probabilities, saving=False)
 
 
 def host_random(key: Array) -> np.random.Generator:

@@ -1,14 +1,17 @@
 """Features as small whole numbers, for trees."""
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import lax
 
 from slem_jax._core.linalg import column_range, matmul, weighted_mean
 from slem_jax._core.pytree import pytree
 from slem_jax._core.rows import spread_rows
+from slem_jax._core.shapes import Array, Bool, Float, Int
 
-SAMPLE = 32_768
-KNOTS, LEVELS = 1024, 4096
+SAMPLE = 32_768  # rows that are sorted to place the edges: 32 for each
+KNOTS, LEVELS = 1024, 4096  # far finer than a histogram's bins, and still within int16
+_FILL_TOLERANCE = 0.02  # of a flag's range: how near its mean a third value is taken for the mean
+_POWER_STEPS = 20  # for a principal axis, which need only put categories in order
 _SMOOTHING = 20  # rows' worth of the overall class shares, added to each category's
 
 
@@ -29,9 +32,7 @@ class Bins:
     steps: Array
     leaders: Array
 
-    def __call__(self, x: Array) -> Array:
-        """(d, n) int16 levels."""
-
+    def __call__(self, x: Float[Array, "n d"]) -> Int[Array, "d n"]:
         def one_column(column: tuple[Array, ...]) -> Array:
             values, edges, step, alone = column
             count = lax.cond(
@@ -47,8 +48,10 @@ class Bins:
         return jnp.full_like(levels, -1).at[self.leaders].max(levels)
 
 
-def fit_bins(x: Array, one_hot: Array, weights: Array) -> tuple[Bins, Array]:
-    """The bins, and which of the d features vary."""
+def fit_bins(
+    x: Float[Array, "n d"], one_hot: Array, weights: Array
+) -> tuple[Bins, Bool[Array, "d"]]:
+    """The bins, and which features vary."""
     used = weights[:, None] > 0
     low, high = column_range(x, used & ~jnp.isnan(x))
     rows, valid = spread_rows(weights, SAMPLE)
@@ -62,18 +65,16 @@ def fit_bins(x: Array, one_hot: Array, weights: Array) -> tuple[Bins, Array]:
         first = jnp.searchsorted(ordered, ordered[:-1])
         new &= (jnp.sum(new) < KNOTS) | (quantile[1:] > quantile[first])
         middles = jnp.pad(ordered[:-1] / 2 + ordered[1:] / 2, (0, 1), constant_values=jnp.inf)
-        return middles[jnp.nonzero(new, size=KNOTS, fill_value=-1)[0]], jnp.sum(
-            new, dtype=jnp.int32
-        )
+        (places,) = jnp.nonzero(new, size=KNOTS, fill_value=-1)
+        return middles[places], jnp.sum(new, dtype=jnp.int32)
 
     # A flag may have one value between its two: the mean that was put in its gaps.
     inner = used & (x > low[None]) & (x < high[None])
     least, most = column_range(x, inner)
     filled = jnp.sum(inner, axis=0) > 0
     share = (weighted_mean(jnp.nan_to_num(x), weights) - low) / (high - low)
-    is_flag = (high > low) & (
-        ~filled | ((least == most) & (jnp.abs((most - low) / (high - low) - share) < 0.02))
-    )
+    at_mean = (least == most) & (jnp.abs((most - low) / (high - low) - share) < _FILL_TOLERANCE)
+    is_flag = (high > low) & (~filled | at_mean)
     top = jnp.where(filled, most, low) / 2 + high / 2
     flag_edges = jnp.full((len(top), KNOTS), jnp.inf, x.dtype).at[:, 0].set(top)
     edges, counts = lax.map(
@@ -84,14 +85,13 @@ def fit_bins(x: Array, one_hot: Array, weights: Array) -> tuple[Bins, Array]:
     leaders = _bundle(is_set, is_flag)
     sizes = jnp.bincount(leaders, length=len(leaders))
     places = _places(is_set, leaders, one_hot, weights) + 1
-    steps = jnp.where(
-        is_flag, places * (LEVELS - 1) // sizes[leaders], (LEVELS - 1) // jnp.maximum(counts, 1)
-    )
+    category_levels = places * (LEVELS - 1) // sizes[leaders]
+    steps = jnp.where(is_flag, category_levels, (LEVELS - 1) // jnp.maximum(counts, 1))
     varies = (sizes > 0) & ((counts > 0) | (jnp.any(used & jnp.isnan(x), axis=0) & (high >= low)))
     return Bins(edges, steps.astype(jnp.int32), leaders), varies
 
 
-def _bundle(is_set: Array, is_flag: Array) -> Array:
+def _bundle(is_set: Bool[Array, "d n"], is_flag: Bool[Array, "d"]) -> Int[Array, "d"]:
     """Each column's leader: a flag joins the flags just before it unless a row has both set."""
 
     def step(state: tuple[Array, ...], column: tuple[Array, ...]) -> tuple[tuple, Array]:
@@ -104,21 +104,19 @@ def _bundle(is_set: Array, is_flag: Array) -> Array:
     return lax.scan(step, start, (is_set, is_flag, jnp.arange(len(is_flag), dtype=jnp.int32)))[1]
 
 
-def _places(is_set: Array, leaders: Array, one_hot: Array, weights: Array) -> Array:
+def _places(is_set: Bool[Array, "d n"], leaders: Array, one_hot: Array, weights: Array) -> Array:
     """Each category's place in its bundle, along the first principal axis of their class shares."""
     member = is_set * weights[None]
     counts = jnp.sum(member, axis=1, keepdims=True)
-    effects = matmul(member, one_hot - weighted_mean(one_hot, weights)[None]) / (
-        counts + _SMOOTHING
-    )
+    centred = one_hot - weighted_mean(one_hot, weights)[None]
+    effects = matmul(member, centred) / (counts + _SMOOTHING)
 
     def iterate(_: int, axes: Array) -> Array:
         pulls = counts * effects * jnp.sum(effects * axes, axis=1, keepdims=True)
         axes = jnp.zeros_like(axes).at[leaders].add(pulls)[leaders]
         return axes / (jnp.linalg.norm(axes, axis=1, keepdims=True) + 1e-20)
 
-    start = jnp.broadcast_to(
-        jnp.cos(jnp.arange(effects.shape[1], dtype=effects.dtype)), effects.shape
-    )
-    scores = jnp.sum(effects * lax.fori_loop(0, 20, iterate, start), axis=1)
+    arbitrary = jnp.cos(jnp.arange(effects.shape[1], dtype=effects.dtype))
+    start = jnp.broadcast_to(arbitrary, effects.shape)
+    scores = jnp.sum(effects * lax.fori_loop(0, _POWER_STEPS, iterate, start), axis=1)
     return jnp.argsort(jnp.lexsort((scores, leaders))) - leaders

@@ -4,16 +4,16 @@ import math
 
 import jax
 import jax.numpy as jnp
-from jax import Array
 
 from slem_jax._core.linalg import column_range
 from slem_jax._core.pytree import pytree
 from slem_jax._core.rows import Rows, count_below, spread_rows
+from slem_jax._core.shapes import Array, Float
 from slem_jax.features.base import Features
 from slem_jax.labels.space import LabelSpace
 
-SAMPLE = 4096
-KNOTS = 256
+SAMPLE = 4096  # rows that are sorted, which give a rank to about 1%
+KNOTS = 256  # for each feature: finer than that error, and small enough to save
 
 
 @pytree
@@ -37,15 +37,14 @@ class Ranks:
     knots: Array
     values: Array
 
-    def __call__(self, x: Array) -> Array:
+    def __call__(self, x: Float[Array, "n d"]) -> Float[Array, "n d"]:
         missing = jnp.isnan(x)
-        ranked = jax.vmap(jnp.interp, in_axes=(1, 0, 0), out_axes=1)(
-            jnp.where(missing, 0, x), self.knots, self.values
-        )
+        interpolate = jax.vmap(jnp.interp, in_axes=(1, 0, 0), out_axes=1)
+        ranked = interpolate(jnp.where(missing, 0, x), self.knots, self.values)
         return jnp.where(missing, 0, ranked)
 
 
-def fit_ranks(x: Array, weights: Array) -> Ranks:
+def fit_ranks(x: Float[Array, "n d"], weights: Float[Array, "n"]) -> Ranks:
     """Estimate the ranks from a sample of the rows. Tied values share their middle rank."""
     rows, valid = spread_rows(weights, SAMPLE)
     # The extremes come from all the rows, so that a flag too rare for the sample still counts.
@@ -57,9 +56,8 @@ def fit_ranks(x: Array, weights: Array) -> Ranks:
         inner = jnp.minimum(ordered[jnp.arange(1, KNOTS - 1) * (count - 1) // (KNOTS - 1)], high)
         knots = jnp.where(low <= high, jnp.hstack([low, inner, high]), 0)
         below, through = (count_below(ordered, knots, side) for side in ("left", "right"))
-        middle = (below + through - count).astype(x.dtype) / jnp.maximum(2 * count, 1).astype(
-            x.dtype
-        )
-        return Ranks(knots, math.sqrt(12) * middle)
+        middle = (below + through - count).astype(x.dtype)
+        middle /= jnp.maximum(2 * count, 1).astype(x.dtype)
+        return Ranks(knots, math.sqrt(12) * middle)  # a uniform rank has a variance of 1 / 12
 
     return jax.vmap(one_column)(x[rows].T, lows, highs)

@@ -4,13 +4,15 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
 from slem_jax._core.linalg import column_range, matmul, safe_sqrt, weighted_mean
 from slem_jax._core.pytree import pytree
 from slem_jax._core.rows import Rows
+from slem_jax._core.shapes import Array, Bool, Float
 from slem_jax.features.base import Features
 from slem_jax.labels.space import LabelSpace, one_hot_classes
+
+_TINY = 1e-300  # in float64, keeps a column with no weight from dividing 0 by 0
 
 
 @pytree
@@ -21,7 +23,7 @@ class Scaler:
     scale: Array
     fill: Array
 
-    def __call__(self, x: Array) -> Array:
+    def __call__(self, x: Float[Array, "n d"]) -> Float[Array, "n d"]:
         missing = jnp.isnan(x)
         scaled = (jnp.where(missing, 0, x) - self.mean[None]) * self.scale[None]
         return jnp.where(missing, self.fill[None], scaled)
@@ -56,14 +58,14 @@ class WeighFlags(Features):
         return weigh_flags(fit_scaler(rows.x, rows.weights), rows.x, one_hot, rows.weights)
 
 
-def fit_scaler(x: Array, weights: Array) -> Scaler:
+def fit_scaler(x: Float[Array, "n d"], weights: Float[Array, "n"]) -> Scaler:
     """Give each column unit variance, or a two-valued column a step of 1.
 
     By its variance a rare flag would outweigh every other feature. A column that is constant in
     training gets scale 0, so a category that only later rows have does not count.
     """
     known = ~jnp.isnan(x) & (weights[:, None] > 0)
-    low, high, two_valued = _extremes(x, known)
+    low, high, two_valued = extremes(x, known)
     varies = high > low
     low, span = jnp.where(jnp.isfinite(low), low, 0), jnp.where(varies, high - low, 1)
     # In units of its range a column's squares neither overflow nor vanish.
@@ -76,14 +78,14 @@ def fit_scaler(x: Array, weights: Array) -> Scaler:
     return Scaler(low + span * mean, jnp.where(varies, scale, 0), jnp.zeros_like(mean))
 
 
-def weigh_flags(scaler: Scaler, x: Array, one_hot: Array, weights: Array) -> Scaler:
+def weigh_flags(scaler: Scaler, x: Float[Array, "n d"], one_hot: Array, weights: Array) -> Scaler:
     """Rescale each two-valued column by its strongest correlation with a class.
 
     Among thousands of flags, such as words, distances would otherwise be mostly noise. Together
     the flags keep their variance, so other columns count as much as before.
     """
     used = weights[:, None] > 0
-    flags = _extremes(x, used & ~jnp.isnan(x))[2] & (scaler.scale > 0)
+    flags = extremes(x, used & ~jnp.isnan(x))[2] & (scaler.scale > 0)
     scaled, centred = jnp.where(used, scaler(x), 0), one_hot - weighted_mean(one_hot, weights)[None]
     variance, class_variance = (weighted_mean(a**2, weights) for a in (scaled, centred))
     covariance = matmul(scaled.T * (weights / jnp.sum(weights))[None], centred)
@@ -94,7 +96,7 @@ def weigh_flags(scaler: Scaler, x: Array, one_hot: Array, weights: Array) -> Sca
     return Scaler(scaler.mean, scaler.scale * jnp.sqrt(jnp.where(flags, gain, 1)), scaler.fill)
 
 
-def _extremes(x: Array, known: Array) -> tuple[Array, Array, Array]:
+def extremes(x: Float[Array, "n d"], known: Array) -> tuple[Array, Array, Bool[Array, "d"]]:
     """Each column's lowest and highest known value, and whether it has no others."""
     low, high = column_range(x, known)
     return low, high, jnp.all(~known | (x == low[None]) | (x == high[None]), axis=0)
@@ -117,7 +119,7 @@ class Moments(NamedTuple):
         gaps, weights = np.isnan(x), weights.astype(np.float64)
         low, high = np.fmin.reduce(x, initial=np.inf), np.fmax.reduce(x, initial=-np.inf)
         values, weight = np.where(gaps, 0, x).astype(np.float64), weights.sum() - weights @ gaps
-        mean = weights @ values / np.maximum(weight, 1e-300)
+        mean = weights @ values / np.maximum(weight, _TINY)
         squares = weights @ np.where(gaps, 0, values - mean) ** 2
         two = (gaps | (x == low) | (x == high)).all(axis=0)
         return cls(weight, mean, squares, low, high, two, weights @ gaps)
@@ -127,15 +129,14 @@ class Moments(NamedTuple):
         if other is None:
             return self
         weight, gap = self.weight + other.weight, other.mean - self.mean
-        share = other.weight / np.maximum(weight, 1e-300)
+        share = other.weight / np.maximum(weight, _TINY)
         squares = self.squares + other.squares + gap**2 * share * self.weight
         low, high = np.minimum(self.low, other.low), np.maximum(self.high, other.high)
         ends = np.stack([self.low, self.high, other.low, other.high])
         two = ((ends == low) | (ends == high) | np.isinf(ends)).all(axis=0)
         two &= self.two_valued & other.two_valued
-        return Moments(
-            weight, self.mean + gap * share, squares, low, high, two, self.gaps + other.gaps
-        )
+        mean = self.mean + gap * share
+        return Moments(weight, mean, squares, low, high, two, self.gaps + other.gaps)
 
     def flagged(self, columns: np.ndarray) -> "Moments":
         """With a flag appended for the gaps of each of these columns."""
@@ -144,9 +145,9 @@ class Moments(NamedTuple):
         flags = (weight, share, weight * share * (1 - share), 0 * ones, ones, ones > 0, 0 * ones)
         return Moments(*map(np.concatenate, zip(self, flags)))
 
-    def scaler(self, dtype: Any) -> Scaler:
+    def scaler(self, dtype: np.dtype) -> Scaler:
         """As `fit_scaler` would give."""
-        variance = self.squares / np.maximum(self.weight, 1e-300)
+        variance = self.squares / np.maximum(self.weight, _TINY)
         spread = np.where(self.two_valued, self.high - self.low, np.sqrt(variance))
         scale = np.divide(1, spread, out=np.zeros_like(spread), where=self.high > self.low)
         return Scaler(*(jnp.asarray(part, dtype) for part in (self.mean, scale, 0 * scale)))

@@ -4,20 +4,20 @@ Only strata in which the label varies add to G or to its mean, so only their row
 Loops of dynamic length take the place of shapes that would grow with the conditioning set.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import lax
 
 from slem_jax._core.linalg import matmul
 from slem_jax._core.pytree import pytree, static
 from slem_jax._core.rows import BLOCK_ELEMENTS
+from slem_jax._core.shapes import Array, Bool, Int, Shaped
 from slem_jax.ilf.statistics import Test, conclude, deviance, expected_deviance
 
-STRATA_AT_ONCE = 32
-ROWS_AT_ONCE = 256
+STRATA_AT_ONCE, ROWS_AT_ONCE = 32, 256  # larger tiles take fewer steps, and waste more on padding
 
 
 @pytree
@@ -35,18 +35,15 @@ class Columns:
 
     def one(self, index: Array) -> "Columns":
         """A single column."""
-        column = self.by_column[index]
-        return Columns(
-            column[:, None], column[None], self.levels[index][None], self.count, self.bound
-        )
+        column, levels = self.by_column[index], self.levels[index]
+        return Columns(column[:, None], column[None], levels[None], self.count, self.bound)
 
 
-def make_columns(codes: Any, bound: int, count: Any = None) -> Columns:
-    """Prepare (n, d) codes for testing."""
+def make_columns(codes: Shaped[Array, "n d"], bound: int, count: Array | None = None) -> Columns:
+    """Prepare codes for testing."""
     codes = jnp.asarray(codes).astype(np.min_scalar_type(bound))
-    seen = lax.map(
-        lambda level: jnp.any(codes == level, axis=0), jnp.arange(bound, dtype=codes.dtype)
-    )
+    every_level = jnp.arange(bound, dtype=codes.dtype)
+    seen = lax.map(lambda level: jnp.any(codes == level, axis=0), every_level)
     count = jnp.asarray(len(codes) if count is None else count)
     return Columns(codes, codes.T, jnp.sum(seen, axis=0, dtype=float), count, max(bound, 2))
 
@@ -60,19 +57,18 @@ class Strata(NamedTuple):
 
 def no_strata(columns: Columns) -> Strata:
     """All rows in one stratum. The padding has its own, where no label varies."""
-    return Strata(
-        (jnp.arange(len(columns.by_row)) >= columns.count).astype(jnp.int32), jnp.ones(())
-    )
+    is_padding = jnp.arange(len(columns.by_row)) >= columns.count
+    return Strata(is_padding.astype(jnp.int32), jnp.ones(()))
 
 
-def refine(strata: Strata, columns: Columns, index: Array) -> Strata:
+def refine(strata: Strata, columns: Columns, index: Int[Array, ""]) -> Strata:
     """Condition on one more column. Renumbering keeps the strata fewer than the rows."""
     cells = strata.numbers * columns.bound + columns.by_column[index]
     used = jnp.zeros(len(cells) * columns.bound, jnp.int32).at[cells].set(1)
     return Strata(jnp.cumsum(used)[cells] - 1, strata.possible * columns.levels[index])
 
 
-def refine_all(strata: Strata, columns: Columns, chosen: Array) -> Strata:
+def refine_all(strata: Strata, columns: Columns, chosen: Bool[Array, "d"]) -> Strata:
     """Condition on every column that `chosen` marks."""
     (indices,) = jnp.nonzero(chosen, size=len(chosen))
     return lax.fori_loop(0, jnp.sum(chosen), lambda i, s: refine(s, columns, indices[i]), strata)
@@ -141,9 +137,8 @@ def test_columns(label: Columns, candidates: Columns, strata: Strata, test: str)
 
     blocks = -(-jnp.sum(mixed) // width)
     statistic, df = lax.fori_loop(0, blocks, add_strata, (jnp.zeros(d), jnp.zeros(d)))
-    return conclude(
-        test, statistic, df, label.count, (label.levels, candidates.levels, strata.possible)
-    )
+    levels = (label.levels, candidates.levels, strata.possible)
+    return conclude(test, statistic, df, label.count, levels)
 
 
 def _real(counts: Array) -> Array:

@@ -35,12 +35,10 @@ def draw_factors(
     ax.add_collection(lines)
     ax.scatter(*points.T, c=[colours[label] for label in range(count)], zorder=3)
     for label, (point, angle) in enumerate(zip(points, np.degrees(angles))):
-        left = point[0] < 0
+        left, name = point[0] < 0, str(label if names is None else names[label])
         ax.text(
             *(1.06 * point),
-            "".join(
-                c if c.isprintable() else " " for c in str(label if names is None else names[label])
-            ),
+            "".join(c if c.isprintable() else " " for c in name),
             rotation=angle + 180 * left,
             rotation_mode="anchor",
             ha="right" if left else "left",

@@ -6,12 +6,13 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import lax
 
 from slem_jax._core.checks import as_features, check_choice
 from slem_jax._core.padding import repeat_row, training_size
 from slem_jax._core.programs import is_eager, program
 from slem_jax._core.pytree import Scalar, is_traced, pytree
+from slem_jax._core.shapes import Array, Bool, Float, Int, Shaped
 from slem_jax.ilf.counts import Columns, make_columns, no_strata, refine, refine_all, test_columns
 from slem_jax.ilf.iamb import boundaries_of, bounded_codes, check_table, check_test
 from slem_jax.labels.grouping import Partition, partition_of
@@ -95,9 +96,8 @@ def label_factors(
     codes = (split_at_median(x), y)
     if is_eager() and not is_traced((codes, alpha)):
         codes, alpha = repeat_row(codes, training_size(len(y))), float(alpha)
-    result, thin = _label_factors(
-        *codes, len(y), alpha, bound, assume_composition, rule, test, work="light"
-    )
+    settings = (alpha, bound, assume_composition, rule, test)
+    result, thin = _label_factors(*codes, len(y), *settings, work="light")
     if not is_traced(thin) and (count := int(np.sum(thin))):
         warnings.warn(
             f"in {count} of the tests that found no dependence, most rows lay in strata of under "
@@ -107,7 +107,7 @@ def label_factors(
     return result
 
 
-def split_at_median(x: Any) -> Any:
+def split_at_median(x: Shaped[Array, "n d"]) -> Bool[Array, "n d"]:
     """x > median; or x >= median where nothing lies above, so that a binary column stays."""
     xp: Any = jnp if is_traced(x) else np
     x = xp.asarray(x)
@@ -118,8 +118,8 @@ def split_at_median(x: Any) -> Any:
 
 @program("bound", "composition", "rule", "test")
 def _label_factors(
-    x: Array,
-    y: Array,
+    x: Bool[Array, "n d"],
+    y: Shaped[Array, "n q"],
     count: Array,
     alpha: Scalar,
     bound: int,
@@ -138,7 +138,9 @@ def _label_factors(
     return LabelFactors(boundaries, log_p, graph, connected_components(graph)), thin
 
 
-def _test_pairs(features: Columns, labels: Columns, boundaries: Array, test: str) -> Array:
+def _test_pairs(
+    features: Columns, labels: Columns, boundaries: Array, test: str
+) -> Float[Array, "q q"]:
     q = len(labels.levels)
 
     def against_all(i: Array) -> Array:
@@ -149,8 +151,8 @@ def _test_pairs(features: Columns, labels: Columns, boundaries: Array, test: str
 
 
 def _test_in_order(
-    features: Columns, labels: Columns, boundaries: Array, log_alpha: Array, test: str
-) -> tuple[Array, Array]:
+    features: Columns, labels: Columns, boundaries: Bool[Array, "q d"], log_alpha: Array, test: str
+) -> tuple[Float[Array, "q q"], Bool[Array, "q q"]]:
     """Test i against each later j, given the labels before i and those found independent of i.
 
     The two labels' boundaries stand in for x, all of which would leave each row alone in its
@@ -159,7 +161,7 @@ def _test_in_order(
     n, q = labels.by_row.shape
 
     def against_later(i: Array) -> tuple[Array, Array]:
-        def against(j: Array, state: Any) -> Any:
+        def against(j: Array, state: tuple) -> tuple:
             given, log_p, thin = state
             strata = refine_all(given, features, boundaries[j] & ~boundaries[i])
             value = test_columns(labels.one(i), labels.one(j), strata, test).log_p[0]
@@ -169,16 +171,15 @@ def _test_in_order(
             given = lax.cond(apart, lambda: refine(given, labels, j), lambda: given)
             return given, log_p.at[j].set(value), thin.at[j].set(apart & weak)
 
-        given = refine_all(
-            refine_all(no_strata(features), features, boundaries[i]), labels, jnp.arange(q) < i
-        )
+        given = refine_all(no_strata(features), features, boundaries[i])
+        given = refine_all(given, labels, jnp.arange(q) < i)
         return lax.fori_loop(i + 1, q, against, (given, jnp.zeros(q), jnp.zeros(q, bool)))[1:]
 
     log_p, thin = lax.map(against_later, jnp.arange(q))
     return log_p + log_p.T, thin
 
 
-def connected_components(graph: Array) -> Array:
+def connected_components(graph: Bool[Array, "q q"]) -> Int[Array, "q"]:
     """Each node's lowest connected node."""
 
     def spread(state: tuple[Array, Array]) -> tuple[Array, Array]:

@@ -4,21 +4,14 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import lax
 
 from slem_jax._core.checks import as_codes, check_choice
 from slem_jax._core.memory import require_memory
 from slem_jax._core.programs import program
 from slem_jax._core.pytree import Scalar, is_traced
-from slem_jax.ilf.counts import (
-    Columns,
-    Strata,
-    make_columns,
-    no_strata,
-    refine,
-    refine_all,
-    test_columns,
-)
+from slem_jax._core.shapes import Array, Bool
+from slem_jax.ilf.counts import Columns, make_columns, no_strata, refine, refine_all, test_columns
 from slem_jax.ilf.independence import check_rows, renumber
 from slem_jax.ilf.statistics import TESTS
 
@@ -74,7 +67,7 @@ def bounded_codes(codes: Any, name: str, levels: int | None) -> tuple[Any, int]:
     return codes, levels
 
 
-def check_table(x: Any, y: Any, x_bound: int, y_bound: int) -> None:
+def check_table(x: Array, y: Array, x_bound: int, y_bound: int) -> None:
     """Require the same rows in both, and room for their counts."""
     if len(x) != len(y):
         raise ValueError(f"x has {len(x)} rows, but y has {len(y)}")
@@ -86,22 +79,22 @@ def check_table(x: Any, y: Any, x_bound: int, y_bound: int) -> None:
 @program("x_bound", "y_bound", "test")
 def _markov_boundaries(
     x: Array, y: Array, alpha: Scalar, x_bound: int, y_bound: int, test: str
-) -> Array:
+) -> Bool[Array, "q d"]:
     return boundaries_of(make_columns(x, x_bound), make_columns(y, y_bound), alpha, test)
 
 
-def boundaries_of(features: Columns, labels: Columns, alpha: Scalar, test: str) -> Array:
+def boundaries_of(
+    features: Columns, labels: Columns, alpha: Scalar, test: str
+) -> Bool[Array, "q d"]:
     """IAMB for every label. Each stops when it is done, which a vmap over them would not."""
-    return lax.map(
-        lambda index: _iamb(labels.one(index), features, jnp.log(alpha), test),
-        jnp.arange(len(labels.levels)),
-    )
+    log_alpha, each = jnp.log(alpha), jnp.arange(len(labels.levels))
+    return lax.map(lambda index: _iamb(labels.one(index), features, log_alpha, test), each)
 
 
-def _iamb(label: Columns, features: Columns, log_alpha: Array, test: str) -> Array:
+def _iamb(label: Columns, features: Columns, log_alpha: Array, test: str) -> Bool[Array, "d"]:
     d = len(features.levels)
 
-    def grow(state: tuple[Array, Array, Strata, Array]) -> tuple[Array, Array, Strata, Array]:
+    def grow(state: tuple) -> tuple:
         inside, order, strata, _ = state
         log_p = jnp.where(inside, 1, test_columns(label, features, strata, test).log_p)
         best = jnp.argmax(log_p <= jnp.min(log_p) * (1 - _TIE)).astype(jnp.int32)

@@ -6,10 +6,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import lax
 
 from slem_jax._core.checks import as_codes, check_choice
 from slem_jax._core.pytree import is_traced
+from slem_jax._core.shapes import Array, Int
 from slem_jax.ilf.statistics import TESTS, Test, conclude, deviance, expected_deviance
 
 MAX_ROWS = 2**24  # float32 counts exactly up to here
@@ -58,7 +59,7 @@ def renumber(codes: Any) -> np.ndarray:
     return np.stack([np.unique(column, return_inverse=True)[1] for column in codes.T], axis=1)
 
 
-def _cross(first: Array, second: Array) -> Array:
+def _cross(first: Int[Array, "n"], second: Int[Array, "n"]) -> Int[Array, "n"]:
     """Number the distinct pairs from 0, in order of `first`, so never past the number of rows."""
     first, second, order = lax.sort((first, second, jnp.arange(len(first))), num_keys=2)
     is_new = (jnp.diff(first) != 0) | (jnp.diff(second) != 0)
@@ -66,7 +67,9 @@ def _cross(first: Array, second: Array) -> Array:
 
 
 @functools.partial(jax.jit, static_argnames="test")
-def _ci_test(a: Array, b: Array, given: Array, test: str) -> Test:
+def _ci_test(
+    a: Int[Array, "n 1"], b: Int[Array, "n 1"], given: Int[Array, "n c"], test: str
+) -> Test:
     n, (a, b) = len(a), (a[:, 0], b[:, 0])
     zeros = jnp.zeros(n, jnp.int32)
 
@@ -76,9 +79,7 @@ def _ci_test(a: Array, b: Array, given: Array, test: str) -> Test:
     def sizes(cells: Array) -> Array:
         return zeros.at[cells].add(1).astype(float)
 
-    z, given_levels = lax.scan(
-        lambda z, column: (_cross(z, column), levels(column)), zeros, given.T
-    )
+    z, given_levels = lax.scan(lambda z, col: (_cross(z, col), levels(col)), zeros, given.T)
     az, bz = _cross(z, a), _cross(z, b)
     n_z, n_az, n_bz = sizes(z), sizes(az), sizes(bz)
 
@@ -89,9 +90,8 @@ def _ci_test(a: Array, b: Array, given: Array, test: str) -> Test:
 
     def meet(turn: Array, totals: tuple[Array, Array]) -> tuple[Array, Array]:
         joint = zeros.at[bz].add((az == first_a[z] + turn).astype(jnp.int32)).astype(float)
-        margin = jnp.where(
-            turn < count_a[stratum], n_az[jnp.minimum(first_a[stratum] + turn, n - 1)], 0
-        )
+        cell = jnp.minimum(first_a[stratum] + turn, n - 1)
+        margin = jnp.where(turn < count_a[stratum], n_az[cell], 0)
         statistic = jnp.sum(deviance(joint, margin * n_bz / n_z[stratum]))
         mean = jnp.sum(expected_deviance(n_z[stratum], margin, n_bz)) if test == "sp-mi" else 0
         return totals[0] + statistic, totals[1] + mean

@@ -2,15 +2,19 @@
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import lax
 from jax.scipy.special import gammaincc, gammaln
 
 from slem_jax._core.pytree import pytree, select
+from slem_jax._core.shapes import Array, Float, Shaped
 
 TESTS = ("mi", "mi-adf", "sp-mi")
 
 _SUM_BELOW = 16  # a cell expected to hold fewer rows than this is summed term by term
 _TERMS = 48  # which reaches 8 standard deviations past such a mean
+_ROWS_A_CELL = 5  # with fewer on average, "mi-adf" declares independence, as bnlearn's does
+_FAR_TAIL = 1e-20  # under this, well before float32 underflows, Legendre's fraction takes over
+_FRACTION_TERMS = 32  # it converges quickly just where the tail is so tiny
 
 
 @pytree
@@ -27,7 +31,7 @@ class Test:
         return jnp.exp(self.log_p)
 
 
-def deviance(count: Array, expected: Array) -> Array:
+def deviance(count: Float[Array, "*#cells"], expected: Float[Array, "*#cells"]) -> Array:
     """A cell's share of G: 2 (k ln(k / mu) - k + mu).
 
     The added terms cancel over a table, and keep each share small, positive and accurate.
@@ -51,10 +55,8 @@ def expected_deviance(n: Array, a: Array, b: Array) -> Array:
 
 def _by_terms(n: Array, a: Array, b: Array, mean: Array) -> Array:
     counts = np.arange(_TERMS)
-    entropies, log_mean = (
-        jnp.asarray(counts * np.log(np.maximum(counts, 1)) - counts, mean.dtype),
-        jnp.log(mean),
-    )
+    entropies = jnp.asarray(counts * np.log(np.maximum(counts, 1)) - counts, mean.dtype)
+    log_mean = jnp.log(mean)
 
     def fold(index: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
         """From the largest count down: given k or more, the chance of k, and the mean share.
@@ -79,9 +81,8 @@ def _by_moments(n: Array, a: Array, b: Array, mean: Array) -> Array:
     spread_a, spread_b = p * (n - a) / n, r * (n - b) / n
     second = n * spread_a * spread_b * n / (n - 1)
     third = second * (1 - 2 * p) * (1 - 2 * r) * n / (n - 2)
-    shape = (
-        (n + 1) / n - 6 * (spread_a + spread_b) + 6 * spread_a * spread_b * (5 * n - 6) / (n - 1)
-    )
+    both = 6 * spread_a * spread_b * (5 * n - 6) / (n - 1)
+    shape = (n + 1) / n - 6 * (spread_a + spread_b) + both
     fourth = 3 * second**2 + second * shape * (n / (n - 2)) * (n / (n - 3))
     ratio = second / mean
     leading = ratio**3 - ratio * third / mean  # of the fifth and sixth moments
@@ -97,23 +98,22 @@ def conclude(
         free = (r_a - 1) * (r_b - 1)
         df = jnp.where(free > 0, free * strata, 0)
     elif test == "mi-adf":
-        statistic = jnp.where(rows < 5 * r_a * r_b * strata, 0, statistic)
+        statistic = jnp.where(rows < _ROWS_A_CELL * r_a * r_b * strata, 0, statistic)
     statistic = jnp.maximum(statistic, 0)
     return Test(statistic, df, log_tail(statistic, df))
 
 
-def log_tail(statistic: Array, df: Array) -> Array:
+def log_tail(statistic: Float[Array, "*#tests"], df: Shaped[Array, "*#tests"]) -> Array:
     """ln P(chi-square with df > statistic), also where the probability itself underflows."""
     a, x = df / 2, statistic / 2
-    certain = (a <= 0) | (x <= 0) | ((a > 200) & (x < a / 2))
+    certain = (a <= 0) | (x <= 0) | ((a > 200) & (x < a / 2))  # there the tail rounds to 1
     a, x = jnp.where(certain, 1, a), jnp.where(certain, 1, x)
     tail = gammaincc(a, x)
 
     def fold(index: Array, rest: Array) -> Array:
-        i = (32 - index).astype(x.dtype)
+        i = (_FRACTION_TERMS - index).astype(x.dtype)
         return i * (i - a) / (x + 2 * i + 1 - a - rest)
 
-    # Legendre's continued fraction converges quickly just where the tail is tiny.
-    fraction = x + 1 - a - lax.fori_loop(0, 32, fold, jnp.zeros_like(tail))
+    fraction = x + 1 - a - lax.fori_loop(0, _FRACTION_TERMS, fold, jnp.zeros_like(tail))
     far = a * jnp.log(x) - x - gammaln(a) - jnp.log(fraction)
-    return jnp.where(certain, 0, jnp.where(tail > 1e-20, jnp.minimum(jnp.log(tail), 0), far))
+    return jnp.where(certain, 0, jnp.where(tail > _FAR_TAIL, jnp.minimum(jnp.log(tail), 0), far))

@@ -4,10 +4,9 @@ import abc
 import dataclasses
 from typing import Self
 
-from jax import Array
-
 from slem_jax._core.checks import in_range
 from slem_jax._core.pytree import Scalar, pytree
+from slem_jax._core.shapes import Array, Float
 
 
 class Kernel(abc.ABC):
@@ -23,10 +22,10 @@ class Kernel(abc.ABC):
     __array_ufunc__ = None  # so that a NumPy scalar leaves the product to `__rmul__`
 
     @abc.abstractmethod
-    def __call__(self, a: Array, b: Array) -> Array:
-        """The (len(a), len(b)) matrix of kernel values."""
+    def __call__(self, a: Float[Array, "n d"], b: Float[Array, "m d"]) -> Float[Array, "n m"]:
+        """The matrix of kernel values."""
 
-    def adapt(self, x: Array, weights: Array) -> Self:
+    def adapt(self, x: Float[Array, "n d"], weights: Float[Array, "n"]) -> Self:
         """Fill in the settings that were left to the training rows, those of positive weight."""
         return self
 
@@ -60,7 +59,7 @@ class _Pair(Kernel):
     left: Kernel
     right: Kernel
 
-    def adapt(self, x: Array, weights: Array) -> Self:
+    def adapt(self, x: Float[Array, "n d"], weights: Float[Array, "n"]) -> Self:
         return type(self)(self.left.adapt(x, weights), self.right.adapt(x, weights))
 
     def check(self) -> Array | bool:
@@ -75,7 +74,7 @@ class _Pair(Kernel):
 class Sum(_Pair):
     """`left + right`."""
 
-    def __call__(self, a: Array, b: Array) -> Array:
+    def __call__(self, a: Float[Array, "n d"], b: Float[Array, "m d"]) -> Float[Array, "n m"]:
         return self.left(a, b) + self.right(a, b)
 
 
@@ -83,7 +82,7 @@ class Sum(_Pair):
 class Product(_Pair):
     """`left * right`."""
 
-    def __call__(self, a: Array, b: Array) -> Array:
+    def __call__(self, a: Float[Array, "n d"], b: Float[Array, "m d"]) -> Float[Array, "n m"]:
         return self.left(a, b) * self.right(a, b)
 
 
@@ -94,10 +93,10 @@ class Scaled(Kernel):
     scale: Scalar
     kernel: Kernel
 
-    def __call__(self, a: Array, b: Array) -> Array:
+    def __call__(self, a: Float[Array, "n d"], b: Float[Array, "m d"]) -> Float[Array, "n m"]:
         return self.scale * self.kernel(a, b)
 
-    def adapt(self, x: Array, weights: Array) -> Self:
+    def adapt(self, x: Float[Array, "n d"], weights: Float[Array, "n"]) -> Self:
         return type(self)(self.scale, self.kernel.adapt(x, weights))
 
     def check(self) -> Array | bool:

@@ -4,13 +4,14 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import lax
 
 from slem_jax._core.linalg import matmul
 from slem_jax._core.pytree import pytree
+from slem_jax._core.shapes import Array, Float
 from slem_jax.kernels.base import Kernel
 
-_UNROLLED = 16
+_UNROLLED = 16  # features in one pass over the matrix; more take longer to compile
 _WIDE = 64  # with more features, looking for flags repays its compiling
 
 
@@ -25,7 +26,7 @@ class Relevance(Kernel):
     local: Array
     linear: Array
 
-    def __call__(self, a: Array, b: Array) -> Array:
+    def __call__(self, a: Float[Array, "n d"], b: Float[Array, "m d"]) -> Float[Array, "n m"]:
         return self.at_distances(manhattan(self.local, a, b), a, b)
 
     def at_distances(self, distances: Array, a: Array, b: Array) -> Array:
@@ -34,8 +35,8 @@ class Relevance(Kernel):
 
 
 @jax.custom_jvp
-def manhattan(weights: Array, a: Array, b: Array) -> Array:
-    """Weighted l1 distances, (len(a), len(b)).
+def manhattan(weights: Float[Array, "d"], a: Float[Array, "n d"], b: Float[Array, "m d"]) -> Array:
+    """Weighted l1 distances.
 
     Where b has two values, |a - b| is linear in which of them it is, so one product serves all
     such features: words and one-hot categories.
@@ -46,8 +47,7 @@ def manhattan(weights: Array, a: Array, b: Array) -> Array:
     shares = jnp.where(flags, jnp.abs(weights), 0)
     total = matmul(to_low, shares)[:, None] + matmul(rise * shares[None], is_high.T)
     order = jnp.argsort(flags)
-    parts = (_chunks((x * jnp.where(flags, 0, weights)[None])[:, order]) for x in (a, b))
-    left, right = parts
+    left, right = (_chunks((x * jnp.where(flags, 0, weights)[None])[:, order]) for x in (a, b))
     count = -(-jnp.sum(~flags) // _UNROLLED)
     return lax.fori_loop(0, count, lambda i, total: _add(total, (left[i], right[i]))[0], total)
 
@@ -64,11 +64,10 @@ def _two_valued(a: Array, b: Array) -> tuple[Array, ...]:
     return flags, (b == high).astype(b.dtype), to_low, jnp.abs(a - high) - to_low
 
 
-def _chunks(x: Array) -> Array:
+def _chunks(x: Float[Array, "n d"]) -> Float[Array, "chunks size n"]:
     size = min(_UNROLLED, x.shape[1])
-    return jnp.pad(x.T, ((0, -x.shape[1] % size), (0, 0))).reshape(
-        -(-x.shape[1] // size), size, x.shape[0]
-    )
+    padded = jnp.pad(x.T, ((0, -x.shape[1] % size), (0, 0)))
+    return padded.reshape(len(padded) // size, size, x.shape[0])
 
 
 def _add(total: Array, pair: tuple[Array, Array]) -> tuple[Array, None]:
@@ -77,7 +76,7 @@ def _add(total: Array, pair: tuple[Array, Array]) -> tuple[Array, None]:
 
 
 @jax.jit
-def _pairwise(weights: Array, a: Array, b: Array) -> Array:
+def _pairwise(weights: Float[Array, "d"], a: Float[Array, "n d"], b: Float[Array, "m d"]) -> Array:
     # Without the checkpoint, reverse mode would keep a matrix for every feature.
     parts = (_chunks(a * weights[None]), _chunks(b * weights[None]))
     return lax.scan(jax.checkpoint(_add), jnp.zeros((a.shape[0], b.shape[0]), a.dtype), parts)[0]
@@ -97,12 +96,8 @@ def quick_manhattan(weights: Array, a: Array, b: Array) -> Array:
 def _forward(*given: Any) -> tuple[Array, tuple]:
     weights, a, b = (part.value for part in given)
     # A residual's structure is static, so the rows' gradient is not even traced unless it is asked.
-    return manhattan(weights, a, b), (
-        weights,
-        a,
-        b,
-        () if given[1].perturbed or given[2].perturbed else None,
-    )
+    rows_asked = () if given[1].perturbed or given[2].perturbed else None
+    return manhattan(weights, a, b), (weights, a, b, rows_asked)
 
 
 def _backward(saved: tuple, cotangent: Array) -> tuple:
@@ -118,10 +113,8 @@ def _backward(saved: tuple, cotangent: Array) -> tuple:
         return lax.map(lambda pair: along(*pair), (a.T, b.T)), *to_rows
     flags, is_high, to_low, rise = _two_valued(a, b)
     sums = jnp.sum(cotangent, axis=1, keepdims=True)
-    of_flags, order = (
-        jnp.sum(to_low * sums + rise * matmul(cotangent, is_high), 0),
-        jnp.argsort(flags),
-    )
+    of_flags = jnp.sum(to_low * sums + rise * matmul(cotangent, is_high), axis=0)
+    order = jnp.argsort(flags)
 
     def fill(i: Array, slopes: Array) -> Array:
         return slopes.at[order[i]].set(along(a[:, order[i]], b[:, order[i]]))

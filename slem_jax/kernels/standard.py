@@ -1,26 +1,27 @@
-"""The usual kernels, and the paper's."""
+"""The standard kernels, and the paper's."""
 
 import dataclasses
 from typing import Self
 
 import jax.numpy as jnp
-from jax import Array
 
 from slem_jax._core.checks import in_range
 from slem_jax._core.linalg import matmul, safe_sqrt
 from slem_jax._core.pytree import Scalar, pytree
 from slem_jax._core.rows import spread_rows
+from slem_jax._core.shapes import Array, Float
 from slem_jax.kernels.base import Kernel
 
 # The authors take the first 2,000 of their shuffled rows. An even spread also suits sorted rows.
 BANDWIDTH_ROWS = 2000
+_LEAST_SPREAD = 1e-3  # of the mean distance; among equidistant rows the spread is rounding noise
 
 
 @pytree
 class Linear(Kernel):
     """The inner product <a, b>."""
 
-    def __call__(self, a: Array, b: Array) -> Array:
+    def __call__(self, a: Float[Array, "n d"], b: Float[Array, "m d"]) -> Float[Array, "n m"]:
         return matmul(a, b.T)
 
 
@@ -28,7 +29,7 @@ class Linear(Kernel):
 class _Radial(Kernel):
     bandwidth: Scalar | None = None
 
-    def adapt(self, x: Array, weights: Array) -> Self:
+    def adapt(self, x: Float[Array, "n d"], weights: Float[Array, "n"]) -> Self:
         if self.bandwidth is not None:
             return self
         rows, valid = spread_rows(weights, BANDWIDTH_ROWS)
@@ -59,7 +60,7 @@ class _Radial(Kernel):
 class RBF(_Radial):
     """exp(-|a - b|^2 / (2 bandwidth^2)). The default bandwidth is the mean distance of rows."""
 
-    def __call__(self, a: Array, b: Array) -> Array:
+    def __call__(self, a: Float[Array, "n d"], b: Float[Array, "m d"]) -> Float[Array, "n m"]:
         return jnp.exp(-self._scaled_squares(a, b) / 2)
 
 
@@ -67,7 +68,7 @@ class RBF(_Radial):
 class Laplace(_Radial):
     """exp(-|a - b| / bandwidth), on Euclidean distance. The default bandwidth is as for `RBF`."""
 
-    def __call__(self, a: Array, b: Array) -> Array:
+    def __call__(self, a: Float[Array, "n d"], b: Float[Array, "m d"]) -> Float[Array, "n m"]:
         return jnp.exp(-safe_sqrt(self._scaled_squares(a, b)))
 
 
@@ -78,15 +79,14 @@ class Mixture(_Radial):
     The default bandwidth is the standard deviation of the distances between rows.
     """
 
-    def __call__(self, a: Array, b: Array) -> Array:
+    def __call__(self, a: Float[Array, "n d"], b: Float[Array, "m d"]) -> Float[Array, "n m"]:
         return (matmul(a, b.T) + jnp.exp(-self._scaled_squares(a, b) / 2)) / 2
 
     def _default_width(self, mean: Array, spread: Array) -> Array:
-        # Among equidistant rows the spread is rounding noise.
-        return jnp.where(spread > 1e-3 * mean, spread, mean)
+        return jnp.where(spread > _LEAST_SPREAD * mean, spread, mean)
 
 
-def squared_distances(a: Array, b: Array) -> Array:
+def squared_distances(a: Float[Array, "n d"], b: Float[Array, "m d"]) -> Float[Array, "n m"]:
     """Squared Euclidean distances, by one matrix product."""
     # Shrinking the norms by their rounding error puts equal rows at exactly 0, where a square
     # root would blow that error up.

@@ -22,8 +22,7 @@ from slem_jax.persist.records import NeedsCodeError
 from slem_jax.persist.tree import flatten, rebuild
 
 FORMAT, VERSION = "slem_jax model", 3
-MAX_UNPACKED = 4 * 2**30
-MAX_HEADER = 64 * 2**20
+MAX_UNPACKED, MAX_HEADER = 4 * 2**30, 64 * 2**20  # a small file may unpack to any size
 
 _DAMAGE = (
     zipfile.BadZipFile, zlib.error, EOFError, LookupError, ValueError, TypeError, AttributeError,
@@ -105,10 +104,8 @@ def _read_model(header: Any, archive: Any, count: int, apply: Callable[..., Any]
 
 
 def _check_size(header: int, arrays: int, what: str) -> None:
-    for size, limit, part in (
-        (header, MAX_HEADER, "its header"),
-        (arrays, MAX_UNPACKED, "its arrays"),
-    ):
+    parts = {"its header": (header, MAX_HEADER), "its arrays": (arrays, MAX_UNPACKED)}
+    for part, (size, limit) in parts.items():
         if size > limit:
             raise ValueError(
                 f"{what} takes {format_bytes(size)} for {part} when unpacked, "

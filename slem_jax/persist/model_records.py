@@ -43,7 +43,6 @@ for name, cls, fields in (
     ("readout", Readout, "prior matrix space width"),
     ("kernel_scorer", KernelScorer, "transform predictor ridge"),
     ("networks_scorer", NetworksScorer, "inputs params classes"),
-    ("network_inputs", Inputs, "ranks scaler rich gappy"),
     ("trees_scorer", TreesScorer, "bins base features thresholds leaves rounds classes"),
     ("bins", Bins, "edges steps leaders"),
     ("space", LabelSpace, "classes"),
@@ -68,3 +67,11 @@ for name, cls, fields in (
     ("items", Items, "slots size flags"),
 ):  # fmt: skip
     add_record(Record(name, cls, tuple(fields.split())))
+
+
+def _upgrade_inputs(fields: dict, version: int) -> dict:
+    return {"embedded" if name == "rich" else name: value for name, value in fields.items()}
+
+
+_INPUTS = ("ranks", "scaler", "embedded", "gappy")
+add_record(Record("network_inputs", Inputs, _INPUTS, version=2, upgrade=_upgrade_inputs))

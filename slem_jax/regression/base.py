@@ -7,15 +7,17 @@ import abc
 from typing import ClassVar
 
 import jax.numpy as jnp
-from jax import Array
 
 from slem_jax._core.linalg import matmul, weighted_mean
 from slem_jax._core.pytree import Scalar, pytree
 from slem_jax._core.rows import map_rows
+from slem_jax._core.shapes import Array, Bool, Float, Int
 from slem_jax.kernels.base import Kernel
 
 TOLERANCE = 0.01
 """The largest estimated error of a solve, relative to its targets, that counts as success."""
+
+_WIDEST = 8192  # keeps blocks at 256 rows; under that, reading centres costs more than the product
 
 
 @pytree
@@ -31,7 +33,7 @@ class Basis:
         """The number of functions."""
         return len(self.origin) if self.centres is None else len(self.centres)
 
-    def __call__(self, x: Array) -> Array:
+    def __call__(self, x: Float[Array, "n d"]) -> Float[Array, "n size"]:
         # Centring first keeps float32 distances accurate for features far from zero.
         x = x - self.origin[None]
         return x if self.kernel is None or self.centres is None else self.kernel(x, self.centres)
@@ -45,13 +47,9 @@ class Predictor:
     coefficients: Array
     intercept: Array
 
-    def __call__(self, x: Array) -> Array:
-        outputs = map_rows(
-            lambda block: matmul(self.basis(block), self.coefficients),
-            x,
-            # Under 256 rows a block, reading the centres would cost more than the product.
-            min(self.basis.size, 8192),
-        )
+    def __call__(self, x: Float[Array, "n d"]) -> Float[Array, "n outputs"]:
+        width = min(self.basis.size, _WIDEST)
+        outputs = map_rows(lambda block: matmul(self.basis(block), self.coefficients), x, width)
         return outputs + self.intercept[None]
 
 
@@ -71,8 +69,8 @@ class Solver(abc.ABC):
     weights: Array
 
     @abc.abstractmethod
-    def solve(self, targets: Array) -> Solution:
-        """Fit (n, outputs) targets. Rows of zero weight get arbitrary finite fitted values."""
+    def solve(self, targets: Float[Array, "n outputs"]) -> Solution:
+        """Fit the targets. Rows of zero weight get arbitrary finite fitted values."""
 
 
 class Factor(Solver):
@@ -81,15 +79,15 @@ class Factor(Solver):
     basis: Basis
 
     @abc.abstractmethod
-    def error(self, targets: Array, solution: Solution) -> Array:
+    def error(self, targets: Float[Array, "n outputs"], solution: Solution) -> Float[Array, ""]:
         """An estimate of the rounding error in the predictions, as a root mean square."""
 
     @abc.abstractmethod
-    def leave_one_out(self, targets: Array, solution: Solution, rows: Array) -> Array:
+    def leave_one_out(self, targets: Array, solution: Solution, rows: Int[Array, "m"]) -> Array:
         """The exact prediction for each of `rows` by the fit that leaves that row out."""
 
     @abc.abstractmethod
-    def recount(self, kept: Array) -> "Factor":
+    def recount(self, kept: Bool[Array, "n"]) -> "Factor":
         """The same basis, factored anew for the `kept` rows alone."""
 
     def predictor(self, solution: Solution) -> Predictor:
@@ -107,7 +105,7 @@ class Regressor(abc.ABC):
     uses_key: ClassVar[bool] = False
 
     @abc.abstractmethod
-    def factor(self, key: Array, x: Array, weights: Array, ridge: Scalar) -> Factor:
+    def factor(self, key: Array, x: Float[Array, "n d"], weights: Array, ridge: Scalar) -> Factor:
         """Do all the work that does not depend on the targets."""
 
     @abc.abstractmethod
@@ -119,7 +117,7 @@ class Regressor(abc.ABC):
         return True
 
 
-def root_mean_square(values: Array, weights: Array) -> Array:
+def root_mean_square(values: Float[Array, "n outputs"], weights: Float[Array, "n"]) -> Array:
     """The typical length of a row."""
     return jnp.sqrt(weighted_mean(jnp.sum(values**2, axis=1), weights))
 

@@ -8,12 +8,12 @@ from slem_jax.regression.dual import KernelRidge
 from slem_jax.regression.primal import NystromRidge
 
 EXACT_ROWS = 20_000  # factoring this many takes half a minute on two cores
-RANK = 2048
+RANK = 2048  # more centres come nearer the exact kernel, in time that grows as their square
 
 
 def choose_rank(shape: tuple[int, int], who: str) -> int:
     """0 for the exact kernel, unless that would be slow or take over half the memory."""
-    fits = 8 * KernelRidge().workspace(*shape) <= device_memory() / 2
+    fits = 8 * KernelRidge().workspace(*shape) <= device_memory() / 2  # as float64
     if shape[0] <= RANK or (shape[0] <= EXACT_ROWS and fits):
         return 0
     notify(

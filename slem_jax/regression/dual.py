@@ -4,18 +4,18 @@ import dataclasses
 
 import jax
 import jax.numpy as jnp
-from jax import Array
 
 from slem_jax._core.checks import check_choice
 from slem_jax._core.linalg import column_means, matmul, safe_sqrt, weighted_mean
 from slem_jax._core.pytree import Scalar, pytree, static
 from slem_jax._core.rows import BLOCK_ELEMENTS, spread_rows
+from slem_jax._core.shapes import Array, Bool, Float, Int
 from slem_jax.kernels.base import Kernel, check_kernel
 from slem_jax.kernels.standard import Mixture
 from slem_jax.regression.base import Basis, Factor, Regressor, Solution, root_mean_square
 from slem_jax.regression.systems import Cholesky, Iterative
 
-CHECKED_ROWS = 128
+CHECKED_ROWS = 128  # enough to gauge a residual's size, and cheap beside the solve
 
 
 @pytree
@@ -33,7 +33,7 @@ class KernelRidge(Regressor):
     kernel: Kernel = dataclasses.field(default_factory=Mixture)
     solver: str = static(default="cholesky")
 
-    def factor(self, key: Array, x: Array, weights: Array, ridge: Scalar) -> Factor:
+    def factor(self, key: Array, x: Float[Array, "n d"], weights: Array, ridge: Scalar) -> Factor:
         origin = column_means(x, weights)
         centres = x - origin[None]
         kernel = self.kernel.adapt(centres, weights)
@@ -62,7 +62,7 @@ class DualFactor(Factor):
     ridge: Array
     system: Cholesky | Iterative
 
-    def solve(self, targets: Array) -> Solution:
+    def solve(self, targets: Float[Array, "n outputs"]) -> Solution:
         root = safe_sqrt(self.weights)[:, None]
         mean = weighted_mean(targets, self.weights)
         both = self.system.solve(jnp.hstack([root, root * (targets - mean[None])]))
@@ -74,13 +74,13 @@ class DualFactor(Factor):
         penalty = jnp.sum(coefficients * (fitted - intercept[None]))
         return Solution(coefficients, intercept, fitted, penalty)
 
-    def recount(self, kept: Array) -> Factor:
+    def recount(self, kept: Bool[Array, "n"]) -> Factor:
         kernel, centres, weights = self.basis.kernel, self.basis.centres, self.weights * kept
         assert kernel is not None and centres is not None
         system = self.system.build(kernel, centres, safe_sqrt(weights), self.ridge)
         return DualFactor(self.basis, weights, self.ridge, system)
 
-    def error(self, targets: Array, solution: Solution) -> Array:
+    def error(self, targets: Float[Array, "n outputs"], solution: Solution) -> Float[Array, ""]:
         # The fitted values came from an identity, so evaluating h gives the system's residual.
         kernel, centres = self.basis.kernel, self.basis.centres
         assert kernel is not None and centres is not None
@@ -89,11 +89,10 @@ class DualFactor(Factor):
         residual = direct + solution.intercept[None] - solution.fitted[rows]
         return root_mean_square(residual, valid.astype(residual.dtype))
 
-    def leave_one_out(self, targets: Array, solution: Solution, rows: Array) -> Array:
+    def leave_one_out(self, targets: Array, solution: Solution, rows: Int[Array, "m"]) -> Array:
         root = safe_sqrt(self.weights)
         norms = self.system.norms(jax.nn.one_hot(rows, len(root), dtype=root.dtype).T)
         ones = self.system.solve(root[:, None])[:, 0]
         diagonal = norms - ones[rows] ** 2 / matmul(ones, root)
-        return (
-            targets[rows] - solution.coefficients[rows] / (self.weights[rows] * diagonal)[:, None]
-        )
+        misses = solution.coefficients[rows] / (self.weights[rows] * diagonal)[:, None]
+        return targets[rows] - misses

@@ -4,7 +4,6 @@ import dataclasses
 from typing import ClassVar
 
 import jax.numpy as jnp
-from jax import Array
 
 from slem_jax._core.checks import check_count
 from slem_jax._core.linalg import (
@@ -22,6 +21,7 @@ from slem_jax._core.linalg import (
 )
 from slem_jax._core.pytree import Scalar, pytree, static
 from slem_jax._core.rows import BLOCK_ELEMENTS, spread_rows, sum_rows
+from slem_jax._core.shapes import Array, Bool, Float, Int
 from slem_jax.kernels.base import Kernel, check_kernel
 from slem_jax.kernels.standard import Mixture
 from slem_jax.regression.base import Basis, Factor, Predictor, Regressor, Solution, root_mean_square
@@ -34,7 +34,7 @@ class LinearRidge(Regressor):
     >>> method = sj.SLEM(regressor=sj.LinearRidge())
     """
 
-    def factor(self, key: Array, x: Array, weights: Array, ridge: Scalar) -> Factor:
+    def factor(self, key: Array, x: Float[Array, "n d"], weights: Array, ridge: Scalar) -> Factor:
         origin = column_means(x, weights)
         return _factor(Frame(Basis(origin), jnp.zeros_like(origin), None), x, weights, ridge)
 
@@ -56,7 +56,7 @@ class NystromRidge(Regressor):
 
     uses_key: ClassVar[bool] = True
 
-    def factor(self, key: Array, x: Array, weights: Array, ridge: Scalar) -> Factor:
+    def factor(self, key: Array, x: Float[Array, "n d"], weights: Array, ridge: Scalar) -> Factor:
         origin = column_means(x, weights)
         centred = x - origin[None]
         kernel = self.kernel.adapt(centred, weights)
@@ -95,7 +95,7 @@ class Frame:
         upper, share = cholesky(add_diagonal(among, jitter)), valid.astype(among.dtype)
         return cls(basis, weighted_mean(among, share), solve_lower(upper, jnp.diag(share)).T)
 
-    def moments(self, values: Array, root: Array) -> tuple[Array, list[Array]]:
+    def moments(self, values: Float[Array, "n size"], root: Array) -> tuple[Array, list[Array]]:
         """From basis(x) and sqrt(w): the shifted values' sum, and the scatter's strips."""
         spans = panels(self.basis.size, 2 * PANEL)
         features = scaled = (values - self.shift[None]) * root[:, None]
@@ -118,7 +118,7 @@ class PrimalFactor(Factor):
     upper: Array
     ridge: Scalar
 
-    def solve(self, targets: Array) -> Solution:
+    def solve(self, targets: Float[Array, "n outputs"]) -> Solution:
         centre = weighted_mean(targets, self.weights)
 
         def moment(block: tuple[Array, Array]) -> Array:
@@ -133,12 +133,11 @@ class PrimalFactor(Factor):
         fitted = Predictor(self.basis, coefficients, intercept)(self.x)
         return Solution(coefficients, intercept, fitted, jnp.sum(white**2))
 
-    def recount(self, kept: Array) -> Factor:
-        return _factor(
-            Frame(self.basis, self.mean, self.whiten), self.x, self.weights * kept, self.ridge
-        )
+    def recount(self, kept: Bool[Array, "n"]) -> Factor:
+        frame = Frame(self.basis, self.mean, self.whiten)
+        return _factor(frame, self.x, self.weights * kept, self.ridge)
 
-    def error(self, targets: Array, solution: Solution) -> Array:
+    def error(self, targets: Float[Array, "n outputs"], solution: Solution) -> Float[Array, ""]:
         # Normal equations have a small residual even when they are wrong. So solve a system whose
         # answer is known, in units of each feature's spread, and see how far off it comes back.
         scale = jnp.sqrt(jnp.diag(self.normal))[:, None]
@@ -154,7 +153,7 @@ class PrimalFactor(Factor):
         )
         return relative * root_mean_square(solution.fitted, self.weights)
 
-    def leave_one_out(self, targets: Array, solution: Solution, rows: Array) -> Array:
+    def leave_one_out(self, targets: Array, solution: Solution, rows: Int[Array, "m"]) -> Array:
         features = self._whitened(self.basis(self.x[rows]) - self.mean[None])
         spread = jnp.sum(solve_lower(self.upper, features.T) ** 2, axis=0)
         leverage = self.weights[rows] * (spread + 1 / jnp.sum(self.weights))
@@ -164,12 +163,11 @@ class PrimalFactor(Factor):
         return values if self.whiten is None else matmul(values, self.whiten)
 
 
-def _factor(frame: Frame, x: Array, weights: Array, ridge: Scalar) -> PrimalFactor:
+def _factor(frame: Frame, x: Float[Array, "n d"], weights: Array, ridge: Scalar) -> PrimalFactor:
     """One pass over the rows."""
     basis, shift, whiten = frame.basis, frame.shift, frame.whiten
-    first, strips = sum_rows(
-        lambda block: frame.moments(basis(block[0]), block[1]), (x, safe_sqrt(weights)), basis.size
-    )
+    rows = (x, safe_sqrt(weights))
+    first, strips = sum_rows(lambda part: frame.moments(basis(part[0]), part[1]), rows, basis.size)
     total = jnp.sum(weights)
     offset = first / total if whiten is None else matmul(first / total, whiten)
     scatter = join_strips(strips) - total * jnp.outer(offset, offset)

@@ -7,7 +7,6 @@ predicts T_H - (G_HH)^-1 (G T)_H for them, whatever T_H is.
 
 import jax
 import jax.numpy as jnp
-from jax import Array
 
 from slem_jax._core.linalg import (
     add_diagonal,
@@ -19,6 +18,7 @@ from slem_jax._core.linalg import (
     scaled_gram,
 )
 from slem_jax._core.pytree import Scalar, pytree
+from slem_jax._core.shapes import Array, Bool, Float, Int
 from slem_jax.kernels.base import Kernel
 from slem_jax.regression.base import Solution, Solver
 
@@ -35,7 +35,7 @@ class Spectrum:
     by_row: Array
 
 
-def decompose(kernel: Kernel, x: Array, weights: Array) -> Spectrum:
+def decompose(kernel: Kernel, x: Float[Array, "n d"], weights: Float[Array, "n"]) -> Spectrum:
     """Decompose the kernel on all rows of x; `weights` marks those that set its defaults."""
     centred = x - column_means(x, weights)[None]
     gram = kernel.adapt(centred, weights)(centred, centred)
@@ -54,7 +54,7 @@ def decompose(kernel: Kernel, x: Array, weights: Array) -> Spectrum:
     return Spectrum(gram, values, vectors, vectors.T)
 
 
-def training_weights(held: Array, count: int, dtype: jnp.dtype) -> Array:
+def training_weights(held: Int[Array, "held"], count: int, dtype: jnp.dtype) -> Float[Array, "n"]:
     """1 for each row that is not in `held`, which is padded with -1."""
     return jnp.ones(count, dtype).at[jnp.where(held < 0, count, held)].set(0, mode="drop")
 
@@ -86,19 +86,18 @@ class FoldSolver(Solver):
         misses = cholesky_solve(self.upper, matmul(self.held_vectors, projected / damping))
         return misses, (projected - matmul(self.held_vectors.T, misses)) / damping
 
-    def predict_held(self, targets: Array) -> Array:
+    def predict_held(self, targets: Float[Array, "n outputs"]) -> Float[Array, "held outputs"]:
         """The predictions for `held`, without the n^2 product that the coefficients cost."""
         return targets[self.held] - self._correct(targets)[0]
 
-    def solve(self, targets: Array) -> Solution:
+    def solve(self, targets: Float[Array, "n outputs"]) -> Solution:
         misses, spectral = self._correct(targets)
         coefficients = matmul(spectral.T, self.spectrum.vectors).T * self.weights[:, None]
         fitted = (targets - self.ridge * coefficients).at[self.held].add(-misses)
-        return Solution(
-            coefficients, jnp.mean(fitted, axis=0), fitted, jnp.sum(coefficients * fitted)
-        )
+        intercept, penalty = jnp.mean(fitted, axis=0), jnp.sum(coefficients * fitted)
+        return Solution(coefficients, intercept, fitted, penalty)
 
-    def is_accurate(self, targets: Array) -> Array:
+    def is_accurate(self, targets: Float[Array, "n outputs"]) -> Bool[Array, ""]:
         """Check two mixtures of the targets against the Gram matrix: `eigh` fails without NaN."""
         angles = jnp.outer(jnp.arange(targets.shape[1]), jnp.array([1, 2])).astype(targets.dtype)
         probes = matmul(targets, jnp.cos(angles))

@@ -2,14 +2,14 @@
 
 import jax
 import jax.numpy as jnp
-from jax import Array
 
 from slem_jax._core.linalg import add_diagonal, cholesky, cholesky_solve, matmul, solve_lower
 from slem_jax._core.pytree import Scalar, pytree
 from slem_jax._core.rows import map_rows
+from slem_jax._core.shapes import Array, Float
 from slem_jax.kernels.base import Kernel
 
-MOST_STEPS = 1000
+MOST_STEPS = 1000  # each recomputes the kernel; `Factor.is_accurate` catches a solve cut short
 
 
 @pytree
@@ -25,11 +25,11 @@ class Cholesky:
         scaled = kernel(centres, centres) * (root[:, None] * root[None])
         return cls(cholesky(add_diagonal(scaled, ridge)))
 
-    def solve(self, rhs: Array) -> Array:
+    def solve(self, rhs: Float[Array, "n m"]) -> Float[Array, "n m"]:
         """M^-1 rhs."""
         return cholesky_solve(self.upper, rhs)
 
-    def norms(self, columns: Array) -> Array:
+    def norms(self, columns: Float[Array, "n m"]) -> Float[Array, "m"]:
         """c' M^-1 c for each column c."""
         return jnp.sum(solve_lower(self.upper, columns) ** 2, axis=0)
 
@@ -48,19 +48,17 @@ class Iterative:
         """As for `Cholesky`."""
         return cls(kernel, centres, root, ridge)
 
-    def solve(self, rhs: Array) -> Array:
+    def solve(self, rhs: Float[Array, "n m"]) -> Float[Array, "n m"]:
         """M^-1 rhs."""
         root, centres = self.root[:, None], self.centres
 
         def times(v: Array) -> Array:
-            product = map_rows(
-                lambda block: matmul(self.kernel(block, centres), root * v), centres, len(centres)
-            )
+            product = map_rows(lambda x: matmul(self.kernel(x, centres), root * v), centres, len(v))
             return root * product + self.ridge * v
 
-        tolerance = float(jnp.finfo(rhs.dtype).eps) ** 0.75
+        tolerance = float(jnp.finfo(rhs.dtype).eps) ** 0.75  # rounding keeps it from reaching eps
         return jax.scipy.sparse.linalg.cg(times, rhs, tol=tolerance, maxiter=MOST_STEPS)[0]
 
-    def norms(self, columns: Array) -> Array:
+    def norms(self, columns: Float[Array, "n m"]) -> Float[Array, "m"]:
         """c' M^-1 c for each column c."""
         return jnp.sum(columns * self.solve(columns), axis=0)

@@ -1,18 +1,21 @@
 """One-hot joint classes as a regression's targets, also where some labels are missing."""
 
-import jax
 import jax.numpy as jnp
-from jax import Array
+from jax.scipy.sparse.linalg import cg
 
 from slem_jax._core.rows import Rows
+from slem_jax._core.shapes import Array, Bool, Float
 from slem_jax.labels.grouping import Grouping, compatible, is_covered, one_hot_groups, seen_classes
 from slem_jax.labels.segments import repeat_segments, segment_sums
 from slem_jax.regression.base import Solver
 
 FILLING_STEPS = 100  # a cap on conjugate gradients, each step of which is a ridge solve
+FILLING_TOLERANCE = 1e-3  # loose, since the filled targets are themselves only estimates
 
 
-def group_targets(solver: Solver, grouping: Grouping, rows: Rows) -> tuple[Array, Array, Array]:
+def group_targets(
+    solver: Solver, grouping: Grouping, rows: Rows
+) -> tuple[Float[Array, "n s"], Bool[Array, "s"], Bool[Array, ""]]:
     """The paper's v; the joint classes that training has seen; and whether v fits every row.
 
     Where labels are missing, v is spread over the joint classes that remain possible, in the way
@@ -36,5 +39,5 @@ def group_targets(solver: Solver, grouping: Grouping, rows: Rows) -> tuple[Array
         gradient = possible * weights * (targets - solver.solve(targets).fitted)
         return gradient - even * totals(gradient)
 
-    change, _ = jax.scipy.sparse.linalg.cg(pull, -pull(even), tol=1e-3, maxiter=FILLING_STEPS)
+    change, _ = cg(pull, -pull(even), tol=FILLING_TOLERANCE, maxiter=FILLING_STEPS)
     return even + change, seen, covered
