@@ -9,8 +9,9 @@ import numpy as np
 from slem_jax.cli.output import BY_LABEL, by_label, printable, score_lines
 from slem_jax.evaluation.cross_validation import CrossValidation
 
-MOST_LABELS, MOST_CLASSES, MOST_COLUMNS = 40, 25, 20
-BINS, FEWEST_IN_BIN = 10, 10
+MOST_LABELS, MOST_CLASSES, MOST_COLUMNS = 40, 25, 20  # more would not fit on a page
+BINS, FEWEST_IN_BIN = 10, 10  # of a reliability curve; an emptier bin would show only noise
+_SHADE = ' style="background:rgba(37,99,235,{:.2f})"'
 _STYLE = """
 body { font: 15px/1.45 system-ui, sans-serif; color: #1c2330; background: #fff; margin: 2rem auto;
   max-width: 72rem; padding: 0 1rem }
@@ -48,15 +49,12 @@ def report_page(title: str, result: CrossValidation, importances: Any) -> str:
     body += _dependence(result)
     classes = result.report()
     for dim, label in enumerate(labels[:MOST_LABELS]):
-        body += [
-            _tag("h2", f"Label: {label}"),
-            _label(result, dim, classes[classes["label"] == label]),
-        ]
+        own = classes[classes["label"] == label]
+        body += [_tag("h2", f"Label: {label}"), _label(result, dim, own)]
     head = '<meta charset="utf-8"><meta name="viewport" content="width=device-width">'
     head += _tag("title", title)
-    return "\n".join(
-        ['<!doctype html><html lang="en">', head, f"<style>{_STYLE}</style>", *body, "</html>\n"]
-    )
+    parts = ['<!doctype html><html lang="en">', head, f"<style>{_STYLE}</style>", *body]
+    return "\n".join([*parts, "</html>\n"])
 
 
 def _label(result: CrossValidation, dim: int, classes: Any) -> str:
@@ -131,18 +129,16 @@ def _dependence(result: CrossValidation) -> list[str]:
     if len(names) < 2:
         return []
     sizes = [len(classes) for classes in result.names.classes]
-    sources = {
-        "Of the labels": [result.y[:, [j]] == np.arange(sizes[j]) for j in range(len(names))]
-    }
+    one_hot = [result.y[:, [j]] == np.arange(sizes[j]) for j in range(len(names))]
+    sources = {"Of the labels": one_hot}
     if result.probabilities is not None:
         errors = [np.subtract(*_held_out(result, j)) for j in range(len(names))]
         sources["Of the errors: what the features leave unexplained"] = errors
     grids = []
     for title, parts in sources.items():
         values = _canonical_correlations(parts)
-        grids.append(
-            (title, _grid("", names, names, values, values * (1 - np.eye(len(names))), ".2f"))
-        )
+        shades = values * (1 - np.eye(len(names)))
+        grids.append((title, _grid("", names, names, values, shades, ".2f")))
     text = (
         "The strongest correlation between any scoring of one label's classes and any of "
         "another's. Where errors go together, knowing one label helps to predict the other "
@@ -178,15 +174,11 @@ def _side(*parts: tuple[str, str]) -> str:
 def _table(header: Sequence[Any], lines: Iterable[Sequence[Any]], shades: Any = None) -> str:
     rows = ["".join(_tag("th", name) for name in header)]
     for i, (name, *cells) in enumerate(lines):
-        styles = (
-            ""
-            if shades is None
-            else f' style="background:rgba(37,99,235,{0.55 * shades[i][j]:.2f})"'
-            for j in range(len(cells))
-        )
-        rows.append(
-            _tag("th", name) + "".join(f"<td{s}>{_text(c)}</td>" for s, c in zip(styles, cells))
-        )
+        row = _tag("th", name)
+        for j, cell in enumerate(cells):
+            style = "" if shades is None else _SHADE.format(0.55 * shades[i][j])
+            row += f"<td{style}>{_text(cell)}</td>"
+        rows.append(row)
     return "<table>" + "".join(f"<tr>{row}</tr>" for row in rows) + "</table>"
 
 

@@ -83,9 +83,8 @@ def _function_parts(function: types.FunctionType) -> Iterator[Any]:
         for code in codes:
             codes += [inner for inner in code.co_consts if isinstance(inner, types.CodeType)]
             used = [function.__globals__.get(name) for name in code.co_names]
-            own = [
-                m for m in used if isinstance(m, types.ModuleType) and not _is_library(m.__name__)
-            ]
+            modules = [item for item in used if isinstance(item, types.ModuleType)]
+            own = [module for module in modules if not _is_library(module.__name__)]
             yield used + [vars(module).get(name) for module in own for name in code.co_names]
         yield function.__code__
 

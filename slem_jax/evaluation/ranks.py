@@ -29,14 +29,13 @@ class Ranking:
         (count, k), ranks = scores.shape, stats.rankdata(-scores, axis=1)
         means, spread = ranks.mean(axis=0), np.sum((ranks - (k + 1) / 2) ** 2)
         statistic = (k - 1) * count**2 * np.sum((means - (k + 1) / 2) ** 2) / (spread or 1)
-        width = stats.studentized_range.ppf(1 - alpha, k, np.inf) * np.sqrt(
-            k * (k + 1) / 12 / count
-        )
+        standard_error = np.sqrt(k * (k + 1) / 12 / count)  # of a mean rank, as Nemenyi takes it
+        width = stats.studentized_range.ppf(1 - alpha, k, np.inf) * standard_error
         ordered = {names[j]: float(means[j]) for j in np.argsort(means, kind="stable")}
         return cls(ordered, float(statistic), float(stats.chi2.sf(statistic, k - 1)), float(width))
 
     def draw(self, ax: Any = None) -> Any:
-        """Demsar's diagram: bars join methods that cannot be told apart. Returns the axes."""
+        """Demsar's diagram: bars join methods with no significant difference. Returns the axes."""
         import matplotlib.pyplot as plt
 
         means, k = np.array(list(self.means.values())), len(self.means)

@@ -55,22 +55,23 @@ class Splits:
         return np.hstack([_row_numbers(self.held), _row_numbers(~self.train & ~self.held)])
 
 
-def make_splits(key: Array, rows: Rows, riders: np.ndarray, folds: Any, repeats: int) -> Splits:
-    """The user's folds of the rows to be scored, with the `riders` added where nothing leaks.
+def make_splits(key: Array, rows: Rows, partial: np.ndarray, folds: Any, repeats: int) -> Splits:
+    """The user's folds of the scored rows. Partly labelled rows train where nothing leaks.
 
-    A rider trains unless its group is held out. Without groups it always trains if the folds are a
-    shuffle, and otherwise if the rows on both sides of it do.
+    Those come last in `rows`, and `partial` holds their places among the scored ones. Each trains
+    unless its group is held out. Without groups it always trains if the folds are a shuffle, and
+    otherwise if the rows on both sides of it do.
     """
-    scored = rows.take(slice(len(rows.x) - len(riders)))
+    scored = rows.take(slice(len(rows.x) - len(partial)))
     if len(scored.x) == 0:
         raise ValueError("no row has every label, so none can be scored")
     splits, groups = _scored_splits(key, scored, folds, repeats), rows.groups
-    joins = np.ones((len(splits.held), len(riders)), bool)
+    joins = np.ones((len(splits.held), len(partial)), bool)
     if groups is not None:
         own, theirs = np.split(np.asarray(groups), [len(scored.x)])
         joins = np.array([~np.isin(theirs, own[~train]) for train in splits.train])
     elif not isinstance(folds, numbers.Number):
-        before, after = np.clip([riders - 1, riders], 0, len(scored.x) - 1)
+        before, after = np.clip([partial - 1, partial], 0, len(scored.x) - 1)
         joins = splits.train[:, before] & splits.train[:, after]
     return Splits(np.hstack([splits.train, joins]), np.hstack([splits.held, np.zeros_like(joins)]))
 
@@ -80,16 +81,14 @@ def _scored_splits(key: Array, rows: Rows, folds: Any, repeats: int) -> Splits:
     check_count("repeats", repeats)
     if isinstance(folds, numbers.Number):
         check_count("folds", folds, 2)
-        units = np.unique(
-            np.arange(count) if rows.groups is None else rows.groups, return_inverse=True
-        )[1]
+        groups = np.arange(count) if rows.groups is None else rows.groups
+        units = np.unique(groups, return_inverse=True)[1]
         if folds > (size := units.max() + 1):
             kind = "rows" if rows.groups is None else "groups"
             raise ValueError(f"{folds} folds need at least as many {kind}, and there are {size}")
         keys = jax.random.split(jax.random.fold_in(key, 2), repeats)
-        return _from_numbers(
-            np.array([jax.random.permutation(k, size) for k in keys])[:, units] % folds
-        )
+        shuffles = np.array([jax.random.permutation(k, size) for k in keys])
+        return _from_numbers(shuffles[:, units] % folds)
     if repeats != 1:
         raise ValueError("repeats needs a number of folds; fixed folds would repeat themselves")
     if hasattr(folds, "get_n_splits"):
@@ -100,12 +99,8 @@ def _scored_splits(key: Array, rows: Rows, folds: Any, repeats: int) -> Splits:
             return _from_pairs(list(folds.split(rows.x, whole, rows.groups)), count)
     if isinstance(folds, Iterator):
         folds = list(folds)
-    if (
-        isinstance(folds, list | tuple)
-        and folds
-        and isinstance(folds[0], list | tuple)
-        and np.ndim(folds[0][0])
-    ):
+    first = folds[0] if isinstance(folds, list | tuple) and folds else None
+    if isinstance(first, list | tuple) and np.ndim(first[0]):
         return _from_pairs(folds, count)
     given = np.atleast_2d(np.asarray(as_codes(folds, "folds")))
     if given.ndim != 2 or given.shape[1] != count:
@@ -127,13 +122,8 @@ def _from_pairs(pairs: Any, count: int) -> Splits:
             raise ValueError(f"fold {fold} is not a pair of training rows and test rows")
         for mask, rows in zip(masks[:, fold], map(np.asarray, pair)):
             rows = np.flatnonzero(rows) if rows.dtype == bool and len(rows) == count else rows
-            if (
-                rows.ndim != 1
-                or rows.dtype.kind not in "iu"
-                or not len(rows)
-                or rows.min() < 0
-                or rows.max() >= count
-            ):
+            is_list = rows.ndim == 1 and rows.dtype.kind in "iu" and len(rows) > 0
+            if not is_list or rows.min() < 0 or rows.max() >= count:
                 raise ValueError(
                     f"each side of fold {fold} must list some rows from 0 to {count - 1}"
                 )

@@ -74,13 +74,13 @@ def test_bad_pairs(folds, message):
 
 
 def test_partly_labelled_rows_never_train_from_a_held_out_group_or_period():
-    rows, riders = Rows(X[:9], Y[:9], np.ones(9)), np.array([1, 2, 6])  # six are scored
-    assert make_splits(KEY, rows, riders, TimeSeriesSplit(2), 1).train[:, 6:].tolist() == [
+    rows, partial = Rows(X[:9], Y[:9], np.ones(9)), np.array([1, 2, 6])  # six are scored
+    assert make_splits(KEY, rows, partial, TimeSeriesSplit(2), 1).train[:, 6:].tolist() == [
         [True, False, False],
         [True, True, False],
     ]
     rows = rows._replace(groups=np.array([0, 0, 0, 1, 1, 1, 0, 1, 2]))
-    splits = make_splits(KEY, rows, riders, GroupKFold(2), 1)
+    splits = make_splits(KEY, rows, partial, GroupKFold(2), 1)
     assert (splits.train[:, 6:8] == splits.train[:, [0, 3]]).all() and splits.train[:, 8].all()
 
 
