@@ -258,7 +258,8 @@ class _Scorer:
         names = list(map(str, truth.columns))
         if sorted(fitted) == sorted(names) and len(set(names)) > 1:
             truth = truth.iloc[:, [names.index(name) for name in fitted]]
-        return float(metrics.METRICS[self.metric](truth, found.to_numpy(object), sample_weight))
+        metric = metrics.KNOWN_METRICS[self.metric].function
+        return float(metric(truth, found.to_numpy(object), sample_weight))
 
     def _accept_sample_weight(self) -> bool:
         """scikit-learn's searches ask this before they pass weights on."""

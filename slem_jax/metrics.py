@@ -1,8 +1,8 @@
 """Scores of predicted labels and probabilities. All of them trace."""
 
 import math
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +14,7 @@ from slem_jax._core.comparing import comparable
 from slem_jax._core.linalg import matmul
 from slem_jax._core.pytree import is_traced
 
-SMALLEST_PROBABILITY = 1e-7
+SMALLEST_PROBABILITY = 1e-7  # about float32's resolution next to 1
 
 
 def hamming_score(y: Any, y_hat: Any, weights: Any = None) -> Array:
@@ -94,8 +94,7 @@ def balanced_accuracy(y: Any, y_hat: Any, weights: Any = None) -> Array:
     >>> float(balanced_accuracy([[0], [0], [0], [1]], [[0], [0], [0], [0]]))
     0.5
     """
-    hits, support, _, _ = _class_counts(y, y_hat, weights)
-    return _mean_ratio(hits, support)
+    return jnp.mean(_count_classes(y, y_hat, weights)[0].balanced_accuracy)
 
 
 def macro_f1(y: Any, y_hat: Any, weights: Any = None) -> Array:
@@ -106,8 +105,8 @@ def macro_f1(y: Any, y_hat: Any, weights: Any = None) -> Array:
     >>> float(macro_f1([[1, 0], [0, 1]], [[1, 0], [0, 0]]))
     0.5
     """
-    hits, support, predicted, positives = _class_counts(y, y_hat, weights)
-    return _mean_ratio(2 * hits * positives, (support + predicted) * positives)
+    counts = _count_positives(y, y_hat, weights)
+    return jnp.mean(_mean_where(counts.f1, counts.support + counts.predicted > 0))
 
 
 def micro_f1(y: Any, y_hat: Any, weights: Any = None) -> Array:
@@ -116,13 +115,93 @@ def micro_f1(y: Any, y_hat: Any, weights: Any = None) -> Array:
     >>> round(float(micro_f1([[1, 0], [0, 1]], [[1, 0], [0, 0]])), 3)
     0.667
     """
-    hits, support, predicted, positives = _class_counts(y, y_hat, weights)
-    total = jnp.sum((support + predicted) * positives)
-    return 2 * jnp.sum(hits * positives) / jnp.where(total > 0, total, 1)
+    hits, support, predicted = _count_positives(y, y_hat, weights)
+    return _ratio(2 * jnp.sum(hits), jnp.sum(support + predicted))
 
 
-def _class_counts(y: Any, y_hat: Any, weights: Any) -> tuple[Array, ...]:
-    """(q, classes) hits, true rows and predicted rows; and (1, classes), which count for F1."""
+class Metric(NamedTuple):
+    """A score. `takes` is its function's second argument; `direction` is 1 if higher is better."""
+
+    function: Callable[..., Array]
+    takes: Literal["labels", "probabilities", "joint"]
+    direction: int
+    title: str
+
+
+KNOWN_METRICS = {
+    "hamming_score": Metric(hamming_score, "labels", 1, "Hamming score"),
+    "exact_match": Metric(exact_match, "labels", 1, "exact match"),
+    "sub_exact_match": Metric(sub_exact_match, "labels", 1, "sub-exact match"),
+    "balanced_accuracy": Metric(balanced_accuracy, "labels", 1, "balanced accuracy"),
+    "macro_f1": Metric(macro_f1, "labels", 1, "macro F1"),
+    "micro_f1": Metric(micro_f1, "labels", 1, "micro F1"),
+    "log_loss": Metric(log_loss, "probabilities", -1, "log loss"),
+    "joint_log_loss": Metric(joint_log_loss, "joint", -1, "joint log loss"),
+}
+MAIN_METRICS = ("hamming_score", "exact_match", "sub_exact_match")  # the paper's; always scored
+
+
+def direction(name: str) -> int:
+    """1 if higher is better, else -1. A user's own metric is a loss if its name ends in "loss"."""
+    if name in KNOWN_METRICS:
+        return KNOWN_METRICS[name].direction
+    return -1 if name.endswith("loss") else 1
+
+
+class ClassCounts(NamedTuple):
+    """For each class, along the last axis: the weight of its hits, true rows and predicted rows.
+
+    NumPy's arrays and JAX's both serve. A ratio of 0 to 0 is 0.
+    """
+
+    hits: Any
+    support: Any
+    predicted: Any
+
+    @classmethod
+    def of(cls, confusion: np.ndarray) -> "ClassCounts":
+        """From a matrix of true class by predicted class."""
+        return cls(np.diag(confusion), confusion.sum(axis=1), confusion.sum(axis=0))
+
+    @property
+    def accuracy(self) -> Any:
+        return self.hits.sum(axis=-1) / self.support.sum(axis=-1)
+
+    @property
+    def precision(self) -> Any:
+        return _ratio(self.hits, self.predicted)
+
+    @property
+    def recall(self) -> Any:
+        return _ratio(self.hits, self.support)
+
+    @property
+    def f1(self) -> Any:
+        return _ratio(2 * self.hits, self.support + self.predicted)
+
+    @property
+    def balanced_accuracy(self) -> Any:
+        return _mean_where(self.recall, self.support > 0)
+
+
+def _ratio(part: Any, whole: Any) -> Any:
+    return part / (whole + (whole == 0))
+
+
+def _mean_where(scores: Any, present: Any) -> Any:
+    """The mean over the classes that are present. The others score 0."""
+    return _ratio(scores.sum(axis=-1), present.sum(axis=-1))
+
+
+def _count_positives(y: Any, y_hat: Any, weights: Any) -> ClassCounts:
+    """The counts that F1 uses: if every label is 0 or 1, those of class 1 alone."""
+    counts, binary = _count_classes(y, y_hat, weights)
+    positive = jnp.where(binary, jnp.arange(counts.hits.shape[1]) == 1, True)
+    return ClassCounts(*(part * positive[None] for part in counts))
+
+
+def _count_classes(y: Any, y_hat: Any, weights: Any) -> tuple[ClassCounts, Any]:
+    """Each dimension's counts, (q, classes), and whether every label is 0 or 1."""
     y, y_hat = comparable(y, y_hat)
     right = _hits(y, y_hat)
     (n, q), size = right.shape, 2 * len(right) + 2
@@ -137,33 +216,17 @@ def _class_counts(y: Any, y_hat: Any, weights: Any) -> tuple[Array, ...]:
     else:
         columns = np.vstack([np.asarray(y, object), np.asarray(y_hat, object)]).T
         binary = set(columns.flat) <= {0, 1}
-        codes = np.array(
-            [c if binary else np.unique(c, return_inverse=True)[1] for c in columns], int
-        ).T
+        numbered = [c if binary else np.unique(c, return_inverse=True)[1] for c in columns]
+        codes = np.array(numbered, int).T
         size = max(int(codes.max()) + 1, 2)
     weights = as_weights(weights, n, jnp.result_type(float))[:, None]
 
     def count(classes: Any, amounts: Any) -> Array:
         return jnp.zeros((q, size), weights.dtype).at[np.arange(q)[None], classes].add(amounts)
 
-    counts = (
-        count(codes[:n], weights * right),
-        count(codes[:n], weights),
-        count(codes[n:], weights),
-    )
-    return *counts, jnp.where(binary, jnp.arange(size) == 1, True)[None]
-
-
-def _mean_ratio(parts: Array, wholes: Array) -> Array:
-    ratios = jnp.sum(parts / jnp.where(wholes > 0, wholes, 1), axis=1)
-    return jnp.mean(ratios / jnp.maximum(jnp.sum(wholes > 0, axis=1), 1))
-
-
-METRICS = {
-    "hamming_score": hamming_score,
-    "exact_match": exact_match,
-    "sub_exact_match": sub_exact_match,
-}
+    truth, found = codes[:n], codes[n:]
+    hits = count(truth, weights * right)
+    return ClassCounts(hits, count(truth, weights), count(found, weights)), binary
 
 
 def _hits(y: Any, y_hat: Any) -> Array:

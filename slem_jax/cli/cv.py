@@ -17,9 +17,9 @@ from slem_jax.cli.report import report_page
 from slem_jax.data.dataset import Dataset
 from slem_jax.data.importances import importances
 from slem_jax.evaluation.cross_validation import cross_validate
-from slem_jax.evaluation.scoring import LOWER_IS_BETTER
 from slem_jax.learning.fitting import fit
 from slem_jax.learning.protocol import Method
+from slem_jax.metrics import KNOWN_METRICS, MAIN_METRICS, ClassCounts
 
 Time = Annotated[
     str | None,
@@ -61,9 +61,9 @@ def cv(
     else:
         dataset = read()
         split = options.folds_of(dataset, folds, repeats)
-    more = [
-        n for n in output.MORE_TITLES if chosen.supports.probabilities or n not in LOWER_IS_BETTER
-    ]
+    more = [name for name in KNOWN_METRICS if name not in MAIN_METRICS]
+    if not chosen.supports.probabilities:
+        more = [name for name in more if KNOWN_METRICS[name].takes == "labels"]
     result = cross_validate(
         chosen, key, dataset, folds=split, repeats=repeats, groups=groups, metrics=more,
         loss=str(loss), balance=options.split_list(balance or []),
@@ -74,8 +74,8 @@ def cv(
     counts = [[result.counts(j, guess) for j in range(len(names))] for guess in (False, True)]
     title = f"{method} on {dataset.name}: {len(dataset.y):,} rows, {repeats * folds} folds{how}"
     if as_json:
-        accuracy = {n: np.trace(c) / c.sum() for n, c in zip(names, counts[0])}
-        guessed = {n: np.trace(c) / c.sum() for n, c in zip(names, counts[1])}
+        accuracy = {n: ClassCounts.of(c).accuracy for n, c in zip(names, counts[0])}
+        guessed = {n: ClassCounts.of(c).accuracy for n, c in zip(names, counts[1])}
         found = {"scores": output.summarise(result.scores), "accuracy": accuracy}
         found |= {"majority": output.summarise(result.majority), "majority_accuracy": guessed}
         about = {"data": dataset.name, "method": method, "loss": loss, "seed": seed}

@@ -6,10 +6,10 @@ import jax
 
 from slem_jax._core.progress import show_progress
 from slem_jax.auto.method import AutoSLEM
-from slem_jax.cli.output import METRIC_TITLES, mean_and_std, print_table
+from slem_jax.cli.output import mean_and_std, print_table
 from slem_jax.data.benchmarks import load_dataset
 from slem_jax.evaluation.cross_validation import cross_validate
-from slem_jax.metrics import dimension_scores
+from slem_jax.metrics import KNOWN_METRICS, dimension_scores
 
 CREDIT = (
     "Data: Palmer penguins (CC0), collected by Kristen Gorman and the Palmer Station LTER,\n"
@@ -23,8 +23,8 @@ def demo() -> None:
     report = functools.partial(show_progress, "folds")
     result = cross_validate(AutoSLEM(), jax.random.key(0), data, folds=10, progress=report)
     rows = [
-        [title, mean_and_std(result.scores[name]), mean_and_std(result.majority[name])]
-        for name, title in METRIC_TITLES.items()
+        [KNOWN_METRICS[name].title, mean_and_std(values), mean_and_std(result.majority[name])]
+        for name, values in result.scores.items()
     ]
     each = (dimension_scores(data.y, labels) for labels in (result.predictions, result.guesses))
     for name, *scores in zip(data.label_names, *each):

@@ -16,19 +16,11 @@ from slem_jax.data.benchmarks import PENGUINS
 from slem_jax.data.readers.arff_files import find_xml
 from slem_jax.data.readers.text_files import kind_of
 from slem_jax.evaluation.cross_validation import CrossValidation
+from slem_jax.metrics import KNOWN_METRICS, MAIN_METRICS, ClassCounts
 
-METRIC_TITLES = {
-    "hamming_score": "Hamming score",
-    "exact_match": "exact match",
-    "sub_exact_match": "sub-exact match",
-}
-MORE_TITLES = {
-    "balanced_accuracy": "balanced accuracy",
-    "macro_f1": "macro F1",
-    "micro_f1": "micro F1",
-    "log_loss": "log loss",
-    "joint_log_loss": "joint log loss",
-}
+# A label is worth predicting if we put right this share of the majority guess's mistakes, or gain
+# this much in balanced accuracy.
+LEAST_CORRECTED, LEAST_BALANCED_GAIN = 0.02, 0.05
 BY_LABEL = ["label", "accuracy", "majority guess", "balanced accuracy", "majority guess"]
 
 
@@ -58,8 +50,8 @@ def score_lines(result: CrossValidation) -> list[list[str]]:
     """Each score's mean over the folds, the main three with their spread, and the majority's."""
     return [
         [
-            (METRIC_TITLES | MORE_TITLES)[name],
-            mean_and_std(values) if name in METRIC_TITLES else f"{values.mean():.3f}",
+            KNOWN_METRICS[name].title,
+            mean_and_std(values) if name in MAIN_METRICS else f"{values.mean():.3f}",
             f"{result.majority[name].mean():.3f}",
         ]
         for name, values in result.scores.items()
@@ -69,16 +61,11 @@ def score_lines(result: CrossValidation) -> list[list[str]]:
 def by_label(names: Sequence[str], ours: Any, guessed: Any) -> tuple[list[list[str]], list[str]]:
     """From each label's confusion matrix and the majority guess's: lines, and any warning."""
     lines, idle = [], []
-    for name, *both in zip(names, ours, guessed):
-        support = both[0].sum(axis=1)
-        accuracy = [np.trace(counts) / support.sum() for counts in both]
-        balanced = [np.mean(np.diag(counts)[support > 0] / support[support > 0]) for counts in both]
-        lines.append([name, *(f"{value:.3f}" for value in (*accuracy, *balanced))])
-        # It must put right at least a fiftieth of that guess's mistakes.
-        if (
-            accuracy[0] - accuracy[1] < 0.02 * (1 - accuracy[1])
-            and balanced[0] < balanced[1] + 0.05
-        ):
+    for name, own, guess in zip(names, map(ClassCounts.of, ours), map(ClassCounts.of, guessed)):
+        scores = (own.accuracy, guess.accuracy, own.balanced_accuracy, guess.balanced_accuracy)
+        lines.append([name, *(f"{value:.3f}" for value in scores)])
+        corrects_few = own.accuracy - guess.accuracy < LEAST_CORRECTED * (1 - guess.accuracy)
+        if corrects_few and own.balanced_accuracy < guess.balanced_accuracy + LEAST_BALANCED_GAIN:
             idle.append(repr(name))
     warning = (
         f"Hardly better than the majority guess: {listing(idle)}. To find rare classes at some "

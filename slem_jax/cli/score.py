@@ -6,7 +6,7 @@ import numpy as np
 
 from slem_jax._core.notices import notify
 from slem_jax.cli import options
-from slem_jax.cli.output import METRIC_TITLES, MORE_TITLES, print_by_label, print_table
+from slem_jax.cli.output import print_by_label, print_table
 from slem_jax.cli.tables import reading_schema, table_chunks
 from slem_jax.data.advice import Tally
 from slem_jax.data.coding import code_new_rows
@@ -16,6 +16,7 @@ from slem_jax.data.reading import ENCODING
 from slem_jax.evaluation import scoring
 from slem_jax.labels.space import LabelSpace
 from slem_jax.learning import prediction
+from slem_jax.metrics import KNOWN_METRICS, ClassCounts
 from slem_jax.persist.archive import load
 
 
@@ -60,30 +61,21 @@ def score(
         shares = scoring.class_shares(space, y, np.ones(len(y)))
     else:
         shares = np.insert(np.asarray(model.class_shares), ends, 0)
-    both, titles = (ours, scoring.majority_outputs(space, shares, y)), METRIC_TITLES | MORE_TITLES
-    scores, majority = (
-        {
-            name: scoring.score(
-                scoring.NAMED[name], space, y[whole],
-                scoring.Outputs(*(part[whole] for part in outputs)), np.ones(whole.sum()),
-            )
-            for name in titles
-        }
-        for outputs in both
-    )  # fmt: skip
-    counts = [
-        [scoring.confusion(t, g, k) for t, g, k in zip(y.T, o.labels.T, space.classes)]
-        for o in both
-    ]
+    guess = scoring.majority_outputs(space, shares, y)
+
+    def scores_of(outputs: scoring.Outputs) -> dict[str, float]:
+        scored = y[whole], scoring.Outputs(*(part[whole] for part in outputs)), np.ones(whole.sum())
+        return {n: scoring.score(m.function, space, *scored) for n, m in KNOWN_METRICS.items()}
+
+    scores, majority = scores_of(ours), scores_of(guess)
+    counts = list(map(scoring.confusion, y.T, ours.labels.T, space.classes))
+    guessed = list(map(scoring.confusion, y.T, guess.labels.T, space.classes))
     if as_json:
-        accuracy = {n: np.trace(c) / c.sum() for n, c in zip(model.label_names, counts[0])}
+        accuracy = {n: ClassCounts.of(c).accuracy for n, c in zip(model.label_names, counts)}
         about = {"accuracy": accuracy, "rows": int(whole.sum())}
         print(json.dumps({"scores": scores, "majority": majority, **about}))
         return
-    lines = [[title, f"{scores[n]:.3f}", f"{majority[n]:.3f}"] for n, title in titles.items()]
-    print_table(
-        f"{model_file} on {data}: {whole.sum():,} rows",
-        ["metric", "score", "majority guess"],
-        lines,
-    )
-    print_by_label(model.label_names, *counts)
+    lines = [[m.title, f"{scores[n]:.3f}", f"{majority[n]:.3f}"] for n, m in KNOWN_METRICS.items()]
+    title = f"{model_file} on {data}: {whole.sum():,} rows"
+    print_table(title, ["metric", "score", "majority guess"], lines)
+    print_by_label(model.label_names, counts, guessed)

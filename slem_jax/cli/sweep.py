@@ -10,22 +10,16 @@ import jax
 import typer
 
 from slem_jax._core.progress import show_progress
-from slem_jax.cli import options
-from slem_jax.cli.output import (
-    METRIC_TITLES,
-    check_output,
-    check_picture,
-    print_table,
-    save_picture,
-)
+from slem_jax.cli import options, output
 from slem_jax.data.dataset import Dataset
 from slem_jax.data.download import cache_dir
 from slem_jax.evaluation import sweeps
 from slem_jax.evaluation.fingerprint import fingerprint
+from slem_jax.metrics import KNOWN_METRICS, MAIN_METRICS
 
 Values = Annotated[list[str] | None, typer.Option(metavar="1,2", help="Values to try.")]
 Swept: Any = options.choice(("slem", "ilf", "neural"), "A method with numeric settings.")
-Metric: Any = options.choice(METRIC_TITLES, "What the best settings are best at.")
+Metric: Any = options.choice(MAIN_METRICS, "What the best settings are best at.")
 DEFAULT_GRIDS = {
     "slem": {"lam": [0.1, 1.0, 10.0, 100.0], "gamma2": [0.1, 1.0]},
     "ilf": {"ridge": [0.01, 0.1, 1.0]},
@@ -62,8 +56,8 @@ def sweep(
     grid: dict[str, Any] = {n: options.numbers(f"--{n}", v) for n, v in given.items() if v}
     grid = grid or dict(DEFAULT_GRIDS[method])
     names = list(grid)
-    check_picture(plot, data)
-    check_output(checkpoint, data)
+    output.check_picture(plot, data)
+    output.check_output(checkpoint, data)
     chosen, dataset = options.build_method(method, None), read()
     split = options.folds_of(dataset, folds)
     about: tuple = (str(method), grid, keys, split, str(loss), seed, jax.numpy.zeros(()))
@@ -80,36 +74,23 @@ def sweep(
     guess = {name: float(values.mean()) for name, values in result.majority.items()}
     if as_json:
         cells = json.loads(frame.to_json(orient="records"))
-        print(
-            json.dumps(
-                {
-                    "best": best,
-                    "metric": metric,
-                    "settings": cells,
-                    "majority": guess,
-                    "data": dataset.name,
-                }
-            )
-        )
+        found = {"best": best, "metric": metric, "settings": cells, "majority": guess}
+        print(json.dumps({**found, "data": dataset.name}))
     else:
         rows = [
             [f"{row[name]:g}" for name in names]
-            + [_score(row, name) for name in METRIC_TITLES]
+            + [_score(row, name) for name in MAIN_METRICS]
             + [f"{row['seconds']:.3f}"]
             for _, row in frame.iterrows()
         ]
-        rows.append(
-            ["majority guess", *[""] * (len(names) - 1), *(f"{v:.3f}" for v in guess.values())]
-        )
-        print_table(
-            f"{method} on {dataset.name}, {folds} folds",
-            [*names, *METRIC_TITLES.values(), "seconds"],
-            rows,
-        )
+        blanks = [""] * (len(names) - 1)
+        rows.append(["majority guess", *blanks, *(f"{value:.3f}" for value in guess.values())])
+        header = [*names, *(KNOWN_METRICS[name].title for name in MAIN_METRICS), "seconds"]
+        output.print_table(f"{method} on {dataset.name}, {folds} folds", header, rows)
         settings = " ".join(f"--set {name}={value:g}" for name, value in best.items())
-        print(f"Best {METRIC_TITLES[metric]}: --method {method} {settings}")
+        print(f"Best {KNOWN_METRICS[metric].title}: --method {method} {settings}")
     if plot is not None:
-        save_picture(result.heat_map(str(metric)), plot)
+        output.save_picture(result.heat_map(str(metric)), plot)
     if checkpoint is None:
         path.unlink(missing_ok=True)
 

@@ -1,6 +1,7 @@
 """Several methods on the same folds, with the paper's significance tests."""
 
 import dataclasses
+import itertools
 import re
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -11,8 +12,10 @@ from jax import Array
 from slem_jax._core.checks import check_choice
 from slem_jax.evaluation.cross_validation import cross_validate
 from slem_jax.evaluation.ranks import Ranking
+from slem_jax.metrics import direction
 
 TABLES = ("scores", "wins", "wilcoxon", "ranks", "seconds")
+_DIGITS = 6  # of a float32 score; past them, scores differ by rounding alone
 MARKS = {"win": " •", "tie": "", "loss": " ◦"}
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
 _LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}"}
@@ -52,9 +55,7 @@ class Comparison:
     def _printed(self, table: str) -> Any:
         frame = self.to_frame(table)
         if table == "scores" and self.majority is not None:
-            guesses = [
-                f"{np.mean(self.majority[data][metric]):.3f}" for metric, data in frame.index
-            ]
+            guesses = [f"{np.mean(self.majority[data][name]):.3f}" for name, data in frame.index]
             frame.insert(frame.shape[1], "majority guess", guesses, allow_duplicates=True)
         return frame
 
@@ -65,27 +66,16 @@ class Comparison:
         check_choice("table", table, TABLES)
         methods = list(dict.fromkeys(name for runs in self.scores.values() for name in runs))
         if table == "scores":
-            index = pd.MultiIndex.from_product(
-                [self._metrics, self.scores], names=["metric", "data set"]
-            )
-            cells = [
-                [self._summary(methods[0], m, data, metric) for m in methods]
-                for metric, data in index
-            ]
+            names = ["metric", "data set"]
+            index = pd.MultiIndex.from_product([self._metrics, self.scores], names=names)
+            cells = [[self._summary(methods[0], m, *line) for m in methods] for line in index]
             return pd.DataFrame(cells, index, methods)
         if table == "seconds":
             times = (self.seconds or {}).items()
             means = {d: {m: f"{np.mean(t):.3g}" for m, t in own.items()} for d, own in times}
             return pd.DataFrame(means.values(), pd.Index(means, name="data set"), methods)
         if table == "ranks":
-            lines = [
-                {name: f"{r.means[name]:.2f}" for name in methods if name in r.means}
-                | {
-                    "Friedman p": f"{r.p_value:.2g}",
-                    "critical difference": f"{r.critical_difference:.2f}",
-                }
-                for r in map(self.ranks, self._metrics)
-            ]
+            lines = [self._rank_line(metric, methods) for metric in self._metrics]
             return pd.DataFrame(lines, pd.Index(self._metrics, name="metric"))
         cell = self._count if table == "wins" else self._wilcoxon
         rows = {metric: [metric] for metric in self._metrics}
@@ -109,9 +99,7 @@ class Comparison:
             raise ValueError("ranks need two methods that ran on every data set")
         folds = [np.array(list(zip(*(runs[name][metric] for name in names)))) for runs in sets]
         scores = folds[0] if len(sets) == 1 else np.array([own.mean(axis=0) for own in folds])
-        return Ranking.of(
-            names, scores.round(6) * (-1 if metric.endswith("loss") else 1), self.alpha
-        )
+        return Ranking.of(names, direction(metric) * scores.round(_DIGITS), self.alpha)
 
     def to_markdown(self, table: str = "scores") -> str:
         """One of the tables, in Markdown."""
@@ -119,9 +107,8 @@ class Comparison:
             [re.sub(r"([\\|*`<>\[\]$&~]|\b_|_\b)", r"\\\1", cell) for cell in line]
             for line in self._text(table)
         ]
-        return "\n".join(
-            f"| {' | '.join(line)} |" for line in [header, ["---"] * len(header), *rows]
-        )
+        lines = [header, ["---"] * len(header), *rows]
+        return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
     def to_latex(self, table: str = "scores") -> str:
         """One of the tables, as a LaTeX `tabular` that needs no package."""
@@ -133,39 +120,40 @@ class Comparison:
         begin = rf"\begin{{tabular}}{{{'l' * len(text[0])}}}"
         return "\n".join([begin, r"\hline", header, r"\hline", *rows, r"\hline", r"\end{tabular}"])
 
+    def _rank_line(self, metric: str, methods: list[str]) -> dict[str, str]:
+        ranks = self.ranks(metric)
+        line = {name: f"{ranks.means[name]:.2f}" for name in methods if name in ranks.means}
+        line["Friedman p"] = f"{ranks.p_value:.2g}"
+        return line | {"critical difference": f"{ranks.critical_difference:.2f}"}
+
     def _text(self, table: str) -> list[list[str]]:
         frame = self._printed(table).reset_index(allow_duplicates=True)
-        return [
-            [" ".join(str(cell).split()) for cell in line]
-            for line in [frame.columns, *frame.values]
-        ]
+        lines = [frame.columns, *frame.values]
+        return [[" ".join(str(cell).split()) for cell in line] for line in lines]
 
     def _pairs(
         self, first: str, other: str, metrics: list[str], only: str | None = None
     ) -> list[np.ndarray]:
         """The first method's lead over the other in each fold, for each set and metric."""
-        return [
-            (-1 if metric.endswith("loss") else 1)
-            * np.array(
-                [float(a) - float(b) for a, b in zip(runs[first][metric], runs[other][metric])]
-            )
-            for data, runs in self.scores.items()
-            for metric in metrics
-            if first in runs and other in runs and only in (None, data)
-        ]
+        leads = []
+        for (data, runs), metric in itertools.product(self.scores.items(), metrics):
+            if first in runs and other in runs and only in (None, data):
+                folds = zip(runs[first][metric], runs[other][metric])
+                leads.append(direction(metric) * np.array([float(a) - float(b) for a, b in folds]))
+        return leads
 
     def _outcome(self, leads: np.ndarray) -> str:
         from scipy import stats
 
         if len(leads) < 2 or not leads.any():
             return "tie"
-        constant = np.ptp(leads) < 1e-6 * abs(leads.mean())
+        constant = np.ptp(leads) < 10.0**-_DIGITS * abs(leads.mean())
         return self._verdict(0 if constant else stats.ttest_1samp(leads, 0).pvalue, leads.mean())
 
     def _verdict(self, p: float, lead: float) -> str:
         return "tie" if p >= self.alpha else "win" if lead > 0 else "loss"
 
-    def _summary(self, first: str, method: str, data: str, metric: str) -> str:
+    def _summary(self, first: str, method: str, metric: str, data: str) -> str:
         if method not in self.scores[data]:
             return "not run"
         values = np.asarray(self.scores[data][method][metric])
@@ -185,9 +173,8 @@ class Comparison:
         leads = pairs[0] if len(pairs) == 1 else np.array([leads.mean() for leads in pairs])
         leads = leads[leads != 0]
         p = stats.wilcoxon(leads).pvalue if len(leads) else 1.0
-        return (
-            f"{self._verdict(p, np.sum(np.sign(leads) * stats.rankdata(abs(leads))))} (p = {p:.2g})"
-        )
+        signed_ranks = np.sign(leads) * stats.rankdata(abs(leads))
+        return f"{self._verdict(p, signed_ranks.sum())} (p = {p:.2g})"
 
 
 def compare(

@@ -16,6 +16,7 @@ from slem_jax.evaluation.scoring import confusion
 from slem_jax.evaluation.study import make_study
 from slem_jax.labels.space import LabelSpace
 from slem_jax.learning.protocol import Method, Names
+from slem_jax.metrics import ClassCounts
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -61,17 +62,16 @@ class CrossValidation:
 
         frames = []
         for dim, (label, classes) in enumerate(zip(self.names.labels, self.names.classes)):
-            counts, guessed = self.counts(dim), self.counts(dim, majority=True)
-            hits, support, predicted = np.diag(counts), counts.sum(axis=1), counts.sum(axis=0)
+            counts = ClassCounts.of(self.counts(dim))
             columns = {
                 "label": label,
                 "class": pd.Series(classes, dtype=object),
-                "support": support,
-                "predicted": predicted,
-                "precision": _ratio(hits, predicted),
-                "recall": _ratio(hits, support),
-                "f1": _ratio(2 * hits, support + predicted),
-                "majority_f1": _ratio(2 * np.diag(guessed), support + guessed.sum(axis=0)),
+                "support": counts.support,
+                "predicted": counts.predicted,
+                "precision": counts.precision,
+                "recall": counts.recall,
+                "f1": counts.f1,
+                "majority_f1": ClassCounts.of(self.counts(dim, majority=True)).f1,
             }
             frames.append(pd.DataFrame(columns))
         return pd.concat(frames, ignore_index=True)
@@ -85,10 +85,6 @@ class CrossValidation:
         return "\n".join(
             [f"CrossValidation of {len(self.y):,} rows, means of {folds} folds:", *lines]
         )
-
-
-def _ratio(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
-    return part / np.where(whole > 0, whole, 1)
 
 
 def cross_validate(

@@ -6,14 +6,16 @@ import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.patches import Rectangle
 
+from slem_jax.metrics import direction
+
 _MOST_WRITTEN = 150  # with more cells, the numbers would overlap
 
 
 def draw_heat_map(means: np.ndarray, axes: dict[str, list], metric: str, ax: Any) -> Any:
     """The first setting runs across and the second up. The best cell is outlined."""
-    names = list(axes)
-    sign = -1 if metric.endswith("loss") else 1
-    shown = sign * np.fmax.reduce(sign * means.reshape(*(*means.shape, 1, 1)[:2], -1), axis=-1).T
+    names, sign = list(axes), direction(metric)
+    across, up = (*means.shape, 1, 1)[:2]
+    shown = sign * np.fmax.reduce(sign * means.reshape(across, up, -1), axis=-1).T
     if ax is None:
         size = (min(3 + 0.6 * shown.shape[1], 14), min(1.8 + 0.5 * shown.shape[0], 10))
         _, ax = plt.subplots(figsize=size, layout="constrained")

@@ -1,6 +1,5 @@
 """What a study's cells gave, and its scores."""
 
-import collections
 import functools
 import math
 from typing import Any
@@ -13,7 +12,7 @@ from slem_jax._core.programs import running_seconds
 from slem_jax._core.status import Status
 from slem_jax.evaluation.scoring import Outputs, class_shares, majority_outputs, score
 from slem_jax.evaluation.study import Study
-from slem_jax.metrics import METRICS
+from slem_jax.metrics import KNOWN_METRICS, MAIN_METRICS
 
 PENDING = -1  # the status of a cell that has not been run
 
@@ -29,9 +28,8 @@ class Results:
         labels = np.full((*shape, space.n_dims), -1, np.min_scalar_type(-max(space.classes)))
         self.outputs = Outputs(labels)
         if study.with_probabilities:
-            self.outputs = Outputs(
-                labels, np.zeros((*shape, sum(space.classes)), dtype), np.zeros(shape, dtype)
-            )
+            probabilities = np.zeros((*shape, sum(space.classes)), dtype)
+            self.outputs = Outputs(labels, probabilities, np.zeros(shape, dtype))
 
     @property
     def pending(self) -> np.ndarray:
@@ -43,9 +41,8 @@ class Results:
         for kept, new in zip(self.outputs, outputs):
             if kept is not None:
                 kept[points, folds] = new
-        unusable = (np.asarray(status) == Status.OK) & (np.asarray(outputs.labels) < 0).any(
-            axis=(-2, -1)
-        )
+        no_labels = (np.asarray(outputs.labels) < 0).any(axis=(-2, -1))
+        unusable = (np.asarray(status) == Status.OK) & no_labels
         self.status[points, folds] = np.where(unusable, Status.SOLVE_FAILED, status)
         # Cells that ran together share their time evenly.
         ran = np.zeros(self.status.shape, bool)
@@ -65,18 +62,16 @@ class Results:
             folds.append(majority_outputs(study.space, shares, study.rows.y[held]))
         outputs = jax.tree.map(lambda *parts: np.stack(parts)[None], *folds)
         scores = self._scores(outputs, np.ones((1, len(folds)), bool))
-        return {name: values[0] for name, values in scores.items()}, self.by_row(
-            outputs.labels, -1
-        )[0]
+        guesses = self.by_row(outputs.labels, -1)[0]
+        return {name: values[0] for name, values in scores.items()}, guesses
 
     def _scores(self, outputs: Outputs, sound: np.ndarray) -> dict[str, np.ndarray]:
         study = self.study
         truth = study.rows.y[study.held]
         weights = study.rows.weights[study.held] * (study.held >= 0) * (truth >= 0).all(axis=2)
         labels = outputs.labels.astype(self.outputs.labels.dtype)
-        scores = {
-            n: np.where(sound, v, np.nan) for n, v in _score_cells(truth, labels, weights).items()
-        }
+        main = zip(MAIN_METRICS, _main_scores(truth, labels, weights))
+        scores = {name: np.where(sound, values, np.nan) for name, values in main}
         scores |= {name: np.full(sound.shape, np.nan) for name in study.metrics}
         for point, fold in np.argwhere(sound) if study.metrics else ():
             used = weights[fold] > 0
@@ -98,9 +93,8 @@ class Results:
 
 
 @jax.jit
-def _score_cells(truth: Array, labels: Array, weights: Array) -> Any:
-    def each(metric: Any, point: Array) -> Array:
-        return jax.vmap(metric)(truth, point, weights)
+def _main_scores(truth: Array, labels: Array, weights: Array) -> list[Array]:
+    def of_folds(name: str, point: Array) -> Array:
+        return jax.vmap(KNOWN_METRICS[name].function)(truth, point, weights)
 
-    scores = {name: jax.lax.map(functools.partial(each, m), labels) for name, m in METRICS.items()}
-    return collections.OrderedDict(scores)  # a plain dict would come back sorted
+    return [jax.lax.map(functools.partial(of_folds, name), labels) for name in MAIN_METRICS]

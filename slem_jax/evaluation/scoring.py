@@ -6,15 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from slem_jax import metrics
 from slem_jax._core.checks import check_choice
 from slem_jax.labels.space import LabelSpace
-
-LOWER_IS_BETTER = ("log_loss", "joint_log_loss")
-NAMED: dict[str, Callable[..., Any]] = {
-    name: getattr(metrics, name)
-    for name in (*metrics.METRICS, "balanced_accuracy", "macro_f1", "micro_f1", *LOWER_IS_BETTER)
-}
+from slem_jax.metrics import KNOWN_METRICS, mean_surprise
 
 
 class Outputs(NamedTuple):
@@ -29,35 +23,42 @@ def check_metrics(given: Any) -> dict[str, Callable[..., Any]]:
     """The further metrics, from a dict of functions or a list of our names."""
     if not isinstance(given, Mapping):
         given = {name: name for name in ([given] if isinstance(given, str) else given or ())}
+    functions = {}
     for name, metric in given.items():
         if not isinstance(name, str):
             raise TypeError("give your own metrics names: metrics={'mine': f}")
         if not callable(metric):
-            check_choice("a metric that is no function", metric, NAMED)
-    return {name: metric if callable(metric) else NAMED[metric] for name, metric in given.items()}
+            check_choice("a metric that is no function", metric, KNOWN_METRICS)
+        functions[name] = metric if callable(metric) else KNOWN_METRICS[metric].function
+    return functions
 
 
-def _parameters(metric: Callable[..., Any]) -> list[str]:
-    return list(inspect.signature(metric).parameters)
+def _takes(metric: Callable[..., Any]) -> str:
+    """`Metric.takes`. For a user's function, the name of its second parameter shows it."""
+    for known in KNOWN_METRICS.values():
+        if known.function is metric:
+            return known.takes
+    second = list(inspect.signature(metric).parameters)[1:2]
+    return "probabilities" if second == ["probabilities"] else "labels"
 
 
 def needs_probabilities(metric: Callable[..., Any]) -> bool:
-    """Whether the metric scores probabilities, as the name of its second parameter shows."""
-    return metric is metrics.joint_log_loss or _parameters(metric)[1:2] == ["probabilities"]
+    """Whether labels alone cannot give the score."""
+    return _takes(metric) != "labels"
 
 
 def score(
     metric: Callable[..., Any], space: LabelSpace, y: np.ndarray, out: Outputs, weights: Any
 ) -> float:
     """One metric on one fold."""
-    if metric is metrics.joint_log_loss:
-        return float(metrics.mean_surprise(out.log_prob, space.n_dims, weights))
+    if _takes(metric) == "joint":
+        return float(mean_surprise(out.log_prob, space.n_dims, weights))
     second = out.labels.astype(np.int32)
     if needs_probabilities(metric):
         second = np.split(out.probabilities, np.cumsum(space.classes)[:-1], axis=1)
     if (weights == 1).all():
         return float(metric(y, second))
-    for name in {"weights", "sample_weight"} & {*_parameters(metric)}:
+    for name in {"weights", "sample_weight"} & {*inspect.signature(metric).parameters}:
         return float(metric(y, second, **{name: weights}))
     raise TypeError("with row weights, a metric must take `weights` or `sample_weight`")
 
@@ -65,7 +66,7 @@ def score(
 def class_shares(space: LabelSpace, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Each class's share of its dimension's labels, side by side."""
     counts = [np.bincount(c[c >= 0], weights[c >= 0], k) for c, k in zip(y.T, space.classes)]
-    return np.concatenate([count / max(count.sum(), 1e-30) for count in counts])
+    return np.concatenate([count / (count.sum() or 1) for count in counts])
 
 
 def majority_outputs(space: LabelSpace, shares: np.ndarray, y: np.ndarray) -> Outputs:

@@ -9,6 +9,7 @@ import numpy as np
 from slem_jax._core.checks import check_choice
 from slem_jax._core.status import FitError, Status
 from slem_jax.evaluation.settings import KEY, replace_settings
+from slem_jax.metrics import direction
 
 DATA, METHOD = "data", "method"  # the axes of several data sets and of several methods
 
@@ -52,17 +53,14 @@ class Sweep:
         means = self._runs(self._metric(metric)).mean(axis=-1)
         if np.isnan(means).all():
             raise FitError(f"every setting failed: {Status(self.status[self.failed][0]).message}")
-        place = np.unravel_index(
-            np.nanargmax(-means if metric.endswith("loss") else means), means.shape
-        )
+        place = np.unravel_index(np.nanargmax(direction(metric) * means), means.shape)
         return {name: values[index] for (name, values), index in zip(self._axes.items(), place)}
 
     def best_method(self, metric: str = "exact_match") -> Any:
         """The method with `best_settings`, ready for `fit`."""
         best = self.best_settings(metric)
-        return replace_settings(
-            self.method[best.pop(METHOD)] if METHOD in best else self.method, best
-        )
+        method = self.method[best.pop(METHOD)] if METHOD in best else self.method
+        return replace_settings(method, best)
 
     def to_frame(self) -> Any:
         """A row for each setting and data set: the scores' means and stds, failures and seconds."""
@@ -126,11 +124,12 @@ def stack_sweeps(axis: str, parts: dict[Any, Sweep], method: Any) -> Sweep:
     def each(field: str) -> dict:
         return {name: getattr(part, field) for name, part in parts.items()}
 
-    scores = {
-        name: np.stack([own[name] for own in each("scores").values()]) for name in first.scores
-    }
-    status, seconds = (np.stack(list(each(field).values())) for field in ("status", "seconds"))
-    rest: Any = map(each, ("predictions", "folds", "majority"))
-    if axis == METHOD:
-        rest = (np.stack(list(each("predictions").values())), first.folds, first.majority)
-    return Sweep(method, {axis: list(parts)} | first.grid, scores, status, *rest, seconds)  # type: ignore[call-arg]
+    def stacked(field: str) -> np.ndarray:
+        return np.stack(list(each(field).values()))
+
+    scores = {name: np.stack([p.scores[name] for p in parts.values()]) for name in first.scores}
+    grid, status, seconds = {axis: list(parts)} | first.grid, stacked("status"), stacked("seconds")
+    of_rows: tuple[Any, Any, Any] = each("predictions"), each("folds"), each("majority")
+    if axis == METHOD:  # methods share their rows
+        of_rows = stacked("predictions"), first.folds, first.majority
+    return Sweep(method, grid, scores, status, *of_rows, seconds)

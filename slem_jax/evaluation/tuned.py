@@ -12,7 +12,6 @@ from slem_jax._core.checks import check_choice, check_count
 from slem_jax._core.pytree import is_traced, pytree, static
 from slem_jax._core.rows import Rows
 from slem_jax.baselines.estimator import as_method
-from slem_jax.evaluation.scoring import NAMED
 from slem_jax.evaluation.settings import KEY, check_grid
 from slem_jax.evaluation.sweeps import named_methods, sweep
 from slem_jax.labels.space import LabelSpace
@@ -20,7 +19,7 @@ from slem_jax.learning.extras import TakesShapedRows
 from slem_jax.learning.fitting import fit_rows
 from slem_jax.learning.problem import Problem
 from slem_jax.learning.protocol import Method, Model, Support
-from slem_jax.metrics import METRICS
+from slem_jax.metrics import KNOWN_METRICS, MAIN_METRICS
 
 
 @pytree
@@ -63,7 +62,7 @@ class Tuned(Method[Model]):
         return Support(False, *np.all(each, axis=0).tolist()[1:])
 
     def check(self) -> bool:
-        check_choice("metric", self.metric, NAMED)
+        check_choice("metric", self.metric, KNOWN_METRICS)
         if not hasattr(self.folds, "split"):
             check_count("folds", self.folds, 2)
         if not isinstance(grid := self.grid or {}, Mapping) or KEY in grid:
@@ -83,7 +82,7 @@ class Tuned(Method[Model]):
     def choose(self, key: Array, problem: Problem) -> tuple[Method, dict[str, Any]]:
         if is_traced((key, problem.rows)):
             raise ValueError("Tuned cannot choose under jit or vmap; sweep first, and fit the best")
-        more = None if self.metric in METRICS else [self.metric]
+        more = None if self.metric in MAIN_METRICS else [self.metric]
         methods = named_methods(self.method) or as_method(self.method)
         with jax.core.eval_context():  # the host drives the sweep, even inside a user's jit
             rows = problem.rows.take(np.flatnonzero(problem.rows.weights))

@@ -9,7 +9,7 @@ import slem_jax as sj
 from slem_jax.baselines.decompositions import super_classes
 from slem_jax.baselines.gmml import geometric_mean
 from slem_jax.evaluation.comparison import Comparison
-from slem_jax.metrics import METRICS
+from slem_jax.metrics import MAIN_METRICS
 from tests.problems import KEY, problem
 
 
@@ -32,8 +32,8 @@ def test_wilcoxon_over_sets_and_names_that_stay_text():
     base = np.array([0.5, 0.6, 0.7])
     scores = {
         f"set {i}": {
-            "a_b": dict.fromkeys(METRICS, base),
-            "c|&": dict.fromkeys(METRICS, base[:2] + 0.01 * i),
+            "a_b": dict.fromkeys(MAIN_METRICS, base),
+            "c|&": dict.fromkeys(MAIN_METRICS, base[:2] + 0.01 * i),
         }
         for i in range(1, 12)
     }
