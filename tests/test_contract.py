@@ -1,6 +1,7 @@
 """What every method promises, as far as its `supports` says."""
 
 import dataclasses
+import functools
 import re
 
 import jax
@@ -75,7 +76,7 @@ def test_zero_weight_drops_a_row(name):
     x, y = np.full((80, 4), 9, np.float32), np.zeros((80, 3), np.int32)
     x[kept], y[kept] = X, Y
     weighted, dropped = sj.fit(method, KEY, x, y, weights=kept), sj.fit(method, KEY, X, Y)
-    np.testing.assert_allclose(outputs(weighted, method), outputs(dropped, method), atol=1e-6)
+    np.testing.assert_array_equal(outputs(weighted, method), outputs(dropped, method))
 
 
 @tracing
@@ -84,16 +85,23 @@ def test_jit_and_vmap_equal_eager_fits_which_compile_once(name):
     usual = float(getattr(method, setting)) if setting else 1.0
     values, keys = np.linspace(1, 2, 20, dtype=np.float32) * usual, jax.random.split(KEY, 20)
 
-    def run(value, key, x, y):
-        model = sj.fit(replace_settings(method, {setting: value}), key, x, y, space=SPACE)
-        return sj.predict_proba(model, x)[2]
+    def run(value, key, x, y, weights=None):
+        own = replace_settings(method, {setting: value})
+        return sj.predict_proba(sj.fit(own, key, x, y, space=SPACE, weights=weights), X)[2]
 
     first = run(usual, keys[0], X, Y)
     compiled = train_on_device.traces
     eager = [run(kind(v), k, X, Y) for v, k, kind in zip(values, keys, [float, np.float64] * 10)]
     assert train_on_device.traces == compiled
-    batched = jax.jit(jax.vmap(run, (0, 0, None, None)))(values[::19], keys[::19], X, Y)
-    np.testing.assert_allclose(batched, [first, eager[-1]], atol=5e-3)
+    batched = functools.partial(
+        jax.jit(jax.vmap(run, (0, 0, None, None, None))), values[::19], keys[::19]
+    )
+    kept = np.ones(64, bool)
+    np.testing.assert_allclose(batched(X, Y, kept), [first, eager[-1]], atol=5e-3)
+
+    kept = np.arange(64) % 4 != 0  # traced, these rows stay, and may hold anything
+    x, y = np.where(kept[:, None], X, 9), np.where(kept[:, None], Y, 0)
+    np.testing.assert_allclose(batched(x, y, kept), batched(X, Y, kept), atol=5e-3)
 
 
 @tracing
@@ -165,5 +173,5 @@ def test_a_fold_a_cell_and_a_fit_agree(name):
         alone = sj.predict_proba(model, x[test])
         found = np.hstack([p[fold, test] for p in result.probabilities])
         np.testing.assert_allclose(found, np.hstack(alone), atol=5e-3)
-        loss = sj.log_loss(y[test], alone, weights[test])
+        loss = float(sj.log_loss(y[test], alone, weights[test]))
         assert swept.scores["log_loss"].ravel()[fold] == pytest.approx(loss, rel=0.02)

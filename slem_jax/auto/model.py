@@ -36,7 +36,8 @@ class PortfolioModel(Model):
         calibrator: From their scores to each dimension's probabilities.
         coupling: The dependence within groups of dimensions.
         listing, list_share: The dependence between them, on the commonest whole combinations.
-        relevances: (d,), each feature's share of the variation in the predictions. They sum to 1.
+        relevances: (d,), each feature's share of the variation in the predictions.
+            They sum to 1, less the share of any of a table's columns that x lacks.
     """
 
     scorers: tuple[Scorer, ...]

@@ -107,9 +107,13 @@ class _Trial:
     def zero_weights(self) -> None:
         kept = np.arange(_ROWS) % 4 != 0
         x, y = np.where(kept[:, None], self.x, 9), np.where(kept[:, None], self.y, 0)
-        self.same(
-            *(self.outputs(self.fit(weights=kept, **rows)) for rows in ({}, {"x": x, "y": y}))
-        )
+
+        def run(x: Any, y: Any, weights: Any) -> Any:
+            return self.outputs(self.fit(x=x, y=y, weights=weights))
+
+        # An eager fit drops those rows, so only traced weights show what `train` makes of them.
+        run = jax.jit(run) if self.method.supports.tracing else run
+        self.same(run(x, y, kept), run(self.x, self.y, kept))
 
     def weights(self) -> None:
         weighted = self.fit(weights=np.where(self.y[:, 0] == 0, 20, 0.05))
