@@ -62,12 +62,13 @@ class _Classifier(ClassifierMixin, BaseEstimator):
                 f"{type(self).__name__} requires y to be passed, but the target y is None"
             )
         validate_data(self, X, skip_check_array=True)
+        method = self._method()
         self._by_name, coded, cells = is_frame(X), None, None
         if self._by_name and len(X):
             with without_options():
                 schema, cells = learn_features(from_frame(X))
         else:
-            coded = self._numbers(X, getattr(self._method(), "streams", False) and self.standardise)
+            coded = self._numbers(X, getattr(method, "streams", False) and self.standardise)
             schema = unnamed(coded.shape[1], [])
         targets, self._flat = _target_frame(y)
         codes, classes = zip(*(_classes(targets.iloc[:, j]) for j in range(targets.shape[1])))
@@ -85,7 +86,7 @@ class _Classifier(ClassifierMixin, BaseEstimator):
         with jax.enable_x64(jax.default_backend() == "cpu"):
             # As NumPy arrays, the model pickles whole even where float64 is off.
             self.model_ = jax.device_get(
-                fit(self._method(), jax.random.key(seed), data, weights=sample_weight)
+                fit(method, jax.random.key(seed), data, weights=sample_weight)
             )
         self.classes_ = classes[0] if self._flat else list(classes)
         return self
@@ -147,7 +148,7 @@ class SLEMClassifier(_Classifier):
     Parameters:
         lam, gamma1, gamma2, regressor, decoder, grouping, calibrate: As for `SLEM`, but the default
             decoder is the more accurate one.
-        auto: Use `AutoSLEM()`, and none of the parameters above.
+        auto: Use `AutoSLEM()`, and none of the parameters above; a notice names any that are set.
         loss: As for `predict`.
         standardise: Scale the features by the training rows.
         random_state: The seed.
@@ -182,6 +183,11 @@ class SLEMClassifier(_Classifier):
 
     def _method(self) -> Method:
         if self.auto:
+            defaults = SLEMClassifier()
+            names = ("lam", "gamma1", "gamma2", "regressor", "decoder", "grouping", "calibrate")
+            given = [n for n in names if not np.array_equal(getattr(self, n), getattr(defaults, n))]
+            if given:
+                notify(f"auto=True chooses its own settings, and ignores {', '.join(given)}")
             return AutoSLEM()
         regressor = KernelRidge() if self.regressor is None else self.regressor
         settings = (self.lam, self.gamma1, self.gamma2, regressor, self.decoder)

@@ -59,7 +59,8 @@ def _cells_of_type(frame: Any, kind: type) -> dict[str, Any]:
 
 
 def _tag_sets(column: Any, separator: str) -> list[list[str]]:
-    return [values.split_tags(cell, separator) for cell in column.astype(object).fillna("")]
+    cells = map(values.decoded, column.astype(object).fillna(""))
+    return [values.split_tags(cell, separator) for cell in cells]
 
 
 def _with_flags(frame: Any, name: str, sets: list[list[str]], tags: list[str]) -> Any:
@@ -70,7 +71,7 @@ def _with_flags(frame: Any, name: str, sets: list[list[str]], tags: list[str]) -
 
 def _codes(truth: np.ndarray, found: np.ndarray, bare: bool, fold: bool) -> np.ndarray:
     """(2, n) numbers for one dimension's classes; 0 and 1 stay themselves."""
-    sides = [truth.tolist(), found.tolist()]
+    sides = [list(map(values.decoded, side.tolist())) for side in (truth, found)]
     distinct = [dict.fromkeys(side) for side in sides]
     texts = all(isinstance(v, str) or str(v) in _NULLS for own in distinct for v in own)
     meanings = [{v: _of_text(v, fold) if texts else identity(v) for v in own} for own in distinct]

@@ -35,6 +35,13 @@ def tidy(value: Any) -> Any:
     return unicodedata.normalize("NFC", value).strip() if isinstance(value, str) else value
 
 
+def decoded(value: Any) -> Any:
+    """Bytes as their UTF-8 text, in which any other byte is spelled out. Other values stay."""
+    return (
+        value.decode(errors="backslashreplace") if isinstance(value, bytes | bytearray) else value
+    )
+
+
 def inert(value: Any) -> Any:
     """A CSV cell that a spreadsheet will not run: a leading apostrophe marks it as text."""
     risky = isinstance(value, str) and _FORMULA.match(value) and not _SIGNED.fullmatch(value)
@@ -83,7 +90,8 @@ def identity(value: Any) -> Hashable:
 def split_tags(cell: Any, separator: str) -> list[str]:
     """The distinct tags in a cell, which may also be a list of them already."""
     items = cell if isinstance(cell, tuple | list | np.ndarray) else str(cell).split(separator)
-    return list(dict.fromkeys(filter(None, (spelled(item) for item in items if item is not None))))
+    tags = (spelled(decoded(item)) for item in items if item is not None and item == item)
+    return list(dict.fromkeys(filter(None, tags)))
 
 
 def is_frame(x: Any) -> bool:

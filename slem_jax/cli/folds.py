@@ -24,15 +24,16 @@ def read_groups(table: Table, name: str, spelling: Spelling) -> tuple[Table, np.
 
 def sort_by_time(table: Table, name: str, spelling: Spelling) -> tuple[Table, np.ndarray]:
     """The table in order of time, and a number for each row's moment."""
-    raw, times = table[name], np.full(len(table), np.nan)
+    raw, times, reading = table[name], np.full(len(table), np.nan), Reading(spelling)
     if holds_numbers(raw, spelling):
         times = read_numbers(raw, start_reading(table, [name], spelling))
-    elif date := learn_date(raw, Reading(spelling)):
-        times = date.read(raw, Reading(spelling))
+    elif date := learn_date(raw, reading):
+        times = date.read(raw, reading)
     fault = (
         f"is no number, nor a date such as 2024-01-31 or, with {option('dates', 'dmy')}, 01/02/2024"
     )
     _require_all(table, name, ~np.isnan(times), fault)
+    reading.tally.report()
     moments = np.unique(times, return_inverse=True)[1]
     order = np.argsort(moments, kind="stable")
     return table.take(order), moments[order]

@@ -21,7 +21,7 @@ from slem_jax.auto.method import AutoSLEM
 from slem_jax.data.benchmarks import NAMES, PENGUIN_LABELS, PENGUINS, load_dataset
 from slem_jax.data.building import build_dataset
 from slem_jax.data.dataset import Dataset
-from slem_jax.data.reading import ENCODING, open_table, read_dataset
+from slem_jax.data.reading import ENCODING, format_of, open_table, read_dataset
 from slem_jax.evaluation.settings import check_grid, replace_settings
 from slem_jax.ilf.classifier import ILFCompo
 from slem_jax.labels.decisions import LOSSES
@@ -149,7 +149,7 @@ class Reader:
         source, options = Path(self.data), self.options
         if self.data.lower() == "penguins" and not source.is_file():
             source, options = PENGUINS, {"labels": PENGUIN_LABELS} | options
-        if source.suffix.lower() == ".mat" or (self.data.lower() in NAMES and not source.is_file()):
+        if format_of(source) == ".mat" or (self.data.lower() in NAMES and not source.is_file()):
             raise ValueError(f"{self.data} fixes its own columns; to split by one, give a table")
         with _holding_notices():
             table, name, roles, spelling = open_table(source, **options)
@@ -174,7 +174,8 @@ def _holding_notices() -> Iterator[None]:
 
 
 def _read(data: str, options: dict[str, Any]) -> Dataset:
-    if Path(data).expanduser().is_file() or (Path(data).suffix and data.lower() not in NAMES):
+    path = Path(data).expanduser()
+    if path.is_file() or ((path.suffix or path.is_dir()) and data.lower() not in NAMES):
         return read_dataset(data, **options)
     if options == {"encoding": ENCODING} or data.lower() not in NAMES:
         return load_dataset(data)

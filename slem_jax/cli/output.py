@@ -96,6 +96,7 @@ def check_output(path: Path | None, *inputs: str | Path) -> None:
         return
     sources = [PENGUINS, *(Path(name).expanduser() for name in inputs)]
     sources += [xml for s in sources if kind_of(s) == ".arff" and (xml := find_xml(s))]
+    sources += [part for source in sources if source.is_dir() for part in source.rglob("*")]
     if any(source.exists() and target.samefile(source) for source in sources):
         raise ValueError(f"{path} is also an input; name another file to write")
 

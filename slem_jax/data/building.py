@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from slem_jax._core.notices import listing, notify
+from slem_jax._core.values import caseless
 from slem_jax.data.coding import count_gaps, read_columns
 from slem_jax.data.columns import cells, kinds
 from slem_jax.data.columns.base import Reading, Reread
@@ -22,6 +23,7 @@ from slem_jax.data.columns.cells import Spelling
 from slem_jax.data.columns.choice import Roles, choose_types, report_types
 from slem_jax.data.columns.number import start_reading
 from slem_jax.data.columns.tokens import Tags
+from slem_jax.data.columns.vector import vector_of
 from slem_jax.data.dataset import Cells, Dataset
 from slem_jax.data.label_coding import with_tag_labels
 from slem_jax.data.limits import MAX_LEVELS, check_size
@@ -36,6 +38,7 @@ def build_dataset(
     """Interpret a table, or with `reread` a sample of one. What is dropped or guessed is said."""
     check_size(len(table), len(table.columns), name)
     features = _features(table, roles)
+    _check_roles(table, roles, spelling)
     lists = [n for n in roles.labels if table[n].kind == "list" and n not in roles.categorical]
     roles = dataclasses.replace(roles, tags=dict.fromkeys(lists, ";") | dict(roles.tags))
     if not len(table):
@@ -101,6 +104,23 @@ def _features(table: Table, roles: Roles) -> list[Raw]:
     features = [raw for raw in table.columns if raw.name not in taken]
     table.require((raw.name for raw in features), "a feature")
     return features
+
+
+def _check_roles(table: Table, roles: Roles, spelling: Spelling) -> None:
+    """Refuse a label that has no classes, and name the options that a column cannot follow."""
+    for raw in (table[n] for n in roles.labels if n not in (*roles.categorical, *roles.tags)):
+        if raw.kind == "nested" or vector_of(raw):
+            raise ValueError(
+                f"label {raw.name!r} holds records, nested lists or lists of floats; give each "
+                "target a column of its own"
+            )
+        if raw.name in roles.numeric:
+            notify(f"ignoring numeric for {raw.name!r}, since a label's values are classes")
+    words = set(map(caseless, spelling.missing))
+    for raw in (c for c in table.columns if c.kind == "category" and c.name not in roles.ignore):
+        folded = set(map(caseless, raw.values))
+        if words & folded or (spelling.case == "fold" and len(folded) < len(raw.values)):
+            notify(f"column {raw.name!r} declares its categories, so missing and case do not apply")
 
 
 def _start(

@@ -14,6 +14,7 @@ from slem_jax.data.columns.base import Column, Reading
 from slem_jax.data.columns.category import Category
 from slem_jax.data.columns.number import Number, start_reading
 from slem_jax.data.columns.tokens import Text
+from slem_jax.data.columns.vector import Vector
 from slem_jax.data.limits import check_size
 from slem_jax.data.readers.table import Places, Raw, Table
 from slem_jax.data.schema import Schema, spans
@@ -35,6 +36,8 @@ def code_columns(
 def count_gaps(column: Column, values: np.ndarray, tally: Tally) -> None:
     """Note how many values a feature lacks."""
     gaps = np.isnan(values if values.ndim == 1 else values[:, 0])
+    if isinstance(column, Vector):  # whose numbers may be missing one by one
+        gaps = np.isnan(values).any(axis=1)
     notice = "imputing missing values, unless the method can use the gaps, in"
     tally.add(notice, {repr(column.name): int(gaps.sum())})
 

@@ -109,7 +109,7 @@ def code_frame(code: Any, frame: Any, schema: Schema, only: set[str] | None = No
 
     tally = Tally()
     with without_options():
-        coded = code(from_frame(frame, only), schema, tally)
+        coded = code(from_frame(frame, only, schema.spelling.verbatim), schema, tally)
     tally.report()
     return coded
 

@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array
 
 from slem_jax._core.checks import as_features, check_count, check_key
+from slem_jax._core.notices import listing, notify
 from slem_jax._core.values import is_frame
 from slem_jax.classifiers.learners import host_random
 from slem_jax.data.coding import code_new_rows
@@ -40,7 +41,8 @@ def importances(
         rows: How many rows to use. By default up to 4,096, and fewer with many columns.
 
     Returns:
-        A DataFrame with a row for each of the user's columns and a column for each dimension.
+        A DataFrame with a row for each of the user's columns and a column for each dimension,
+        which is NaN if no row has its label.
 
     >>> sj.importances(model, key, x, y).shape
     (4, 3)
@@ -54,9 +56,14 @@ def importances(
     if rows is None:
         rows = min(max(BUDGET // len(columns), _FEWEST_ROWS), _MOST_ROWS)
     check_count("rows", rows, 2)
+    if len(x) < 2:
+        raise ValueError(f"importances shuffle a column among 2 rows or more, and got {len(x)}")
     picked = random.permutation(len(x))[:rows]
     x, y = x[picked], y[picked]
     counted = (y >= 0) & (y < np.array(model.space.classes))
+    scored = counted.any(axis=0)
+    if blank := [repr(label) for label, has_rows in zip(labels, scored) if not has_rows]:
+        notify(f"importances are NaN for {listing(blank)}: no row has a class that the model knows")
 
     def losses(x: np.ndarray) -> np.ndarray:
         try:
@@ -72,7 +79,7 @@ def importances(
         altered[:, span] = other[:, span]
         rises.append(losses(altered) - baseline)
     index = pd.Index([column.name for column in columns], name="column")
-    return pd.DataFrame(rises, index, labels)
+    return pd.DataFrame(np.where(scored, rises, np.nan), index, labels)
 
 
 def _coded(model: Model, data: Any, y: Any) -> tuple[np.ndarray, np.ndarray]:

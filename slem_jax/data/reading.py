@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from slem_jax._core.checks import check_choice
+from slem_jax._core.notices import listing, notify
 from slem_jax._core.values import is_frame, tidy
 from slem_jax.data.building import build_dataset
 from slem_jax.data.columns.cells import Spelling
@@ -22,6 +23,8 @@ from slem_jax.data.readers.workbook import read_workbook
 
 ENCODING = "utf-8-sig"  # UTF-8, with or without a byte-order mark
 OTHER_FORMATS = (".xls", ".xlsb", ".ods", ".json", ".npz", ".zst", ".tar", ".feather")
+_NOT_TEXT = (".parquet", ".xlsx", ".xlsm", ".mat")
+_PARQUET_MARK = b"PAR1"  # at both ends of the file
 OneOrMore = str | Iterable[str]
 
 
@@ -45,7 +48,7 @@ def read_dataset(
 
     Args:
         source: A pandas or polars DataFrame; or the path of a CSV, TSV or ARFF file, which may be
-            compressed, or of an .xlsx, .parquet or .mat file.
+            compressed, of an .xlsx, Parquet or .mat file, or of a folder of Parquet parts.
         labels: The columns to predict. An ARFF file can name its own; a .mat file always does.
         ignore: Columns to leave out.
         categorical, numeric, text: Columns to take as categories, numbers or free text, whatever
@@ -65,11 +68,12 @@ def read_dataset(
     ('kind', 'topics=p', 'topics=q')
     """
     roles = {"ignore": ignore, "categorical": categorical, "numeric": numeric, "text": text}
-    if not is_frame(source) and (path := existing_file(source)).suffix.lower() == ".mat":
+    words = {"missing": missing, "keep": keep, "case": case, "decimal": decimal, "dates": dates}
+    if not is_frame(source) and format_of(path := existing_file(source)) == ".mat":
         if tags or any(map(_names, (labels, *roles.values()))):
             raise ValueError("a .mat file fixes its own labels and features; name no columns")
+        report_unused(path, encoding, **words)
         return read_matlab(path)
-    words = {"missing": missing, "keep": keep, "case": case, "decimal": decimal, "dates": dates}
     return build_dataset(*open_table(source, labels, tags, encoding, **roles, **words))
 
 
@@ -79,6 +83,7 @@ def open_table(
     """The first half of `read_dataset`: what `build_dataset` takes."""
     spelling = make_spelling(options)
     roles = make_roles(labels, tags, options)
+    report_unused(source, encoding)
     if is_frame(source):
         from slem_jax.data.readers.columnar import from_frame
 
@@ -120,31 +125,51 @@ def read_file(
     wanted: Collection[str] = (),
     streaming: bool = False,
     keep_empty: bool = False,
+    verbatim: bool = False,
 ) -> Iterator[Table]:
     """A file as one table; or for `streaming`, in pieces where the format allows.
 
     The `wanted` names help to find the header. With `keep_empty`, blank rows keep their place.
+    `verbatim` is that of a model's `Spelling`.
     """
-    if (kind := kind_of(path)) == ".parquet":
-        from slem_jax.data.readers.columnar import read_parquet
+    if (kind := format_of(path)) == ".parquet":
+        from slem_jax.data.readers.parquet import read_parquet
 
-        yield from read_parquet(path, streaming)
+        yield from read_parquet(path, streaming, verbatim)
     elif kind in (".xlsx", ".xlsm"):
-        yield read_workbook(path, wanted, keep_empty)
+        yield read_workbook(path, wanted, keep_empty, verbatim)
     elif kind == ".arff":
         yield read_arff(path, encoding)
     else:
         yield from read_delimited(path, encoding, wanted, streaming, keep_empty)
 
 
+def format_of(path: Path) -> str:
+    """`kind_of`, except that Parquet is known by its content, and a folder is taken to hold it."""
+    if not path.is_file():
+        return ".parquet" if path.is_dir() else kind_of(path)
+    with path.open("rb") as file:
+        start = file.read(len(_PARQUET_MARK))
+        file.seek(-len(start), os.SEEK_END)
+        return ".parquet" if start == file.read() == _PARQUET_MARK else kind_of(path)
+
+
+def report_unused(source: Any, encoding: str, **unused: Any) -> None:
+    """Name those of these options that were given, and an encoding if the source is not text."""
+    if is_frame(source) or format_of(Path(source).expanduser()) in _NOT_TEXT:
+        unused["encoding"] = encoding != ENCODING
+    if given := [name for name, value in unused.items() if value]:
+        notify(f"ignoring options that do not apply to this kind of table: {listing(given)}")
+
+
 def existing_file(source: Any) -> Path:
-    """The path of a file in a format that we read."""
+    """The path of a file in a format that we read, or of a folder."""
     if not isinstance(source, str | os.PathLike):
         raise TypeError(f"expected a DataFrame or a path, not {type(source).__name__}")
     path = Path(source).expanduser()
-    if not path.is_file():
+    if not (path.is_file() or path.is_dir()):
         raise FileNotFoundError(f"there is no file {path}")
-    if kind_of(path) in OTHER_FORMATS:
+    if format_of(path) in OTHER_FORMATS:
         raise ValueError(f"{path}: save it as CSV, .xlsx or Parquet, or pass a DataFrame")
     return path
 

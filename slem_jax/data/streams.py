@@ -23,7 +23,14 @@ from slem_jax.data.frontend import TableFrontend
 from slem_jax.data.label_coding import code_labels
 from slem_jax.data.limits import MAX_LEVELS, MAX_ROWS
 from slem_jax.data.readers.table import Raw, Table, join_tables
-from slem_jax.data.reading import ENCODING, existing_file, make_roles, make_spelling, read_file
+from slem_jax.data.reading import (
+    ENCODING,
+    existing_file,
+    make_roles,
+    make_spelling,
+    read_file,
+    report_unused,
+)
 from slem_jax.data.schema import Schema
 from slem_jax.learning.batches import Batches
 
@@ -47,6 +54,7 @@ def read_batches(
     """
     path = existing_file(path)
     roles, spelling = make_roles(labels, tags, options), make_spelling(options)
+    report_unused(path, encoding)
     read = functools.partial(read_file, path, encoding, roles.labels, streaming=True)
 
     def reread(name: str) -> Iterator[tuple[Raw, np.ndarray]]:

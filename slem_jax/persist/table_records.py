@@ -8,6 +8,7 @@ from slem_jax.data.columns.cells import Spelling
 from slem_jax.data.columns.date import Date
 from slem_jax.data.columns.number import Number
 from slem_jax.data.columns.tokens import Tags, Text
+from slem_jax.data.columns.vector import Vector
 from slem_jax.data.frontend import TableFrontend
 from slem_jax.data.schema import Schema
 from slem_jax.persist.records import Record, add_record
@@ -18,6 +19,9 @@ def _upgrade(fields: dict[str, Any], version: int) -> dict[str, Any]:
 
     The two differed in one thing that a model's column did not say: the `categories` that x gave
     to dates and text. Those records had no such field, and get it here.
+
+    Older dates and text lack `zoned` and `emoji`, whose defaults read as they did. An older
+    spelling is marked `verbatim`.
     """
     if "features" in fields:
         features = fields.pop("features")
@@ -28,6 +32,8 @@ def _upgrade(fields: dict[str, Any], version: int) -> dict[str, Any]:
             else column
             for column in fields.pop("rich", None) or features
         )
+    if "keep" in fields:
+        fields["verbatim"] = True
     return fields
 
 
@@ -36,10 +42,11 @@ for name, cls, version, fields in (
     ("schema", Schema, 2, "columns labels spelling tag_labels"),
     ("number", Number, 1, "name origin"),
     ("category", Category, 1, "name levels"),
-    ("spelling", Spelling, 1, "missing keep case dates decimal separator"),
+    ("spelling", Spelling, 2, "missing keep case dates decimal separator verbatim"),
     ("codes", Codes, 1, "name levels"),
-    ("date", Date, 2, "name origin order calendar clock strict categories"),
+    ("date", Date, 3, "name origin order calendar clock strict categories zoned"),
     ("tags", Tags, 1, "name levels slots separator"),
-    ("text", Text, 2, "name levels slots separator categories"),
+    ("text", Text, 3, "name levels slots separator categories emoji"),
+    ("vector", Vector, 1, "name width"),
 ):
     add_record(Record(name, cls, tuple(fields.split()), version, _upgrade))

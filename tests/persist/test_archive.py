@@ -58,6 +58,21 @@ def test_a_file_with_two_lists_of_columns_reads_tables_and_arrays_as_it_did(tmp_
         np.testing.assert_allclose(found, expected.iloc[:, 3:], atol=2e-4)
 
 
+def test_an_older_file_reads_emoji_bytes_lists_and_zones_as_it_did(tmp_path):
+    from slem_jax.cli.tables import table_chunks
+
+    folder = FROZEN.with_name("version_2")
+    rows, old = pd.read_parquet(folder / "cells_rows.parquet"), sj.load(folder / "cells.npz")
+    sj.save(old, tmp_path / "m")
+    for model in (old, sj.load(tmp_path / "m")):
+        found = sj.predict_proba(model, rows)[0]
+        np.testing.assert_allclose(found, pd.read_csv(folder / "cells.csv"), atol=1e-5)
+    rows[["lines"]].to_excel(tmp_path / "t.xlsx", index=False)
+    for path, name in ((tmp_path / "t.xlsx", "lines"), (folder / "cells_rows.parquet", "blob")):
+        (table,) = table_chunks(str(path), old.frontend.schema, "utf-8-sig", None)
+        assert table[name].cells() == list(rows[name])
+
+
 def test_a_version_1_model_can_be_saved_again(tmp_path):
     rows, model = pd.read_csv(FROZEN / "rows.csv"), sj.load(FROZEN / "auto.npz")
     sj.save(model, tmp_path / "m")

@@ -25,6 +25,8 @@ class Spelling:
         dates: The order of day, month and year, if the user said it.
         decimal, separator: The training file's. Its mark holds for a file with that separator
             which proves none of its own.
+        verbatim: Whether bytes, a workbook's `_x000D_` and lists of floats stay as they are stored,
+            which is how the models in older files learned them.
     """
 
     missing: tuple[str, ...] = ()
@@ -33,6 +35,7 @@ class Spelling:
     dates: str | None = None
     decimal: str | None = None
     separator: str | None = None
+    verbatim: bool = False
 
 
 def _number_pattern(decimal: str, thousands: str) -> re.Pattern[str]:

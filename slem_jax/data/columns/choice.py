@@ -23,6 +23,7 @@ from slem_jax.data.columns.category import (
 from slem_jax.data.columns.date import Date, learn_date
 from slem_jax.data.columns.number import Number, read_numbers
 from slem_jax.data.columns.tokens import Tags, Text
+from slem_jax.data.columns.vector import Vector, vector_of
 from slem_jax.data.readers.table import Raw
 
 # A category with more levels and more one-hot cells (256 MiB of float64) becomes `Codes`.
@@ -55,7 +56,7 @@ def choose_types(
     """The types of the columns that are of use, as learned from the chosen rows."""
     kept, empty = [], []
     for raw in columns:
-        if raw.name in numeric:
+        if raw.name in numeric and raw.kind != "list":
             typed = _number(raw, rows, roles, reading)
         else:
             typed = _other(raw.take(rows), roles, reading)
@@ -80,16 +81,24 @@ def _number(raw: Raw, rows: np.ndarray, roles: Roles, reading: Reading) -> Typed
 
 def _other(raw: Raw, roles: Roles, reading: Reading) -> Typed | None:
     name = raw.name
-    if name in roles.tags or (raw.kind == "list" and name not in roles.categorical):
+    if name not in (*roles.categorical, *roles.text, *roles.tags):
+        if raw.kind == "nested":
+            notify(
+                f"ignoring column {name!r}, which holds records or nested lists; flatten it first"
+            )
+            return None
+        if vector := vector_of(raw, name in roles.numeric):
+            return Typed(vector, vector.read(raw, reading))
+    if name in roles.tags or (raw.kind == "list" and name not in (*roles.categorical, *roles.text)):
         tags = Tags(name, separator=roles.tags.get(name, ";")).learn(raw, reading)
         return Typed(tags, tags.read(raw, reading))
     if name in roles.text:
-        text = Text(name).learn(raw, reading)
+        text = Text(name, emoji=True).learn(raw, reading)
         return Typed(text, text.read(raw, reading))
     if name not in roles.categorical and raw.kind == "any":
         if date := learn_date(raw, reading):
             return _date_or_text(date, raw, reading)
-        if kinds.is_prose(raw) and (text := Text(name).learn(raw, reading)).levels:
+        if kinds.is_prose(raw) and (text := Text(name, emoji=True).learn(raw, reading)).levels:
             return _date_or_text(text, raw, reading)
     codes, levels = read_categories(raw, reading.spelling)
     report_missing_words(raw, reading.spelling)
@@ -140,6 +149,7 @@ def report_types(columns: tuple[Column, ...]) -> None:
     for column in columns:
         title = {
             Number: "numbers",
+            Vector: "lists of numbers",
             Date: "dates and times",
             Text: "free text, with the numbers of words and pairs",
             Tags: "tags, with their numbers",

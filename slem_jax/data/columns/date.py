@@ -30,6 +30,11 @@ _WORDED = re.compile(
     rf"(?:[a-z]+day,? )?(?:(\d\d?)\w*[-. ]+)?({'|'.join(_MONTHS)})[a-z]*[-. ]+"
     r"(?(1)|(\d\d?)\w*,? )(\d{4}|\d\d),?( .+)?"
 )
+_WEEKDAY = re.compile(r"^(?:mon|tue|wed|thu|fri|sat|sun),? ", re.IGNORECASE)
+_GREENWICH = re.compile(r" ?(?:GMT|UTC)([-+]\d\d(?::?\d\d)?)?$", re.IGNORECASE)
+_ZONE = re.compile(r"(?::\d\d|T\d+)[\d.,]* ?(?:[ap]m )?(?:Z|UTC|GMT|[-+]\d\d)", re.IGNORECASE)
+# A short text with a clock in it, a date and a zone's name, or a duration as ISO 8601 writes it.
+_TIMELIKE = re.compile(r".{0,30}\d:[0-5]\d.{0,60}|\d{4}-\d\d-\d\d [A-Z]{3,4}|-?PT?\d+[DHMS]\S*")
 _PARTS = ("time", "month", "season sine", "season cosine", "day", "weekday", "weekend")
 _CLOCK_PARTS = ("hour", "hour sine", "hour cosine")
 
@@ -45,6 +50,8 @@ class Date(Column):
         strict: Whether a cell that is no date is refused, rather than reported and imputed.
             Only then does `data.x` hold the column as a model takes it.
         categories: The values, if they are few enough for `data.x` to one-hot code them.
+        zoned: Whether most training cells had a time zone. Older files do not say, and their
+            models read neither "GMT", "Mon," nor a minus before a clock.
     """
 
     name: str
@@ -54,6 +61,7 @@ class Date(Column):
     clock: bool
     strict: bool = False
     categories: tuple[Any, ...] = ()
+    zoned: bool | None = None
     levels = None
 
     @property
@@ -76,7 +84,10 @@ class Date(Column):
                 f"column {self.name!r} has dates in the order {proved}, where {order} is expected; "
                 f"correct them, or use {option('dates', proved)}"
             )
-        seconds = [np.nan if is_missing(v) else _seconds(v, order, self.calendar) for v in values]
+        parse = _plain_seconds if self.zoned is None else _seconds
+        seconds = [np.nan if is_missing(v) else parse(v, order, self.calendar) for v in values]
+        if self.calendar and self.zoned is not None:
+            self._count_other_zones(raw, seconds, reading)
         if bad := [index for index, value in enumerate(seconds) if value is None]:
             text = str(values[bad[0]])[:QUOTED]
             fault = f"no {'date' if self.calendar else 'time'} like the others"
@@ -90,6 +101,16 @@ class Date(Column):
             found = {repr(str(values[index])[:QUOTED]): raw.counts[index] for index in bad}
             reading.tally.add(f"column {self.name!r}: {fault}, so imputed:", found)
         return raw.spread(seconds, np.nan, np.float64)
+
+    def _count_other_zones(self, raw: Raw, seconds: list, reading: Reading) -> None:
+        dated = np.isfinite(np.array(seconds, np.float64))
+        other = dated & (_have_zones(raw.distinct[1]) != self.zoned)
+        notice = (
+            f"column {self.name!r}: most training times had {'a' if self.zoned else 'no'} time "
+            "zone, and a time without one counts as UTC, so the hours may be shifted in"
+        )
+        rows = f"rows {'without' if self.zoned else 'with'} a zone"
+        reading.tally.add(notice, {rows: int(np.dot(other, raw.counts))})
 
     def code(self, values: np.ndarray) -> np.ndarray:
         days, seconds = np.divmod(np.nan_to_num(values), DAY)
@@ -138,8 +159,20 @@ def learn_date(raw: Raw, reading: Reading) -> Date | None:
             return None
         seconds = seconds[~np.isnan(seconds)]
         clock = bool((seconds % DAY).any())
-        return Date(raw.name, float(np.median(seconds)), order, calendar, clock)
+        zoned = calendar and 2 * int(_have_zones(head).sum()) > len(head)
+        return Date(raw.name, float(np.median(seconds)), order, calendar, clock, zoned=zoned)
+    if head and sum(bool(_TIMELIKE.fullmatch(str(value))) for value in head) >= _MOST * len(head):
+        unread = (v for v in head if _seconds(v, "dmy", True) is None)
+        notify(
+            f"column {raw.name!r}: values such as {str(next(unread, head[0]))!r} are not read as "
+            "dates or durations; write them as 2024-01-31 09:30-05:00, with an offset in place of "
+            "a time zone's name, or as -1:30:00"
+        )
     return None
+
+
+def _have_zones(values: list) -> np.ndarray:
+    return np.array([_ZONE.search(str(value)) is not None for value in values], bool)
 
 
 def proved_order(values: list) -> str | None:
@@ -156,6 +189,16 @@ def proved_order(values: list) -> str | None:
 
 
 def _seconds(value: Any, order: str | None, calendar: bool) -> float | None:
+    """A moment's seconds since 1970, or without `calendar` a duration's; None if it is none."""
+    text = str(value)
+    if calendar:
+        text = _GREENWICH.sub(lambda found: found[1] or "", _WEEKDAY.sub("", text))
+    elif text.startswith(("-", "−")) and "day" not in text.lower():  # "-1 days +23:00" is -1 hour
+        return None if (length := _duration(text[1:])) is None else -length
+    return _plain_seconds(text, order, calendar)
+
+
+def _plain_seconds(value: Any, order: str | None, calendar: bool) -> float | None:
     text = str(value)
     if not calendar:
         return _duration(text)

@@ -28,12 +28,17 @@ _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
 _WORD = re.compile(
     rf"[{_UNSPACED}]|(?:(?![{_UNSPACED}])[\w\u0300-\u036f\u0900-\u0963\u0980-\u0dff])+"
 )
+# A flag is two regional letters. Any other pictograph is a word by itself, even within a word.
+_EMOJI = "[\U0001f1e6-\U0001f1ff]{2}|[\u2300-\u23ff\u25a0-\u27bf\u2b00-\u2bff\U0001f000-\U0001faff]"
+_WORD_OR_EMOJI = re.compile(f"{_EMOJI}|{_WORD.pattern}")
 
 
-def words_of(cell: Any) -> list[str]:
+def words_of(cell: Any, emoji: bool = True) -> list[str]:
     """A text's words, without case."""
     text = spelled(cell) if isinstance(cell, float) else str(cell)  # a gap turns 5 into 5.0
-    return _WORD.findall(unicodedata.normalize("NFKC", text).casefold())
+    return (_WORD_OR_EMOJI if emoji else _WORD).findall(
+        unicodedata.normalize("NFKC", text).casefold()
+    )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -118,16 +123,18 @@ class Text(Tags):
 
     Attributes:
         categories: The whole texts, if they are few enough for `data.x` to one-hot code them.
+        emoji: Whether an emoji is a word. It is not in older files.
     """
 
     categories: tuple[Any, ...] = ()
+    emoji: bool = False
 
     @property
     def in_x(self) -> Column | None:
         return Category(self.name, self.categories) if self.categories else None
 
     def split(self, cell: Any) -> list[str]:
-        words = words_of(cell)[:MOST_READ]
+        words = words_of(cell, self.emoji)[:MOST_READ]
         return list(dict.fromkeys([*words, *map(" ".join, itertools.pairwise(words))]))
 
     def learn(self, raw: Raw, reading: Reading) -> Self:

@@ -14,10 +14,10 @@ from typing import Any
 import numpy as np
 
 from slem_jax._core.notices import notify
-from slem_jax.data.limits import check_size, chunk_rows
+from slem_jax.data.limits import CHUNK_ROWS, LONGEST_LINE, check_size, chunk_rows
 from slem_jax.data.readers.grid import HEAD_ROWS, Grid, find_header, header_names, texts
 from slem_jax.data.readers.table import Table
-from slem_jax.data.readers.text_files import open_text
+from slem_jax.data.readers.text_files import next_lines, open_text
 
 SEPARATORS = "\t;|,"  # on a tie the rarer one wins: commas also occur inside numbers
 LONGEST_CELL = 2**22  # characters; past it, a quote is taken to be unclosed
@@ -50,8 +50,9 @@ def read_delimited(
             collections.deque(itertools.islice(reader, dialect.skip), maxlen=0)
         line, size = reader.line_num + 1, chunk_rows(width, 1 if streaming else _WHOLE_SCALE)
         for index in itertools.count():
-            block = list(itertools.islice(file, size))
-            more, quick = len(block) == size, _read_regular(block, line, dialect, grid)
+            block = next_lines(file, size)
+            more = len(block) == size or sum(map(len, block)) >= LONGEST_LINE
+            quick = _read_regular(block, line, dialect, grid)
             line += len(block) if quick else _read_rows(block, file, line, dialect, grid)
             if not streaming:
                 check_size(grid.count, width, str(path))
@@ -119,7 +120,8 @@ def _read_rows(
     block: list[str], rest: Iterable[str], first: int, dialect: Dialect, grid: Grid
 ) -> int:
     """Add the rows that start in these lines, and return how many lines they took."""
-    reader, width = _reader(itertools.chain(block, rest), dialect.separator), len(dialect.names)
+    reader = _reader(itertools.chain(block, _rest_of_row(rest)), dialect.separator)
+    width = len(dialect.names)
     cells, lines, done = [], [], 0
     try:
         with _long_cells():
@@ -136,6 +138,15 @@ def _read_rows(
         raise ValueError(f"{where}: an unclosed quote? ({error})") from error
     grid.add(cells, lines)
     return done
+
+
+def _rest_of_row(lines: Iterable[str]) -> Iterator[str]:
+    """Further lines, since quotes can carry a row over any number of them."""
+    room = LONGEST_LINE
+    for line in lines:
+        if (room := room - len(line)) < 0:
+            raise csv.Error(f"a row of over {LONGEST_LINE:,} characters")
+        yield line
 
 
 def _irregular(row: list[str], line: int, dialect: Dialect, grid: Grid) -> list[str]:
@@ -190,7 +201,7 @@ def _refuse_shifted(table: Table, path: Path) -> None:
 
 def _find_dialect(path: Path, encoding: str, wanted: Collection[str]) -> Dialect:
     with open_text(path, encoding) as file:
-        lines = list(itertools.islice(iter(lambda: file.readline(LONGEST_CELL), ""), HEAD_ROWS))
+        lines = [line[:LONGEST_CELL] for line in next_lines(file, HEAD_ROWS, LONGEST_CELL)]
         if any("\0" in line for line in lines):
             raise UnicodeError("NUL in text")
     present = [s for s in SEPARATORS if s == "," or any(s in line for line in lines)]
@@ -235,7 +246,7 @@ def _count_lines(dialect: Dialect, encoding: str) -> None:
     """Refuse a file past the limits, without taking memory for it."""
     rows, quoted = -dialect.skip, 0
     with open_text(dialect.path, encoding) as file:
-        while block := file.read(LONGEST_CELL):
+        while block := "".join(next_lines(file, CHUNK_ROWS)):
             parts = block.split('"')
             outside, quoted = "".join(parts[quoted::2]), (quoted + len(parts) - 1) % 2
             rows += outside.count("\n") or outside.count("\r")

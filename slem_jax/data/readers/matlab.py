@@ -1,5 +1,9 @@
 """Jia and Zhang's MATLAB layout: `data.norm`, `target` and, optionally, `idx_folds`."""
 
+import contextlib
+import math
+import struct
+import zlib
 from pathlib import Path
 from typing import Any
 
@@ -9,12 +13,16 @@ import scipy.io
 from slem_jax._core.checks import as_array, as_codes
 from slem_jax._core.notices import notify
 from slem_jax.data.dataset import Dataset
-from slem_jax.data.limits import check_size
+from slem_jax.data.limits import check_packing, check_size
 from slem_jax.data.schema import unnamed
+
+_HEADER, _COMPRESSED = 128, 15  # the format's: bytes before the variables, and a packed one's type
+_PEEK = 1024  # packed bytes, which reach past zlib's tables to a variable's size
 
 
 def read_matlab(path: Path) -> Dataset:
     """Read a benchmark. Its classes and row numbers start at 1; ours start at 0."""
+    check_packing(path.stat().st_size, _unpacked(path), path)
     try:
         contents = scipy.io.loadmat(path)
     except Exception as error:  # SciPy raises half a dozen types for a damaged file
@@ -26,7 +34,6 @@ def read_matlab(path: Path) -> Dataset:
         raise ValueError(
             f"{path}: data.norm {x.shape} and target {target.shape} must have the same rows"
         )
-    check_size(len(x), x.shape[1], str(path))
     x = np.where(np.isfinite(x), x, np.nan).astype(np.float64)
     if missing := int(np.isnan(x).sum()):
         notify(f"{path.name}: imputing {missing:,} missing feature values")
@@ -36,12 +43,29 @@ def read_matlab(path: Path) -> Dataset:
     return Dataset(path.stem, x, np.stack(codes, axis=1).astype(np.int32), schema, folds, True)
 
 
+def _unpacked(path: Path) -> int:
+    """The bytes that the compressed variables declare. SciPy tells them only by loading them."""
+    total = 0
+    # The file's end stops the search, and so does damage, which loading then reports.
+    with path.open("rb") as file, contextlib.suppress(struct.error, zlib.error):
+        tag = struct.Struct(">II" if file.read(_HEADER).endswith(b"MI") else "<II")
+        while True:
+            (kind, size), start = tag.unpack(file.read(tag.size)), file.tell()
+            if kind == _COMPRESSED:
+                total += tag.unpack(zlib.decompressobj().decompress(file.read(_PEEK), tag.size))[1]
+            file.seek(start + size)
+    return total
+
+
 def _features(contents: dict[str, Any], path: Path) -> np.ndarray:
     data = contents.get("data", np.empty(0))
     if "target" not in contents or "norm" not in (data.dtype.names or ()):
         found = ", ".join(name for name in contents if not name.startswith("__"))
         raise ValueError(f"{path} must hold data.norm and target, but it holds: {found}")
-    return as_array(data["norm"].item(), "data.norm")
+    norm = data["norm"].item()
+    for matrix in (norm, contents["target"]):  # before a sparse or narrow one is widened
+        check_size(matrix.shape[0], math.prod(matrix.shape[1:]), str(path))
+    return as_array(norm, "data.norm")
 
 
 def _folds(entries: np.ndarray, count: int, path: Path) -> np.ndarray:

@@ -31,14 +31,14 @@ class Raw:
     Attributes:
         values: Its distinct values; or, without `codes`, an array with a number for each row.
         codes: Each row's place among the values, or -1 for a null.
-        kind: What its source declares it to be.
+        kind: What its source declares it to be. A "list" is flat; a record is "nested".
     """
 
     name: str
     values: Any
     codes: np.ndarray | None
     places: Places
-    kind: Literal["number", "category", "list", "any"] = "any"
+    kind: Literal["number", "category", "list", "nested", "any"] = "any"
 
     def __len__(self) -> int:
         return len(self.places.index)
@@ -180,7 +180,8 @@ def join_tables(tables: Sequence[Table]) -> Table:
 
 def _join(parts: tuple[Raw, ...], places: Places) -> Raw:
     # A null makes a piece's whole numbers "any", as it does those of a file that is read whole.
-    kind = max((part.kind for part in parts), key=("number", "any", "category", "list").index)
+    order = ("number", "any", "category", "list", "nested")
+    kind = max((part.kind for part in parts), key=order.index)
     if all(part.codes is None for part in parts):
         return Raw(parts[0].name, np.concatenate([p.values for p in parts]), None, places, kind)
     known: dict[Any, int] = {}
