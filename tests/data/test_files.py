@@ -85,6 +85,13 @@ def test_parquet_is_known_by_its_content(name):
     assert sj.read_dataset("text.csv", "y").feature_names == ("PAR1",)
 
 
+def test_one_file_takes_no_column_from_its_folder_and_may_repeat_a_name():
+    Path("k=1").mkdir()
+    table = pyarrow.table([FRAME[name] for name in "nyyy"], ["n", "y", "twice", "twice"])
+    pyarrow.parquet.write_table(table, "k=1/t.parquet")
+    assert sj.read_dataset("k=1/t.parquet", "y", ignore="twice").feature_names == ("n",)
+
+
 def test_a_folder_of_parts_is_one_table():
     FRAME.to_parquet("parts", partition_cols=["y"])
     Path("parts/_SUCCESS").touch()

@@ -36,8 +36,12 @@ def read_parquet(path: Path, streaming: bool, verbatim: bool) -> Iterator[Table]
 def _pieces(path: Path, streaming: bool, verbatim: bool) -> Iterator[Table]:
     import pyarrow.dataset
     import pyarrow.parquet
+    from pyarrow.fs import LocalFileSystem
 
-    parts = list(pyarrow.dataset.dataset(path, partitioning="hive").get_fragments())
+    if path.is_dir():
+        parts = list(pyarrow.dataset.dataset(path, partitioning="hive").get_fragments())
+    else:  # a dataset would refuse a repeated name, and take columns from the folders above
+        parts = [pyarrow.dataset.ParquetFileFormat().make_fragment(str(path), LocalFileSystem())]
     if not parts or (path / "_delta_log").exists():  # Delta Lake keeps deleted rows among them
         raise ValueError(f"{path} is a folder, but not one of plain Parquet parts; name a file")
     parts = [part for part in parts if part.metadata.num_rows] or parts[:1]
