@@ -9,10 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from slem_jax._core.checks import as_array, as_weights
+from slem_jax._core.checks import as_array
 from slem_jax._core.comparing import comparable
 from slem_jax._core.linalg import matmul
 from slem_jax._core.pytree import is_traced
+from slem_jax._core.rows import add_by_cell
+from slem_jax._core.weights import as_weights
 
 SMALLEST_PROBABILITY = 1e-7  # about float32's resolution next to 1
 
@@ -214,15 +216,16 @@ def _count_classes(y: Any, y_hat: Any, weights: Any) -> tuple[ClassCounts, Any]:
         ranks = jax.vmap(lambda column: jnp.searchsorted(jnp.sort(column), column), 1, 1)(both)
         codes = jnp.where(binary, both.astype(jnp.int32), ranks)
     else:
-        columns = np.vstack([np.asarray(y, object), np.asarray(y_hat, object)]).T
-        binary = set(columns.flat) <= {0, 1}
+        columns = np.vstack([y, y_hat]).T
+        binary = bool(np.all((columns == 0) | (columns == 1)))
         numbered = [c if binary else np.unique(c, return_inverse=True)[1] for c in columns]
         codes = np.array(numbered, int).T
         size = max(int(codes.max()) + 1, 2)
-    weights = as_weights(weights, n, jnp.result_type(float))[:, None]
+    weights = as_weights(weights, n, jnp.result_type(float), relative=True)[:, None]
 
     def count(classes: Any, amounts: Any) -> Array:
-        return jnp.zeros((q, size), weights.dtype).at[np.arange(q)[None], classes].add(amounts)
+        cells, amounts = classes + size * np.arange(q)[None], jnp.broadcast_to(amounts, (n, q))
+        return add_by_cell(jnp.zeros(q * size, weights.dtype), cells, amounts).reshape(q, size)
 
     truth, found = codes[:n], codes[n:]
     hits = count(truth, weights * right)
@@ -238,5 +241,5 @@ def _average(values: Array, weights: Any) -> Array:
     dtype = jnp.result_type(values, float)
     if weights is None:
         return jnp.mean(values, axis=0, dtype=dtype)
-    weights = as_weights(weights, len(values), dtype)
+    weights = as_weights(weights, len(values), dtype, relative=True)
     return matmul(weights, values.astype(dtype)) / jnp.sum(weights)

@@ -66,25 +66,6 @@ def as_codes(values: Any, name: str) -> Any:
     return codes.astype(np.int32)
 
 
-def as_weights(weights: Any, count: int, dtype: Any) -> Any:
-    """One weight a row; all ones by default."""
-    if weights is None:
-        return np.ones(count, dtype)
-    weights = as_array(weights, "weights").astype(dtype)
-    if weights.shape != (count,):
-        raise ValueError(f"weights must have shape ({count},), one a row, not {weights.shape}")
-    if not is_traced(weights):
-        values = np.asarray(weights)
-        if (bad := ~np.isfinite(values) | (values < 0)).any():
-            row = int(bad.argmax())
-            raise ValueError(
-                f"weights must be finite and not negative; row {row} has {values[row]}"
-            )
-        if not values.any():
-            raise ValueError("every weight is zero, so there is nothing to learn from")
-    return weights
-
-
 def in_range(name: str, value: Any, *, zero: bool = False) -> Any:
     """Whether a setting is finite and positive (or zero). A concrete one that is not raises."""
     if np.ndim(value) != 0:

@@ -7,6 +7,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jax.typing import ArrayLike
 
@@ -14,10 +15,13 @@ from slem_jax._core.shapes import Array, Bool, Float, Shaped
 
 PANEL = 64  # triangular and symmetric products go by panels, to skip the idle half
 _MOST_PANELS = 8  # more would skip little more, and each adds a product to compile
+_LONG = 2**17  # a CPU adds a vector's product up in turn, which drifts in float32; `sum` does not
 
 
 def matmul(a: ArrayLike, b: ArrayLike) -> Array:
     """`a @ b`. A plain float32 product would use TF32 on a GPU and bfloat16 on a TPU."""
+    if np.ndim(a) == 1 and np.ndim(b) == 2 and isinstance(n := np.shape(a)[0], int) and n > _LONG:
+        return jnp.sum(jnp.asarray(a)[:, None] * b, axis=0)
     return jnp.matmul(a, b, precision=lax.Precision.HIGHEST)
 
 

@@ -17,6 +17,7 @@ from slem_jax._core.pytree import has_tracer
 AXIS = "slem_devices"
 BLOCK_ELEMENTS = 2**21  # on a CPU, to stay in its cache
 _DEVICE_BLOCK_ELEMENTS = 2**26  # an accelerator needs larger products to be kept busy
+_EXACT_ROWS = 2**15  # a float32 sum of so many terms in turn keeps about four digits
 _FEW_VALUES = 512  # comparing with so many costs less than compiling a search
 
 
@@ -156,6 +157,25 @@ def sum_rows(fn: Callable[[Any], Any], rows: Any, width: int) -> Any:
     return _on_devices(lambda share: lax.psum(local(share), AXIS), rows, PartitionSpec())
 
 
+def add_by_cell(totals: Array, cells: Any, amounts: Array) -> Array:
+    """`totals.at[cells].add(amounts)`, for arrays that have a line for each row.
+
+    One scatter of floats stalls once its sums dwarf the amounts, so many rows go by blocks.
+    """
+    if len(amounts) <= _EXACT_ROWS:
+        return totals.at[cells].add(amounts)
+    blocks = -(-len(amounts) // _EXACT_ROWS)
+    padded = pad_rows((cells, amounts), blocks * _EXACT_ROWS)
+    parts = jax.tree.map(lambda a: a.reshape(blocks, _EXACT_ROWS, *a.shape[1:]), padded)
+
+    def add(totals: Array, block: Any) -> tuple[Array, None]:
+        # Without the barrier, XLA would fold this back into one scatter.
+        own = lax.optimization_barrier(jnp.zeros_like(totals).at[block[0]].add(block[1]))
+        return totals + own, None
+
+    return lax.scan(add, totals, parts)[0]
+
+
 def spread_rows(weights: Array, count: int, key: Array | None = None) -> tuple[Array, Array]:
     """One row at random from each of `count` equal stretches, and which are real.
 
@@ -179,29 +199,17 @@ def count_below(ordered: Array, values: Array, side: str = "left") -> Array:
 
 def spread_ranks(used: Any, count: int, key: Array | None) -> Array:
     """The ranks that `spread_rows` picks among so many rows."""
-    used = jnp.maximum(used, count)
+    used = jnp.maximum(used, count).astype(jnp.int32)
     slots = jnp.arange(count + 1, dtype=jnp.int32)
-    edges = slots * (used // count) + slots * (used % count) // count
+    # slots * rest // count, whose product would overflow: a float comes near, and integers that
+    # wrap around give the exact remainder.
+    rest = used % count
+    near = (slots.astype(jnp.float32) * (rest / count).astype(jnp.float32)).astype(jnp.int32)
+    edges = slots * (used // count) + near + (slots * rest - near * count) // count
     if key is None or not is_key(key):
         bits = mix(1 if key is None else key, slots[1:])
         return edges[:-1] + (bits >> 1).astype(jnp.int32) % jnp.diff(edges)
     return jax.random.randint(key, (count,), edges[:-1], edges[1:], jnp.int32)
-
-
-def first_copies(values: Array, used: Array) -> Array:
-    """For each of the `used` rows of (n, d) values, the first equal one; for the others, itself."""
-    if jnp.issubdtype(values.dtype, jnp.floating):
-        values = jnp.where(jnp.isnan(values), jnp.inf, values)
-        bits = lax.bitcast_convert_type(values, jnp.uint32).reshape(len(values), -1)
-    else:
-        bits = values.astype(jnp.uint32)
-    # Rows are compared by 64 bits of hash.
-    salts = (mix(seed, jnp.arange(bits.shape[1]))[None] for seed in (1, 2))
-    hashes = [jnp.sum(mix(salt, bits), axis=1, dtype=jnp.uint32) for salt in salts]
-    index = jnp.arange(len(values), dtype=jnp.int32)
-    unused, low, high, order = lax.sort((~used, *hashes, index), num_keys=4, is_stable=False)
-    new = (low != jnp.roll(low, 1)) | (high != jnp.roll(high, 1)) | unused
-    return index.at[order].set(order[lax.cummax(jnp.where(new, index, 0))])
 
 
 def _count(rows: Any) -> int:

@@ -40,7 +40,8 @@ _MESSAGES = {
     Status.BAD_SETTINGS: "a numeric setting of the method is outside its range",
     Status.SOLVE_FAILED: (
         "the ridge solve failed or lost its accuracy; regularise more (a lower lam), standardise "
-        "the features, or use float64 (`with jax.enable_x64(True):` and float64 features)"
+        "the features, give any weights a mean of 1, or use float64 "
+        "(`with jax.enable_x64(True):` and float64 features)"
     ),
     Status.DIVERGED: "training diverged; lower the learning rate or standardise the features",
 }

@@ -15,6 +15,7 @@ from slem_jax.auto.portfolio import Learner, OwnFeatures, Portfolio
 from slem_jax.auto.trees import BoostedTrees
 from slem_jax.labels.grouping import freeze_partition
 from slem_jax.labels.space import LabelSpace
+from slem_jax.learning.problem import report_ignored
 
 BAG_ROWS = 5000  # with fewer, the kernel alone is about as good, and far quicker
 KERNEL_ROWS = 20_000  # with more, it is too smooth to add anything
@@ -70,6 +71,8 @@ class AutoSLEM(OwnFeatures):
         self, key: Array, space: LabelSpace, shape: tuple[int, int], rows: Rows | None
     ) -> Self:
         planned = self.portfolio(space, shape).plan(key, space, shape, rows)
+        if self.blocks is None and not isinstance(planned.learners[0], LearnedKernel):
+            report_ignored(self, {"steps": f"no kernel runs on {shape[0]:,} rows without a rank"})
         return dataclasses.replace(self, grouping=planned.grouping, blocks=planned)
 
     @property

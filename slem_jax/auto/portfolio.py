@@ -2,7 +2,7 @@
 
 import abc
 import dataclasses
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +14,7 @@ from slem_jax._core.progress import quiet_unless
 from slem_jax._core.pytree import pytree, static
 from slem_jax._core.rows import Rows
 from slem_jax._core.status import Status, first_failure
+from slem_jax._core.weights import with_mean_one
 from slem_jax.auto.model import PortfolioModel, Scorer
 from slem_jax.auto.relevances import swap_relevances
 from slem_jax.calibration.calibrator import CALIBRATION_ROWS, calibrate
@@ -25,7 +26,7 @@ from slem_jax.calibration.coupling import (
     list_share,
     widest_group,
 )
-from slem_jax.calibration.holdout import Holdout, make_holdout, with_mean_one
+from slem_jax.calibration.holdout import Holdout, make_holdout
 from slem_jax.calibration.sets import fit_thresholds
 from slem_jax.features.base import Features
 from slem_jax.ilf.grouping import ILF, plan_grouping
@@ -59,6 +60,8 @@ class Learned(NamedTuple):
 
 class OwnFeatures(Method[PortfolioModel]):
     """A method whose learners each prepare the features in their own way."""
+
+    scale_free: ClassVar[bool] = True
 
     @property
     def supports(self) -> Support:
@@ -179,7 +182,7 @@ class Portfolio(OwnFeatures):
         # Every penalty is learned or counted in rows, so only the weights' ratios matter.
         rows = rows._replace(weights=with_mean_one(rows.weights))
         bags = [learner.members for learner in self.learners if learner.members is not None]
-        holdout = make_holdout(rows, self._most_rows(space), min(bags, default=None), copies=True)
+        holdout = make_holdout(rows, self._most_rows(space), min(bags, default=None))
         fits = [
             learner.learn(jax.random.fold_in(key, index) if index else key, rows, space, holdout)
             for index, learner in enumerate(self.learners)

@@ -10,6 +10,7 @@ from jax import Array
 from scipy.special import chdtri, xlogy
 
 from slem_jax._core.checks import check_count
+from slem_jax._core.clusters import clusters_on_host, split_on_host
 from slem_jax._core.pytree import pytree, static
 from slem_jax._core.rows import Rows
 from slem_jax.classifiers.chains import ChainModel, fit_chain
@@ -102,9 +103,9 @@ class ESC(_OnLearner):
         return super().check()
 
     def train(self, key: Array, rows: Rows, space: LabelSpace) -> Model:
-        random, chains = host_random(key), []
+        random, clusters, chains = host_random(key), clusters_on_host(rows), []
         for _ in range(self.members):
-            drawn, rest = np.split(random.permutation(len(rows.x)), [-(-2 * len(rows.x) // 3)])
+            drawn, rest = split_on_host(random, clusters, -(-2 * len(rows.x) // 3))
             sample = rows.take(drawn)
             chain = fit_chain(self.base, random, sample, make_grouping(space, "singletons"))
             if len(rest):

@@ -9,6 +9,7 @@ import numpy as np
 import scipy.linalg
 from jax import Array
 
+from slem_jax._core.clusters import clusters_on_host, split_on_host
 from slem_jax._core.linalg import matmul
 from slem_jax._core.pytree import pytree
 from slem_jax._core.rows import Rows, map_rows
@@ -40,9 +41,9 @@ class GMML(Method):
 
     def train(self, key: Array, rows: Rows, space: LabelSpace) -> Model:
         x, y, best = np.asarray(rows.x, float), np.asarray(rows.y), 0
-        order = host_random(key).permutation(len(x))
-        held, rest = np.split(order, [min(len(x) // 5, MOST_HELD)])
-        if len(held):
+        count = min(len(x) // 5, MOST_HELD)
+        held, rest = split_on_host(host_random(key), clusters_on_host(rows), count)
+        if len(held) and len(rest):
             options = _candidates(x[rest], y[rest], space)
             best = int(np.argmax([np.mean(_nearest(np, x[held], *o) == y[held]) for o in options]))
         *arrays, labels = next(itertools.islice(_candidates(x, y, space), best, None))

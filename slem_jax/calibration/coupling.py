@@ -9,9 +9,10 @@ import math
 import jax.numpy as jnp
 from jax import lax
 
+from slem_jax._core.clusters import first_copies
 from slem_jax._core.linalg import matmul
 from slem_jax._core.pytree import pytree, static
-from slem_jax._core.rows import Rows, first_copies
+from slem_jax._core.rows import Rows
 from slem_jax._core.shapes import Array, Float, Int
 from slem_jax.labels.dependence import LearnedGrouping
 from slem_jax.labels.grouping import Grouping, Layout, membership, one_hot_groups

@@ -3,15 +3,15 @@
 import jax
 import jax.numpy as jnp
 
+from slem_jax._core.clusters import find_originals, number_clusters
 from slem_jax._core.hashing import mix
 from slem_jax._core.pytree import pytree, static
-from slem_jax._core.rows import Rows, first_copies, spread_rows
-from slem_jax._core.shapes import Array, Float, Int
+from slem_jax._core.rows import Rows, spread_rows
+from slem_jax._core.shapes import Array, Float
+from slem_jax._core.weights import with_mean_one
 
 FEWEST_FOLDS, MOST_FOLDS = 10, 20  # so a member gives up about a tenth of the rows, or less
 FOLD_ROWS = 2048  # with more rows there are more folds, so that fewer are held out
-_PAIRS = 1024  # of rows, which give each column's chance of a tie to within a few percent
-_FEW_DISTINCT = 32  # so few are a small domain, which pairs of rows cannot measure
 
 
 @pytree
@@ -52,59 +52,43 @@ class Holdout:
         return with_mean_one(jnp.zeros_like(weights).at[self.originals].add(weights))
 
 
-def with_mean_one(weights: Float[Array, "n"]) -> Float[Array, "n"]:
-    """Scale weights so that the positive ones have a mean of 1."""
-    total = jnp.maximum(jnp.sum(weights), jnp.finfo(weights.dtype).tiny)
-    return weights * (jnp.sum(weights > 0, dtype=weights.dtype) / total)
-
-
-def make_holdout(
-    rows: Rows, most: int, members: int | None = None, copies: bool = False
-) -> Holdout:
+def make_holdout(rows: Rows, most: int, members: int | None = None) -> Holdout:
     """Pick up to `most` rows: from the folds of a bag of `members`, or for None from all."""
-    weights, used, n = rows.weights, rows.weights > 0, len(rows.x)
+    weights, n = rows.weights, len(rows.x)
     count = min(max(FEWEST_FOLDS, n // FOLD_ROWS), MOST_FOLDS)
-    index = jnp.arange(n, dtype=jnp.int32)
-    originals = find_originals(rows) if copies and rows.groups is None else index
-    leaders = originals if rows.groups is None else first_copies(rows.groups[:, None], used)
-    rank = (jnp.cumsum(used & (leaders == index), dtype=jnp.uint32) - 1)[leaders]
+    originals = _originals(rows)
+    rank = number_clusters(rows, originals).astype(jnp.uint32)
     # Each run of `count` gives one to every fold: the first in order, the rest from a random fold.
     folds = ((rank + mix(0, rank // count) % count) % count).astype(jnp.int32)
     if members is not None and members < count:
         weights, most = weights * (folds < members), min(most, -(-n // count) * members)
     picked, valid = spread_rows(weights, most)
-    # Copies are no new evidence.
-    distinct = jnp.sum(used & (originals == index)) / jnp.sum(used)
-    share = with_mean_one(jnp.where(valid, weights[picked], 0)) * distinct.astype(weights.dtype)
+    share = _as_counts(weights[picked] * valid, rows, originals)
     return Holdout(folds, picked, share, originals, count, rows.groups is not None)
 
 
 def split_validation(key: Array, rows: Rows, share: float) -> tuple[Rows, Rows]:
-    """The rows to train on, and about this share of those with any weight, in whole groups."""
-    n, used = len(rows.x), rows.weights > 0
-    most, order = min(max(round(share * n), 1), n - 1), jax.random.permutation(key, n)
-    places = order if rows.groups is None else order[first_copies(rows.groups[:, None], used)]
-    places = jnp.where(used, places, n)
+    """The rows to train on, and about this share of those with any weight, in whole clusters."""
+    n, used, originals = len(rows.x), rows.weights > 0, _originals(rows)
+    clusters = originals if rows.groups is None else number_clusters(rows)
+    most, places = min(max(round(share * n), 1), n - 1), jax.random.permutation(key, n)[clusters]
+    # A cluster with most of the rows comes last, and the last always trains.
+    sizes = jax.ops.segment_sum(used.astype(jnp.int32), clusters, n)[clusters]
+    places = jnp.where(used, jnp.where(2 * sizes > jnp.sum(used), n, places), n + 1)
     count = jnp.clip(jnp.round(share * jnp.sum(used)).astype(jnp.int32), 1, most)
     held = places <= jnp.minimum(jnp.sort(places)[count - 1], jnp.max(places * used) - 1)
     picked, valid = spread_rows(rows.weights * held, most)
-    validation = rows.take(picked)._replace(weights=rows.weights[picked] * valid)
-    return rows._replace(weights=rows.weights * ~held), validation
+    counts = _as_counts(rows.weights[picked] * valid, rows, originals)
+    return rows._replace(weights=rows.weights * ~held), rows.take(picked)._replace(weights=counts)
 
 
-def find_originals(rows: Rows) -> Int[Array, "n"]:
-    """Each row's first copy in both features and labels, unless chance alone would repeat rows.
+def _originals(rows: Rows) -> Array:
+    """Where the user gave groups, those say which rows belong together."""
+    return find_originals(rows) if rows.groups is None else jnp.arange(len(rows.x), dtype=jnp.int32)
 
-    Among a few flags every row has twins, and so will new rows: those are no copies.
-    """
-    x, used = rows.x, rows.weights > 0
-    picked, valid = spread_rows(rows.weights, _PAIRS)
-    partners = (mix(3, jnp.arange(len(picked))) >> 1).astype(jnp.int32) % jnp.sum(valid)
-    own, other = x[picked], x[picked[partners]]
-    equal = (own == other) | (jnp.isnan(own) & jnp.isnan(other))
-    pairs = (valid & ~jnp.all(equal, axis=1))[:, None]
-    chances = jnp.sum(equal & pairs, axis=0) / jnp.maximum(jnp.sum(pairs), 1)
-    by_chance = (jnp.sum(used) * jnp.prod(chances) > 1) | ~jnp.any(pairs)
-    first = first_copies(jnp.hstack([x, rows.y.astype(x.dtype)]), used)
-    by_chance |= jnp.sum(used & (first == jnp.arange(len(x)))) < _FEW_DISTINCT
-    return jnp.where(by_chance, jnp.arange(len(x), dtype=jnp.int32), first)
+
+def _as_counts(weights: Array, rows: Rows, originals: Array) -> Array:
+    """Some rows' weights with a mean of 1, or less if the rows have copies: no new evidence."""
+    used = rows.weights > 0
+    distinct = jnp.sum(used & (originals == jnp.arange(len(used)))) / jnp.sum(used)
+    return with_mean_one(weights) * distinct.astype(weights.dtype)

@@ -45,7 +45,7 @@ class RidgeFit(NamedTuple):
     def held_out(self, holdout: Holdout, x: Float[Array, "n d"]) -> Float[Array, "picked outputs"]:
         """The picked rows' outputs by fits that lack them and their groups; 0 if nothing is left.
 
-        One row is left out in closed form. Groups take a fit for each of five folds.
+        A row and its copies are left out in closed form. Groups take a fit for each of five folds.
         """
         rows = holdout.originals[holdout.rows]
         if holdout.grouped:
@@ -57,7 +57,9 @@ class RidgeFit(NamedTuple):
 
             outputs = lax.map(without, jnp.arange(GROUP_FOLDS))[folds[rows], jnp.arange(len(rows))]
         else:
-            outputs = self.factor.leave_one_out(self.targets, self.solution, rows)
+            outputs = self.factor.leave_one_out(
+                self.targets, self.solution, rows, holdout.originals
+            )
         return jnp.nan_to_num(outputs, nan=0, posinf=0, neginf=0)
 
     def calibrate(

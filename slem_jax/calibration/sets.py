@@ -8,12 +8,14 @@ import jax.numpy as jnp
 import numpy as np
 
 from slem_jax._core.shapes import Array, Float, Int
+from slem_jax._core.weights import effective_share
 from slem_jax.labels.distribution import side_by_side
 from slem_jax.labels.joint import Joint
 from slem_jax.labels.segments import segment_argmax
 from slem_jax.labels.space import LabelSpace, class_layout
 
 LEVELS = 1000  # a threshold is kept for each thousandth of coverage
+EVEN = 0.8  # weights that are worth this share of their rows count as they are
 _ALWAYS = 2.0  # the score of the likeliest class, which is past every threshold
 
 
@@ -25,13 +27,23 @@ def fit_thresholds(joint: Joint, y: Int[Array, "n q"], weights: Array) -> Float[
     counts = weights[:, None] * (y >= 0)
     order = jnp.argsort(scores, axis=0)
     scores, counts = (jnp.take_along_axis(part, order, axis=0) for part in (scores, counts))
-    # The new row may be a miss too, which is the 1 on each side.
+
+    # Uneven weights tell less than their number of rows would. The heavy rows have also swayed the
+    # calibration, so that their scores flatter it: the sets must then cover the others too.
+    worth = jnp.minimum(effective_share(counts) / EVEN, 1)
+    mean = jnp.sum(counts, 0, keepdims=True) / jnp.maximum(jnp.sum(counts > 0, 0, keepdims=True), 1)
+    alike = jnp.where(worth < 1, mean * (counts > 0), counts)
+    return jnp.minimum(_quantiles(scores, worth * counts), _quantiles(scores, alike))
+
+
+def _quantiles(
+    scores: Float[Array, "n q"], counts: Float[Array, "n q"]
+) -> Float[Array, "levels q"]:
+    """From scores in rising order. The new row may be a miss too, which is the 1 on each side."""
     below, total = jnp.cumsum(counts, axis=0) - counts, jnp.sum(counts, axis=0, keepdims=True)
-    misses = (below + 1) / (total + 1)
-    level = jnp.ceil(misses * LEVELS).astype(jnp.int32)
-    table = jnp.zeros((LEVELS, len(classes)), p.dtype)
-    table = table.at[level, np.arange(len(classes))[None]].max(scores * (counts > 0), mode="drop")
-    return jax.lax.cummax(table, axis=0)
+    level = jnp.ceil((below + 1) / (total + 1) * LEVELS).astype(jnp.int32)
+    table, dims = jnp.zeros((LEVELS, scores.shape[1]), scores.dtype), np.arange(scores.shape[1])
+    return jax.lax.cummax(table.at[level, dims[None]].max(scores * (counts > 0), mode="drop"), 0)
 
 
 def sets_at(space: LabelSpace, thresholds: Array, p: Array, coverage: Array | float) -> Array:

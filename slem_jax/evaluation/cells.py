@@ -85,17 +85,19 @@ def _run_in_turn(results: Results) -> Iterator[None]:
             problem = Problem(study.rows.take(train), study.space, study.preparation)
             model = fit_rows(method, key, problem)
             held = study.rows.take(np.maximum(study.held[fold], study.held[fold, 0]))
-            outputs = _outputs(model, held, study.decision, study.with_probabilities)
-            results.record(point, fold, outputs, model.status)
+            found = _outputs(model, held, study.decision, study.with_probabilities)
+            results.record(point, fold, *found)
         yield
 
 
-def _outputs(model: Model, held: Rows, decision: Decision, with_probabilities: bool) -> Outputs:
-    labels = answer_checked(model, held.x, decision)
-    if not with_probabilities:
-        return Outputs(labels)
-    joint = answer_checked(model, held.x, JOINT)
-    return Outputs(labels, side_by_side(joint), joint.log_prob(jnp.maximum(held.y, 0)))
+def _outputs(model: Model, held: Rows, decision: Decision, with_probabilities: bool) -> tuple:
+    """What `Results.record` keeps of a cell."""
+    outputs = Outputs(answer_checked(model, held.x, decision))
+    if with_probabilities:
+        joint = answer_checked(model, held.x, JOINT)
+        log_prob = joint.log_prob(jnp.maximum(held.y, 0))
+        outputs = Outputs(outputs.labels, side_by_side(joint), log_prob)
+    return outputs, model.status, getattr(model, "recovered", None)
 
 
 def _run_in_chunks(results: Results, method: Method, folds: np.ndarray) -> Iterator[None]:
@@ -140,7 +142,7 @@ def _fit_and_predict(
     decision: Decision,
     with_probabilities: bool,
     mesh: Mesh | None,
-) -> tuple[Outputs, Any]:
+) -> tuple:
     def run_cell(shared: Any, cell: Any) -> Any:
         (method, key, rows, preparation, light), (heavy, train, held) = shared, cell
         # A fold sees only its own rows; the padding repeats one of them, with no weight.
@@ -148,9 +150,9 @@ def _fit_and_predict(
         problem = Problem(fold._replace(weights=fold.weights * (train >= 0)), space, preparation)
         scored = rows.take(jnp.maximum(held, held[0]))
 
-        def run(values: dict[str, Array]) -> tuple[Outputs, Any]:
+        def run(values: dict[str, Array]) -> tuple:
             model = fit_rows(*apply_settings(method, key, heavy | values), problem, planned=True)
-            return _outputs(model, scored, decision, with_probabilities), model.status
+            return _outputs(model, scored, decision, with_probabilities)
 
         return batched(run, light)
 

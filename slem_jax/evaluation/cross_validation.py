@@ -17,6 +17,7 @@ from slem_jax.evaluation.study import make_study
 from slem_jax.labels.space import LabelSpace
 from slem_jax.learning.protocol import Method, Names
 from slem_jax.metrics import ClassCounts
+from slem_jax.slem.drawing import report_losses
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -140,6 +141,7 @@ def cross_validate(
             raise_if_failed(results.status[0, fold], f"fold {fold}: ")
         if progress is not None:
             progress(len(done), results.status.size)
+    report_losses(results.recovered)
     probabilities, scored = None, study.rows.take(slice(study.n_scored))
     if study.with_probabilities:
         by_row = results.by_row(results.outputs.probabilities, np.nan)[0]

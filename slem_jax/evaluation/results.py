@@ -24,6 +24,7 @@ class Results:
         self.study, space, dtype = study, study.space, study.rows.x.dtype
         self.status = np.full((math.prod(study.shape), len(study.held)), PENDING, np.int8)
         self.seconds, self.clock = np.zeros(self.status.shape), running_seconds()
+        self.recovered = 1.0  # the least share of its training rows that a codebook gave back
         shape = (*self.status.shape, study.held.shape[1])
         labels = np.full((*shape, space.n_dims), -1, np.min_scalar_type(-max(space.classes)))
         self.outputs = Outputs(labels)
@@ -36,11 +37,15 @@ class Results:
         """Which cells are still to be run."""
         return self.status == PENDING
 
-    def record(self, points: Any, folds: Any, outputs: Outputs, status: Any) -> None:
+    def record(
+        self, points: Any, folds: Any, outputs: Outputs, status: Any, recovered: Any
+    ) -> None:
         """Store some cells. A fit whose held-out predictions are not finite has failed too."""
         for kept, new in zip(self.outputs, outputs):
             if kept is not None:
                 kept[points, folds] = new
+        if recovered is not None:
+            self.recovered = min(self.recovered, float(np.min(recovered)))
         no_labels = (np.asarray(outputs.labels) < 0).any(axis=(-2, -1))
         unusable = (np.asarray(status) == Status.OK) & no_labels
         self.status[points, folds] = np.where(unusable, Status.SOLVE_FAILED, status)

@@ -81,7 +81,7 @@ def run_shortcut(results: Results, method: SLEM) -> Iterator[None]:
             for fold in folds:
                 for chunk in chunks(line[results.pending[line, fold]], size):
                     cells = (chunk, study.settings(chunk))
-                    labels, accurate = jax.device_get(
+                    labels, accurate, recovered = jax.device_get(
                         _predict_fold(
                             shared, key, spectrum, rows, omitted[fold], cells,
                             alternating, study.decision.loss, study.mesh,
@@ -92,6 +92,7 @@ def run_shortcut(results: Results, method: SLEM) -> Iterator[None]:
                         fold,
                         Outputs(labels[:, : study.held.shape[1]][accurate]),
                         Status.OK,
+                        recovered,
                     )
                     yield
 
@@ -139,18 +140,18 @@ def _predict_fold(
     alternating: bool,
     loss: str,
     mesh: Mesh | None,
-) -> tuple[Array, Array]:
-    def run(shared: Any, cell: Any) -> tuple[Array, Array]:
+) -> tuple[Array, Array, Any]:
+    def run(shared: Any, cell: Any) -> tuple[Array, Array, Any]:
         method, key, spectrum, rows, held = shared
         slem, own_key = apply_settings(method, key, cell[1])
         solver = FoldSolver.build(spectrum, held, slem.objective.ridge)
-        codebook, codes, covered = slem.encode(own_key, solver, rows)
+        codebook, codes, covered, recovered = slem.encode(own_key, solver, rows)
         # The identity holds for any held-out targets. With zeros, not even rounding leaks a label.
         targets = codes * solver.weights[:, None]
         if alternating:
             targets = alternate(slem.objective, solver, codebook.matrix, targets).targets
         labels = decode_labels(codebook, solver.predict_held(targets), slem.decoder, loss)
         sound = slem.check() & covered
-        return labels, sound & solver.is_accurate(targets) & jnp.all(labels >= 0)
+        return labels, sound & solver.is_accurate(targets) & jnp.all(labels >= 0), recovered
 
     return over_devices(run, (method, key, spectrum, rows, held), cells, mesh)

@@ -21,6 +21,7 @@ from slem_jax.evaluation.sweep_result import DATA, METHOD, Sweep, stack_sweeps
 from slem_jax.labels.space import LabelSpace
 from slem_jax.learning.problem import require_method
 from slem_jax.learning.protocol import Method
+from slem_jax.slem.drawing import report_losses
 
 
 def sweep(
@@ -144,6 +145,7 @@ def _sweep(
         notify(
             f"{failed.size:,} of {results.status.size:,} cells failed: {Status(failed[0]).message}"
         )
+    report_losses(results.recovered)
     status = results.status.reshape(*study.shape, -1)
     return Sweep(
         method,

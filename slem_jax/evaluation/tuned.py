@@ -9,13 +9,15 @@ import numpy as np
 from jax import Array
 
 from slem_jax._core.checks import check_choice, check_count
+from slem_jax._core.clusters import clusters_on_host
 from slem_jax._core.pytree import is_traced, pytree, static
 from slem_jax._core.rows import Rows
 from slem_jax.baselines.estimator import as_method
 from slem_jax.evaluation.settings import KEY, check_grid
+from slem_jax.evaluation.splits import make_splits
 from slem_jax.evaluation.sweeps import named_methods, sweep
 from slem_jax.labels.space import LabelSpace
-from slem_jax.learning.extras import TakesShapedRows
+from slem_jax.learning.extras import ScaleFree, TakesShapedRows
 from slem_jax.learning.fitting import fit_rows
 from slem_jax.learning.problem import Problem
 from slem_jax.learning.protocol import Method, Model, Support
@@ -32,7 +34,8 @@ class Tuned(Method[Model]):
     Attributes:
         method: A method; or a list or dict of them, to choose structure too.
         grid: Values for numeric settings, as for `sweep`. Or a list of methods to choose from.
-        folds: A count, or a scikit-learn splitter. A fit's `groups` stay whole.
+        folds: A count, or a scikit-learn splitter. A fit's `groups`, and copies of a row,
+            stay together.
         metric: The name of the score to be best at.
         loss: As for `predict`, in the inner folds.
 
@@ -61,6 +64,10 @@ class Tuned(Method[Model]):
         each = [dataclasses.astuple(method.supports) for method in self._candidates]
         return Support(False, *np.all(each, axis=0).tolist()[1:])
 
+    @property
+    def scale_free(self) -> bool:
+        return all(isinstance(own, ScaleFree) and own.scale_free for own in self._candidates)
+
     def check(self) -> bool:
         check_choice("metric", self.metric, KNOWN_METRICS)
         if not hasattr(self.folds, "split"):
@@ -87,10 +94,26 @@ class Tuned(Method[Model]):
         with jax.core.eval_context():  # the host drives the sweep, even inside a user's jit
             rows = problem.rows.take(np.flatnonzero(problem.rows.weights))
             inner = Problem(rows, problem.space, problem.preparation, problem.frontend)
+            folds = self._inner_folds(key, jax.device_get(rows))
             result = sweep(
-                methods, self.grid or {}, key, inner, None, self.folds, loss=self.loss, metrics=more
+                methods, self.grid or {}, key, inner, None, folds, loss=self.loss, metrics=more
             )
         return result.best_method(self.metric), result.best_settings(self.metric)
+
+    def _inner_folds(self, key: Array, rows: Rows) -> Any:
+        """`folds`, so that none trains on a copy, or the group, of a row that it scores."""
+        clusters = clusters_on_host(rows)
+        if rows.groups is None and clusters.max() + 1 == len(clusters):
+            return self.folds
+        if not hasattr(self.folds, "split"):
+            rows = rows._replace(groups=clusters)  # type: ignore[arg-type]
+        splits = make_splits(key, rows, np.zeros(0, int), self.folds, 1)
+        if rows.groups is not None:
+            return list(zip(splits.train, splits.held))
+        return [
+            (train & ~np.isin(clusters, clusters[held]), held)
+            for train, held in zip(splits.train, splits.held)
+        ]
 
     def train(self, key: Array, rows: Rows, space: LabelSpace) -> Model:
         return fit_rows(self, key, Problem(rows, space))

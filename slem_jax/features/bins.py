@@ -10,7 +10,7 @@ from slem_jax._core.shapes import Array, Bool, Float, Int
 
 SAMPLE = 32_768  # rows that are sorted to place the edges: 32 for each
 KNOTS, LEVELS = 1024, 4096  # far finer than a histogram's bins, and still within int16
-_FILL_TOLERANCE = 0.02  # of a flag's range: how near its mean a third value is taken for the mean
+FEW_VALUES = 256  # a column with no more is searched for those that its sample lacks
 _POWER_STEPS = 20  # for a principal axis, which need only put categories in order
 _SMOOTHING = 20  # rows' worth of the overall class shares, added to each category's
 
@@ -52,34 +52,33 @@ def fit_bins(
     x: Float[Array, "n d"], one_hot: Array, weights: Array
 ) -> tuple[Bins, Bool[Array, "d"]]:
     """The bins, and which features vary."""
-    used = weights[:, None] > 0
+    x, used = lax.stop_gradient(x), weights[:, None] > 0
     low, high = column_range(x, used & ~jnp.isnan(x))
     rows, valid = spread_rows(weights, SAMPLE)
 
-    def edges_of(sample: Array) -> tuple[Array, Array]:
-        known = valid & ~jnp.isnan(sample)
-        ordered = jnp.sort(jnp.where(known, sample, jnp.inf))
+    def edges_of(column: Array) -> tuple[Array, Array]:
+        known = used[:, 0] & ~jnp.isnan(column)
+        sample = jnp.where(valid & known[rows], column[rows], jnp.inf)
+        ordered = jnp.sort(sample)
+        if len(column) > SAMPLE:
+            ordered = _with_rare_values(ordered, jnp.where(known, column, jnp.inf))
         new = (ordered[1:] > ordered[:-1]) & jnp.isfinite(ordered[1:])
         # Few values get an edge each. Many share them, by quantile.
-        quantile = jnp.arange(len(sample)) * (KNOTS - 1) // jnp.maximum(jnp.sum(known), 1)
+        quantile = (
+            jnp.arange(len(sample)) * (KNOTS - 1) // jnp.maximum(jnp.sum(sample < jnp.inf), 1)
+        )
         first = jnp.searchsorted(ordered, ordered[:-1])
         new &= (jnp.sum(new) < KNOTS) | (quantile[1:] > quantile[first])
-        middles = jnp.pad(ordered[:-1] / 2 + ordered[1:] / 2, (0, 1), constant_values=jnp.inf)
+        middles = jnp.pad(_between(ordered[:-1], ordered[1:]), (0, 1), constant_values=jnp.inf)
         (places,) = jnp.nonzero(new, size=KNOTS, fill_value=-1)
         return middles[places], jnp.sum(new, dtype=jnp.int32)
 
-    # A flag may have one value between its two: the mean that was put in its gaps.
-    inner = used & (x > low[None]) & (x < high[None])
-    least, most = column_range(x, inner)
-    filled = jnp.sum(inner, axis=0) > 0
-    share = (weighted_mean(jnp.nan_to_num(x), weights) - low) / (high - low)
-    at_mean = (least == most) & (jnp.abs((most - low) / (high - low) - share) < _FILL_TOLERANCE)
-    is_flag = (high > low) & (~filled | at_mean)
-    top = jnp.where(filled, most, low) / 2 + high / 2
+    is_flag = (high > low) & ~jnp.any(used & (x > low[None]) & (x < high[None]), axis=0)
+    top = _between(low, high)
     flag_edges = jnp.full((len(top), KNOTS), jnp.inf, x.dtype).at[:, 0].set(top)
     edges, counts = lax.map(
         lambda a: lax.cond(a[0], lambda: (a[1], jnp.int32(1)), lambda: edges_of(a[2])),
-        (is_flag, flag_edges, x[rows].T),
+        (is_flag, flag_edges, x.T),
     )
     is_set = (used & is_flag[None] & (x > top[None])).T
     leaders = _bundle(is_set, is_flag)
@@ -89,6 +88,29 @@ def fit_bins(
     steps = jnp.where(is_flag, category_levels, (LEVELS - 1) // jnp.maximum(counts, 1))
     varies = (sizes > 0) & ((counts > 0) | (jnp.any(used & jnp.isnan(x), axis=0) & (high >= low)))
     return Bins(edges, steps.astype(jnp.int32), leaders), varies
+
+
+def _between(low: Array, high: Array) -> Array:
+    """An edge that parts two values, even if no float lies between them."""
+    middle = low / 2 + high / 2
+    return jnp.where(middle < high, middle, low)
+
+
+def _with_rare_values(ordered: Array, column: Array) -> Array:
+    """In place of a sorted sample of few values, each value of the whole column, then infinity."""
+
+    def add_next(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        count, values = state
+        above = jnp.where(column > values[count], column, jnp.inf)
+        return count + 1, values.at[count + 1].set(jnp.min(above))
+
+    def goes_on(state: tuple[Array, Array]) -> Array:
+        return few & (state[0] < FEW_VALUES) & (state[1][state[0]] < jnp.inf)
+
+    few = jnp.sum(ordered[1:] > ordered[:-1]) <= FEW_VALUES
+    start = jnp.full_like(ordered, jnp.inf).at[0].set(jnp.min(column))
+    count, values = lax.while_loop(goes_on, add_next, (jnp.int32(0), start))
+    return jnp.where(few & (values[count] == jnp.inf), values, ordered)
 
 
 def _bundle(is_set: Bool[Array, "d n"], is_flag: Bool[Array, "d"]) -> Int[Array, "d"]:

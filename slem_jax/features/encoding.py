@@ -7,14 +7,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from slem_jax._core.clusters import number_clusters
 from slem_jax._core.hashing import mix
 from slem_jax._core.linalg import matmul
 from slem_jax._core.programs import program
 from slem_jax._core.pytree import pytree, static
-from slem_jax._core.rows import Rows
+from slem_jax._core.rows import Rows, add_by_cell
+from slem_jax._core.weights import with_mean_one
 from slem_jax.labels.space import LabelSpace, class_layout, one_hot_classes
 
-FOLDS = 5
+FOLDS = 5  # each is a pass over the rows; with fewer, a row's effects would be noisier
 MOST_EFFECTS = 32  # with more classes, an item's effects on them are projected to so many
 SMOOTHING = 5.0  # rows' worth of no effect, added to each item's
 
@@ -104,6 +106,7 @@ def encode_rows(
     """Fit the encoder, and encode the rows.
 
     A training row gets the effects that the other folds give, or it would see its own labels.
+    Its copies, or its group, lie in its fold.
     """
     if encoder is None:
         return None, rows
@@ -114,7 +117,7 @@ def encode_rows(
 @program("encoder", "space")
 def _fit(encoder: Encoder, rows: Rows, space: LabelSpace) -> tuple[Encoding, Array]:
     used, dtype = rows.weights > 0, rows.x.dtype
-    weights = rows.weights * (jnp.sum(used, dtype=dtype) / jnp.sum(rows.weights))
+    weights = with_mean_one(rows.weights)
     one_hot, known = one_hot_classes(space, rows.y, dtype), (rows.y >= 0)[:, class_layout(space)[0]]
     shares = matmul(weights, one_hot) / jnp.maximum(matmul(weights, known.astype(dtype)), 1e-9)
     shifts = (one_hot - shares[None]) * known
@@ -122,14 +125,17 @@ def _fit(encoder: Encoder, rows: Rows, space: LabelSpace) -> tuple[Encoding, Arr
         bits = mix(5, jnp.arange(classes * MOST_EFFECTS)).reshape(classes, -1) & 1
         shifts = matmul(shifts, 2 * bits.astype(dtype) - 1)
     shifts = jnp.hstack([shifts, jnp.ones_like(shifts[:, :1])])
-    units = jnp.cumsum(used) if rows.groups is None else rows.groups
+    units = 1 + number_clusters(rows)
     folds = jnp.where(used, (mix(7, units) % FOLDS).astype(jnp.int32), FOLDS)
 
     def learn(numbers: Array, items: Items) -> tuple[Array, Array, Array]:
         def without(state: tuple[Array, Array], fold: Array) -> tuple[tuple[Array, Array], None]:
             counted = shifts * (weights * (folds != fold))[:, None]
-            start = jnp.zeros((items.size + 1, shifts.shape[1]), dtype)
-            sums = lax.scan(lambda s, slot: (s.at[slot].add(counted), None), start, numbers.T)[0]
+
+            def add(sums: Array, slot: Array) -> tuple[Array, None]:
+                return add_by_cell(sums, slot, counted), None
+
+            sums = lax.scan(add, jnp.zeros((items.size + 1, shifts.shape[1]), dtype), numbers.T)[0]
             counts = sums[:-1, -1:]
             table = jnp.hstack([sums[:-1, :-1] / (counts + SMOOTHING), jnp.log1p(counts)])
             return (

@@ -71,6 +71,14 @@ class ILFCompo(Method[GroupedModel]):
             return Support(tracing=self.factors is not None, missing_labels=True)
         return dataclasses.replace(learners.support_of(self.learner), missing_labels=True)
 
+    @property
+    def ignored(self) -> dict[str, str]:
+        reasons = {} if self.learner is None else {"ridge": "it belongs to the default learner"}
+        if self.factors is not None:
+            tests = ("alpha", "rule", "test", "assume_composition")
+            reasons |= dict.fromkeys(tests, "the factors are given, and no test is run")
+        return reasons
+
     def features(self, default: Features | None) -> Features | None:
         return WeighFlags() if self.learner is None else default
 

@@ -10,10 +10,11 @@ import jax
 import numpy as np
 import scipy.sparse
 
-from slem_jax._core.checks import as_codes, as_features, as_weights
+from slem_jax._core.checks import as_codes, as_features
 from slem_jax._core.memory import require_memory
 from slem_jax._core.padding import round_rows
 from slem_jax._core.rows import Rows
+from slem_jax._core.weights import as_weights
 from slem_jax.features.scaling import Moments
 from slem_jax.labels.space import LabelSpace, as_labels
 from slem_jax.learning.protocol import Frontend

@@ -59,3 +59,21 @@ class Chooses(Protocol):
 
     def choose(self, key: Array, problem: Any) -> tuple[Method, dict[str, Any]]:
         """The best method for this `Problem`, and the settings that were chosen."""
+
+
+@runtime_checkable
+class ScaleFree(Protocol):
+    """A method to which only the ratios of the weights matter."""
+
+    @property
+    def scale_free(self) -> bool:
+        """Whether that is so with these settings."""
+
+
+@runtime_checkable
+class Ignores(Protocol):
+    """A method with settings that others make idle."""
+
+    @property
+    def ignored(self) -> dict[str, str]:
+        """Those settings, each with the reason."""

@@ -35,6 +35,7 @@ from slem_jax.learning.problem import (
     Problem,
     check_problem,
     not_a_pytree,
+    report_scale,
     require_method,
     usable_rows,
 )
@@ -95,6 +96,7 @@ def fit(
             model, frontend = _fit_batches(method, key, batches, mesh), batches.frontend
     if not is_traced(model.status):
         raise_if_failed(model.status)
+        model._report()
     return model if frontend is None else frontend.attach(model)
 
 
@@ -241,6 +243,7 @@ def _fit_batches(method: Method[M], key: Array, batches: Batches, mesh: Mesh | N
     space, columns, n_features = survey.space, survey.columns, len(survey.columns.mean)
     if batches.frontend is not None:
         preparation = Preparation.of_table(batches.frontend, Standardise(), columns.gaps > 0)
+    report_scale(method, float((columns.weight + columns.gaps)[0]) / survey.count)
     if not (isinstance(method, Streams) and method.streams):
         return fit_rows(method, key, Problem(batches.gather(), space, preparation), mesh)
 

@@ -1,7 +1,7 @@
 """Labels, probabilities, joints and sets, for every model."""
 
 import dataclasses
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -147,6 +147,11 @@ def check_model(model: Model) -> None:
 
 def dimensions(given: Any, names: tuple[str, ...]) -> tuple[int, ...]:
     """The numbers of some dimensions, each given by its number or its name."""
+    if isinstance(given, Mapping):
+        raise ValueError(
+            "balance takes a list of labels, and makes all their classes count alike; it cannot "
+            "use the values of a dict"
+        )
     found = []
     for item in [given] if isinstance(given, str) or not isinstance(given, Iterable) else given:
         if isinstance(item, str) and item not in names:

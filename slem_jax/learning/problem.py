@@ -1,5 +1,6 @@
 """Checking what `fit` and the evaluations are given."""
 
+import inspect
 import math
 from typing import Any, NamedTuple
 
@@ -8,16 +9,19 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from slem_jax._core.checks import as_array, as_codes, as_features, as_weights
+from slem_jax._core.checks import as_array, as_codes, as_features
 from slem_jax._core.notices import notify
 from slem_jax._core.pytree import is_traced
 from slem_jax._core.rows import Rows
+from slem_jax._core.weights import as_weights
 from slem_jax.labels.space import LabelSpace, as_labels
-from slem_jax.learning.extras import TakesShapedRows
+from slem_jax.learning.extras import Ignores, ScaleFree, TakesShapedRows
 from slem_jax.learning.preparation import Preparation
 from slem_jax.learning.protocol import Frontend, M, Method, Source
 
 _NUMBERS = (Array, np.ndarray, np.generic, float, int)
+_NEAR_ONE = 2  # a penalty that is out by less than this factor hardly changes a fit
+_EXTREME = 1e12  # the squares of weights within this factor of 1 add up in float32
 
 
 class Problem(NamedTuple):
@@ -75,7 +79,8 @@ def check_problem(
     if observed is not None and not method.supports.missing_labels:
         notify(f"{type(method).__name__} learns only from the rows that have every label")
     groups = None if groups is None else _numbered_groups(groups, len(x))
-    rows = Rows(x, y, as_weights(weights, len(x), x.dtype), observed, groups)
+    weights = np.ones(len(x), x.dtype) if weights is None else _weights(method, weights, x)
+    rows = Rows(x, y, weights, observed, groups)
     return method, Problem(rows, space, *table)
 
 
@@ -88,6 +93,41 @@ def require_method(method: Method) -> None:
     for leaf in jax.tree.leaves(method):  # which is the method itself, if it is no pytree
         if not isinstance(leaf, _NUMBERS):
             raise not_a_pytree(leaf)
+    if isinstance(method, Ignores):
+        report_ignored(method, method.ignored)
+
+
+def report_ignored(owner: Any, reasons: dict[str, str]) -> None:
+    """Name each of these settings that was given a value other than its default."""
+    for name, reason in reasons.items():
+        value, default = (
+            getattr(owner, name),
+            inspect.signature(type(owner)).parameters[name].default,
+        )
+        if not is_traced(value) and value != default:
+            notify(f"{type(owner).__name__} ignores {name}, since {reason}")
+
+
+def _weights(method: Method, weights: Any, x: Any) -> Any:
+    scale_free = isinstance(method, ScaleFree) and method.scale_free
+    if scale_free and not is_traced(weights):
+        # Weights that a float32 can sum stay as they are, since scores count rows by them.
+        scale_free = not 1 / _EXTREME < np.max(as_array(weights, "weights"), initial=0) < _EXTREME
+    weights = as_weights(weights, len(x), x.dtype, relative=scale_free)
+    if not is_traced(weights):
+        report_scale(method, np.sum(weights, dtype=float) / np.count_nonzero(weights))
+    return weights
+
+
+def report_scale(method: Method, mean: float) -> None:
+    """Say so if the weights' scale changes the fit, and is far from that of plain rows."""
+    scale_free = isinstance(method, ScaleFree) and method.scale_free
+    if not scale_free and method.supports.weights and not 1 / _NEAR_ONE <= mean <= _NEAR_ONE:
+        notify(
+            f"the weights have a mean of {mean:.3g}, and {type(method).__name__} counts each as so "
+            f"many rows, so it regularises {'more' if mean < 1 else 'less'} than it would without "
+            "them; if only their ratios matter, divide them by their mean"
+        )
 
 
 def not_a_pytree(node: Any) -> TypeError:
@@ -131,6 +171,11 @@ def _numbered_groups(groups: Any, count: int) -> Any:
         raise ValueError(f"groups has no value at row {int(codes.argmin())}")
     if len(found) < 2:
         raise ValueError("all the rows are in one group, so none can be held out")
+    if 2 * (most := np.bincount(codes).max()) > count and len(found) > 2:
+        notify(
+            f"one group holds {most / count:.0%} of the rows, so a method that holds groups out to "
+            "calibrate itself has little to go on"
+        )
     return codes.astype(np.int32)
 
 

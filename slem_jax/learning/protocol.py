@@ -141,6 +141,9 @@ class Model:
         """The labels (n, q) under the default loss."""
         return self.joint(x).decide()
 
+    def _report(self) -> None:
+        """Give any notice that the fit calls for. `fit` calls this, unless it is traced."""
+
     @property
     def input_shape(self) -> tuple[int, ...] | None:
         """The shape of one row of x, if it is not a vector."""

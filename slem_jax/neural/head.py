@@ -3,6 +3,7 @@
 import functools
 import math
 import sys
+import warnings
 from typing import Any
 
 import jax
@@ -12,12 +13,14 @@ from jax import Array, lax
 from jax.tree_util import GetAttrKey
 
 from slem_jax._core.checks import as_array, as_codes, check_choice, check_count, check_key
-from slem_jax._core.programs import is_eager, program
+from slem_jax._core.notices import notify
+from slem_jax._core.programs import program
 from slem_jax._core.pytree import is_traced
+from slem_jax._core.weights import near_one
 from slem_jax.labels.joint import Joint
 from slem_jax.labels.space import LabelSpace, as_labels, in_space, split_dims
 from slem_jax.neural.readout import Readout, logit_order
-from slem_jax.neural.sparse_codes import CODEBOOKS, decodable_share, make_readout, warn_if_short
+from slem_jax.neural.sparse_codes import CODEBOOKS, make_readout, warn_if_short
 
 _ARRAYS = ("_matrix", "_prior")
 _ROUNDING = 1e-5  # by which a probability that was computed in float32 may pass 1
@@ -63,6 +66,8 @@ class Head:
         mask: Any = None,
     ) -> None:
         self.space = space if isinstance(space, LabelSpace) else LabelSpace(space)
+        if codebook is not None and code_size is None:
+            notify("Head ignores its codebook, since without a code_size it has no code")
         codebook = codebook or CODEBOOKS[y is None]
         check_choice("codebook", codebook, CODEBOOKS)
         if code_size is not None:
@@ -72,9 +77,8 @@ class Head:
         y = np.zeros((0, self.space.n_dims), np.int32) if y is None else as_array(y, "y")
         y = self._labels(y, _per_label(True if mask is None else mask, "mask", y.shape) != 0)
         ones, learned = np.ones(len(y), np.float32), codebook == "learned"
-        readout = make_readout(check_key(key), y, ones, self.space, code_size, learned)
-        if readout.matrix is not None and len(y) and is_eager():
-            warn_if_short(decodable_share(readout, y), readout.width, "raise code_size")
+        readout, recovered = make_readout(check_key(key), y, ones, self.space, code_size, learned)
+        warn_if_short(recovered, readout.width, "raise code_size")
         self.width, arrays = readout.width, (readout.prior, readout.matrix)
         self._prior, self._matrix = jax.tree.map(_with_unit, arrays)
 
@@ -88,27 +92,45 @@ class Head:
         """(width,): start the last layer's bias here, and it predicts the classes' shares."""
         return self._readout.bias
 
-    def loss(self, outputs: Any, y: Any, *, weights: Any = None, mask: Any = None) -> Array:
+    def loss(
+        self,
+        outputs: Any,
+        y: Any,
+        *,
+        weights: Any = None,
+        label_weights: Any = None,
+        mask: Any = None,
+    ) -> Array:
         """The cross-entropy, summed over a row's labels and averaged over the rows.
 
         Args:
             outputs: (..., width), in any float type.
             y: Classes, (..., q). Or soft labels: a list with a (..., K_j) array of probabilities
                 for each label, those side by side, or for binary labels (..., q) chances of a 1.
-            weights: One for each row, (...); for each label, (q,); or for each of y's entries. A
-                row counts in the average by its largest weight.
-            mask: Shaped likewise, False for what is missing or padding. There, and under a weight
-                of 0, y may hold anything, and so may a row of outputs that does not count at all.
+            weights: One for each row, (...), or for each of y's entries. A row counts in the
+                average by its largest weight, so only their ratios matter.
+            label_weights: One for each label, (q,). They multiply `weights`.
+            mask: Shaped as `weights`, False for what is missing or padding. There, and under a
+                weight of 0, y may hold anything, and so may outputs that do not count at all.
         """
         outputs = self._outputs(outputs)
         shape = (*outputs.shape[:-1], self.space.n_dims)
-        xp: Any = jnp if is_traced((weights, mask)) else np
-        amounts = _per_label(1.0 if weights is None else weights, "weights", shape)
-        if not is_traced(amounts) and not np.all(np.isfinite(amounts) & (amounts >= 0)):
-            raise ValueError("weights must be finite and not negative")
+        xp: Any = jnp if is_traced((weights, label_weights, mask)) else np
+        amounts: Any = np.ones((), np.float32)
+        if weights is not None:
+            amounts = _checked_weights(_per_label(weights, "weights", shape), "weights")
+        if label_weights is not None:
+            by_label = as_array(label_weights, "label_weights")
+            if by_label.shape != shape[-1:]:
+                raise ValueError(
+                    f"label_weights must have shape {shape[-1:]}, not {by_label.shape}"
+                )
+            amounts = amounts * _checked_weights(
+                by_label[(None,) * (len(shape) - 1)], "label_weights"
+            )
         if mask is not None:
             amounts = xp.where(_per_label(mask, "mask", shape), amounts, 0)
-        plain = weights is None and mask is None
+        plain = weights is None and label_weights is None and mask is None
         flat = None if plain else xp.broadcast_to(amounts, shape).reshape(-1, shape[-1])
         return _loss(self, outputs, *self._truth(y, shape, amounts > 0), flat)
 
@@ -229,6 +251,14 @@ def _restore(fixed: tuple, leaves: list) -> Head:
 def _per_label(values: Any, name: str, shape: tuple) -> Any:
     """An array that broadcasts to y's shape. One that matches the rows is taken to be theirs."""
     values = as_array(values, name)
+    if values.shape == shape[-1:] != (1,) and (name == "weights" or values.shape == shape[:-1]):
+        by_label = "label_weights=" if name == "weights" else "mask[None]"
+        warnings.warn(
+            f"{name} of shape {values.shape} are taken for the rows' in a batch of that many rows, "
+            f"and else for the labels'; give {by_label} for labels, or {name}[:, None] for rows",
+            FutureWarning,
+            stacklevel=3,
+        )
     if values.shape == shape[:-1]:
         return values[..., None]
     if values.ndim not in (0, 1, len(shape)) or any(
@@ -239,6 +269,12 @@ def _per_label(values: Any, name: str, shape: tuple) -> Any:
             f"{shape}, not {values.shape}"
         )
     return values
+
+
+def _checked_weights(weights: Any, name: str) -> Any:
+    if not is_traced(weights) and not np.all(np.isfinite(weights) & (weights >= 0)):
+        raise ValueError(f"{name} must be finite and not negative")
+    return near_one(weights)
 
 
 def _are_chances(values: Any) -> Any:

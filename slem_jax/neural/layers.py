@@ -4,7 +4,6 @@ from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from slem_jax._core.pytree import Scalar
@@ -14,10 +13,9 @@ from slem_jax.labels.joint import Joint
 from slem_jax.labels.segments import segment_totals
 from slem_jax.neural.losses import cross_entropies, fill_in, squared_losses
 from slem_jax.neural.readout import Readout, logit_order
-from slem_jax.neural.sparse_codes import decodable_share, some_rows, warn_if_short
 from slem_jax.slem.apg import lipschitz
-from slem_jax.slem.codebook import Codebook, encode
-from slem_jax.slem.decoding import decode, decode_labels, link
+from slem_jax.slem.codebook import Codebook
+from slem_jax.slem.decoding import decode_labels, link
 from slem_jax.slem.projection import prepare_recovery, recover
 
 RowLosses = Callable[[Array, Rows], Array]
@@ -38,9 +36,6 @@ class OutputLayer(Protocol):
     def joint(self, outputs: Array) -> Joint: ...
 
     def decide(self, outputs: Array) -> Array: ...
-
-    def warn_if_short(self, rows: Rows) -> None:
-        """On the host, warn if a code of this width cannot stand for the rows' labels."""
 
 
 class CodebookLayer(NamedTuple):
@@ -83,14 +78,6 @@ class CodebookLayer(NamedTuple):
     def decide(self, outputs: Array) -> Array:
         return decode_labels(self.codebook, outputs, self.decoder, "subset")
 
-    def warn_if_short(self, rows: Rows) -> None:
-        y = np.asarray(rows.complete().y)
-        if len(y) and self.width < self.grouping.size - len(self.grouping.groups):
-            y = some_rows(y)
-            found = np.asarray(decode(self.codebook, encode(self.codebook, y), self.decoder))
-            share = np.mean((found == y).all(axis=1))
-            warn_if_short(share, self.width, "raise code_size, or use codebook='learned'")
-
 
 class ReadoutLayer(NamedTuple):
     """The outputs are those of a `Head`, less its starting bias."""
@@ -118,6 +105,3 @@ class ReadoutLayer(NamedTuple):
 
     def decide(self, outputs: Array) -> Array:
         return self.joint(outputs).decide()
-
-    def warn_if_short(self, rows: Rows) -> None:
-        warn_if_short(decodable_share(self.readout, rows.y), self.width, "raise code_size")

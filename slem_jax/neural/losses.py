@@ -7,10 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from slem_jax._core.checks import as_array, as_weights, in_range
+from slem_jax._core.checks import as_array, in_range
 from slem_jax._core.linalg import matmul
 from slem_jax._core.pytree import Scalar, is_traced, once
 from slem_jax._core.shapes import Array, Float
+from slem_jax._core.weights import as_weights
 from slem_jax.labels.grouping import Grouping, compatible
 from slem_jax.labels.segments import IMPOSSIBLE, repeat_segments, segment_logsumexp, segment_sums
 from slem_jax.labels.space import as_labels
@@ -144,7 +145,7 @@ def fill_in(recovery: Recovery, outputs: Array, possible: Array) -> Array:
 
 def _checked(codebook: Codebook, outputs: Any, y: Any, weights: Any, mask: Any) -> tuple[Any, ...]:
     codebook, outputs = as_codes_of(codebook, outputs, "the network's output")
-    weights = as_weights(weights, len(outputs), outputs.dtype)
+    weights = as_weights(weights, len(outputs), outputs.dtype, relative=True)
     y = as_array(y, "y")
     if mask is not None:
         mask = as_array(mask, "mask").astype(bool)

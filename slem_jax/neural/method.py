@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -10,11 +10,11 @@ import optax
 from jax import Array
 
 from slem_jax._core.checks import check_choice, check_count, in_range
-from slem_jax._core.programs import is_eager
 from slem_jax._core.pytree import Scalar, cast, pytree, static
 from slem_jax._core.rows import Rows, spread_rows
 from slem_jax._core.status import Status, first_failure
-from slem_jax.calibration.holdout import split_validation, with_mean_one
+from slem_jax._core.weights import with_mean_one
+from slem_jax.calibration.holdout import split_validation
 from slem_jax.calibration.sets import fit_thresholds
 from slem_jax.ilf.grouping import ILF, plan_grouping
 from slem_jax.labels.grouping import (
@@ -30,12 +30,14 @@ from slem_jax.neural.model import NeuralModel
 from slem_jax.neural.network import is_stateful, run_network
 from slem_jax.neural.sparse_codes import BLOCK, CODEBOOKS, make_readout
 from slem_jax.neural.training import ASSUMED_WIDTH, Trainer
-from slem_jax.slem.codebook import check_layout, make_codebook, restrict
+from slem_jax.slem.codebook import Codebook, check_layout, make_codebook, restrict
 from slem_jax.slem.decoding import DECODERS
+from slem_jax.slem.drawing import always_decodes, choose_codebook, trial_labels
 
 LOSSES = ("cross_entropy", "slem")
 EPOCHS = 100  # by default; the best is kept, so too many only cost time
 VALIDATION, FEWEST_VALIDATED = 0.15, 100  # of fewer rows, that share could not tell the best
+PATIENCE = 10  # epochs; a validation loss is noisy, so one without a gain says little
 BLOW_UP = 10  # a loss this many times the untrained network's has diverged, though it is finite
 
 
@@ -59,8 +61,9 @@ class NeuralSLEM(Method[NeuralModel]):
         decoder: "projection", or "lomp" with the "slem" loss.
         grouping, codebook, code_size: As for `SLEM`. The codebooks "learned" and "sparse" are those
             of `Head`, which suit many labels, and take each label alone.
-        validation: The share of rows to hold out. With any, training stops after `patience` epochs
-            without a new best validation loss, and keeps the best epoch's parameters.
+        validation: The share of rows to hold out. With any, the best epoch's parameters are kept.
+        patience: Stop after so many epochs without a new best validation loss: 10 if you give
+            `validation`. Given alone, it holds out 15% of the rows.
         progress: Show a bar during an eager `fit`.
 
     >>> sj.fit(sj.NeuralSLEM(epochs=5), key, x, y).losses.shape
@@ -82,9 +85,10 @@ class NeuralSLEM(Method[NeuralModel]):
     codebook: str = static(default="orthogonal")
     code_size: int | None = static(default=None)
     validation: float | None = static(default=None)
-    patience: int = static(default=10)
+    patience: int | None = static(default=None)
     progress: bool = static(default=False)
     row_shape: tuple[int, ...] | None = static(default=None, repr=False)
+    scale_free: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "grouping", freeze_partition(self.grouping))
@@ -103,8 +107,8 @@ class NeuralSLEM(Method[NeuralModel]):
                 f"the codebook {self.codebook!r} is trained by the cross-entropy alone"
             )
         check_count("epochs", EPOCHS if self.epochs is None else self.epochs)
-        for name in ("batch_size", "patience"):
-            check_count(name, getattr(self, name))
+        check_count("patience", PATIENCE if self.patience is None else self.patience)
+        check_count("batch_size", self.batch_size)
         if not 0 <= (self.validation or 0) < 1:
             raise ValueError(f"validation must be a share from 0 to under 1, not {self.validation}")
         if self.decoder == "lomp" and self.loss != "slem":
@@ -124,16 +128,34 @@ class NeuralSLEM(Method[NeuralModel]):
     def plan(
         self, key: Array, space: LabelSpace, shape: tuple[int, int], rows: Rows | None
     ) -> Self:
-        if self.validation and shape[0] < 2:
+        validation, patience = self.validation, self.patience
+        if validation is None and patience is not None:
+            validation = VALIDATION
+        elif validation is None and self.epochs is None and self.loss == "cross_entropy":
+            validation, patience = (
+                (VALIDATION, EPOCHS) if shape[0] >= FEWEST_VALIDATED else (0, None)
+            )
+        if validation and shape[0] < 2:
             raise ValueError("a validation split needs at least two rows")
         spec = "singletons" if self.codebook in CODEBOOKS else self.grouping
-        planned = dataclasses.replace(self, grouping=plan_grouping(space, spec, rows))
-        if self.epochs is None and self.validation is None and self.loss == "cross_entropy":
-            share = VALIDATION * (shape[0] >= FEWEST_VALIDATED)
-            planned = dataclasses.replace(planned, validation=share, patience=EPOCHS)
-        if self.code_size is not None and rows is not None and is_eager():
-            planned._layer(key, rows).warn_if_short(rows)
-        return dataclasses.replace(planned, epochs=self.epochs or EPOCHS)
+        return dataclasses.replace(
+            self,
+            grouping=plan_grouping(space, spec, rows),
+            epochs=self.epochs or EPOCHS,
+            validation=validation,
+            patience=patience,
+        )
+
+    @property
+    def ignored(self) -> dict[str, str]:
+        reasons: dict[str, str] = {}
+        if self.loss != "slem":
+            reasons |= dict.fromkeys(("gamma1", "gamma2"), "it belongs to loss='slem'")
+        if self.validation == 0:
+            reasons["patience"] = "no rows are held out"
+        if self.codebook in CODEBOOKS and self.grouping != "singletons":
+            reasons["grouping"] = f"the codebook {self.codebook!r} takes each label alone"
+        return reasons
 
     def for_rows_of(self, shape: tuple[int, ...]) -> Self:
         return dataclasses.replace(self, row_shape=shape)
@@ -161,21 +183,31 @@ class NeuralSLEM(Method[NeuralModel]):
     def _temperature(self) -> float | None:
         return 1.0 if self.loss == "cross_entropy" else None
 
-    def _layer(self, key: Array, rows: Rows) -> OutputLayer:
+    def _layer(self, key: Array, rows: Rows) -> tuple[OutputLayer, Array | None]:
+        """The output layer, and the share of the rows that its code gives back, if it was tried."""
         grouping, space = self.grouping, self.grouping.space
         if self.codebook in CODEBOOKS:
-            learned = self.codebook == "learned"
-            return ReadoutLayer(
-                make_readout(key, rows.y, rows.weights, space, self.code_size, learned)
-            )
-        form: Any = {"grouping": grouping, "kind": self.codebook, "code_size": self.code_size}
-        codebook = make_codebook(key, space, dtype=rows.x.dtype, **form)
+            given = (rows.y, rows.weights, space, self.code_size, self.codebook == "learned")
+            readout, recovered = make_readout(key, *given)
+            return ReadoutLayer(readout), recovered
         seen = seen_classes(grouping, rows.y, rows.observed, rows.weights)
-        return CodebookLayer(restrict(codebook, seen), self.decoder, self._temperature)
+
+        def draw(key: Array) -> Codebook:
+            form: Any = {"grouping": grouping, "kind": self.codebook, "code_size": self.code_size}
+            return restrict(make_codebook(key, space, dtype=rows.x.dtype, **form), seen)
+
+        if always_decodes(grouping, self.codebook, self.code_size, self.decoder):
+            return CodebookLayer(draw(key), self.decoder, self._temperature), None
+        codebook, recovered = choose_codebook(
+            key, draw, self.decoder, *trial_labels(grouping, rows)
+        )
+        return CodebookLayer(codebook, self.decoder, self._temperature), recovered
 
     def train(self, key: Array, rows: Rows, space: LabelSpace) -> NeuralModel:
         assert self.epochs is not None, "plan first"
-        grouping, dtype, layer = self.grouping, rows.x.dtype, self._layer(key, rows)
+        grouping, dtype = self.grouping, rows.x.dtype
+        rows = rows._replace(weights=with_mean_one(rows.weights))
+        layer, recovered = self._layer(key, rows)
         params = self._start(jax.random.fold_in(key, 1), rows.x.shape[1], layer.width)
         if self.init is mlp.init:
             params = cast(params, dtype)
@@ -201,11 +233,12 @@ class NeuralSLEM(Method[NeuralModel]):
             losses=progress.losses,
             validation_losses=progress.validation_losses,
             epochs=progress.epochs,
+            recovered=recovered,
             status=status,
         )
         if (held := trainer.validation) is None:
             return model
-        thresholds = fit_thresholds(model.joint(held.x), held.y, with_mean_one(held.weights))
+        thresholds = fit_thresholds(model.joint(held.x), held.y, held.weights)
         return dataclasses.replace(model, thresholds=thresholds)
 
 
@@ -225,5 +258,5 @@ def _trainer(method: NeuralSLEM, key: Array, rows: Rows, layer: OutputLayer) -> 
         rows, validation = split_validation(jax.random.fold_in(key, 3), rows, method.validation)
     return Trainer(
         total_loss, method.optimizer(method.learning_rate), jax.random.fold_in(key, 4), rows,
-        validation, method.batch_size, method.patience, stateful=stateful,
+        validation, method.batch_size, method.patience or PATIENCE, stateful=stateful,
     )  # fmt: skip

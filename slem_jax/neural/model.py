@@ -13,8 +13,10 @@ from slem_jax.learning.protocol import Model
 from slem_jax.neural.layers import CodebookLayer, OutputLayer, ReadoutLayer
 from slem_jax.neural.network import run_network
 from slem_jax.neural.readout import Readout
+from slem_jax.neural.sparse_codes import warn_if_short
 from slem_jax.neural.training import ASSUMED_WIDTH
 from slem_jax.slem.codebook import Codebook
+from slem_jax.slem.drawing import report_losses
 
 
 @pytree
@@ -27,6 +29,7 @@ class NeuralModel(Model):
         losses: The mean training loss in each epoch; NaN after an early stop.
         validation_losses: Likewise on the validation rows, if there were any.
         epochs: The number of epochs run.
+        recovered: As for `SLEMModel`.
     """
 
     params: Any
@@ -39,6 +42,16 @@ class NeuralModel(Model):
     epochs: Array
     readout: Readout | None = None
     row_shape: tuple[int, ...] | None = static(default=None)
+    recovered: Array | None = None
+
+    def _report(self) -> None:
+        if self.codebook is None:
+            warn_if_short(self.recovered, self.layer.width, "raise code_size")
+        elif self.layer.width < self.grouping.size - len(self.grouping.groups):
+            remedy = "raise code_size, or use codebook='learned'"
+            warn_if_short(self.recovered, self.layer.width, remedy)
+        else:
+            report_losses(self.recovered)
 
     @property
     def input_shape(self) -> tuple[int, ...] | None:

@@ -10,14 +10,17 @@ from jax import Array, lax
 
 from slem_jax._core.linalg import matmul, orthonormalise, weighted_mean
 from slem_jax._core.programs import program
-from slem_jax._core.rows import spread_rows
+from slem_jax._core.pytree import is_traced
+from slem_jax._core.rows import add_by_cell, spread_rows
 from slem_jax.labels.segments import repeat_segments, segment_argmax, segment_totals
 from slem_jax.labels.space import LabelSpace, class_layout, one_hot_classes
 from slem_jax.neural.readout import Readout, logit_order
+from slem_jax.slem.drawing import best_draw
 
 CODEBOOKS = ("learned", "sparse")
 DENSE, BLOCK = 512, 128  # past so many logits, each run of them has its own part of the code
 LEARNING_ROWS = 16_384  # enough to show the leading correlations, at a bounded cost
+DRAWS = 4  # these codes vary far less from key to key than the paper's
 POWER_STEPS = 12  # the code needs the leading subspace only roughly
 CHECKED_ROWS, DECODABLE = 256, 0.99  # a code is too short if three of so many rows are lost
 _LEAST, _NOISE = 0.3, 0.03  # as shares of a column's mean squared length
@@ -27,12 +30,17 @@ _LEVELLING = 0.35  # 0.5 would give every class an equal say, and 0 the common o
 @program("space", "code_size", "learned")
 def make_readout(
     key: Array, y: Array, weights: Array, space: LabelSpace, code_size: int | None, learned: bool
-) -> Readout:
-    """From any number of labelled rows, even none, with -1 for a missing label."""
+) -> tuple[Readout, Array | None]:
+    """From any number of labelled rows, even none, with -1 for a missing label.
+
+    For a code, also the share of the rows that it gives back.
+    """
     sizes, columns, dtype = space.classes, logit_order(space).columns, weights.dtype
+    weights = lax.stop_gradient(weights)
     y = lax.optimization_barrier(y)  # under jit it may be a constant, which XLA is slow to fold
     starts, width = np.cumsum(sizes) - sizes, len(columns)
-    counts = jnp.zeros(sum(sizes), dtype).at[y + starts[None]].add(weights[:, None] * (y >= 0))
+    amounts = weights[:, None] * (y >= 0)
+    counts = add_by_cell(jnp.zeros(sum(sizes), dtype), y + starts[None], amounts)
     logs = jnp.log(counts + 0.5)[None]
     commonest = class_layout(space)[1][None] == repeat_segments(segment_argmax(logs, sizes), sizes)
     # Each logit is against class 0 if its label is binary, and else against the commonest class.
@@ -40,7 +48,7 @@ def make_readout(
     top = segment_totals(logs * commonest, sizes)
     prior = logs[0, columns] - jnp.where(is_binary, logs[0, columns - 1], top[0, columns])
     if code_size is None or code_size == width:
-        return Readout(prior, None, space, width)
+        return Readout(prior, None, space, width), None
     signs, active = jnp.where(commonest[0, columns], -1.0 * is_binary, 1).astype(dtype), None
     if learned and len(y):
         rows, valid = spread_rows(weights, LEARNING_ROWS)
@@ -48,7 +56,20 @@ def make_readout(
         active = (active - weighted_mean(active, share)[None]) * signs[None]
         active *= jnp.sqrt(share / jnp.max(share))[:, None]
         active *= (jnp.sum(active**2, axis=0, keepdims=True) + 1e-3) ** -_LEVELLING
-    return Readout(prior, _matrix(key, signs, active, code_size), space, code_size)
+
+    def draw(key: Array) -> Readout:
+        return Readout(prior, _matrix(key, signs, active, code_size), space, code_size)
+
+    if len(y) == 0:
+        return draw(key), None
+    picked, valid = spread_rows(weights, CHECKED_ROWS)
+    labels = jnp.where(y[picked] < 0, segment_argmax(logs, sizes), y[picked])
+
+    def recovered(readout: Readout) -> Array:
+        right = (readout.joint(readout.encode(labels)).decide() == labels) | (y[picked] < 0)
+        return weighted_mean(jnp.all(right, axis=1).astype(dtype), weights[picked] * valid)
+
+    return best_draw(key, draw, recovered, DRAWS)
 
 
 def _matrix(key: Array, signs: Array, active: Array | None, code_size: int) -> Array:
@@ -90,26 +111,9 @@ def _matrix(key: Array, signs: Array, active: Array | None, code_size: int) -> A
     return lax.map(one_block, (jax.random.split(key, blocks), *parts))
 
 
-def some_rows(y: Any) -> np.ndarray:
-    """A sample on which to try a code."""
-    return np.asarray(y)[np.linspace(0, len(y) - 1, min(len(y), CHECKED_ROWS)).astype(int)]
-
-
-def decodable_share(readout: Readout, y: Any) -> float:
-    """Of a sample of the rows, the share whose own code decodes to their labels."""
-    y = some_rows(y)
-    return float(np.mean(((np.asarray(_round_trip(readout, y)) == y) | (y < 0)).all(axis=1)))
-
-
-@program()
-def _round_trip(readout: Readout, y: Array) -> Array:
-    usual = readout.joint(readout.bias[None]).decide()
-    return readout.joint(readout.encode(jnp.where(y < 0, usual, y))).decide()
-
-
-def warn_if_short(share: float, width: int, remedy: str) -> None:
+def warn_if_short(share: Any, width: int, remedy: str) -> None:
     """Warn of a code that cannot stand for the training labels."""
-    if share < DECODABLE:
+    if share is not None and not is_traced(share) and share < DECODABLE:
         warnings.warn(
             f"a code of {width:,} numbers is too short for these labels: even without noise, only "
             f"{share:.0%} of the rows decode exactly; {remedy}",

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from slem_jax._core.linalg import matmul, weighted_mean
 from slem_jax._core.pytree import Scalar, pytree
 from slem_jax._core.rows import map_rows
-from slem_jax._core.shapes import Array, Bool, Float, Int
+from slem_jax._core.shapes import Array, Bool, Float
 from slem_jax.kernels.base import Kernel
 
 TOLERANCE = 0.01
@@ -83,8 +83,13 @@ class Factor(Solver):
         """An estimate of the rounding error in the predictions, as a root mean square."""
 
     @abc.abstractmethod
-    def leave_one_out(self, targets: Array, solution: Solution, rows: Int[Array, "m"]) -> Array:
-        """The exact prediction for each of `rows` by the fit that leaves that row out."""
+    def leave_one_out(
+        self, targets: Array, solution: Solution, rows: Array, originals: Array
+    ) -> Array:
+        """The exact prediction for each of `rows` by the fit that leaves it and its copies out.
+
+        `originals` has each training row's first copy, as which the `rows` are given.
+        """
 
     @abc.abstractmethod
     def recount(self, kept: Bool[Array, "n"]) -> "Factor":

@@ -9,7 +9,7 @@ from slem_jax._core.checks import check_choice
 from slem_jax._core.linalg import column_means, matmul, safe_sqrt, weighted_mean
 from slem_jax._core.pytree import Scalar, pytree, static
 from slem_jax._core.rows import BLOCK_ELEMENTS, spread_rows
-from slem_jax._core.shapes import Array, Bool, Float, Int
+from slem_jax._core.shapes import Array, Bool, Float
 from slem_jax.kernels.base import Kernel, check_kernel
 from slem_jax.kernels.standard import Mixture
 from slem_jax.regression.base import Basis, Factor, Regressor, Solution, root_mean_square
@@ -89,10 +89,17 @@ class DualFactor(Factor):
         residual = direct + solution.intercept[None] - solution.fitted[rows]
         return root_mean_square(residual, valid.astype(residual.dtype))
 
-    def leave_one_out(self, targets: Array, solution: Solution, rows: Int[Array, "m"]) -> Array:
+    def leave_one_out(
+        self, targets: Array, solution: Solution, rows: Array, originals: Array
+    ) -> Array:
+        # Copies act as one row that has all their weight, and the sum of their coefficients.
+        weights, coefficients = (
+            jax.ops.segment_sum(part, originals, len(originals))[rows]
+            for part in (self.weights, solution.coefficients)
+        )
         root = safe_sqrt(self.weights)
-        norms = self.system.norms(jax.nn.one_hot(rows, len(root), dtype=root.dtype).T)
+        merged = (originals[:, None] == rows[None]) * root[:, None]
+        merged /= jnp.sqrt(jnp.where(weights > 0, weights, 1))[None]
         ones = self.system.solve(root[:, None])[:, 0]
-        diagonal = norms - ones[rows] ** 2 / matmul(ones, root)
-        misses = solution.coefficients[rows] / (self.weights[rows] * diagonal)[:, None]
-        return targets[rows] - misses
+        diagonal = self.system.norms(merged) - matmul(ones, merged) ** 2 / matmul(ones, root)
+        return targets[rows] - coefficients / (weights * diagonal)[:, None]

@@ -3,6 +3,7 @@
 import dataclasses
 from typing import ClassVar
 
+import jax
 import jax.numpy as jnp
 
 from slem_jax._core.checks import check_count
@@ -21,7 +22,7 @@ from slem_jax._core.linalg import (
 )
 from slem_jax._core.pytree import Scalar, pytree, static
 from slem_jax._core.rows import BLOCK_ELEMENTS, spread_rows, sum_rows
-from slem_jax._core.shapes import Array, Bool, Float, Int
+from slem_jax._core.shapes import Array, Bool, Float
 from slem_jax.kernels.base import Kernel, check_kernel
 from slem_jax.kernels.standard import Mixture
 from slem_jax.regression.base import Basis, Factor, Predictor, Regressor, Solution, root_mean_square
@@ -153,10 +154,13 @@ class PrimalFactor(Factor):
         )
         return relative * root_mean_square(solution.fitted, self.weights)
 
-    def leave_one_out(self, targets: Array, solution: Solution, rows: Int[Array, "m"]) -> Array:
+    def leave_one_out(
+        self, targets: Array, solution: Solution, rows: Array, originals: Array
+    ) -> Array:
         features = self._whitened(self.basis(self.x[rows]) - self.mean[None])
         spread = jnp.sum(solve_lower(self.upper, features.T) ** 2, axis=0)
-        leverage = self.weights[rows] * (spread + 1 / jnp.sum(self.weights))
+        weights = jax.ops.segment_sum(self.weights, originals, len(originals))[rows]
+        leverage = weights * (spread + 1 / jnp.sum(self.weights))
         return targets[rows] - (targets - solution.fitted)[rows] / (1 - leverage)[:, None]
 
     def _whitened(self, values: Array) -> Array:

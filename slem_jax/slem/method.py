@@ -2,13 +2,14 @@
 
 import dataclasses
 import functools
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 from jax import Array
 
 from slem_jax._core.checks import check_choice, check_count, in_range
 from slem_jax._core.linalg import matmul
+from slem_jax._core.programs import program
 from slem_jax._core.pytree import Scalar, pytree, static
 from slem_jax._core.rows import Rows
 from slem_jax.calibration.calibrator import Calibrator
@@ -30,15 +31,25 @@ from slem_jax.slem import apg
 from slem_jax.slem.alternation import Objective, alternate
 from slem_jax.slem.codebook import Codebook, check_layout, make_codebook, restrict
 from slem_jax.slem.decoding import DECODERS, decode_labels, link
+from slem_jax.slem.drawing import always_decodes, choose_codebook, report_losses, trial_labels
 from slem_jax.slem.projection import prepare_recovery, recover
-from slem_jax.slem.streaming import solve_batches
+from slem_jax.slem.streaming import draw_frame, solve_batches, survey_labels
 
 _COPIES = 8  # of the codes and of A'A, that the alternation and APG hold between them
 
 
+class Encoded(NamedTuple):
+    """A and z = A v; whether v can express every row's labels; and as for `SLEMModel`."""
+
+    codebook: Codebook
+    codes: Array
+    covered: Array
+    recovered: Array | None
+
+
 @pytree
 class SLEM(Method["SLEMModel"]):
-    """Sparse label encoding (Jia and Zhang, ICML 2021). The defaults are the published method.
+    """Sparse label encoding (Jia and Zhang, ICML 2021). The defaults are the paper's.
 
     Attributes:
         lam: The weight of the data against the regressor's norm.
@@ -55,7 +66,8 @@ class SLEM(Method["SLEMModel"]):
         max_rounds: The most ridge solves.
         max_steps: The most APG steps in a round.
         tolerance: Both loops stop once no number moves by this much.
-
+        redraw: Draw another codebook if the first loses many of the training labels even without
+            noise. False is the paper's plain draw.
     >>> model = sj.fit(sj.SLEM(lam=3.0, decoder="projection"), key, x, y)
     >>> bool(sj.hamming_score(y, sj.predict(model, x)) > 0.8)
     True
@@ -75,6 +87,7 @@ class SLEM(Method["SLEMModel"]):
     max_rounds: int = static(default=10)
     max_steps: int = static(default=apg.MAX_STEPS)
     tolerance: float = static(default=apg.TOLERANCE)
+    redraw: bool = static(default=True)
     takes_padding: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
@@ -115,11 +128,12 @@ class SLEM(Method["SLEMModel"]):
         return primal and not self.calibrate and self.grouping != ILF
 
     def train_batches(self, key: Array, batches: Batches, prepare: Any, mesh: Any) -> "SLEMModel":
-        codebook, own = self.draw_codebook(key, batches.survey.dtype), jax.random.fold_in(key, 1)
-        fields = solve_batches(
-            self.objective, self.regressor, codebook, own, batches, prepare, mesh
-        )
-        return SLEMModel(calibrator=None, decoder=self.decoder, **jax.device_put(fields))
+        frame = draw_frame(self.regressor, jax.random.fold_in(key, 1), batches, prepare)
+        labels = survey_labels(self.grouping, batches, self.tries_codebooks)
+        codebook, recovered = _draw_codebook(self, key, *labels)
+        fields = solve_batches(self.objective, frame, codebook, batches, prepare, mesh)
+        fields = jax.device_put(fields)
+        return SLEMModel(calibrator=None, decoder=self.decoder, recovered=recovered, **fields)
 
     def workspace(self, space: LabelSpace, shape: tuple[int, int]) -> int:
         size = max(sum(self.grouping.sizes), self.code_size or 0)
@@ -132,28 +146,38 @@ class SLEM(Method["SLEMModel"]):
     def shared_workspace(self, shape: tuple[int, int]) -> int:
         return self.regressor.workspace(*shape)
 
-    def draw_codebook(self, key: Array, dtype: Any) -> Codebook:
-        """The planned method's codebook."""
-        return make_codebook(
-            key,
-            self.grouping.space,
-            grouping=self.grouping,
-            kind=self.codebook,
-            code_size=self.code_size,
-            blocks=self.blocks,
-            dtype=dtype,
-        )
+    @property
+    def tries_codebooks(self) -> bool:
+        """Whether the planned method's codebook depends on the labels, and not on the key alone."""
+        form = (self.grouping, self.codebook, self.code_size, self.decoder)
+        return self.redraw and not always_decodes(*form)
 
-    def encode(self, key: Array, solver: Solver, rows: Rows) -> tuple[Codebook, Array, Array]:
-        """The codebook A, the codes z = A v, and whether v can express every row's labels."""
+    def draw_codebook(
+        self, key: Array, seen: Array, y: Array, weights: Array
+    ) -> tuple[Codebook, Array | None]:
+        """The planned method's codebook, and the share of these trial labels that it recovers."""
+
+        def draw(key: Array) -> Codebook:
+            form: Any = {"kind": self.codebook, "code_size": self.code_size, "blocks": self.blocks}
+            space, dtype = self.grouping.space, weights.dtype
+            codebook = make_codebook(key, space, grouping=self.grouping, dtype=dtype, **form)
+            return restrict(codebook, seen)
+
+        if not self.tries_codebooks:
+            return draw(key), None
+        return choose_codebook(key, draw, self.decoder, y, weights)
+
+    def encode(self, key: Array, solver: Solver, rows: Rows) -> Encoded:
+        """The first step: from the rows' labels to codes."""
         one_hot, seen, covered = group_targets(solver, self.grouping, rows)
-        codebook = restrict(self.draw_codebook(key, one_hot.dtype), seen)
-        return codebook, matmul(one_hot, codebook.matrix.T), covered
+        trial = trial_labels(self.grouping, rows._replace(weights=solver.weights))
+        codebook, recovered = self.draw_codebook(key, seen, *trial)
+        return Encoded(codebook, matmul(one_hot, codebook.matrix.T), covered, recovered)
 
     def train(self, key: Array, rows: Rows, space: LabelSpace) -> "SLEMModel":
         centres_key = jax.random.fold_in(key, 1)
         factor = self.regressor.factor(centres_key, rows.x, rows.weights, self.objective.ridge)
-        codebook, codes, covered = self.encode(key, factor, rows)
+        codebook, codes, covered, recovered = self.encode(key, factor, rows)
         result = alternate(self.objective, factor, codebook.matrix, codes)
         ridge = RidgeFit(factor, result.targets, result.solution)
         calibrator = thresholds = None
@@ -168,9 +192,13 @@ class SLEM(Method["SLEMModel"]):
             objective=result.history,
             rounds=result.rounds,
             apg_steps=result.steps,
+            recovered=recovered,
             thresholds=thresholds,
             status=ridge.status(covered),
         )
+
+
+_draw_codebook = program()(SLEM.draw_codebook)
 
 
 @pytree
@@ -185,6 +213,8 @@ class SLEMModel(Model):
         objective: (max_rounds,), its value after each round; the last value fills the rest.
         rounds: The number of rounds played.
         apg_steps: (max_rounds,), the APG steps in each round. The first has none.
+        recovered: The share of a sample of the training rows whose own code decodes to their
+            labels. None if no codebook was tried, and after `load`.
     """
 
     codebook: Codebook
@@ -194,6 +224,10 @@ class SLEMModel(Model):
     objective: Array
     rounds: Array
     apg_steps: Array
+    recovered: Array | None = None
+
+    def _report(self) -> None:
+        report_losses(self.recovered)
 
     @property
     def grouping(self) -> Grouping:

@@ -28,29 +28,29 @@ from slem_jax._core.rows import (
 )
 from slem_jax._core.status import FitError, Status
 from slem_jax.kernels.standard import BANDWIDTH_ROWS
-from slem_jax.labels.grouping import membership, one_hot_groups
+from slem_jax.labels.grouping import Grouping, membership, one_hot_groups, seen_classes
 from slem_jax.learning.batches import Batches
 from slem_jax.regression.base import Basis, Predictor
 from slem_jax.regression.primal import Frame, NystromRidge
 from slem_jax.slem.alternation import Objective
 from slem_jax.slem.apg import lipschitz
 from slem_jax.slem.codebook import Codebook, restrict
+from slem_jax.slem.drawing import trial_rows
 
 _LONG = 1_000_000  # rows, past which each pass shows its progress
 
 
 def solve_batches(
     objective: Objective,
-    regressor: Any,
+    frame: Frame,
     codebook: Codebook,
-    key: Array,
     batches: Batches,
     prepare: Callable[[Array], Array],
     mesh: Mesh | None,
 ) -> dict[str, Any]:
     """The fields of a `SLEMModel`. `prepare` is a pytree that is applied to each block."""
     survey, ridge = batches.survey, float(objective.ridge)
-    frame, predictor = _frame(regressor, key, batches, prepare), None
+    predictor = None
     whiten = None if frame.whiten is None else np.asarray(frame.whiten, np.float64)
     history, steps = np.zeros(objective.max_rounds), np.zeros(objective.max_rounds, np.int32)
     for done in range(objective.max_rounds):
@@ -91,7 +91,25 @@ def solve_batches(
     }
 
 
-def _frame(regressor: Any, key: Array, batches: Batches, prepare: Any) -> Frame:
+def survey_labels(grouping: Grouping, batches: Batches, needed: bool) -> tuple[np.ndarray, ...]:
+    """The joint classes seen, and `trial_labels` as in memory: by one pass, if they are needed."""
+    count, dtype = batches.survey.count, batches.survey.dtype
+    seen, parts, start = np.full(grouping.size, not needed), [], 0
+    if not needed:
+        return seen, np.zeros((0, grouping.space.n_dims), np.int32), np.zeros(0, dtype)
+    ranks = np.asarray(spread_ranks(count, trial_rows(grouping), None))[:count]
+    for block in batches.blocks():
+        seen |= np.asarray(_seen_classes(grouping, block.y, None, block.weights))
+        own = ranks[(ranks >= start) & (ranks < start + len(block.y))] - start
+        parts.append((block.y[own], block.weights[own]))
+        start += len(block.y)
+    return seen, *map(np.concatenate, zip(*parts))
+
+
+_seen_classes = program()(seen_classes)
+
+
+def draw_frame(regressor: Any, key: Array, batches: Batches, prepare: Any) -> Frame:
     """The basis that the regressor would take, from the same rows, if they were in memory."""
     survey = batches.survey
     origin = jnp.asarray(survey.columns.mean, survey.dtype)

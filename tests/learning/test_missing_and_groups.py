@@ -53,7 +53,7 @@ def test_a_method_that_needs_every_label_says_so(caplog):
 def test_groups_and_copies_lie_in_one_fold():
     groups = np.random.default_rng(0).integers(40, size=400)
     for rows in (Rows(X, Y, np.ones(400), None, groups), Rows(X[groups], Y[groups], np.ones(400))):
-        folds = np.asarray(make_holdout(rows, 99, copies=True).folds)
+        folds = np.asarray(make_holdout(rows, 99).folds)
         assert len({*zip(groups, folds)}) == 40 and len({*folds}) == 10
 
 

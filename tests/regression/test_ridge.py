@@ -23,7 +23,9 @@ def solve(regressor, weights, x=X, targets=TARGETS):
     x, targets = jax.numpy.asarray(x), jax.numpy.asarray(targets)
     factor = regressor.factor(KEY, x, weights, 0.3)
     solution = factor.solve(targets)
-    return factor.predictor(solution)(x), factor.leave_one_out(targets, solution, np.arange(5))
+    return factor.predictor(solution)(x), factor.leave_one_out(
+        targets, solution, np.arange(5), np.arange(len(x))
+    )
 
 
 @pytest.mark.parametrize(
