@@ -15,7 +15,7 @@ from slem_jax.data.limits import QUOTED, check_size
 from slem_jax.data.readers.table import Places, Raw, Table
 from slem_jax.data.readers.text_files import COMPRESSED, open_text
 
-_TOKEN = re.compile(r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|%.*|[{}'"]|[^\s,{}%'"][^\s,{}%]*""")
+_TOKEN = re.compile(r"""'(?:\\.|[^'\\])*+'|"(?:\\.|[^"\\])*+"|%.*|[{}'"]|[^\s,{}%'"][^\s,{}%]*""")
 _SPECIAL = re.compile(r"""['"%{}]""")
 _ESCAPE, _ESCAPED = re.compile(r"\\(u[0-9a-fA-F]{4}|[0-3][0-7]{2}|.)"), dict(zip("nrt", "\n\r\t"))
 _MEKA = re.compile(r"-C\s+(-?\d+)")
