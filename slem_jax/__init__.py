@@ -24,6 +24,7 @@ from slem_jax.ilf.classifier import ILFCompo
 from slem_jax.kernels.standard import RBF, Laplace, Linear, Mixture
 from slem_jax.labels.grouping import make_grouping
 from slem_jax.labels.joint import Joint
+from slem_jax.labels.rules import hierarchy, implies, never
 from slem_jax.labels.space import LabelSpace
 from slem_jax.learning.batches import Batches
 from slem_jax.learning.fitting import fit
@@ -97,7 +98,9 @@ __all__ = [
     "features",
     "fit",
     "hamming_score",
+    "hierarchy",
     "ilf",
+    "implies",
     "importances",
     "joint_log_loss",
     "load",
@@ -107,6 +110,7 @@ __all__ = [
     "make_codebook",
     "make_grouping",
     "micro_f1",
+    "never",
     "predict",
     "predict_joint",
     "predict_proba",

@@ -18,7 +18,7 @@ from slem_jax._core.notices import notify
 from slem_jax._core.values import as_pandas, is_frame
 from slem_jax.auto.method import AutoSLEM
 from slem_jax.data.advice import without_options
-from slem_jax.data.building import learn_features
+from slem_jax.data.building import learn_features, with_rules
 from slem_jax.data.columns.category import Category
 from slem_jax.data.dataset import Dataset
 from slem_jax.data.frontend import TableFrontend, bare
@@ -48,6 +48,7 @@ class _Classifier(ClassifierMixin, BaseEstimator):
     loss: str
     standardise: bool
     random_state: Any
+    rules: Any
 
     def _method(self) -> Method:
         raise NotImplementedError
@@ -77,8 +78,9 @@ class _Classifier(ClassifierMixin, BaseEstimator):
         )
         schema, y = dataclasses.replace(schema, labels=labels), np.stack(codes, 1)
         data: Any = Dataset("X", coded, y, schema, scaled=not self.standardise, cells=cells)
+        data = with_rules(data, self.rules, by_value=True)
         if scipy.sparse.issparse(coded):
-            data = Batches([(coded, y, sample_weight)], data.space, TableFrontend(schema))
+            data = Batches([(coded, y, sample_weight)], data.space, TableFrontend(data.schema))
             sample_weight = None
         seed = self.random_state
         if not isinstance(seed, int | np.integer):
@@ -152,7 +154,8 @@ class SLEMClassifier(_Classifier):
         loss: As for `predict`.
         standardise: Scale the features by the training rows.
         random_state: The seed.
-
+        rules: From `never`, `implies` and `hierarchy`. They name a target by its position or its
+            column's name, and a class by its value in y.
     Attributes:
         classes_: A list with each target's classes; for a one-dimensional y, its classes.
         model_: The fitted pytree, which `slem_jax.save` can write.
@@ -175,7 +178,9 @@ class SLEMClassifier(_Classifier):
         loss: str = "subset",
         standardise: bool = True,
         random_state: Any = 0,
+        rules: Any = None,
     ) -> None:
+        self.rules = rules
         self.lam, self.gamma1, self.gamma2 = lam, gamma1, gamma2
         self.regressor, self.decoder, self.grouping = regressor, decoder, grouping
         self.calibrate, self.auto = calibrate, auto
@@ -215,14 +220,16 @@ class ILFClassifier(_Classifier):
         loss: str = "subset",
         standardise: bool = True,
         random_state: Any = 0,
+        rules: Any = None,
     ) -> None:
+        self.rules = rules
         self.alpha, self.factors, self.learner = alpha, factors, learner
         self.rule, self.test, self.assume_composition = rule, test, assume_composition
         self.ridge, self.calibrate = ridge, calibrate
         self.loss, self.standardise, self.random_state = loss, standardise, random_state
 
     def _method(self) -> Method:
-        own = ("loss", "standardise", "random_state")
+        own = ("loss", "standardise", "random_state", "rules")
         return ILFCompo(**{k: v for k, v in self.get_params(deep=False).items() if k not in own})
 
 

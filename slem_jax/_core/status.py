@@ -22,6 +22,7 @@ class Status(enum.IntEnum):
     BAD_SETTINGS = 4
     SOLVE_FAILED = 5
     DIVERGED = 6
+    BROKEN_RULE = 7
 
     @property
     def message(self) -> str:
@@ -43,6 +44,7 @@ _MESSAGES = {
         "the features, give any weights a mean of 1, or use float64 "
         "(`with jax.enable_x64(True):` and float64 features)"
     ),
+    Status.BROKEN_RULE: "a row of y breaks a rule of the label space; space.allows(y) shows which",
     Status.DIVERGED: "training diverged; lower the learning rate or standardise the features",
 }
 

@@ -62,6 +62,7 @@ class OwnFeatures(Method[PortfolioModel]):
     """A method whose learners each prepare the features in their own way."""
 
     scale_free: ClassVar[bool] = True
+    obeys_rules: ClassVar[bool] = True
 
     @property
     def supports(self) -> Support:

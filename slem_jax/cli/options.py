@@ -19,13 +19,13 @@ from slem_jax import baselines
 from slem_jax._core.notices import LOGGER
 from slem_jax.auto.method import AutoSLEM
 from slem_jax.data.benchmarks import NAMES, PENGUIN_LABELS, PENGUINS, load_dataset
-from slem_jax.data.building import build_dataset
+from slem_jax.data.building import build_dataset, with_rules
 from slem_jax.data.dataset import Dataset
-from slem_jax.data.reading import ENCODING, format_of, open_table, read_dataset
+from slem_jax.data.reading import ENCODING, format_of, open_table, read_dataset, read_rules
 from slem_jax.evaluation.settings import check_grid, replace_settings
 from slem_jax.ilf.classifier import ILFCompo
-from slem_jax.labels.decisions import LOSSES
-from slem_jax.learning.protocol import Method
+from slem_jax.labels.decisions import LOSSES, as_costs
+from slem_jax.learning.protocol import Method, Model
 from slem_jax.neural.method import NeuralSLEM
 from slem_jax.slem.method import SLEM
 
@@ -81,6 +81,14 @@ Group = Annotated[
         metavar="COLUMN", help="Rows that share its value stay together. It is no feature."
     ),
 ]
+Never = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE", help="A table of labels that never go together; a blank is any."),
+]
+Costs = Annotated[
+    list[str] | None,
+    typer.Option("--cost", metavar="LABEL=CLASS:10", help="What missing a class costs; others, 1."),
+]
 Balance: Any = list_of("Labels in which rare classes should count as much as common ones.")
 Missing: Any = list_of("More words that mean 'missing'.")
 
@@ -91,6 +99,7 @@ _READING = {
     "numeric": list_of("Columns to take as numbers."),
     "text": list_of("Columns to take as free text."),
     "tags": Tags,
+    "never": Never,
     "missing": Missing,
     "keep": list_of("Words such as NA to keep as classes."),
     "case": Annotated[str | None, typer.Option(help="fold or keep, for 'Male' beside 'male'.")],
@@ -108,6 +117,8 @@ def reads_data(command: Callable[..., None]) -> Callable[..., None]:
         options = {name: given.pop(name) for name in _READING}
         options["tags"] = dict(map(_tag_column, options["tags"] or ()))
         options = {k: split_list(v) if isinstance(v, list) else v for k, v in options.items() if v}
+        if "never" in options:
+            options["rules"] = read_rules(options.pop("never"), options["encoding"])
         command(read=Reader(given["data"], options), **given)
 
     own = [p for p in inspect.signature(command).parameters.values() if p.name != "read"]
@@ -177,8 +188,9 @@ def _read(data: str, options: dict[str, Any]) -> Dataset:
     path = Path(data).expanduser()
     if path.is_file() or ((path.suffix or path.is_dir()) and data.lower() not in NAMES):
         return read_dataset(data, **options)
-    if options == {"encoding": ENCODING} or data.lower() not in NAMES:
-        return load_dataset(data)
+    others = {name: value for name, value in options.items() if name != "rules"}
+    if others == {"encoding": ENCODING} or data.lower() not in NAMES:
+        return with_rules(load_dataset(data), options.get("rules"))
     if data.lower() == "penguins":
         return read_dataset(PENGUINS, **options)
     raise ValueError(f"the benchmark {data} fixes its own columns; to choose others, give its file")
@@ -198,6 +210,23 @@ def build_method(name: str, settings: list[str] | None, effort: float | None = N
         raise ValueError("set the key with --seed")
     check_grid(method, {key: [value] for key, value in values.items()}, float)
     return replace_settings(method, values)
+
+
+def numbered_costs(given: list[str] | None, model: Model, loss: str) -> dict[int, Any] | None:
+    """`--cost` values, as matrices. A label's own name may hold "=", as a tag's does."""
+    costs: dict[str, Any] = {}
+    for text in given or ():
+        named, _, number = text.rpartition(":")
+        if "=" not in named:
+            raise ValueError(
+                f"--cost takes LABEL=CLASS:COST, such as injury=fatal:10, not {text!r}"
+            )
+        fitting = [label for label in model.label_names if named.startswith(f"{label}=")]
+        label = max(fitting, key=len, default=named.partition("=")[0])
+        (costs.setdefault(label, {})[named[len(label) + 1 :]],) = numbers(
+            "--cost", [number], most=1
+        )
+    return as_costs(costs or None, model.label_names, model.class_names, loss)
 
 
 def numbers(option: str, given: list[str], most: int | None = None) -> list[float]:

@@ -18,7 +18,7 @@ from slem_jax.data.label_coding import code_known_labels, name_labels
 from slem_jax.data.reading import ENCODING
 from slem_jax.data.schema import Schema
 from slem_jax.data.writers import check_format, table_writer
-from slem_jax.labels.decisions import check_loss
+from slem_jax.labels.decisions import check_loss, dimensions
 from slem_jax.learning import prediction
 from slem_jax.learning.protocol import Model
 from slem_jax.persist.archive import load
@@ -46,6 +46,7 @@ def predict(
     coverage: Coverage = None,
     carry: Carry = None,
     balance: options.Balance = None,
+    cost: options.Costs = None,
     missing: options.Missing = None,
     decimal: options.Decimal = None,
     dates: options.Dates = None,
@@ -58,11 +59,16 @@ def predict(
     given, carried = options.split_list(known or []), options.split_list(carry or [])
     schema = reading_schema(model, missing, dates)
     check_loss(loss, model.space)
-    prediction.dimensions(given, (*schema.label_columns, *model.label_names))
-    balanced = prediction.dimensions(options.split_list(balance or []), model.label_names)
+    dimensions(given, (*schema.label_columns, *model.label_names))
+    balanced = dimensions(options.split_list(balance or []), model.label_names)
     if coverage is not None:
         prediction.check_coverage(model, coverage)
-    request = _Request(bare(model), schema, str(loss), balanced, proba, coverage)
+    how = {
+        "loss": str(loss),
+        "balance": balanced,
+        "costs": options.numbered_costs(cost, model, str(loss)),
+    }
+    request = _Request(bare(model), schema, how, proba, coverage)
     header = carried + request.header()
     if twice := [name for name in carried if header.count(name) > 1]:
         raise ValueError(f"cannot carry {twice[0]!r}: the output has a column of that name")
@@ -85,8 +91,7 @@ class _Request:
 
     model: Model
     schema: Schema
-    loss: str
-    balance: tuple[int, ...]
+    how: dict[str, Any]  # to decide
     proba: bool
     coverage: float | None
 
@@ -99,7 +104,7 @@ class _Request:
 
     def columns(self, x: np.ndarray, known: np.ndarray | None = None) -> Iterator[Any]:
         model = self.model
-        labels = prediction.predict(model, x, loss=self.loss, known=known, balance=self.balance)
+        labels = prediction.predict(model, x, known=known, **self.how)
         yield from (own.tolist() for own in name_labels(np.asarray(labels), self.schema).values())
         if self.proba:
             joint = prediction.predict_joint(model, x, known=known)

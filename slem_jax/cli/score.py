@@ -14,6 +14,7 @@ from slem_jax.data.frontend import bare
 from slem_jax.data.label_coding import code_all_labels
 from slem_jax.data.reading import ENCODING
 from slem_jax.evaluation import scoring
+from slem_jax.labels.decisions import dimensions
 from slem_jax.labels.space import LabelSpace
 from slem_jax.learning import prediction
 from slem_jax.metrics import KNOWN_METRICS, ClassCounts
@@ -25,6 +26,7 @@ def score(
     data: options.Data,
     loss: options.Loss = "subset",
     balance: options.Balance = None,
+    cost: options.Costs = None,
     missing: options.Missing = None,
     decimal: options.Decimal = None,
     dates: options.Dates = None,
@@ -34,14 +36,15 @@ def score(
     """Score a saved model on a file that has the labels, beside the majority guess."""
     model = load(model_file)
     schema, classes = reading_schema(model, missing, dates), np.array(model.space.classes)
-    balanced = prediction.dimensions(options.split_list(balance or []), model.label_names)
+    balanced = dimensions(options.split_list(balance or []), model.label_names)
+    costs = options.numbered_costs(cost, model, str(loss))
     truths, blocks, tally = [], [], Tally()
     for table in table_chunks(data, schema, encoding, decimal):
         y, x = code_all_labels(table, schema, tally), code_new_rows(table, schema, tally)
         joint = prediction.predict_joint(bare(model), x)
         log_prob = np.array(joint.log_prob(np.clip(y, 0, classes - 1)))
         log_prob[(y == classes).any(axis=1)] = -np.inf
-        labels = prediction.predict(bare(model), x, loss=str(loss), balance=balanced)
+        labels = prediction.predict(bare(model), x, loss=str(loss), balance=balanced, costs=costs)
         blocks.append((labels, np.hstack(joint.marginals()), log_prob))
         truths.append(y)
     tally.report()

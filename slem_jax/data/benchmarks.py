@@ -25,6 +25,9 @@ FILES: dict[str, tuple[str, ...]] = {
     "scm20d-q4": ("regression/scm20d.arff",),
     **{n: (f"multilabel/{n}.arff", f"multilabel/{n}.xml") for n in _MULTILABEL},
     "scene": ("multilabel/scene-train.arff", "multilabel/scene-test.arff", "multilabel/scene.xml"),
+    "imclef07a": ("hierarchy/ImCLEF07A_Train.arff", "hierarchy/ImCLEF07A_Test.arff"),
+    "diatoms": ("hierarchy/Diatoms_train.arff", "hierarchy/Diatoms_test.arff"),
+    "cellcycle_fun": tuple(f"hierarchy/cellcycle_FUN.{n}.arff" for n in ("train", "valid", "test")),
     "corel5k": ("multilabel/Corel5k-sparse.arff", "multilabel/Corel5k.xml"),
 }
 UNHOSTED = {
@@ -78,4 +81,9 @@ def _load(name: str) -> Dataset:
         for index, raw in enumerate(columns[-_CUT_TARGETS:], -_CUT_TARGETS):
             edges = np.quantile(raw.values, np.linspace(0, 1, _CUT_INTO[name] + 1)[1:-1])
             columns[index] = dataclasses.replace(raw, values=np.searchsorted(edges, raw.values))
-    return build_dataset(Table(columns, table.places), name, Roles(labels), Spelling())
+    table = Table(columns, table.places, parents=parts[0].parents)
+    data = build_dataset(table, name, Roles(labels), Spelling())
+    if not table.parents:
+        return data
+    in_test_file = np.arange(len(table)) >= len(table) - len(parts[-1])
+    return dataclasses.replace(data, folds=in_test_file.astype(np.int32))

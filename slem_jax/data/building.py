@@ -27,9 +27,10 @@ from slem_jax.data.columns.vector import vector_of
 from slem_jax.data.dataset import Cells, Dataset
 from slem_jax.data.label_coding import with_tag_labels
 from slem_jax.data.limits import MAX_LEVELS, check_size
-from slem_jax.data.readers.table import Raw, Table
+from slem_jax.data.readers.table import Places, Raw, Table
 from slem_jax.data.schema import Schema
-from slem_jax.labels.space import LabelSpace
+from slem_jax.labels.rules import hierarchy, number_rules
+from slem_jax.labels.space import LabelSpace, check_rules
 
 
 def build_dataset(
@@ -51,6 +52,7 @@ def build_dataset(
     for label in roles.labels:
         names += tagged[label].coded_names if label in tagged else [label]
     table.require(names, "a label")
+    known, parents = set(names), table.parents
     observed: Any = _observed(table, names, spelling)
     whole, some = observed.all(axis=1), observed.any(axis=1)
     # The columns are those of the complete rows, so that x does not depend on the others.
@@ -68,10 +70,12 @@ def build_dataset(
         own = Cells(read_columns(rest, schema, reading.tally), categories)
         partial = Dataset(name, None, y[some & ~whole], schema, cells=own)
     reading.tally.report()
-    return Dataset(
+    data = Dataset(
         name, None, y[whole], schema, partial=partial, label_counts=observed.sum(axis=1),
         weights=table.weights, cells=found if whole.any() else found.take(slice(0)),
     )  # fmt: skip
+    declared = {child: parent for child, parent in parents.items() if {child, parent} <= known}
+    return with_rules(data, [hierarchy(declared), roles.rules], table.places)
 
 
 def learn_features(table: Table) -> tuple[Schema, Cells]:
@@ -210,3 +214,21 @@ def _label(
             f"{MAX_LEVELS:,}; merge the rare ones"
         )
     return Category(raw.name, levels), codes
+
+
+def with_rules(
+    data: Dataset, rules: Any, places: Places | None = None, by_value: bool = False
+) -> Dataset:
+    """The data with more rules, which its rows must obey. `places` has those of the table read."""
+    numbered = number_rules(rules, data.label_names, data.class_names, by_value)
+    if not numbered:
+        return data
+    schema = dataclasses.replace(data.schema, rules=data.schema.rules + numbered)
+    q = len(schema.labels)
+    counts = np.full(len(data.y), q) if data.label_counts is None else data.label_counts
+    y = np.full((len(counts), q), -1, np.int32)
+    y[counts == q] = data.y
+    if data.partial is not None:
+        y[(counts > 0) & (counts < q)] = data.partial.y
+    check_rules(schema.space, y, data.name, places.of_row if places else 0)
+    return dataclasses.replace(data, schema=schema, coded=vars(data)["coded"])

@@ -102,8 +102,8 @@ class Dataset(Source):
 
     @property
     def space(self) -> LabelSpace:
-        """Each dimension's number of classes."""
-        return LabelSpace([len(classes) for classes in self.class_names])
+        """Each dimension's number of classes, and any rules between them."""
+        return self.schema.space
 
     @property
     def feature_names(self) -> tuple[str, ...]:

@@ -9,7 +9,7 @@ from typing import Any
 from slem_jax._core.checks import check_choice
 from slem_jax._core.notices import listing, notify
 from slem_jax._core.values import is_frame, tidy
-from slem_jax.data.building import build_dataset
+from slem_jax.data.building import build_dataset, with_rules
 from slem_jax.data.columns.cells import Spelling
 from slem_jax.data.columns.choice import Roles
 from slem_jax.data.dataset import Dataset
@@ -20,6 +20,7 @@ from slem_jax.data.readers.matlab import read_matlab
 from slem_jax.data.readers.table import Table
 from slem_jax.data.readers.text_files import COMPRESSED, kind_of
 from slem_jax.data.readers.workbook import read_workbook
+from slem_jax.labels.rules import Rule, flatten_rules, never
 
 ENCODING = "utf-8-sig"  # UTF-8, with or without a byte-order mark
 OTHER_FORMATS = (".xls", ".xlsb", ".ods", ".json", ".npz", ".zst", ".tar", ".feather")
@@ -37,6 +38,7 @@ def read_dataset(
     numeric: OneOrMore = (),
     text: OneOrMore = (),
     tags: Mapping[str, str] | None = None,
+    rules: Any = (),
     missing: OneOrMore = (),
     keep: OneOrMore = (),
     case: str | None = None,
@@ -55,6 +57,8 @@ def read_dataset(
             they look like.
         tags: Columns that hold several tags in a cell, and the separator of each. Among the
             labels, such a column becomes a binary label for each tag.
+        rules: From `never`, `implies` and `hierarchy`, by the labels' and the classes' names. A
+            hierarchical ARFF file brings its own.
         missing: More words that mean "missing".
         keep: Words such as "NA" to keep as classes.
         case: "fold" to merge `Male` and `male`, or "keep" to tell them apart.
@@ -73,8 +77,8 @@ def read_dataset(
         if tags or any(map(_names, (labels, *roles.values()))):
             raise ValueError("a .mat file fixes its own labels and features; name no columns")
         report_unused(path, encoding, **words)
-        return read_matlab(path)
-    return build_dataset(*open_table(source, labels, tags, encoding, **roles, **words))
+        return with_rules(read_matlab(path), rules)
+    return build_dataset(*open_table(source, labels, tags, encoding, rules=rules, **roles, **words))
 
 
 def open_table(
@@ -100,14 +104,28 @@ def open_table(
 def make_roles(labels: Any, tags: Any, options: Mapping[str, Any]) -> Roles:
     """The checked options that say what the columns are."""
     kinds = ("categorical", "numeric", "text")
-    if unknown := set(options) - {*kinds, "ignore", "missing", "keep", "case", "decimal", "dates"}:
+    if unknown := set(options) - {
+        *kinds,
+        "ignore",
+        "rules",
+        "missing",
+        "keep",
+        "case",
+        "decimal",
+        "dates",
+    }:
         raise TypeError(f"there is no option {min(unknown)!r}")
     tags = tags or {}
     if not isinstance(tags, Mapping) or not all(isinstance(s, str) and s for s in tags.values()):
         raise ValueError(f"tags must give each separator, as {{'topics': ';'}} does, not {tags!r}")
     types: Any = {kind: dict.fromkeys(_names(options.get(kind))) for kind in kinds}
     types["tags"] = dict(zip(_names(tags), tags.values()))
-    return Roles(_names(labels), _names(options.get("ignore")), **types)
+    return Roles(
+        _names(labels),
+        _names(options.get("ignore")),
+        rules=flatten_rules(options.get("rules")),
+        **types,
+    )
 
 
 def make_spelling(options: Mapping[str, Any]) -> Spelling:
@@ -160,6 +178,23 @@ def report_unused(source: Any, encoding: str, **unused: Any) -> None:
         unused["encoding"] = encoding != ENCODING
     if given := [name for name, value in unused.items() if value]:
         notify(f"ignoring options that do not apply to this kind of table: {listing(given)}")
+
+
+def read_rules(path: Any, encoding: str) -> list[Rule]:
+    """A rule for each row of a table of labels: its classes never go together. A blank is any."""
+    (table,) = read_file(path := existing_file(path), encoding)
+    table.require(table.names, "a label")
+    rules = []
+    for row, cells in enumerate(zip(*(column.cells() for column in table.columns))):
+        named = {name: tidy(cell) for name, cell in zip(table.names, cells)}
+        if classes := {name: cell for name, cell in named.items() if cell not in ("", None)}:
+            text = f"{never(classes)} ({path.name}, {table.places.of_row(row)})"
+            rules.append(dataclasses.replace(never(classes), text=text))
+    if not rules:
+        raise ValueError(
+            f"{path} holds no rule; its first row names labels, and each other classes"
+        )
+    return rules
 
 
 def existing_file(source: Any) -> Path:

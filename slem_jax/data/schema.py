@@ -8,6 +8,8 @@ from slem_jax.data.columns.category import Category
 from slem_jax.data.columns.cells import Spelling
 from slem_jax.data.columns.number import Number
 from slem_jax.data.columns.tokens import Tags
+from slem_jax.labels.rules import Rule
+from slem_jax.labels.space import LabelSpace
 from slem_jax.learning.protocol import Names
 
 
@@ -18,17 +20,24 @@ class Schema:
     Attributes:
         columns: The feature columns, as a model takes them.
         tag_labels: Columns of tags, each of which stands for one binary label a tag.
+        rules: Those between the labels, by position. A model keeps them in its space.
     """
 
     columns: tuple[Column, ...]
     labels: tuple[Category, ...]
     spelling: Spelling = dataclasses.field(default_factory=Spelling)
     tag_labels: tuple[Tags, ...] = ()
+    rules: tuple[Rule, ...] = dataclasses.field(default=(), compare=False)
 
     @functools.cached_property
     def features(self) -> tuple[Column, ...]:
         """The view of `columns` that the array `data.x` holds."""
         return tuple(column.in_x for column in self.columns if column.in_x)
+
+    @functools.cached_property
+    def space(self) -> LabelSpace:
+        """Each label's number of classes, and the rules."""
+        return LabelSpace([len(label.levels) for label in self.labels], self.rules)
 
     @functools.cached_property
     def names(self) -> Names:

@@ -32,6 +32,7 @@ from slem_jax.data.reading import (
     report_unused,
 )
 from slem_jax.data.schema import Schema
+from slem_jax.labels.space import check_rules
 from slem_jax.learning.batches import Batches
 
 SAMPLE_CELLS = 2**17  # all of the first so many are sampled, and 0.7 as many from each doubling
@@ -81,6 +82,7 @@ def read_batches(
         for table in as_one_file(read, schema, sample.decimal):
             y = code_labels(table, schema, tally)
             whole: Any = ((y >= 0) & (y < np.array(data.space.classes))).all(axis=1)
+            check_rules(data.space, np.where(whole[:, None], y, -1), path.name, table.places.of_row)
             tally.add("leaving out", {"the rows that lack a label": int(np.sum(~whole))})
             weights = whole if table.weights is None else whole * table.weights
             yield code_new_rows(table, schema, tally), y * whole[:, None], weights

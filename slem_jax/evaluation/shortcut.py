@@ -41,7 +41,7 @@ def can_take_shortcut(method: Method | None, study: Study) -> TypeGuard[SLEM]:
         type(method) is SLEM
         and type(method.regressor) is KernelRidge
         and not method.calibrate
-        and not (study.with_probabilities or study.decision.balance)
+        and not (study.with_probabilities or study.decision.balance or study.space.rules)
         and bool((study.rows.weights == 1).all())
         and bool(study.splits.train.sum(axis=1).min() * 3 >= len(study.rows.x))
     )

@@ -18,10 +18,9 @@ from slem_jax.evaluation.scoring import check_metrics, needs_probabilities
 from slem_jax.evaluation.settings import check_grid
 from slem_jax.evaluation.splits import Splits, make_splits
 from slem_jax.features.scaling import Impute
-from slem_jax.labels.decisions import check_loss
+from slem_jax.labels.decisions import check_loss, dimensions
 from slem_jax.labels.space import LabelSpace
 from slem_jax.learning.answers import Decision
-from slem_jax.learning.prediction import dimensions
 from slem_jax.learning.preparation import Preparation
 from slem_jax.learning.problem import check_problem, require_method, usable_rows
 from slem_jax.learning.protocol import Method, Names, Source

@@ -130,7 +130,7 @@ def _sweep(
     elif spectral:
         raise ValueError(
             "spectral=True needs SLEM with KernelRidge, and folds that train on a third of the "
-            "rows or more; and no calibration, weights, balancing or scores of probabilities"
+            "rows or more; and no calibration, weights, rules, balancing or scores of probabilities"
         )
     try:
         for _ in itertools.chain(*work):

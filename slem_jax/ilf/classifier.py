@@ -1,7 +1,7 @@
 """ILF-Compo as a classifier: one multi-class model a label factor."""
 
 import dataclasses
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 from jax import Array
 
@@ -61,6 +61,7 @@ class ILFCompo(Method[GroupedModel]):
     ridge: Scalar = 0.1
     regressor: Regressor | None = None
     calibrate: bool = static(default=False)
+    obeys_rules: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "factors", freeze_partition(self.factors))

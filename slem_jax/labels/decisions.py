@@ -1,21 +1,27 @@
-"""The losses that a prediction can be best at, and the sums behind the best F1."""
+"""From a distribution to labels: under a loss, or by the user's own costs."""
+
+import functools
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
-from slem_jax._core.checks import check_choice
+from slem_jax._core.checks import as_array, check_choice, suggest
 from slem_jax._core.linalg import matmul
+from slem_jax._core.pytree import is_traced
+from slem_jax._core.shapes import Array, Float, Int
 from slem_jax.labels.distribution import (
     Distribution,
-    in_blocks,
     side_by_side,
 )
-from slem_jax.labels.grouping import Layout
+from slem_jax.labels.f1 import best_f1
+from slem_jax.labels.products import best_allowed
 from slem_jax.labels.ranking import mode
-from slem_jax.labels.segments import segment_argmax, segment_sums
-from slem_jax.labels.space import LabelSpace
+from slem_jax.labels.rules import find_class
+from slem_jax.labels.segments import IMPOSSIBLE, repeat_segments
+from slem_jax.labels.space import LabelSpace, one_hot_classes
 
 LOSSES = ("subset", "hamming", "f1")
 
@@ -30,61 +36,92 @@ def check_loss(loss: str, space: LabelSpace) -> None:
         )
 
 
-def f1_worth(grouping: Layout, joint: Array) -> tuple[Array, Array]:
-    """For independent groups: each label's worth (n, set sizes, q), and the chance of no label.
-
-    Among sets of k labels, label i is worth D[i, k] = E[2 y_i / (S + k)], where S counts the
-    positives. Since 1 / (S + k) is the integral of t^(S + k - 1) over [0, 1], and E[t^S] is a
-    product over the groups, Gauss-Legendre quadrature on q nodes gives D without error.
-    """
-    n, q, dtype = joint.shape[0], grouping.space.n_dims, joint.dtype
-    positive = (grouping.table == 1).astype(dtype)
-    counts = positive.sum(axis=1)
-    roots, weights = np.polynomial.legendre.leggauss(q)
-    nodes = (roots[:, None] + 1) / 2
-
-    terms = (joint[:, None] * (nodes.astype(dtype) ** counts[None])[None]).reshape(
-        n * q, len(counts)
-    )
-    factors = jnp.maximum(segment_sums(terms, grouping.sizes), jnp.finfo(dtype).tiny)
-    share = matmul(terms, positive) / factors[:, grouping.owners]
-    moments = (share * jnp.prod(factors, axis=1, keepdims=True)).reshape(n, q, q)
-    worth = matmul((weights[:, None] * nodes ** np.arange(q)).T.astype(dtype), moments)
-    return worth, jnp.prod(segment_sums(joint * (counts == 0)[None], grouping.sizes), axis=1)
+def as_costs(
+    costs: Any, labels: Sequence[str], classes: Sequence[Sequence[Any]], loss: str
+) -> dict[int, Any] | None:
+    """A checked matrix for each of some dimensions, which are given by position or by name."""
+    if costs is None:
+        return None
+    if loss == "f1":
+        raise ValueError("costs say what each error costs, so they do not go with loss='f1'")
+    if not isinstance(costs, Mapping):
+        raise ValueError("costs must be a dict from labels to matrices, such as {0: matrix}")
+    dims = dimensions(list(costs), labels)
+    return {
+        dim: _matrix(label, own, classes[dim]) for dim, (label, own) in zip(dims, costs.items())
+    }
 
 
-def best_f1(worth: Array, empty: Array) -> Array:
-    """Maximise expected F1 exactly; an empty prediction of an empty truth scores 1."""
-    (n, q, _), dtype = worth.shape, worth.dtype
-    ranked = -jnp.sort(-worth, axis=2)
-    expected = jnp.sum(ranked * np.tri(q, dtype=dtype)[None], axis=2)
-    best = jnp.argmax(expected, axis=1)
-    order = jnp.argsort(-worth[jnp.arange(n), best], axis=1)
-    chosen = jnp.argsort(order, axis=1) <= best[:, None]
-    return (chosen & (jnp.max(expected, axis=1) > empty)[:, None]).astype(jnp.int32)
+def _matrix(label: Any, given: Any, classes: Sequence[Any]) -> Any:
+    size = len(classes)
+    given = given.to_dict("index") if hasattr(given, "columns") else given  # a pandas frame
+    if isinstance(given, Mapping):
+        place = functools.partial(
+            find_class, label, classes=classes, by_position=not isinstance(label, str)
+        )
+        matrix = 1 - np.eye(size)
+        for truth, row in given.items():
+            if isinstance(row, Mapping):
+                matrix[place(truth), list(map(place, row))] = list(row.values())
+            else:
+                matrix[place(truth)] *= row
+        given = matrix
+    matrix = as_array(jnp.array(given) if is_traced(given) else given, f"the costs of {label!r}")
+    if matrix.shape != (size, size) or not (is_traced(matrix) or np.isfinite(matrix).all()):
+        raise ValueError(
+            f"the costs of {label!r} must be finite, with shape {(size, size)}: true class by "
+            "predicted class; or a dict from a true class to what missing it costs"
+        )
+    return matrix
+
+
+def dimensions(given: Any, names: Sequence[str]) -> tuple[int, ...]:
+    """The numbers of some dimensions, each given by its number or its name."""
+    if isinstance(given, Mapping):
+        raise ValueError(
+            "balance takes a list of labels, and makes all their classes count alike; it cannot "
+            "use the values of a dict. To say what each error costs, use costs="
+        )
+    found = []
+    for item in [given] if isinstance(given, str) or not isinstance(given, Iterable) else given:
+        if isinstance(item, str) and item not in names:
+            raise ValueError(f"there is no label {item!r}; {suggest(item, names)}")
+        if not isinstance(item, str) and (isinstance(item, bool) or item not in range(len(names))):
+            raise ValueError(f"a dimension is a name, or a number under {len(names)}, not {item!r}")
+        found.append(names.index(item) if isinstance(item, str) else int(item))
+    return tuple(found)
 
 
 @jax.jit(static_argnames="loss")
-def decide(joint: Distribution, loss: str) -> Array:
-    """The labels of least expected loss; -1 for a row of NaN."""
-    if loss == "hamming":
-        labels = segment_argmax(side_by_side(joint), joint.space.classes)
-    elif loss == "f1":
-        labels = in_blocks(_best_f1, joint, joint.space.n_dims * joint.groups.shape[1])
+def decide(
+    joint: Distribution,
+    loss: str,
+    costs: dict[int, Array] | None = None,
+    known: Array | None = None,
+) -> Int[Array, "n q"]:
+    """The allowed labels of least expected loss or cost; -1 for a row of NaN.
+
+    A joint that was conditioned on `known` labels keeps them, even where a cost would not.
+    """
+    space = joint.space
+    if costs is not None or loss == "hamming":
+        gains = side_by_side(joint)  # an error that costs 1 is avoided with this probability
+        for dim, matrix in (costs or {}).items():
+            own = slice(start := sum(space.classes[:dim]), start + space.classes[dim])
+            gains = gains.at[:, own].set(-matmul(gains[:, own], matrix.astype(gains.dtype)))
+        labels = best_labels(space, gains, known)
     else:
-        labels = mode(joint)
+        labels = best_f1(joint) if loss == "f1" else mode(joint)
+        if loss == "f1" and known is not None and space.rules:
+            labels = best_labels(space, one_hot_classes(space, labels, joint.groups.dtype), known)
     return jnp.where(jnp.any(jnp.isnan(joint.groups), axis=1, keepdims=True), -1, labels)
 
 
-def _best_f1(joint: Distribution) -> Array:
-    worth, empty = f1_worth(joint.layout, joint.groups)
-    if joint.listed is not None and joint.shares is not None:
-        rest, extra = joint.shares[:, 0], joint.shares[:, 1:]
-        positive = (joint.listed == 1).astype(worth.dtype)
-        count = jnp.sum(positive, axis=-1)
-        by_size = 2 / (
-            count[..., None, :] + np.arange(1, worth.shape[1] + 1, dtype=worth.dtype)[:, None]
-        )
-        worth = rest[:, None, None] * worth + matmul(extra[:, None] * by_size, positive)
-        empty = rest * empty + jnp.sum(extra * (count == 0), axis=1)
-    return best_f1(worth, empty)
+def best_labels(
+    space: LabelSpace, gains: Float[Array, "n classes"], fixed: Int[Array, "n q"] | None
+) -> Int[Array, "n q"]:
+    """The allowed labels with the highest sum of gains. They keep any `fixed` that is not -1."""
+    if fixed is not None:
+        free = repeat_segments(fixed < 0, space.classes)
+        gains = jnp.where(free | one_hot_classes(space, fixed, bool), gains, IMPOSSIBLE)
+    return best_allowed(space, gains)

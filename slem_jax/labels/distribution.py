@@ -11,6 +11,7 @@ from slem_jax._core.linalg import matmul, safe_log
 from slem_jax._core.rows import map_rows
 from slem_jax._core.shapes import Array, Float, Int
 from slem_jax.labels.grouping import Layout, is_plain, marginals, one_hot_groups
+from slem_jax.labels.mixture import Components
 from slem_jax.labels.segments import segment_sums
 from slem_jax.labels.space import LabelSpace, class_layout, in_space
 
@@ -23,19 +24,25 @@ class Distribution:
     groups: Array
     listed: Array | None = None
     shares: Array | None = None
+    mixture: Components | None = None
 
     @property
     def space(self) -> LabelSpace:
         """The label space."""
         return self.layout.space
 
+    @property
+    def _has_product(self) -> bool:
+        """Whether `groups` is a part of the distribution, and not just the mixture's marginals."""
+        return self.mixture is None or self.mixture.product is not None
+
 
 D = TypeVar("D", bound=Distribution)
 
 
-def row_parts(joint: Distribution) -> dict[str, Array]:
+def row_parts(joint: Distribution) -> dict[str, Any]:
     """The fields that have a line for each row, by name."""
-    parts = {"groups": joint.groups, "shares": joint.shares}
+    parts = {"groups": joint.groups, "shares": joint.shares, "mixture": joint.mixture}
     if joint.listed is not None and joint.listed.ndim == 3:
         parts["listed"] = joint.listed
     return {name: part for name, part in parts.items() if part is not None}
@@ -50,6 +57,7 @@ def in_blocks(fn: Any, joint: Distribution, width: int) -> Any:
     """`fn(joint)`, which holds about `width` numbers a row, block by block."""
     if joint.groups.shape[0] == 0:
         return fn(joint)
+    width *= 1 if joint.mixture is None else joint.mixture.gates.shape[1]
     return map_rows(lambda parts: fn(with_parts(joint, parts)), row_parts(joint), width)
 
 
@@ -61,7 +69,10 @@ def listed_sum(mass: Array, values: Array) -> Array:
 @jax.jit
 def side_by_side(joint: Distribution) -> Float[Array, "n classes"]:
     """The marginals as one array."""
-    result = marginals(joint.layout, joint.groups)
+    result, mixture = marginals(joint.layout, joint.groups), joint.mixture
+    if mixture is not None and mixture.product is not None:
+        mixed = marginals(mixture.layout, jnp.exp(mixture.log_marginals()))
+        result = jnp.exp(mixture.product)[:, None] * result + mixed
     if joint.listed is not None and joint.shares is not None:
         dims, classes = class_layout(joint.space)
         one_hot = (joint.listed[..., dims] == classes).astype(result.dtype)
@@ -75,8 +86,16 @@ def log_add(a: Array, b: Array) -> Array:
     return jnp.where(neither, -jnp.inf, jnp.logaddexp(jnp.where(neither, 0, a), b))
 
 
-def log_product(joint: Distribution, y: Array) -> Array:
-    """ln of the groups' product at combinations (m, q) or (n, m, q), as (n, m)."""
+def log_unlisted(joint: Distribution, y: Array) -> Array:
+    """ln p without the list, at combinations (m, q) or (n, m, q), as (n, m)."""
+    if (mixture := joint.mixture) is None:
+        return _log_product(joint, y)
+    if mixture.product is None:
+        return mixture.log_mass(y)
+    return log_add(mixture.product[:, None] + _log_product(joint, y), mixture.log_mass(y))
+
+
+def _log_product(joint: Distribution, y: Array) -> Array:
     layout, dtype = joint.layout, joint.groups.dtype
     picks = one_hot_groups(layout, y.reshape(-1, y.shape[-1]), dtype)
     listed = np.ones(picks.shape[1], bool) if is_plain(layout) else (layout.table >= 0).any(axis=1)
@@ -92,7 +111,7 @@ def log_product(joint: Distribution, y: Array) -> Array:
 @jax.jit
 def log_prob(joint: Distribution, y: Int[Array, "n q"]) -> Float[Array, " n"]:
     """ln p of each row's labels; NaN for a class outside the space."""
-    result = log_product(joint, y[:, None])[:, 0]
+    result = log_unlisted(joint, y[:, None])[:, 0]
     if joint.listed is not None and joint.shares is not None:
         extra = jnp.sum(joint.shares[:, 1:] * jnp.all(joint.listed == y[:, None], axis=2), axis=1)
         result = log_add(safe_log(joint.shares[:, 0]) + result, safe_log(extra))

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 import math
 import operator
 from collections.abc import Iterable
@@ -15,6 +16,7 @@ from slem_jax._core.checks import check_choice
 from slem_jax._core.linalg import matmul
 from slem_jax._core.pytree import is_traced
 from slem_jax._core.shapes import Array, Bool, Float, Int
+from slem_jax.labels.forest import Forest
 from slem_jax.labels.segments import segment_totals
 from slem_jax.labels.space import LabelSpace, as_labels, class_layout, one_hot_classes
 
@@ -64,7 +66,7 @@ class Grouping:
     @functools.cached_property
     def is_plain(self) -> bool:
         """Whether each dimension is a group, in order: then joint classes are just classes."""
-        return self.groups == tuple((dim,) for dim in range(self.space.n_dims))
+        return self.groups == tuple(zip(range(self.space.n_dims))) and not any(self.combinations)
 
     @functools.cached_property
     def tables(self) -> tuple[np.ndarray, ...]:
@@ -110,13 +112,14 @@ class Grouping:
 
 def pair_dimensions(space: LabelSpace) -> Partition:
     """The paper's grouping: the smallest dimension with the largest, and so on inwards."""
-    order = np.argsort(space.classes, kind="stable").tolist()
+    ruled = {dim for clause in space.solved.clauses for dim in clause.masks} if space.rules else ()
+    order = [dim for dim in np.argsort(space.classes, kind="stable").tolist() if dim not in ruled]
     alone = [(order.pop(),)] if len(order) % 2 else []
     groups: list[tuple[int, ...]] = []
     for small, large in zip(order[: len(order) // 2], reversed(order)):
         fits = space.classes[small] * space.classes[large] <= MAX_PRODUCT
         groups += [(small, large)] if fits else [(small,), (large,)]
-    return (*groups, *alone)
+    return (*groups, *alone, *zip(sorted(ruled)))
 
 
 def freeze_partition(spec: Any) -> Any:
@@ -139,6 +142,8 @@ def make_grouping(
 ) -> Grouping:
     """Group the dimensions of `space`.
 
+    With rules, groups that a small unit links are merged, and lose their forbidden joint classes.
+    The dimensions of a large unit stand alone, unless one group holds every dimension.
     Args:
         space: The label space.
         groups: "pairs" (the paper's), "singletons", "powerset" (one group), or any partition.
@@ -167,8 +172,13 @@ def make_grouping(
             f"a grouping must hold each dimension from 0 to {dims[-1]} exactly once, "
             f"in groups that are not empty; got {partition}"
         )
+    if space.rules:
+        partition = _around_rules(space, partition)
+    tables = {unit.dims: unit.table for unit in space.solved.units} if space.rules else {}
     large = [
-        len(group) > 1 and math.prod(space.classes[dim] for dim in group) > MAX_PRODUCT
+        len(group) > 1
+        and group not in tables
+        and math.prod(space.classes[dim] for dim in group) > MAX_PRODUCT
         for group in partition
     ]
     if any(large):
@@ -180,11 +190,62 @@ def make_grouping(
         if len(y) == 0:
             raise ValueError("a group with so many joint classes needs rows that have every label")
         y, _ = as_labels(y, space)
+    for group in itertools.compress(partition, large):
+        tables[group] = np.unique(y[:, group], axis=0)
+    grouping = Grouping(space, partition, tuple(_packed(tables.get(group)) for group in partition))
+    return without_forbidden(grouping, space)[0] if space.rules else grouping
+
+
+def _packed(table: np.ndarray | None) -> bytes | None:
+    return None if table is None else table.astype("<i4").tobytes()
+
+
+def _around_rules(space: LabelSpace, partition: Partition) -> Partition:
+    if space.solved.forest is not None and len(partition) > 1:
+        nodes = set(space.solved.forest.dims.tolist())
+        others = (tuple(dim for dim in group if dim not in nodes) for group in partition)
+        partition = tuple(sorted([*filter(None, others), *zip(nodes)]))
+    for dims, _ in space.solved.units:
+        linked = [group for group in partition if not set(group).isdisjoint(dims)]
+        merged = tuple(sorted(itertools.chain(*linked)))
+        partition = tuple(merged if g == linked[0] else g for g in partition if g not in linked[1:])
+    return partition
+
+
+def holds_units(grouping: Grouping, space: LabelSpace) -> bool:
+    """Whether each unit of the space's rules lies within one group."""
+    if space.solved.forest is not None:
+        return len(grouping.groups) == 1
+    return all(len(set(grouping.owners[list(dims)])) == 1 for dims, _ in space.solved.units)
+
+
+def without_forbidden(grouping: Grouping, space: LabelSpace) -> tuple[Grouping, np.ndarray]:
+    """The groups in `space`, less the joint classes that break a rule; and which stay."""
+    owners, kept = grouping.owners, [np.ones(size, bool) for size in grouping.sizes]
+    in_forest = () if (forest := forest_of(space, grouping)) is None else set(forest.dims.tolist())
+    for masks, _ in space.solved.clauses:
+        if (dim := min(masks)) not in in_forest:
+            group, table = grouping.groups[owners[dim]], grouping.tables[owners[dim]]
+            hits = [mask[table[:, group.index(own)]] for own, mask in masks.items()]
+            kept[owners[dim]] &= ~np.all(hits, axis=0)
+    if not all(own.any() for own in kept):
+        raise ValueError("every combination of a group's classes in y breaks a rule")
     combinations = tuple(
-        np.unique(y[:, group], axis=0).astype("<i4").tobytes() if is_large else None
-        for group, is_large in zip(partition, large)
+        packed if own.all() else _packed(table[own])
+        for packed, table, own in zip(grouping.combinations, grouping.tables, kept)
     )
-    return Grouping(space, partition, combinations)
+    return Grouping(space, grouping.groups, combinations), np.concatenate(kept)
+
+
+def forest_of(space: LabelSpace, layout: Layout) -> Forest | None:
+    """The trees of rules that run between the layout's groups."""
+    return space.solved.forest if space.rules and len(layout.sizes) > 1 else None
+
+
+@functools.lru_cache(64)
+def finest_grouping(space: LabelSpace) -> Grouping:
+    """A group for each small unit of rules, and for each other dimension."""
+    return make_grouping(space, "singletons")
 
 
 def is_plain(layout: Layout) -> bool:

@@ -1,6 +1,5 @@
 """The joint distribution of each row's labels."""
 
-import dataclasses
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -13,9 +12,9 @@ from jax import Array
 from slem_jax._core.checks import as_codes, check_count, check_key
 from slem_jax._core.pytree import is_traced, pytree
 from slem_jax.labels import decisions, queries, ranking
-from slem_jax.labels.distribution import Distribution, log_prob, side_by_side
+from slem_jax.labels.distribution import Distribution, log_prob, row_parts, side_by_side, with_parts
 from slem_jax.labels.grouping import make_grouping
-from slem_jax.labels.space import LabelSpace, as_labels, in_space, split_dims
+from slem_jax.labels.space import LabelSpace, as_labels, check_rules, in_space, split_dims
 
 
 @pytree
@@ -23,10 +22,12 @@ class Joint(Distribution):
     """For each of n rows, a distribution over all combinations of its q labels.
 
     It is a product of independent groups of dimensions, plus extra mass on a list of whole
-    combinations, which carries the dependence between groups. No method enumerates the space.
+    combinations, which carries dependence between the groups.
 
         p(y) = rest * prod_g groups[g, y_g] + sum_m extra[m] [y = listed[m]]
 
+    A mixture of several products may stand beside the one, or in its place. Then `decide` and
+    `top` can miss the best in a large space; every other answer is exact.
     Attributes:
         layout: The groups, as from `make_grouping`.
         groups: (n, s), each group's distribution over its joint classes, side by side. Without a
@@ -34,7 +35,8 @@ class Joint(Distribution):
         listed: (m, q) combinations, or (n, m, q) if each row has its own; or None. They differ
             from each other, but for padding of -1.
         shares: (n, 1 + m), `rest` and then `extra`, which sum to 1; or None.
-
+        mixture: Its components, or None. Where they replace the product, `groups` has their
+            marginals. Trees of rules, such as a hierarchy, always lie in components.
     >>> joint = Joint.independent([np.array([[0.2, 0.8]]), np.array([[0.5, 0.3, 0.2]])])
     >>> joint.decide().tolist(), round(float(np.exp(joint.log_prob([[1, 0]])[0])), 2)
     ([[1, 0]], 0.4)
@@ -59,18 +61,20 @@ class Joint(Distribution):
         with self._precision():
             return self._shaped(log_prob(rows, y))
 
-    def decide(self, loss: str = "subset") -> Array:
-        """The labels (n, q) of least expected loss, as for `predict`; -1 for a row of NaN."""
+    def decide(self, loss: str = "subset", *, costs: Any = None) -> Array:
+        """The labels (n, q) of least expected loss or cost, as for `predict`; -1 for a NaN row."""
         decisions.check_loss(loss, self.space)
+        names = [f"y{dim}" for dim in range(self.space.n_dims)]
+        costs = decisions.as_costs(costs, names, [*map(range, self.space.classes)], loss)
         with self._precision():
-            return self._shaped(decisions.decide(self._rows, loss))
+            return self._shaped(decisions.decide(self._rows, loss, costs))
 
     def given(self, known: Any) -> "Joint":
         """The joint once some labels are known: (n, q) integers, with -1 where unknown."""
         known = as_known(self._flat(known, "known"), self.space, self._rows.groups.shape[0])
         with self._precision():
             joint = queries.condition(self._rows, known)
-            return dataclasses.replace(joint, groups=self._shaped(joint.groups))
+            return with_parts(joint, self._shaped(row_parts(joint)))
 
     def top(self, k: int) -> tuple[Array, Array]:
         """Each row's k likeliest combinations, (n, k, q), and their probabilities, likeliest first.
@@ -96,7 +100,9 @@ class Joint(Distribution):
             return self
         if self.listed is not None:
             raise ValueError("this is a batch of joints; use jax.vmap over it")
-        return dataclasses.replace(self, groups=self.groups.reshape(-1, self.groups.shape[-1]))
+        axes, count = self.groups.ndim - 1, math.prod(self.groups.shape[:-1])
+        flat = jax.tree.map(lambda a: a.reshape(count, *a.shape[axes:]), row_parts(self))
+        return with_parts(self, flat)
 
     def _flat(self, labels: Any, name: str) -> Any:
         if self.groups.ndim == 2:
@@ -131,4 +137,5 @@ def as_known(known: Any, space: LabelSpace, count: int) -> Any:
                 f"known holds {known[row, dim]} at row {row}, dimension {dim}; it must be a class "
                 f"from 0 to {space.classes[dim] - 1}, or -1 for a label that is not known"
             )
+    check_rules(space, known, "known")
     return known.astype(np.int32)

@@ -6,15 +6,22 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from slem_jax._core.linalg import matmul, safe_log
+from slem_jax._core.linalg import safe_log
 from slem_jax._core.shapes import Array, Int
 from slem_jax.labels.distribution import (
     D,
     Distribution,
     listed_at,
 )
-from slem_jax.labels.grouping import Layout, compatible, labels_of, marginals, membership
-from slem_jax.labels.segments import IMPOSSIBLE, repeat_segments, segment_log_softmax, segment_sums
+from slem_jax.labels.grouping import Layout, compatible, labels_of, marginals
+from slem_jax.labels.products import by_joint_class
+from slem_jax.labels.segments import (
+    IMPOSSIBLE,
+    is_possible,
+    repeat_segments,
+    segment_log_softmax,
+    segment_sums,
+)
 from slem_jax.labels.space import class_layout
 
 _FLOOR = 1e-9  # keeps the logarithm of a marginal finite
@@ -29,9 +36,7 @@ def condition(joint: D, known: Int[Array, "n q"]) -> D:
     chances = segment_sums(joint.groups * possible, sizes)
     # Evidence that the model took for impossible says nothing of the group's other labels.
     free = ~observed[:, class_layout(layout.space)[0]]
-    logs = matmul(
-        jnp.log(marginals(layout, joint.groups) + _FLOOR) * free, membership(layout, dtype).T
-    )
+    logs = by_joint_class(layout, jnp.log(marginals(layout, joint.groups) + _FLOOR) * free)
     apart = jnp.exp(segment_log_softmax(jnp.where(possible > 0, logs, IMPOSSIBLE), sizes))
     totals = repeat_segments(chances, sizes)
     groups = jnp.where(
@@ -40,12 +45,20 @@ def condition(joint: D, known: Int[Array, "n q"]) -> D:
     groups = jnp.where(
         jnp.all(segment_sums(possible, sizes) > 0, 1, keepdims=True), groups, jnp.nan
     )
+    chance, mixture = jnp.sum(safe_log(chances), axis=1), joint.mixture
+    if mixture is not None:
+        fits = compatible(mixture.layout, known, observed, dtype) > 0
+        mixture, chance = mixture.reweigh(jnp.where(fits, 0, IMPOSSIBLE).astype(dtype), chance)
+        groups = groups if joint._has_product else jnp.exp(mixture.log_marginals())
+        sound = is_possible(chance) & ~jnp.any(jnp.isnan(joint.groups), axis=1)
+        groups = jnp.where(sound[:, None], groups, jnp.nan)
+    joint = dataclasses.replace(joint, groups=groups, mixture=mixture)
     if joint.listed is None or joint.shares is None:
-        return dataclasses.replace(joint, groups=groups)
+        return joint
     agrees = jnp.all((joint.listed == known[:, None]) | ~observed[:, None], axis=2)
-    rest = safe_log(joint.shares[:, :1]) + jnp.sum(safe_log(chances), axis=1, keepdims=True)
+    rest = safe_log(joint.shares[:, :1]) + chance[:, None]
     logs = jnp.hstack([jnp.maximum(rest, IMPOSSIBLE), safe_log(joint.shares[:, 1:] * agrees)])
-    return dataclasses.replace(joint, groups=groups, shares=jax.nn.softmax(logs, axis=1))
+    return dataclasses.replace(joint, shares=jax.nn.softmax(logs, axis=1))
 
 
 @jax.jit(static_argnames="count")
@@ -55,6 +68,11 @@ def draw(joint: Distribution, key: Array, count: int) -> Array:
     labels = labels_at(
         joint.layout, _pick(in_groups, by_group(joint.layout, joint.groups, 0), count)
     )
+    if (mixture := joint.mixture) is not None:
+        of_part, of_mixture = jax.random.split(jax.random.fold_in(key, 1))
+        share = 0 if mixture.product is None else jnp.exp(mixture.product)[:, None, None]
+        from_groups = jax.random.uniform(of_part, (*labels.shape[:2], 1)) < share
+        labels = jnp.where(from_groups, labels, mixture.draw(of_mixture, count))
     if joint.listed is not None and joint.shares is not None:
         places = _pick(in_list, joint.shares[:, None], count) - 1
         labels = jnp.where(places >= 0, listed_at(joint, places[..., 0]), labels)

@@ -11,7 +11,13 @@ from jax import lax
 from slem_jax._core.shapes import Array, Float, Int, Shaped
 
 IMPOSSIBLE = -1e30  # the logit of a forbidden class; -inf would put NaN in gradients
+_FEW_CLASSES = 4  # written out, so few terms fuse into one pass, which beats a batch of products
 _FEW_RUNS = 8  # each is traced apart, so with more a gather compiles quicker
+
+
+def is_possible(logs: Array) -> Array:
+    """Whether no `IMPOSSIBLE` has gone into these logarithms."""
+    return logs > IMPOSSIBLE / 2
 
 
 def _runs(sizes: tuple[int, ...]) -> list[tuple[int, int, int, int]]:
@@ -83,6 +89,29 @@ def segment_log_softmax(values: Float[Array, "n s"], sizes: tuple[int, ...]) -> 
             [jax.nn.log_softmax(p).reshape(rows, p.shape[1] * p.shape[2]) for p in parts]
         )
     return values - repeat_segments(segment_logsumexp(values, sizes), sizes)
+
+
+def log_normalisers(
+    logits: Float[Array, "n s"], offsets: Float[Array, "c s"], sizes: tuple[int, ...]
+) -> Float[Array, "n c"]:
+    """The sum of the segments' log-sum-exps of logits + offsets, for each row and each of those.
+
+    Each is a product of two matrices, so no (n, c, s) array is held. The offsets must be moderate.
+    """
+    total = jnp.zeros((), logits.dtype)
+    for _, columns in _buckets(sizes):
+        (count, size), start = columns.shape, columns[0, 0]
+        in_a_row = columns[-1, -1] - start + 1 == columns.size
+        own = slice(start, start + columns.size) if in_a_row else columns.ravel()
+        part = logits[:, own].reshape(logits.shape[0], count, size)
+        top = lax.stop_gradient(jnp.max(part, axis=2, keepdims=True))
+        odds, tilts = jnp.exp(part - top), jnp.exp(offsets[:, own].reshape(-1, count, size))
+        if size <= _FEW_CLASSES:
+            sums = sum(odds[:, None, :, k] * tilts[None, :, :, k] for k in range(size))
+        else:
+            sums = jnp.einsum("ngk,cgk->ncg", odds, tilts, precision=lax.Precision.HIGHEST)
+        total += jnp.sum(jnp.log(sums), axis=2) + jnp.sum(top, axis=1)
+    return total
 
 
 def project_on_simplices(values: Array, sizes: tuple[int, ...], allowed: Array) -> Array:

@@ -1,6 +1,8 @@
 """The label space: how many classes each dimension has."""
 
 import dataclasses
+import functools
+import math
 from collections.abc import Iterable
 from typing import Any
 
@@ -9,9 +11,15 @@ import jax.numpy as jnp
 import numpy as np
 
 from slem_jax._core.checks import as_codes, check_count
+from slem_jax._core.notices import listing
+from slem_jax._core.padding import predicting_size, repeat_row
+from slem_jax._core.programs import program
 from slem_jax._core.pytree import is_traced
-from slem_jax._core.shapes import Array, Float, Int
-from slem_jax.labels.segments import repeat_segments
+from slem_jax._core.rows import map_rows
+from slem_jax._core.shapes import Array, Int, Shaped
+from slem_jax.labels.rules import Rule, number_rules
+from slem_jax.labels.segments import IMPOSSIBLE, is_possible, repeat_segments
+from slem_jax.labels.units import Solved, broken_rules, solve_rules
 
 MAX_CLASSES = 20_000  # over all dimensions: a codebook is a dense matrix about this size squared
 
@@ -19,15 +27,19 @@ MAX_CLASSES = 20_000  # over all dimensions: a codebook is a dense matrix about 
 @jax.tree_util.register_static
 @dataclasses.dataclass(frozen=True, init=False)
 class LabelSpace:
-    """The number of classes K_j of each of the q dimensions. Classes are numbered from 0.
+    """The number of classes K_j of each of the q dimensions, and any rules between them.
+
+    Classes are numbered from 0. Whatever is given a space obeys its `rules`, which come from
+    `never`, `implies` and `hierarchy`.
 
     >>> LabelSpace((4, 5, 3)).n_dims
     3
     """
 
     classes: tuple[int, ...]
+    rules: tuple[Rule, ...] = ()
 
-    def __init__(self, classes: Iterable[int]) -> None:
+    def __init__(self, classes: Iterable[int], rules: Any = ()) -> None:
         counts = tuple(classes if isinstance(classes, list | tuple) else np.ravel(classes))  # type: ignore[call-overload]
         if not counts:
             raise ValueError("a label space needs at least one dimension")
@@ -39,11 +51,80 @@ class LabelSpace:
                 f"{sum(self.classes):,} classes in all is past the limit of {MAX_CLASSES:,}; "
                 "are the classes numbered 0, 1, 2, ... in each dimension?"
             )
+        if rules:
+            object.__setattr__(self, "rules", number_rules(rules, (), [*map(range, self.classes)]))
+            _ = self.solved  # so that bad rules are refused here
 
     @property
     def n_dims(self) -> int:
         """The number of dimensions, q."""
         return len(self.classes)
+
+    @functools.cached_property
+    def without_rules(self) -> "LabelSpace":
+        """The same classes, in any combination."""
+        return LabelSpace(self.classes) if self.rules else self
+
+    @functools.cached_property
+    def solved(self) -> Solved:
+        """The rules, as tables of allowed combinations and as a forest. It is not public."""
+        return _solve(self.classes, self.rules) if self.rules else Solved([], [], None)
+
+    def allows(self, y: Any) -> Array:
+        """Whether each row of labels, (n, q), obeys the rules. It traces.
+
+        With -1 for a missing label, it is whether some class in that place would do.
+        """
+        y = as_codes(y, "y")
+        if y.shape[-1:] != (self.n_dims,):
+            raise ValueError(f"y must have shape (rows, {self.n_dims}), not {y.shape}")
+        rows = y.reshape(math.prod(y.shape[:-1]), self.n_dims).astype(np.int32)
+        return _allows(self, rows).reshape(y.shape[:-1])
+
+    def __hash__(self) -> int:
+        return hash((self.classes, len(self.rules)))  # each jitted call asks, so not every rule
+
+    def __repr__(self) -> str:
+        rules = f", rules=[{listing([*map(str, self.rules)], 3)}]" if self.rules else ""
+        return f"LabelSpace(classes={self.classes}{rules})"
+
+
+_solve = functools.lru_cache(8)(solve_rules)
+
+
+@program("space")
+def _allows(space: LabelSpace, y: Array) -> Array:
+    units, forest = space.solved.units, space.solved.forest
+
+    def of_block(y: Array) -> Array:
+        allowed = jnp.all(in_space(space, y) | (y == -1), axis=1)
+        for dims, table in units:
+            own = y[:, None, np.array(dims)]
+            allowed &= jnp.any(jnp.all((own == table[None]) | (own < 0), axis=2), axis=1)
+        if forest is not None:
+            own = y.T[forest.dims][:, None]
+            fits = (own == np.arange(forest.allowed.shape[1])[None, :, None]) | (own < 0)
+            allowed &= is_possible(forest.upward(jnp.where(fits, 0.0, IMPOSSIBLE), jnp.max)[1])
+        return allowed
+
+    return map_rows(of_block, y, sum(space.classes) + sum(unit.table.size for unit in units))
+
+
+def check_rules(space: LabelSpace, y: Any, name: str = "y", places: Any = 0) -> None:
+    """Refuse readable labels, of which -1 are missing, that break a rule.
+
+    `places` is the first row's number, or a function that says where a row is.
+    """
+    if not space.rules or is_traced(y) or len(y) == 0:
+        return
+    y = np.asarray(y, np.int32)
+    with jax.core.eval_context():  # they may be constants inside a user's jit
+        allowed = np.asarray(space.allows(repeat_row(y, predicting_size(len(y)))))[: len(y)]
+    if not allowed.all():
+        row, others = int(allowed.argmin()), int(np.sum(~allowed)) - 1
+        where = places(row) if callable(places) else f"row {places + row}"
+        more = f"; {others:,} more rows break one too" if others else ""
+        raise ValueError(f"{where} of {name} breaks {broken_rules(space.solved, y[row])}{more}")
 
 
 def as_labels(y: Any, space: LabelSpace | None) -> tuple[Any, LabelSpace]:
@@ -91,7 +172,7 @@ def class_layout(space: LabelSpace) -> tuple[np.ndarray, np.ndarray]:
 
 def one_hot_classes(
     space: LabelSpace, y: Int[Array, "n q"], dtype: Any
-) -> Float[Array, "n classes"]:
+) -> Shaped[Array, "n classes"]:
     """The one-hot codes of all dimensions side by side."""
     spread = repeat_segments(jnp.asarray(y), space.classes)
     return (spread == class_layout(space)[1][None]).astype(dtype)

@@ -15,10 +15,11 @@ from slem_jax._core.programs import is_eager, program
 from slem_jax._core.pytree import is_traced
 from slem_jax._core.rows import gather, map_rows, replicate, rows_over, shard_rows
 from slem_jax._core.status import Status
+from slem_jax.labels.decisions import best_labels, decide
 from slem_jax.labels.distribution import row_parts, side_by_side, with_parts
+from slem_jax.labels.imposing import impose
 from slem_jax.labels.joint import Joint
 from slem_jax.labels.queries import condition
-from slem_jax.labels.segments import segment_argmax
 from slem_jax.learning.protocol import Model
 
 PROBABILITIES, JOINT = "probabilities", "joint"  # asked for in place of a `Decision`
@@ -40,25 +41,34 @@ def precision_of(model: Model) -> contextlib.AbstractContextManager:
 
 
 def answer_checked(
-    model: Model, x: Any, what: Decision | str, known: Any = None, mesh: Mesh | None = None
+    model: Model,
+    x: Any,
+    what: Decision | str,
+    known: Any = None,
+    mesh: Mesh | None = None,
+    costs: Any = None,
 ) -> Any:
     """Labels, side-by-side probabilities or a `Joint`."""
     if x.shape[0] == 0:
         one = answer_checked(model, np.zeros((1, x.shape[1]), x.dtype), what)
         return _from_parts(one, jax.tree.map(lambda a: a[:0], _parts(one)))
     if model.traces:
-        return _answer_padded(model, (x, known), what, mesh)
+        return _answer_padded(model, (x, known), costs, what, mesh)
     if is_traced((x, known)):
         raise ValueError("a model with a host learner cannot predict under jit or vmap")
     spans = (slice(start, start + _HOST_BLOCK) for start in range(0, len(x), _HOST_BLOCK))
-    blocks = [_answer_block(model, x[s], None if known is None else known[s], what) for s in spans]
+    blocks = [
+        _answer_block(model, x[s], None if known is None else known[s], what, costs) for s in spans
+    ]
     return join_answers(blocks)
 
 
-def _answer_padded(model: Model, rows: Any, what: Decision | str, mesh: Mesh | None) -> Any:
+def _answer_padded(
+    model: Model, rows: Any, costs: Any, what: Decision | str, mesh: Mesh | None
+) -> Any:
     count, padding = rows[0].shape[0], not is_traced(rows) and is_eager()
     rows = shard_rows(repeat_row(rows, predicting_size(count)) if padding else rows, mesh)
-    answer = _answer_traced(replicate(model, mesh), rows, what, mesh, work="light")
+    answer = _answer_traced(*replicate((model, costs), mesh), rows, what, mesh, work="light")
     if rows[0].shape[0] == count:
         return answer
 
@@ -69,9 +79,11 @@ def _answer_padded(model: Model, rows: Any, what: Decision | str, mesh: Mesh | N
 
 
 @program("what", "mesh")
-def _answer_traced(model: Model, rows: Any, what: Decision | str, mesh: Mesh | None) -> Any:
+def _answer_traced(
+    model: Model, costs: Any, rows: Any, what: Decision | str, mesh: Mesh | None
+) -> Any:
     def parts(block: Any) -> Any:
-        return _parts(_answer_block(model, block[0], block[1], what))
+        return _parts(_answer_block(model, block[0], block[1], what, costs))
 
     one = _answer_block(model, rows[0][:1], None, what) if what == JOINT else None
     with rows_over(mesh):
@@ -92,7 +104,9 @@ def _from_parts(like: Any, parts: Any) -> Any:
     return with_parts(like, parts) if isinstance(like, Joint) else parts
 
 
-def _answer_block(model: Model, x: Array, known: Array | None, what: Decision | str) -> Any:
+def _answer_block(
+    model: Model, x: Array, known: Array | None, what: Decision | str, costs: Any = None
+) -> Any:
     bad = jnp.isinf(x) if model.takes_missing else ~jnp.isfinite(x)
     sound = ~jnp.any(bad, axis=1, keepdims=True) & (model.status == Status.OK)
     if model.encoding is not None:
@@ -100,24 +114,29 @@ def _answer_block(model: Model, x: Array, known: Array | None, what: Decision | 
     if model.transform is not None:
         x = model.transform(x)
         sound &= jnp.all(jnp.isfinite(x), axis=1, keepdims=True)
-    if what == Decision() and known is None:
+    space = model.space
+    if what == Decision() and known is None and costs is None and not space.rules:
         return jnp.where(sound, model.decide(x), -1).astype(jnp.int32)
-    joint = model.joint(x)
+
+    # A model that knows nothing of rules must see the space that it was trained in.
+    model = dataclasses.replace(model, space=space.without_rules)
+    joint = impose(model.joint(x), space)
     joint = dataclasses.replace(joint, groups=jnp.where(sound, joint.groups, jnp.nan))
     joint = joint if known is None else condition(joint, known)
     if not isinstance(what, Decision):
         return joint if what == JOINT else side_by_side(joint)
-    labels = joint.decide(what.loss)
-    if what.loss == "subset":  # where nothing is known, the model's own way stands
-        informed = labels[:, :1] < 0
-        if known is not None:
-            informed |= jnp.any(known >= 0, axis=1, keepdims=True)
-        labels = jnp.where(informed, labels, model.decide(x))
+
+    labels = decide(joint, what.loss, costs, known)
+    failed = labels < 0
+    if what.loss == "subset" and costs is None and type(model).decide is not Model.decide:
+        # The model's own way, such as LOMP, stands where nothing is known and no rule is broken.
+        own = model.decide(x)
+        stands = space.allows(own) if space.rules else jnp.ones_like(failed[:, 0])
+        stands &= True if known is None else jnp.all(known < 0, axis=1)
+        labels = jnp.where(stands[:, None], own, labels)
+    labels = labels if known is None else jnp.where(known >= 0, known, labels)
     if what.balance and model.class_shares is not None:
-        lift = (
-            side_by_side(joint)
-            / jnp.where(model.class_shares > 0, model.class_shares, jnp.inf)[None]
-        )
-        chosen = np.isin(np.arange(model.space.n_dims), what.balance)[None] & (labels >= 0)
-        labels = jnp.where(chosen, segment_argmax(lift, model.space.classes), labels)
-    return labels if known is None else jnp.where((known >= 0) & (labels >= 0), known, labels)
+        shares = jnp.where(model.class_shares > 0, model.class_shares, jnp.inf)
+        free = np.isin(np.arange(space.n_dims), what.balance)[None] & (known is None or known < 0)
+        labels = best_labels(space, side_by_side(joint) / shares[None], jnp.where(free, -1, labels))
+    return jnp.where(failed, -1, labels)

@@ -16,7 +16,7 @@ from slem_jax._core.padding import round_rows
 from slem_jax._core.rows import Rows
 from slem_jax._core.weights import as_weights
 from slem_jax.features.scaling import Moments
-from slem_jax.labels.space import LabelSpace, as_labels
+from slem_jax.labels.space import LabelSpace, as_labels, check_rules
 from slem_jax.learning.protocol import Frontend
 
 BLOCK_CELLS, BLOCK_ROWS = 2**23, 2**16  # 32 MiB of features, which dwarf the cost of a call
@@ -96,6 +96,8 @@ class Batches:
                 shapes, dtype, ends = (rows.x.shape[1:], rows.y.shape[1:]), rows.x.dtype, rows.y[:1]
             if (rows.x.shape[1:], rows.y.shape[1:]) != shapes:
                 raise ValueError("every batch must have the same features and labels as the first")
+            if isinstance(self.space, LabelSpace) and self.space.rules:
+                check_rules(self.space, as_labels(rows.y, self.space)[0], "the batches", count)
             count, columns = count + len(rows.x), Moments.of(rows.x, rows.weights).merged(columns)
             both = np.concatenate([ends, rows.y])
             ends = np.stack([both.min(axis=0), both.max(axis=0)])

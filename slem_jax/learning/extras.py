@@ -6,6 +6,7 @@ from jax import Array
 from jax.sharding import Mesh
 
 from slem_jax.features.base import Transform
+from slem_jax.labels.space import LabelSpace
 from slem_jax.learning.batches import Batches
 from slem_jax.learning.protocol import Method
 
@@ -77,3 +78,17 @@ class Ignores(Protocol):
     @property
     def ignored(self) -> dict[str, str]:
         """Those settings, each with the reason."""
+
+
+@runtime_checkable
+class ObeysRules(Protocol):
+    """A method that is given a space with its rules. Any other has them imposed afterwards."""
+
+    @property
+    def obeys_rules(self) -> bool:
+        """Whether it is."""
+
+
+def space_for(method: Method, space: LabelSpace) -> LabelSpace:
+    """The space that a method plans and trains in."""
+    return space if isinstance(method, ObeysRules) and method.obeys_rules else space.without_rules

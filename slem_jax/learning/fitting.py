@@ -29,7 +29,7 @@ from slem_jax.labels.grouping import NeedsRowsError
 from slem_jax.labels.segments import segment_totals
 from slem_jax.labels.space import LabelSpace, in_space, one_hot_classes
 from slem_jax.learning.batches import Batches, as_batches, block_rows
-from slem_jax.learning.extras import Chooses, Pads, Streams
+from slem_jax.learning.extras import Chooses, Pads, Streams, space_for
 from slem_jax.learning.preparation import Preparation, Prepared, fit_features
 from slem_jax.learning.problem import (
     Problem,
@@ -37,6 +37,7 @@ from slem_jax.learning.problem import (
     not_a_pytree,
     report_scale,
     require_method,
+    require_probabilities,
     usable_rows,
 )
 from slem_jax.learning.protocol import M, Method
@@ -154,6 +155,7 @@ def plan(
     `held` is the number of rows that are in memory at once, if not all are.
     """
     n, d = shape
+    space = space_for(method, space) if space.rules else space
     method = cast(method.plan(key, space, (n, d), rows), dtype)
     n = min(n, held or n)
     numbers = method.workspace(space, (n, d)) + n * d
@@ -185,17 +187,21 @@ def train_on_device(
     """Train on the first `count` rows, and mark the model for any bad input that tracing hid."""
     # Under a user's jit the rows may be constants, and XLA takes minutes to fold large ones.
     rows = jax.tree.map(lambda part: part[:count], jax.lax.optimization_barrier(rows))
-    features = method.features(default)
+    features, own_space = (
+        method.features(default),
+        space_for(method, space) if space.rules else space,
+    )
     with rows_over(mesh), reporting(eager):
         transform, prepared = (
             (None, rows) if features is None else fit_features(features, rows, space)
         )
-        model, transform = gather((method.train(key, prepared, space), transform))
+        model, transform = gather((method.train(key, prepared, own_space), transform))
     x, weights, valid = rows.x, rows.weights, in_space(space, rows.y)
     status = first_failure(
         (~jnp.any(~jnp.isfinite(x) if default is None else jnp.isinf(x)), Status.BAD_FEATURES),
         (jnp.all(valid if rows.observed is None else valid | ~rows.observed), Status.BAD_LABELS),
         (jnp.all((weights >= 0) & (weights < jnp.inf)) & jnp.any(weights > 0), Status.BAD_WEIGHTS),
+        (not space.rules or jnp.all(space.allows(rows.y) | (weights == 0)), Status.BROKEN_RULE),
         (method.check(), Status.BAD_SETTINGS),
         (model.status == Status.OK, model.status),
     )
@@ -212,7 +218,7 @@ def _train_on_host(
         raise ValueError(f"{name} takes only weights of 0 and 1")
     features = method.features(default)
     transform, prepared = (None, rows) if features is None else fit_features(features, rows, space)
-    model = method.train(key, jax.device_get(prepared), space)
+    model = method.train(key, jax.device_get(prepared), space_for(method, space))
     return _with_shares(model, model.status, rows, space), transform
 
 
@@ -243,6 +249,7 @@ def _fit_batches(method: Method[M], key: Array, batches: Batches, mesh: Mesh | N
     space, columns, n_features = survey.space, survey.columns, len(survey.columns.mean)
     if batches.frontend is not None:
         preparation = Preparation.of_table(batches.frontend, Standardise(), columns.gaps > 0)
+    require_probabilities(method, space)
     report_scale(method, float((columns.weight + columns.gaps)[0]) / survey.count)
     if not (isinstance(method, Streams) and method.streams):
         return fit_rows(method, key, Problem(batches.gather(), space, preparation), mesh)

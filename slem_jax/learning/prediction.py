@@ -1,7 +1,6 @@
 """Labels, probabilities, joints and sets, for every model."""
 
 import dataclasses
-from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -9,11 +8,11 @@ import scipy.sparse
 from jax import Array
 from jax.sharding import Mesh
 
-from slem_jax._core.checks import as_array, as_features, suggest
+from slem_jax._core.checks import as_array, as_features
 from slem_jax._core.pytree import is_traced
 from slem_jax._core.status import FitError, raise_if_failed
 from slem_jax.calibration.sets import sets_at
-from slem_jax.labels.decisions import check_loss
+from slem_jax.labels.decisions import as_costs, check_loss, dimensions
 from slem_jax.labels.joint import Joint, as_known
 from slem_jax.labels.space import split_dims
 from slem_jax.learning.answers import (
@@ -35,6 +34,7 @@ def predict(
     loss: str = "subset",
     known: Any = None,
     balance: Any = (),
+    costs: Any = None,
     mesh: Mesh | None = None,
 ) -> Any:
     """Predict labels, (n, q).
@@ -48,8 +48,10 @@ def predict(
             -1 where unknown, or a DataFrame of some label columns with blanks where unknown.
         balance: Dimensions, by number or name, in which to be best at balanced accuracy, so that
             rare classes are found. The other dimensions' labels do not change.
+        costs: Pick the labels of least expected cost. For some dimensions, by number or name, a
+            matrix of true class by predicted class, or a dict such as `{"fatal": 10}` of what
+            missing a class costs. Any other error costs 1.
         mesh: Devices to spread the rows over.
-
     Under jit and vmap nothing can raise, so a failed model or a row with NaN gives -1.
 
     >>> sj.predict(model, x, loss="hamming").shape
@@ -60,7 +62,10 @@ def predict(
     decision = Decision(loss, dimensions(balance, model.label_names))
     if decision.balance and model.class_shares is None:
         raise ValueError("this model's file is too old to hold the classes' shares; fit it again")
-    labels = _answer(model, x, decision, known, mesh)
+    if costs is not None and decision.balance:
+        raise ValueError("give costs or balance, not both: each says what a rare class is worth")
+    costs = costs if costs is None else as_costs(costs, model.label_names, model.class_names, loss)
+    labels = _answer(model, x, decision, known, mesh, costs)
     return labels if model.frontend is None else model.frontend.present(labels, x)
 
 
@@ -145,24 +150,9 @@ def check_model(model: Model) -> None:
         raise_if_failed(model.status, "this model's fit failed: ")
 
 
-def dimensions(given: Any, names: tuple[str, ...]) -> tuple[int, ...]:
-    """The numbers of some dimensions, each given by its number or its name."""
-    if isinstance(given, Mapping):
-        raise ValueError(
-            "balance takes a list of labels, and makes all their classes count alike; it cannot "
-            "use the values of a dict"
-        )
-    found = []
-    for item in [given] if isinstance(given, str) or not isinstance(given, Iterable) else given:
-        if isinstance(item, str) and item not in names:
-            raise ValueError(f"there is no label {item!r}; {suggest(item, names)}")
-        if not isinstance(item, str) and (isinstance(item, bool) or item not in range(len(names))):
-            raise ValueError(f"a dimension is a name, or a number under {len(names)}, not {item!r}")
-        found.append(names.index(item) if isinstance(item, str) else int(item))
-    return tuple(found)
-
-
-def _answer(model: Model, x: Any, what: Decision | str, known: Any, mesh: Mesh | None) -> Any:
+def _answer(
+    model: Model, x: Any, what: Decision | str, known: Any, mesh: Mesh | None, costs: Any = None
+) -> Any:
     if (
         scipy.sparse.issparse(x)
         and x.ndim == 2
@@ -171,7 +161,9 @@ def _answer(model: Model, x: Any, what: Decision | str, known: Any, mesh: Mesh |
         x, spans = x.tocsr(), (slice(at, at + size) for at in range(0, x.shape[0], size))
         with precision_of(model):
             each = ((x[span], None if known is None else known[span]) for span in spans)
-            return join_answers([_answer(model, block, what, own, mesh) for block, own in each])
+            return join_answers(
+                [_answer(model, block, what, own, mesh, costs) for block, own in each]
+            )
     if model.frontend is not None:
         x, known = model.frontend.read(x), model.frontend.read_labels(known)
     if (shape := model.input_shape) is not None:
@@ -185,7 +177,7 @@ def _answer(model: Model, x: Any, what: Decision | str, known: Any, mesh: Mesh |
     with precision_of(model):
         # Without its names, one compiled program serves every table of this shape.
         answer = answer_checked(
-            dataclasses.replace(model, frontend=None, choices=()), x, what, known, mesh
+            dataclasses.replace(model, frontend=None, choices=()), x, what, known, mesh, costs
         )
     values = answer.groups if what == JOINT else answer
     if not is_traced(values) and (bad := ~(np.asarray(values) >= 0).all(axis=1)).any():

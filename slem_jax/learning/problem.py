@@ -14,7 +14,7 @@ from slem_jax._core.notices import notify
 from slem_jax._core.pytree import is_traced
 from slem_jax._core.rows import Rows
 from slem_jax._core.weights import as_weights
-from slem_jax.labels.space import LabelSpace, as_labels
+from slem_jax.labels.space import LabelSpace, as_labels, check_rules
 from slem_jax.learning.extras import Ignores, ScaleFree, TakesShapedRows
 from slem_jax.learning.preparation import Preparation
 from slem_jax.learning.protocol import Frontend, M, Method, Source
@@ -80,8 +80,21 @@ def check_problem(
         notify(f"{type(method).__name__} learns only from the rows that have every label")
     groups = None if groups is None else _numbered_groups(groups, len(x))
     weights = np.ones(len(x), x.dtype) if weights is None else _weights(method, weights, x)
+    if space.rules:
+        require_probabilities(method, space)
+        if not is_traced((y, weights)):
+            check_rules(space, np.where(weights[:, None] > 0, y, -1))
     rows = Rows(x, y, weights, observed, groups)
     return method, Problem(rows, space, *table)
+
+
+def require_probabilities(method: Method, space: LabelSpace) -> None:
+    """Refuse rules for a method on which they cannot be imposed."""
+    if space.rules and not method.supports.probabilities:
+        raise ValueError(
+            f"{type(method).__name__} gives no probabilities here, so it cannot obey the rules of "
+            "the label space; use a method or a learner that does"
+        )
 
 
 def require_method(method: Method) -> None:

@@ -18,11 +18,12 @@ from slem_jax._core.programs import program
 from slem_jax._core.pytree import is_traced
 from slem_jax._core.weights import near_one
 from slem_jax.labels.joint import Joint
-from slem_jax.labels.space import LabelSpace, as_labels, in_space, split_dims
+from slem_jax.labels.space import LabelSpace, as_labels, check_rules, in_space, split_dims
+from slem_jax.neural.dependent import DependentReadout, check_components, make_dependent
 from slem_jax.neural.readout import Readout, logit_order
 from slem_jax.neural.sparse_codes import CODEBOOKS, make_readout, warn_if_short
 
-_ARRAYS = ("_matrix", "_prior")
+_ARRAYS = ("_matrix", "_prior", "_offsets", "_gates")
 _ROUNDING = 1e-5  # by which a probability that was computed in float32 may pass 1
 
 
@@ -35,11 +36,13 @@ class Head:
 
     Args:
         key: A PRNG key, for the codebook.
-        space: Each label's number of classes.
+        space: Each label's number of classes, or a `LabelSpace`, whose rules the head obeys.
         y: Training labels, (..., q), for `bias` and the codebook. Without them every class is
             taken as equally common, and class 0 as the usual one.
         code_size: Compress the outputs to so many. With `y`, a code too short for them warns.
         codebook: "learned" from y's correlations, the default if there is y; or random, "sparse".
+        components: Let the labels depend on each other, as a mixture of so many products. They are
+            fitted to y and then fixed, and each adds one output: its weight for that row.
         mask: As for `loss`: False where a label is missing.
 
     >>> head = Head(key, (3, 2, 4), y=y)
@@ -50,6 +53,8 @@ class Head:
     space: LabelSpace
     width: int
     """The number of outputs that the network must have."""
+    _offsets: Array | None = None
+    _gates: Array | None = None
 
     def __new__(cls, *args: Any, **kwargs: Any) -> "Head":
         in_flax = cls is Head and hasattr(sys.modules.get("flax.nnx"), "Pytree")
@@ -63,6 +68,7 @@ class Head:
         code_size: int | None = None,
         *,
         codebook: str | None = None,
+        components: int | None = None,
         mask: Any = None,
     ) -> None:
         self.space = space if isinstance(space, LabelSpace) else LabelSpace(space)
@@ -74,18 +80,30 @@ class Head:
             check_count("code_size", code_size)
         if y is None and codebook == "learned":
             raise ValueError("a learned codebook needs the training labels: give y=")
+        check_components(components)
+        if components is not None and (y is None or np.size(y) == 0):
+            raise ValueError("components are fitted to the training labels: give y=")
         y = np.zeros((0, self.space.n_dims), np.int32) if y is None else as_array(y, "y")
         y = self._labels(y, _per_label(True if mask is None else mask, "mask", y.shape) != 0)
         ones, learned = np.ones(len(y), np.float32), codebook == "learned"
-        readout, recovered = make_readout(check_key(key), y, ones, self.space, code_size, learned)
+        key, plain = check_key(key), self.space.without_rules
+        readout, recovered = make_readout(key, y, ones, plain, code_size, learned)
         warn_if_short(recovered, readout.width, "raise code_size")
         self.width, arrays = readout.width, (readout.prior, readout.matrix)
         self._prior, self._matrix = jax.tree.map(_with_unit, arrays)
+        if components or self.space.rules:
+            dependent = make_dependent(key, readout, y, ones, self.space, components)
+            self.width, arrays = dependent.width, (dependent.offsets, dependent.gates)
+            self._offsets, self._gates = jax.tree.map(_with_unit, arrays)
 
     @property
-    def _readout(self) -> Readout:
-        prior, matrix = jax.tree.map(_without_unit, (self._prior, self._matrix))
-        return Readout(prior, matrix, self.space, self.width)
+    def _readout(self) -> Any:
+        matrix, prior, offsets, gates = jax.tree.map(
+            _without_unit, [getattr(self, n) for n in _ARRAYS]
+        )
+        width = self.width - (0 if gates is None else len(gates))
+        readout = Readout(prior, matrix, self.space.without_rules, width)
+        return readout if offsets is None else DependentReadout(readout, offsets, gates, self.space)
 
     @property
     def bias(self) -> Array:
@@ -101,8 +119,10 @@ class Head:
         label_weights: Any = None,
         mask: Any = None,
     ) -> Array:
-        """The cross-entropy, summed over a row's labels and averaged over the rows.
+        """The cross-entropy, -ln p of a row's labels, averaged over the rows.
 
+        With components or rules it does not split into a term for each label. So soft labels and
+        unequal weights within a row are then refused, and a masked label is summed out.
         Args:
             outputs: (..., width), in any float type.
             y: Classes, (..., q). Or soft labels: a list with a (..., K_j) array of probabilities
@@ -132,7 +152,11 @@ class Head:
             amounts = xp.where(_per_label(mask, "mask", shape), amounts, 0)
         plain = weights is None and label_weights is None and mask is None
         flat = None if plain else xp.broadcast_to(amounts, shape).reshape(-1, shape[-1])
-        return _loss(self, outputs, *self._truth(y, shape, amounts > 0), flat)
+        if self._offsets is None:
+            return _loss(self, outputs, *self._truth(y, shape, amounts > 0), flat)
+        _require_whole_rows(self.space, y, shape, amounts, label_weights)
+        partial = np.shape(amounts)[-1:] not in ((), (1,))
+        return _row_loss(self, outputs, self._hard(y, shape, amounts > 0), flat, partial)
 
     def log_probabilities(self, outputs: Any) -> list[Array]:
         """One (..., K_j) array for each label. They stay accurate where probabilities underflow."""
@@ -141,12 +165,13 @@ class Head:
     def log_prob(self, outputs: Any, y: Any) -> Array:
         """ln p of each row's labels y, (..., q) to (...)."""
         outputs = self._outputs(outputs)
-        labels = self._labels(as_array(y, "y"), True, (*outputs.shape[:-1], self.space.n_dims))
+        shape = (*outputs.shape[:-1], self.space.n_dims)
+        labels = self._labels(as_array(y, "y"), True, shape, obeying=False)
         return _log_prob(self, outputs, labels)
 
     def joint(self, outputs: Any) -> Joint:
         """The labels' distribution, with the leading axes of the outputs (..., width)."""
-        return Joint(logit_order(self.space).grouping, _probabilities(self, self._outputs(outputs)))
+        return _joint(self, self._outputs(outputs))
 
     def encode(self, y: Any) -> Array:
         """The outputs that stand for labels y with certainty, (..., q) to (..., width)."""
@@ -162,7 +187,7 @@ class Head:
             )
         return outputs
 
-    def _labels(self, y: Any, counts: Any, shape: tuple | None = None) -> Any:
+    def _labels(self, y: Any, counts: Any, shape: tuple | None = None, obeying: bool = True) -> Any:
         """Checked classes, (n, q), with -1 where they do not count."""
         if y.shape != (shape := shape or (*y.shape[:-1], self.space.n_dims)):
             raise ValueError(
@@ -171,7 +196,17 @@ class Head:
         xp: Any = jnp if is_traced((y, counts)) else np
         counts = xp.broadcast_to(counts, shape).reshape(-1, shape[-1])
         y = as_codes(xp.where(counts, xp.asarray(y).reshape(counts.shape), 0), "y")
-        return xp.where(counts, as_labels(y, self.space)[0], -1)
+        y = xp.where(counts, as_labels(y, self.space)[0], -1)
+        if obeying:
+            check_rules(self.space, y)
+        return y
+
+    def _hard(self, y: Any, shape: tuple, counts: Any) -> Any:
+        """As `_labels`. A traced float that is no whole number becomes no class at all."""
+        y = as_array(y, "y")
+        if is_traced((y, counts)) and jnp.issubdtype(y.dtype, jnp.floating):
+            y = jnp.where(y == jnp.round(y), y, -2).astype(int)
+        return self._labels(y, counts, shape)
 
     def _truth(self, y: Any, shape: tuple, counts: Any) -> tuple[Any, Any]:
         """Classes (n, q), or else a probability for each logit."""
@@ -186,11 +221,8 @@ class Head:
             soft = y.reshape(-1, y.shape[-1])[:, logit_order(self.space).columns]
         elif y.shape == shape and set(classes) == {2} and jnp.issubdtype(y.dtype, jnp.floating):
             soft = y.reshape(-1, y.shape[-1])
-        elif is_traced(y) and jnp.issubdtype(y.dtype, jnp.floating):
-            whole = jnp.where(y == jnp.round(y), y, -1).astype(int)
-            return self._labels(whole, counts, shape), None
         else:
-            return self._labels(y, counts, shape), None
+            return self._hard(y, shape, counts), None
         if not is_traced((soft, counts)):
             counted = np.broadcast_to(counts, shape).reshape(-1, shape[-1])
             used = counted[:, logit_order(self.space).owners]
@@ -209,7 +241,8 @@ class Head:
         return head
 
     def _fill(self, fixed: tuple, leaves: Any) -> None:
-        (self.space, self.width), (self._matrix, self._prior) = fixed, leaves
+        self.space, self.width = fixed
+        self._matrix, self._prior, self._offsets, self._gates = leaves
 
     def __reduce__(self) -> tuple:
         return _restore, ((self.space, self.width), [getattr(self, name) for name in _ARRAYS])
@@ -271,6 +304,32 @@ def _per_label(values: Any, name: str, shape: tuple) -> Any:
     return values
 
 
+def _require_whole_rows(
+    space: LabelSpace, y: Any, shape: tuple, amounts: Any, label_weights: Any
+) -> None:
+    """Refuse what has a meaning only for independent labels, as far as it can be read."""
+    head = "a head with components or rules scores whole rows, so it takes no"
+    if label_weights is not None and (is_traced(label_weights) or np.ptp(label_weights) > 0):
+        raise ValueError(f"{head} label_weights; to leave labels out, use mask=")
+    if np.ndim(amounts) and not is_traced(amounts) and not np.all(_is_level(amounts)):
+        raise ValueError(f"{head} unequal weights within a row; give one weight a row, and a mask")
+    if isinstance(y, list | tuple):
+        soft = [getattr(part, "shape", None) for part in y] == [
+            (*shape[:-1], k) for k in space.classes
+        ]
+    else:
+        soft = np.shape(y) == (*shape[:-1], sum(space.classes)) != shape
+    if not soft and not is_traced((y, amounts)) and np.shape(y) == shape:
+        soft = bool(np.any((np.asarray(y, float) % 1 > 0) & (np.asarray(amounts) > 0)))
+    if soft:
+        raise ValueError(f"{head} soft labels; give each label's class")
+
+
+def _is_level(weights: Any) -> Any:
+    """Whether each weight is 0 or the largest of its row."""
+    return (weights == 0) | (weights == weights.max(axis=-1, keepdims=True))
+
+
 def _checked_weights(weights: Any, name: str) -> Any:
     if not is_traced(weights) and not np.all(np.isfinite(weights) & (weights >= 0)):
         raise ValueError(f"{name} must be finite and not negative")
@@ -305,12 +364,29 @@ def _loss(head: Head, outputs: Array, y: Array | None, soft: Any, weights: Array
     return jnp.where(valid, jnp.sum(weights * losses) / jnp.where(total > 0, total, 1), jnp.nan)
 
 
+@program("partial")
+def _row_loss(head: Head, outputs: Array, y: Array, weights: Array | None, partial: bool) -> Array:
+    """For a head with components or rules. NaN for whatever an eager call would have refused."""
+    outputs = _rows(outputs)
+    if weights is None:
+        logs = head._readout.log_likelihood(outputs, y, False)
+        return -jnp.sum(jnp.where(logs == -jnp.inf, jnp.nan, logs)) / jnp.maximum(
+            outputs.shape[0], 1
+        )
+    by_row = jnp.max(weights, axis=1).astype(outputs.dtype)
+    logs = head._readout.log_likelihood(jnp.where(by_row[:, None] > 0, outputs, 0), y, partial)
+    valid = jnp.all(
+        (weights >= 0) & _is_level(weights) & (in_space(head.space, y) | (weights == 0))
+    )
+    logs, total = jnp.where(by_row > 0, logs, 0), jnp.sum(by_row)
+    valid &= jnp.all(logs > -jnp.inf)
+    return jnp.where(valid, -jnp.sum(by_row * logs) / jnp.where(total > 0, total, 1), jnp.nan)
+
+
 @program()
 def _log_prob(head: Head, outputs: Array, y: Array) -> Array:
-    flat = _rows(outputs)
-    losses = head._readout.losses(flat, head._readout.targets(y, flat.dtype))
-    totals = jnp.where(in_space(head.space, y), losses, jnp.nan).sum(axis=1)
-    return -totals.reshape(outputs.shape[:-1])
+    logs = head._readout.log_likelihood(_rows(outputs), y, False)
+    return jnp.where(in_space(head.space, y).all(axis=1), logs, jnp.nan).reshape(outputs.shape[:-1])
 
 
 @program()
@@ -320,9 +396,9 @@ def _log_probabilities(head: Head, outputs: Array) -> Array:
 
 
 @program()
-def _probabilities(head: Head, outputs: Array) -> Array:
-    found = head._readout.joint(_rows(outputs)).groups
-    return found.reshape(*outputs.shape[:-1], found.shape[1])
+def _joint(head: Head, outputs: Array) -> Joint:
+    joint = head._readout.joint(_rows(outputs))
+    return jax.tree.map(lambda part: part.reshape(*outputs.shape[:-1], *part.shape[1:]), joint)
 
 
 @program()

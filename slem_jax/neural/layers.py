@@ -8,11 +8,12 @@ from jax import Array
 
 from slem_jax._core.pytree import Scalar
 from slem_jax._core.rows import Rows
-from slem_jax.labels.grouping import Grouping, compatible
+from slem_jax.labels.grouping import Grouping, compatible, finest_grouping
 from slem_jax.labels.joint import Joint
 from slem_jax.labels.segments import segment_totals
+from slem_jax.neural.dependent import DependentReadout
 from slem_jax.neural.losses import cross_entropies, fill_in, squared_losses
-from slem_jax.neural.readout import Readout, logit_order
+from slem_jax.neural.readout import Readout
 from slem_jax.slem.apg import lipschitz
 from slem_jax.slem.codebook import Codebook
 from slem_jax.slem.decoding import decode_labels, link
@@ -82,7 +83,7 @@ class CodebookLayer(NamedTuple):
 class ReadoutLayer(NamedTuple):
     """The outputs are those of a `Head`, less its starting bias."""
 
-    readout: Readout
+    readout: Readout | DependentReadout
 
     @property
     def width(self) -> int:
@@ -90,13 +91,13 @@ class ReadoutLayer(NamedTuple):
 
     @property
     def grouping(self) -> Grouping:
-        return logit_order(self.readout.space).grouping
+        return finest_grouping(self.readout.space)
 
     def row_losses(self, gamma1: Scalar, gamma2: Scalar) -> RowLosses:
         def losses(outputs: Array, batch: Rows) -> Array:
-            targets = self.readout.targets(batch.y, outputs.dtype)
-            each = self.readout.losses(outputs + self.readout.bias[None], targets)
-            return jnp.sum(each * (batch.y >= 0), axis=1)
+            partial = batch.observed is not None
+            logs = self.readout.log_likelihood(outputs + self.readout.bias[None], batch.y, partial)
+            return -jnp.where(batch.weights > 0, logs, 0)  # padding may break a rule
 
         return losses
 

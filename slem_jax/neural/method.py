@@ -25,6 +25,7 @@ from slem_jax.labels.grouping import (
 from slem_jax.labels.space import LabelSpace
 from slem_jax.learning.protocol import Method, Support
 from slem_jax.neural import mlp
+from slem_jax.neural.dependent import check_components, make_dependent
 from slem_jax.neural.layers import CodebookLayer, OutputLayer, ReadoutLayer
 from slem_jax.neural.model import NeuralModel
 from slem_jax.neural.network import is_stateful, run_network
@@ -61,6 +62,7 @@ class NeuralSLEM(Method[NeuralModel]):
         decoder: "projection", or "lomp" with the "slem" loss.
         grouping, codebook, code_size: As for `SLEM`. The codebooks "learned" and "sparse" are those
             of `Head`, which suit many labels, and take each label alone.
+        components: End in a `Head` with so many, and so learn how the labels go together.
         validation: The share of rows to hold out. With any, the best epoch's parameters are kept.
         patience: Stop after so many epochs without a new best validation loss: 10 if you give
             `validation`. Given alone, it holds out 15% of the rows.
@@ -84,11 +86,13 @@ class NeuralSLEM(Method[NeuralModel]):
     grouping: Any = static(default="pairs")
     codebook: str = static(default="orthogonal")
     code_size: int | None = static(default=None)
+    components: int | None = static(default=None)
     validation: float | None = static(default=None)
     patience: int | None = static(default=None)
     progress: bool = static(default=False)
     row_shape: tuple[int, ...] | None = static(default=None, repr=False)
     scale_free: ClassVar[bool] = True
+    obeys_rules: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "grouping", freeze_partition(self.grouping))
@@ -102,9 +106,10 @@ class NeuralSLEM(Method[NeuralModel]):
         check_choice("decoder", self.decoder, DECODERS)
         kind = "orthogonal" if self.codebook in CODEBOOKS else self.codebook
         check_layout(kind, self.code_size, False)
-        if self.codebook in CODEBOOKS and self.loss != "cross_entropy":
+        check_components(self.components)
+        if self._ends_in_head and self.loss != "cross_entropy":
             raise ValueError(
-                f"the codebook {self.codebook!r} is trained by the cross-entropy alone"
+                "components, and a head's codebooks, are trained by the cross-entropy alone"
             )
         check_count("epochs", EPOCHS if self.epochs is None else self.epochs)
         check_count("patience", PATIENCE if self.patience is None else self.patience)
@@ -137,7 +142,7 @@ class NeuralSLEM(Method[NeuralModel]):
             )
         if validation and shape[0] < 2:
             raise ValueError("a validation split needs at least two rows")
-        spec = "singletons" if self.codebook in CODEBOOKS else self.grouping
+        spec = "singletons" if self._ends_in_head else self.grouping
         return dataclasses.replace(
             self,
             grouping=plan_grouping(space, spec, rows),
@@ -147,14 +152,20 @@ class NeuralSLEM(Method[NeuralModel]):
         )
 
     @property
+    def _ends_in_head(self) -> bool:
+        return self.codebook in CODEBOOKS or self.components is not None
+
+    @property
     def ignored(self) -> dict[str, str]:
         reasons: dict[str, str] = {}
         if self.loss != "slem":
             reasons |= dict.fromkeys(("gamma1", "gamma2"), "it belongs to loss='slem'")
         if self.validation == 0:
             reasons["patience"] = "no rows are held out"
-        if self.codebook in CODEBOOKS and self.grouping != "singletons":
-            reasons["grouping"] = f"the codebook {self.codebook!r} takes each label alone"
+        if self._ends_in_head and self.grouping != "singletons":
+            reasons["grouping"] = "a head has no groups of its own"
+        if self._ends_in_head and self.codebook not in CODEBOOKS:
+            reasons["codebook"] = "components take a head's code"
         return reasons
 
     def for_rows_of(self, shape: tuple[int, ...]) -> Self:
@@ -175,7 +186,7 @@ class NeuralSLEM(Method[NeuralModel]):
         size = max(self.grouping.size, self.code_size or 0)
         params = jax.eval_shape(lambda k: self._start(k, shape[1], size), jax.random.key(0))
         weights = sum(leaf.size for leaf in jax.tree.leaves(params))
-        weights += size * (BLOCK if self.codebook in CODEBOOKS else size)
+        weights += size * (BLOCK + (self.components or 0) if self._ends_in_head else size)
         # The optimiser, the average and the best epoch each keep copies of the weights.
         return 8 * weights + 2 * shape[0] * (shape[1] + size) + 4 * ASSUMED_WIDTH * self.batch_size
 
@@ -186,9 +197,11 @@ class NeuralSLEM(Method[NeuralModel]):
     def _layer(self, key: Array, rows: Rows) -> tuple[OutputLayer, Array | None]:
         """The output layer, and the share of the rows that its code gives back, if it was tried."""
         grouping, space = self.grouping, self.grouping.space
-        if self.codebook in CODEBOOKS:
-            given = (rows.y, rows.weights, space, self.code_size, self.codebook == "learned")
-            readout, recovered = make_readout(key, *given)
+        if self._ends_in_head:
+            code = (space.without_rules, self.code_size, self.codebook != "sparse")
+            readout, recovered = make_readout(key, rows.y, rows.weights, *code)
+            if space.rules or self.components:
+                readout = make_dependent(key, readout, rows.y, rows.weights, space, self.components)
             return ReadoutLayer(readout), recovered
         seen = seen_classes(grouping, rows.y, rows.observed, rows.weights)
 

@@ -10,6 +10,7 @@ from slem_jax._core.rows import map_rows
 from slem_jax.labels.grouping import Grouping
 from slem_jax.labels.joint import Joint
 from slem_jax.learning.protocol import Model
+from slem_jax.neural.dependent import DependentReadout
 from slem_jax.neural.layers import CodebookLayer, OutputLayer, ReadoutLayer
 from slem_jax.neural.network import run_network
 from slem_jax.neural.readout import Readout
@@ -40,7 +41,7 @@ class NeuralModel(Model):
     losses: Array
     validation_losses: Array
     epochs: Array
-    readout: Readout | None = None
+    readout: Readout | DependentReadout | None = None
     row_shape: tuple[int, ...] | None = static(default=None)
     recovered: Array | None = None
 

@@ -98,8 +98,25 @@ class Readout:
         if order.sizes:
             logs = segment_log_softmax(logits[:, count:], order.sizes)
             parts.append(logs if log else jnp.exp(logs))
-        by_class = np.r_[(order.columns[:count, None] - [1, 0]).ravel(), order.columns[count:]]
+        return self._in_class_order(parts)
+
+    def _in_class_order(self, parts: list[Array]) -> Array:
+        """From both classes of each binary label, and then the others'."""
+        columns, count = logit_order(self.space).columns, len(logit_order(self.space).binary)
+        by_class = np.r_[(columns[:count, None] - [1, 0]).ravel(), columns[count:]]
         return _pick(jnp.hstack(parts), np.argsort(by_class))
+
+    def class_logits(self, outputs: Array) -> Array:
+        """A logit for every class, side by side. A binary label's likelier class has 0."""
+        logits, count = self.logits(outputs), len(logit_order(self.space).binary)
+        ones = logits[:, :count]
+        both = jnp.stack([jnp.where(ones > 0, -ones, 0), jnp.where(ones > 0, 0, ones)], axis=-1)
+        return self._in_class_order([both.reshape(both.shape[0], 2 * count), logits[:, count:]])
+
+    def log_likelihood(self, outputs: Array, y: Array, partial: bool) -> Array:
+        """ln p of each row's labels. With `partial`, those of -1 are left out."""
+        losses = self.losses(outputs, self.targets(y, outputs.dtype))
+        return -jnp.sum(losses * (y >= 0) if partial else losses, axis=1)
 
     def log_probabilities(self, outputs: Array) -> Array:
         """Of all the classes, side by side."""

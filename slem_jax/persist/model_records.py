@@ -20,7 +20,9 @@ from slem_jax.kernels.relevance import Relevance
 from slem_jax.kernels.standard import RBF, Laplace, Linear, Mixture
 from slem_jax.labels.dependence import LearnedGrouping
 from slem_jax.labels.grouping import Grouping
+from slem_jax.labels.rules import Rule
 from slem_jax.labels.space import LabelSpace
+from slem_jax.neural.dependent import DependentReadout
 from slem_jax.neural.model import NeuralModel
 from slem_jax.neural.readout import Readout
 from slem_jax.persist.records import Record, add_record
@@ -45,7 +47,8 @@ for name, cls, fields in (
     ("networks_scorer", NetworksScorer, "inputs params classes"),
     ("trees_scorer", TreesScorer, "bins base features thresholds leaves rounds classes"),
     ("bins", Bins, "edges steps leaders"),
-    ("space", LabelSpace, "classes"),
+    ("rule", Rule, "when then text"),
+    ("dependent_readout", DependentReadout, "readout offsets gates space"),
     ("grouping", Grouping, "space groups combinations"),
     ("learned_grouping", LearnedGrouping, "owners table used space sizes"),
     ("codebook", Codebook, "matrix seen grouping"),
@@ -75,3 +78,7 @@ def _upgrade_inputs(fields: dict, version: int) -> dict:
 
 _INPUTS = ("ranks", "scaler", "embedded", "gappy")
 add_record(Record("network_inputs", Inputs, _INPUTS, version=2, upgrade=_upgrade_inputs))
+
+
+# Version 1 had no rules.
+add_record(Record("space", LabelSpace, ("classes", "rules"), 2, lambda fields, _: fields))

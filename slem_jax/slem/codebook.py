@@ -16,7 +16,7 @@ from slem_jax._core.linalg import matmul, orthonormalise
 from slem_jax._core.pytree import is_traced, pytree, static
 from slem_jax.labels.grouping import Grouping, make_grouping, one_hot_groups
 from slem_jax.labels.segments import segment_sums
-from slem_jax.labels.space import LabelSpace, as_labels
+from slem_jax.labels.space import LabelSpace, as_labels, check_rules
 
 KINDS = ("gaussian", "bernoulli", "orthogonal")
 
@@ -115,6 +115,7 @@ def encode(codebook: Codebook, y: Any) -> Array:
     (60, 9)
     """
     y, _ = as_labels(y, codebook.grouping.space)
+    check_rules(codebook.grouping.space, y)
     codes, valid = _encode(codebook, y)
     if not is_traced(valid) and not valid.all():
         raise ValueError(

@@ -12,7 +12,8 @@ from slem_jax._core.pytree import Scalar, cast
 from slem_jax._core.rows import gather, map_rows, replicate, rows_over
 from slem_jax._core.shapes import Array, Float, Int
 from slem_jax.labels.decisions import check_loss
-from slem_jax.labels.grouping import labels_of
+from slem_jax.labels.grouping import forest_of, labels_of
+from slem_jax.labels.imposing import impose
 from slem_jax.labels.joint import Joint
 from slem_jax.labels.ranking import group_modes
 from slem_jax.labels.segments import IMPOSSIBLE, project_on_simplices, segment_log_softmax
@@ -48,7 +49,8 @@ def decode(
     check_choice("decoder", decoder, DECODERS)
     check_loss(loss, codebook.grouping.space)
     codebook, z = as_codes_of(codebook, z)
-    recovery = None if (decoder, loss) == ("lomp", "subset") else recovery_of(codebook)
+    by_lomp_alone = (decoder, loss) == ("lomp", "subset") and not codebook.grouping.space.rules
+    recovery = None if by_lomp_alone else recovery_of(codebook)
     return _decode(*replicate((codebook, recovery, z), mesh), decoder, loss, mesh)
 
 
@@ -115,7 +117,7 @@ def decode_labels(
     recovery: Recovery | None = None,
 ) -> Int[Array, "n q"]:
     """`decode`, for arguments that are already checked."""
-    grouping = codebook.grouping
+    grouping, space = codebook.grouping, codebook.grouping.space
     if decoder == "lomp" and loss == "subset":
         labels = labels_of(grouping, lomp(codebook, codes))
     else:
@@ -125,9 +127,14 @@ def decode_labels(
             scores = recover(recovery, block)
             if loss == "subset":
                 return group_modes(grouping, jnp.where(codebook.seen[None], scores, -jnp.inf))
-            return Joint(grouping, link(codebook, scores)).decide(loss)
+            return impose(Joint(grouping, link(codebook, scores)), space).decide(loss)
 
         labels = map_rows(project, codes, grouping.size)
+    if loss == "subset" and forest_of(space, grouping) is not None:
+        # Both decoders take the groups apart, so a tree of rules between them must be imposed.
+        groups = link(codebook, recover(recovery or prepare_recovery(codebook), codes))
+        nearest = impose(Joint(grouping, groups), space).decide()
+        labels = jnp.where(space.allows(labels)[:, None], labels, nearest)
     return jnp.where(jnp.all(jnp.isfinite(codes), axis=1, keepdims=True), labels, -1)
 
 
@@ -135,4 +142,5 @@ def decode_labels(
 def _decode_proba(recovery: Recovery, codes: Array, temperature: Scalar | None) -> list[Array]:
     recovery = jax.lax.optimization_barrier(recovery)
     joint = link(recovery.codebook, recover(recovery, codes), temperature)
-    return Joint(recovery.codebook.grouping, joint).marginals()
+    grouping = recovery.codebook.grouping
+    return impose(Joint(grouping, joint), grouping.space).marginals()

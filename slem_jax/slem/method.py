@@ -89,6 +89,7 @@ class SLEM(Method["SLEMModel"]):
     tolerance: float = static(default=apg.TOLERANCE)
     redraw: bool = static(default=True)
     takes_padding: ClassVar[bool] = True
+    obeys_rules: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "grouping", freeze_partition(self.grouping))

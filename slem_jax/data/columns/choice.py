@@ -3,7 +3,7 @@
 import collections
 import dataclasses
 from collections.abc import Collection, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -40,6 +40,7 @@ class Roles:
     numeric: Collection[str] = ()
     text: Collection[str] = ()
     tags: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    rules: Any = ()
 
 
 class Typed(NamedTuple):

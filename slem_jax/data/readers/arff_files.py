@@ -31,6 +31,7 @@ class _Attribute:
     kind: str
     values: dict[Any, int]
     pattern: str = ""
+    nodes: dict[str, int] = dataclasses.field(default_factory=dict)  # a hierarchy's, as paths
 
     def number(self, token: str) -> float:
         if token in ("?", ""):
@@ -41,12 +42,27 @@ class _Attribute:
                 return self.values[text]
             if self.kind == "numeric":
                 return float(text)
+            if self.nodes and not self.nodes.keys() >= set(text.split("@")):
+                raise KeyError(text)
             value = datetime.datetime.strptime(text, self.pattern) if self.pattern else text
         except (KeyError, ValueError):
             raise ValueError(
                 f"{text[:QUOTED]!r} is no value of the {self.kind} {self.name!r}"
             ) from None
         return self.values.setdefault(value, len(self.values))
+
+    def node_columns(self, numbers: np.ndarray, places: Places) -> list[Raw]:
+        """A binary column for each node. A row names its deepest, and has their ancestors too."""
+        check_size(len(numbers), len(self.nodes), f"the hierarchy {self.name!r}")
+        flags = np.zeros((len(self.values) + 1, len(self.nodes)), np.int8)
+        flags[-1] = -1  # for a row that has "?"
+        for own, text in zip(flags, self.values):
+            for path in (node.split("/") for node in text.split("@")):
+                own[[self.nodes["/".join(path[: end + 1])] for end in range(len(path))]] = 1
+        flags = flags[np.nan_to_num(numbers, nan=-1).astype(int)]
+        return [
+            Raw(node, ["0", "1"], own, places, "category") for node, own in zip(self.nodes, flags.T)
+        ]
 
     def column(self, numbers: np.ndarray, places: Places) -> Raw:
         if self.kind == "numeric":
@@ -85,8 +101,17 @@ def read_arff(path: Path, encoding: str) -> Table:
         named = dict.fromkeys(mulan_labels(xml))
         # In the table's order, as Mulan reads them; an unknown name goes on to be refused.
         labels = [n for n in names if n in named] + [n for n in named if n not in names]
-    columns = [attribute.column(own, places) for attribute, own in zip(attributes, numbers.T)]
-    return Table(columns, places, None, None, tuple(labels), weights if any(weights != 1) else None)
+    columns: list[Raw] = []
+    for attribute, own in zip(attributes, numbers.T):
+        columns += (
+            attribute.node_columns(own, places)
+            if attribute.nodes
+            else [attribute.column(own, places)]
+        )
+    nodes = [node for attribute in attributes for node in attribute.nodes]
+    parents = {node: node.rpartition("/")[0] for node in nodes if "/" in node}
+    given = weights if any(weights != 1) else None
+    return Table(columns, places, labels=(*labels, *nodes), weights=given, parents=parents)
 
 
 def _lines(file: Any) -> Iterator[tuple[int, str]]:
@@ -141,8 +166,13 @@ def _declared(name: str, kind: str, *rest: str) -> _Attribute:
         return _Attribute(name, "nominal", {value: code for code, value in enumerate(values)})
     if kind.partition("[")[0] in ("numeric", "real", "integer"):  # which may be given a range
         return _Attribute(name, "numeric", {})
+    if kind == "hierarchical" and rest:
+        paths = [_unquote(token).split("/") for token in rest]
+        ancestors = ("/".join(path[:depth]) for path in paths for depth in range(1, len(path)))
+        nodes = dict.fromkeys([*map("/".join, paths), *ancestors])
+        return _Attribute(name, kind, {}, nodes={node: index for index, node in enumerate(nodes)})
     if kind not in ("string", "date"):
-        raise ValueError(f"{name!r} is not numeric, nominal, a string or a date")
+        raise ValueError(f"{name!r} is not numeric, nominal, hierarchical, a string or a date")
 
     def directive(found: re.Match[str]) -> str:
         code = _JAVA_DATE.get(found[0], _JAVA_DATE.get(found[0][0], "Y"))

@@ -23,6 +23,10 @@ class Places:
     unit: str = "row"
     short: frozenset[int] = frozenset()
 
+    def of_row(self, row: int) -> str:
+        """Where one row is."""
+        return f"{self.unit} {self.index[row]}"
+
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Raw:
@@ -111,6 +115,7 @@ class Table:
         separator: A delimited file's.
         labels, weights: The labels and the rows' weights, where the file itself marks them.
         source: The Arrow table that it was made from, if any.
+        parents: Each label's parent, where the file declares a hierarchy.
         date_orders: In a piece of a file, the order that the file shows for each column of dates.
     """
 
@@ -121,6 +126,7 @@ class Table:
     labels: tuple[str, ...] = ()
     weights: np.ndarray | None = None
     source: Any = None
+    parents: dict[str, str] = dataclasses.field(default_factory=dict)
     date_orders: dict[str, str] = dataclasses.field(default_factory=dict)
 
     def __post_init__(self) -> None:

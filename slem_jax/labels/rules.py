@@ -1,0 +1,155 @@
+"""Rules between labels, as users state them: `never`, `implies` and `hierarchy`."""
+
+import dataclasses
+import graphlib
+import numbers
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from slem_jax._core.checks import suggest
+from slem_jax._core.values import identity
+
+Conditions: TypeAlias = tuple[tuple[Any, tuple[Any, ...] | None], ...]
+"""Pairs of a label and some of its classes. None stands for a binary label's positive class."""
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Rule:
+    """Where all of `when` holds, so does all of `then`. With no `then`, `when` never holds."""
+
+    when: Conditions
+    then: Conditions = ()
+    text: str = dataclasses.field(default="", compare=False)
+
+    def __repr__(self) -> str:
+        return self.text
+
+
+def never(classes: Mapping[Any, Any]) -> Rule:
+    """The rule that some classes never occur together.
+
+    Args:
+        classes: For each label, a class or a list of classes. Both go by position or by name.
+
+    >>> space = sj.LabelSpace((2, 3), rules=[never({0: 1, 1: [0, 2]})])
+    >>> space.allows([[1, 1], [1, 2]]).tolist()
+    [True, False]
+    """
+    return Rule(_conditions(classes), (), f"never({dict(classes)})")
+
+
+def implies(when: Mapping[Any, Any], then: Mapping[Any, Any]) -> Rule:
+    """The rule that a row with all the classes of `when` has those of `then`, given as for `never`.
+
+    >>> sj.LabelSpace((2, 3), rules=[implies({1: 2}, {0: 0})]).allows([[0, 2], [1, 2]]).tolist()
+    [True, False]
+    """
+    return Rule(_conditions(when), _conditions(then), f"implies({dict(when)}, {dict(then)})")
+
+
+def hierarchy(parents: Sequence[int] | Mapping[Any, Any]) -> list[Rule]:
+    """The rules that each binary label implies its parent.
+
+    Args:
+        parents: Each label's parent, or -1 for one that has none. Or a dict from a label to its
+            parent, by position or by name.
+
+    >>> sj.LabelSpace((2, 2, 2), rules=hierarchy([-1, 0, 0])).allows([[0, 1, 0]]).tolist()
+    [False]
+    """
+    pairs = parents.items() if isinstance(parents, Mapping) else enumerate(_plain(parents))
+    links = {_plain(child): _plain(parent) for child, parent in pairs if parent not in (-1, None)}
+    try:
+        graphlib.TopologicalSorter({child: [parent] for child, parent in links.items()}).prepare()
+    except graphlib.CycleError as error:
+        cycle = " -> ".join(map(repr, reversed(error.args[1])))
+        raise ValueError(f"the hierarchy has a cycle of parents: {cycle}") from None
+    return [
+        Rule(((child, None),), ((parent, None),), f"{child!r} implies its parent {parent!r}")
+        for child, parent in links.items()
+    ]
+
+
+def _plain(value: Any) -> Any:
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
+def _conditions(classes: Mapping[Any, Any]) -> Conditions:
+    if not isinstance(classes, Mapping) or not classes:
+        raise ValueError(
+            f"a rule takes a dict from labels to classes, as {{0: 1}}, not {classes!r}"
+        )
+    conditions = []
+    for label, own in classes.items():
+        own = _plain(own)
+        listed = tuple(map(_plain, own)) if isinstance(own, list | tuple | set | range) else (own,)
+        if not listed:
+            raise ValueError(f"the rule on {classes} gives no class of the label {label!r}")
+        conditions.append((_plain(label), listed))
+    return tuple(conditions)
+
+
+def flatten_rules(rules: Any) -> list[Rule]:
+    """One rule, or lists of them at any depth."""
+    if isinstance(rules, Rule):
+        return [rules]
+    if isinstance(rules, str | Mapping) or not isinstance(rules, Iterable | None):
+        raise TypeError(f"rules come from never, implies and hierarchy, and {rules!r} is none")
+    return [rule for item in (() if rules is None else rules) for rule in flatten_rules(item)]
+
+
+def number_rules(
+    rules: Any, labels: Sequence[str], classes: Sequence[Sequence[Any]], by_value: bool = False
+) -> tuple[Rule, ...]:
+    """The rules with positions for all labels and classes.
+
+    A whole number is a class's position if its label is given by position too, unless `by_value`.
+    """
+    places = {name: dim for dim, name in enumerate(labels)}
+
+    def numbered(label: Any, own: tuple | None) -> tuple[int, tuple[int, ...]]:
+        by_position = isinstance(label, numbers.Integral) and label in range(len(classes))
+        if not by_position and label not in places:
+            known = suggest(str(label), labels) if labels else f"give 0 to {len(classes) - 1}"
+            raise ValueError(f"there is no label {label!r}; {known}")
+        dim = int(label) if by_position else places[label]
+        if own is None:
+            return dim, _positive(label, classes[dim])
+        found = {find_class(label, c, classes[dim], by_position and not by_value) for c in own}
+        return dim, tuple(sorted(found))
+
+    result = []
+    for rule in flatten_rules(rules):
+        try:
+            when, then = (
+                tuple(numbered(*pair) for pair in side) for side in (rule.when, rule.then)
+            )
+        except ValueError as error:
+            raise ValueError(f"in the rule {rule}, {error}") from None
+        result.append(Rule(when, then, rule.text))
+    return tuple(result)
+
+
+def find_class(label: Any, value: Any, classes: Sequence[Any], by_position: bool) -> int:
+    """The position of one of a label's classes."""
+    if by_position and isinstance(value, numbers.Integral):
+        if value in range(len(classes)):
+            return int(value)
+        raise ValueError(f"label {label!r} has no class {value}, but 0 to {len(classes) - 1}")
+    for meaning in (str, identity):
+        if (wanted := meaning(value)) in (known := list(map(meaning, classes))):
+            return known.index(wanted)
+    known_names = suggest(str(value), list(map(str, classes)))
+    raise ValueError(f"label {label!r} has no class {value!r}; {known_names}")
+
+
+def _positive(label: Any, classes: Sequence[Any]) -> tuple[int, ...]:
+    """The class 1 or True, if there is one; else the second, as "yes" is after "no"."""
+    if len(classes) > 2:
+        raise ValueError(f"label {label!r} must be binary, and it has {len(classes)} classes")
+    meanings = list(map(identity, classes))
+    if set(meanings) <= {0, 1} or len(classes) == 1:
+        return tuple(np.flatnonzero([meaning in (1, "yes") for meaning in meanings]).tolist())
+    return (1,)
