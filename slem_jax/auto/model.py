@@ -11,6 +11,7 @@ from slem_jax._core.linalg import safe_log
 from slem_jax._core.pytree import pytree
 from slem_jax.calibration.calibrator import Calibrator
 from slem_jax.calibration.coupling import Coupling
+from slem_jax.calibration.latent import Latent
 from slem_jax.labels.grouping import Grouping, make_grouping, partition_of
 from slem_jax.labels.joint import Joint
 from slem_jax.learning.protocol import Model
@@ -36,6 +37,7 @@ class PortfolioModel(Model):
         calibrator: From their scores to each dimension's probabilities.
         coupling: The dependence within groups of dimensions.
         listing, list_share: The dependence between them, on the commonest whole combinations.
+        latent, latent_share: Likewise as a mixture, and its share of what is not listed.
         relevances: (d,), each feature's share of the variation in the predictions.
             They sum to 1, less the share of any of a table's columns that x lacks.
     """
@@ -46,19 +48,24 @@ class PortfolioModel(Model):
     listing: Coupling | None
     list_share: Array | None
     relevances: Array
+    latent: Latent | None = None
+    latent_share: Array | None = None
 
     def joint(self, x: Array) -> Joint:
         return self.joint_at(self.calibrator([scorer(x) for scorer in self.scorers]))
 
     def joint_at(self, marginals: Array) -> Joint:
         """The joint, from the calibrated marginals."""
-        logs = safe_log(marginals)
+        logs, layout = safe_log(marginals), self.coupling.layout
+        groups, mixture = self.coupling(logs), None
+        if self.latent is not None and self.latent_share is not None:
+            mixture = self.latent(groups if layout.space.rules else marginals, self.latent_share)
         if self.listing is None or self.list_share is None:
-            return Joint(self.coupling.layout, self.coupling(logs))
+            return Joint(layout, groups)
         extra = self.list_share * self.listing(logs)
         rest = jnp.full((extra.shape[0], 1), 1 - self.list_share)
         shares = jnp.hstack([rest, extra]) / (rest + jnp.sum(extra, axis=1, keepdims=True))
-        return Joint(self.coupling.layout, self.coupling(logs), self.listing.layout.table, shares)
+        return Joint(layout, groups, self.listing.layout.table, shares, mixture)
 
     @property
     def grouping(self) -> Grouping:

@@ -9,37 +9,29 @@ import jax.numpy as jnp
 from jax import Array
 
 from slem_jax._core.checks import check_count
-from slem_jax._core.linalg import matmul, safe_log
+from slem_jax._core.linalg import matmul
 from slem_jax._core.progress import quiet_unless
 from slem_jax._core.pytree import pytree, static
 from slem_jax._core.rows import Rows
 from slem_jax._core.status import Status, first_failure
 from slem_jax._core.weights import with_mean_one
+from slem_jax.auto.dependence import fit_dependence
 from slem_jax.auto.model import PortfolioModel, Scorer
 from slem_jax.auto.relevances import swap_relevances
 from slem_jax.calibration.calibrator import CALIBRATION_ROWS, calibrate
-from slem_jax.calibration.coupling import (
-    MOST_DIMS,
-    Coupling,
-    fit_coupling,
-    list_combinations,
-    list_share,
-    widest_group,
-)
 from slem_jax.calibration.holdout import Holdout, make_holdout
 from slem_jax.calibration.sets import fit_thresholds
 from slem_jax.features.base import Features
 from slem_jax.ilf.grouping import ILF, plan_grouping
-from slem_jax.labels.dependence import MAX_COLUMNS, learn_grouping, residual_dependence
+from slem_jax.labels.dependence import MAX_COLUMNS
 from slem_jax.labels.grouping import (
+    finest_grouping,
     freeze_partition,
     is_covered,
-    make_grouping,
-    membership,
 )
 from slem_jax.labels.joint import Joint
 from slem_jax.labels.segments import segment_log_softmax
-from slem_jax.labels.space import LabelSpace, class_layout, one_hot_classes
+from slem_jax.labels.space import LabelSpace, one_hot_classes
 from slem_jax.learning.extras import Pads
 from slem_jax.learning.protocol import Method, Support
 
@@ -123,8 +115,8 @@ class Portfolio(OwnFeatures):
     Attributes:
         learners: Any of `LearnedKernel`, `Networks` and `BoostedTrees`.
         grouping: The dimensions to predict jointly, as for `make_grouping`. By default, those
-            whose held-out errors go together, with the commonest whole combinations
-            listed to carry the dependence between groups.
+            whose held-out errors go together, with a mixture and a list of the commonest whole
+            combinations to carry the dependence between groups.
         mixing: Let each dimension draw on a lone kernel's scores for the others.
 
     >>> method = sj.Portfolio([sj.LearnedKernel(), sj.BoostedTrees(depth=3)], grouping="singletons")
@@ -201,38 +193,15 @@ class Portfolio(OwnFeatures):
             (self.grouping is None or is_covered(self.grouping, y, share), Status.BAD_LABELS),
             *((fit.status == Status.OK, fit.status) for fit in fits),
         )
-        return PortfolioModel(
+        model = PortfolioModel(
             scorers,
             calibrator,
-            *self._dependence(rows, space, holdout, marginals, seen),
-            swap_relevances(key, scorers, rows) if relevances is None else relevances,
+            relevances=swap_relevances(key, scorers, rows) if relevances is None else relevances,
             status=status,
-            thresholds=fit_thresholds(
-                Joint(make_grouping(space, "singletons"), marginals), y, share
-            ),
+            **fit_dependence(self.grouping, rows, space, holdout, marginals, seen),
         )
-
-    def _dependence(
-        self, rows: Rows, space: LabelSpace, holdout: Holdout, marginals: Array, seen: Array
-    ) -> tuple[Coupling, Coupling | None, Array | None]:
-        """The coupling within groups; and, unless the groups were given, the list and its share."""
-        y, share, dtype = rows.y[holdout.rows], holdout.share, marginals.dtype
-        layout, logs = self.grouping, safe_log(marginals)
-        if layout is None:
-            known = (y >= 0)[:, class_layout(space)[0]]
-            residuals = (one_hot_classes(space, y, dtype) - marginals) * known
-            layout = learn_grouping(space, residual_dependence(space, residuals, share))
-        allowed = matmul(membership(layout, dtype), 1 - seen.astype(dtype)) == 0
-        allowed &= getattr(layout, "used", True)
-        coupling, chances = fit_coupling(layout, allowed, logs, y, share, widest_group(layout))
-        if self.grouping is not None or not 1 < space.n_dims <= MOST_DIMS:
-            return coupling, None, None
-        listed, twins = list_combinations(
-            rows._replace(weights=holdout.merged(rows.weights)), space
+        # Without rules the dependence leaves the marginals as they are.
+        joint = (
+            model.joint_at(marginals) if space.rules else Joint(finest_grouping(space), marginals)
         )
-        listing, on_list = fit_coupling(listed, listed.used, logs, y, share, space.n_dims)
-        # A combination that only this row has would not have been listed without it.
-        on_list = on_list[:, 0] * (twins[holdout.originals[holdout.rows]] > 0)
-        holds_group = layout.owners == jnp.arange(space.n_dims)
-        in_product = jnp.prod(jnp.where(holds_group[None], chances, 1), axis=1)
-        return coupling, listing, list_share(on_list, in_product, share * jnp.all(y >= 0, axis=1))
+        return dataclasses.replace(model, thresholds=fit_thresholds(joint, y, share))

@@ -23,7 +23,7 @@ SWEEPS, FITTING_SWEEPS = 6, 12  # over a group's dimensions; more match the marg
 FEWEST_FITTING_STEPS, MOST_STEPS = 36, 256  # the factors need some to settle; each costs a product
 NEGLIGIBLE = 1e-6  # a class that the table all but lacks is not chased
 LOWEST_LOG = -1e4  # stands for ln 0, which a product with 0 would turn to NaN
-EM_STEPS = 30  # each is cheap, and only one number is fitted
+EM_STEPS = 30  # each is cheap, and only three numbers are fitted
 PRIOR_ROWS = 2.0  # seen and expected, added to each joint class: they hold its factor near 1
 MOST_LISTED, MOST_DIMS = 256, 64  # of a list of whole combinations, which each prediction holds
 
@@ -116,17 +116,24 @@ def list_combinations(rows: Rows, space: LabelSpace) -> tuple[LearnedGrouping, I
     return LearnedGrouping(owners, table, listed > 0, space, (size,)), counts[first] - 1
 
 
-def list_share(on_list: Float[Array, "n"], in_product: Float[Array, "n"], weights: Array) -> Array:
-    """The list's weight in its mixture with the groups' product, by EM on each row's two chances.
+def part_shares(
+    log_chances: Float[Array, "n parts"], weights: Float[Array, "n"]
+) -> Float[Array, "parts"]:
+    """The weights of a joint's parts, by EM on each row's chance under each.
 
-    It stays under 1, so that a combination which was merely not seen stays possible. Where the
-    two explain the rows alike, it stays near the share of rows that the list covers.
+    Every part but the last, which is the list, shares in one more row. So the list's weight stays
+    under 1, and a combination that was merely not seen stays possible. Where the parts explain the
+    rows alike, the list keeps about the share of rows that it covers.
     """
-    total = jnp.sum(weights) + 1
+    others = log_chances.shape[1] - 1
+    prior = jnp.append(jnp.full(others, 1 / others, weights.dtype), 0)
+    total, logs = jnp.sum(weights) + 1, jnp.maximum(log_chances, LOWEST_LOG)
+    chances = jnp.exp(logs - jnp.max(logs, axis=1, keepdims=True))
 
-    def improve(_: int, share: Array) -> Array:
-        mine = share * on_list
-        return matmul(weights, mine / (mine + (1 - share) * in_product + 1e-30)) / total
+    def improve(_: int, shares: Array) -> Array:
+        own = shares[None] * chances
+        own /= jnp.sum(own, axis=1, keepdims=True) + jnp.finfo(own.dtype).tiny
+        return (matmul(weights, own) + prior) / total
 
-    covered = matmul(weights, (on_list > 0).astype(total.dtype)) / total
-    return lax.fori_loop(0, EM_STEPS, improve, covered)
+    covered = matmul(weights, (logs[:, -1] > LOWEST_LOG).astype(total.dtype)) / total
+    return lax.fori_loop(0, EM_STEPS, improve, (prior * (1 - covered)).at[-1].set(covered))

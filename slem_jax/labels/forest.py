@@ -131,12 +131,14 @@ def make_forest(parents: dict[int, int], allowed: dict[int, np.ndarray]) -> Fore
     runs = []
     for start, stop, width in _spans([len(level) for level in levels.values()]):
         # A padding node has a parent past the level's end, so its message is dropped.
-        run = Run(np.full((stop - start, width), -1), np.full((stop - start, width), width))
+        run = Run(*(np.full((stop - start, width), fill, np.int32) for fill in (-1, width)))
         for line, depth in enumerate(range(start, stop)):
             run.nodes[line, : len(levels[depth])] = [nodes[dim] for dim in levels[depth]]
             run.parents[line, : len(levels[depth])] = [slots[parents[dim]] for dim in levels[depth]]
         runs.append(run)
-    return Forest(np.array(dims), np.array([nodes[parents[dim]] for dim in dims]), padded, runs)
+    above = [nodes[parents[dim]] for dim in dims]
+    # JAX remembers a constant's type, so int64 would not serve both with and without float64.
+    return Forest(np.array(dims, np.int32), np.array(above, np.int32), padded, runs)
 
 
 def _spans(widths: list[int]) -> list[tuple[int, int, int]]:

@@ -66,7 +66,9 @@ def _nodes(grouping: Grouping) -> Nodes:
     assert forest is not None
     groups, classes = grouping.owners[forest.dims], np.arange(forest.allowed.shape[1])
     columns = (np.cumsum(sizes) - sizes)[groups, None] + classes
-    return Nodes(forest, groups, np.where(classes < sizes[groups, None], columns, -1))
+    return Nodes(
+        forest, groups, np.where(classes < sizes[groups, None], columns, -1).astype(np.int32)
+    )
 
 
 def potentials(layout: Layout, logs: Float[Array, "n s"]) -> Float[Array, "n s"]:

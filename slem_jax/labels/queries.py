@@ -48,7 +48,9 @@ def condition(joint: D, known: Int[Array, "n q"]) -> D:
     chance, mixture = jnp.sum(safe_log(chances), axis=1), joint.mixture
     if mixture is not None:
         fits = compatible(mixture.layout, known, observed, dtype) > 0
-        mixture, chance = mixture.reweigh(jnp.where(fits, 0, IMPOSSIBLE).astype(dtype), chance)
+        # Where no part thought the evidence possible, the product's answer above stands.
+        evidence = jnp.where(fits, 0, IMPOSSIBLE).astype(dtype)
+        mixture, chance = mixture.reweigh(evidence, jnp.maximum(chance, IMPOSSIBLE / 4))
         groups = groups if joint._has_product else jnp.exp(mixture.log_marginals())
         sound = is_possible(chance) & ~jnp.any(jnp.isnan(joint.groups), axis=1)
         groups = jnp.where(sound[:, None], groups, jnp.nan)

@@ -182,7 +182,9 @@ def _allowed_pairs(
 
 
 def _unsatisfiable(suspects: list[Clause], clauses: list[Clause]) -> ValueError:
-    return ValueError(f"no combination of labels satisfies the rules {_named(suspects + clauses)}")
+    """Rules that fix a label are named first, as the likeliest cause."""
+    ordered = sorted(suspects + clauses, key=lambda clause: len(clause.masks) > 1)
+    return ValueError(f"no combination of labels satisfies the rules {_named(ordered)}")
 
 
 def _named(clauses: list[Clause]) -> str:

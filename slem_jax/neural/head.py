@@ -23,7 +23,7 @@ from slem_jax.neural.dependent import DependentReadout, check_components, make_d
 from slem_jax.neural.readout import Readout, logit_order
 from slem_jax.neural.sparse_codes import CODEBOOKS, make_readout, warn_if_short
 
-_ARRAYS = ("_matrix", "_prior", "_offsets", "_gates")
+_ARRAYS = ("_gates", "_matrix", "_offsets", "_prior")  # sorted, as Flax has them
 _ROUNDING = 1e-5  # by which a probability that was computed in float32 may pass 1
 
 
@@ -98,7 +98,7 @@ class Head:
 
     @property
     def _readout(self) -> Any:
-        matrix, prior, offsets, gates = jax.tree.map(
+        gates, matrix, offsets, prior = jax.tree.map(
             _without_unit, [getattr(self, n) for n in _ARRAYS]
         )
         width = self.width - (0 if gates is None else len(gates))
@@ -242,7 +242,7 @@ class Head:
 
     def _fill(self, fixed: tuple, leaves: Any) -> None:
         self.space, self.width = fixed
-        self._matrix, self._prior, self._offsets, self._gates = leaves
+        self._gates, self._matrix, self._offsets, self._prior = leaves
 
     def __reduce__(self) -> tuple:
         return _restore, ((self.space, self.width), [getattr(self, name) for name in _ARRAYS])

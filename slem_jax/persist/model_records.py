@@ -10,6 +10,7 @@ from slem_jax.auto.networks import Inputs, NetworksScorer
 from slem_jax.auto.trees import TreesScorer
 from slem_jax.calibration.calibrator import Calibrator
 from slem_jax.calibration.coupling import Coupling
+from slem_jax.calibration.latent import Latent
 from slem_jax.features.bins import Bins
 from slem_jax.features.encoding import Encoder, Encoding, Items
 from slem_jax.features.ranks import Ranks
@@ -36,8 +37,7 @@ _MODEL += "frontend choices "
 for name, cls, fields in (
     ("slem", SLEMModel, _MODEL + "codebook predictor calibrator decoder objective rounds "
                                  "apg_steps"),
-    ("portfolio", PortfolioModel, _MODEL + "scorers calibrator coupling listing list_share "
-                                           "relevances"),
+    ("latent", Latent, "offsets layout"),
     ("coupling", Coupling, "layout factors steps"),
     ("ilf", ILFModel, _MODEL + "grouping predictor seen calibrator"),
     ("neural", NeuralModel, _MODEL + "params apply codebook decoder temperature losses "
@@ -80,5 +80,10 @@ _INPUTS = ("ranks", "scaler", "embedded", "gappy")
 add_record(Record("network_inputs", Inputs, _INPUTS, version=2, upgrade=_upgrade_inputs))
 
 
-# Version 1 had no rules.
-add_record(Record("space", LabelSpace, ("classes", "rules"), 2, lambda fields, _: fields))
+# Version 1 lacks each one's last fields, whose defaults then mean what it did.
+_PORTFOLIO = "scorers calibrator coupling listing list_share relevances latent latent_share"
+for record in (
+    Record("space", LabelSpace, ("classes", "rules")),
+    Record("portfolio", PortfolioModel, tuple((_MODEL + _PORTFOLIO).split())),
+):
+    add_record(record._replace(version=2, upgrade=lambda fields, _: fields))

@@ -1,0 +1,1 @@
+"""What components and rules give: behind a network, on hierarchies and on tables."""
