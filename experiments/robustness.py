@@ -25,7 +25,9 @@ def one_common_combination() -> tuple[np.ndarray, np.ndarray]:
 
 def by_key(name: str, redraw: bool) -> dict:
     """Each key's exact match over ten folds, and the majority guess's."""
-    rows = one_common_combination() if name == "made up" else (sj.load_dataset(name),)
+    rows: tuple = one_common_combination() if name == "made up" else (sj.load_dataset(name),)
+    if name == "solar_flare":  # as arrays, without the declared classes that never occur
+        rows = rows[0].x, rows[0].y
     keys = [jax.random.key(seed) for seed in range(KEYS)]
     result = sj.sweep(sj.SLEM(redraw=redraw), {"key": keys}, keys[0], *rows)
     guess = result.majority["exact_match"].mean()

@@ -73,12 +73,11 @@ def train(recipe: Recipe, key: jax.Array, head: sj.Head, rows: Rows, held: Rows 
     return progress.kept, progress.kept_epoch + 1
 
 
-def standardised(data: sj.Dataset, training: np.ndarray) -> Rows:
-    """All the rows, imputed and scaled as the training rows say."""
+def standardised(data: sj.Dataset, training: np.ndarray, ranks: bool = False) -> Rows:
+    """All the rows, imputed and scaled, or ranked, as the training rows say."""
     rows = Rows(data.coded.astype(np.float32), data.y, np.ones(len(data.y), np.float32))
-    return rows._replace(
-        x=np.asarray(sj.features.Standardise().fit(rows.take(training), data.space)(rows.x))
-    )
+    features = sj.features.Rank() if ranks else sj.features.Standardise()
+    return rows._replace(x=np.asarray(features.fit(rows.take(training), data.space)(rows.x)))
 
 
 def hold_out(seed: int, rows: Rows) -> tuple[Rows, Rows]:

@@ -4,6 +4,8 @@ Each rival takes a table of features, one target's classes and the rows to predi
 probabilities for the classes seen, in their order, and the seconds that the fit took.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 import pandas as pd
 
@@ -19,7 +21,9 @@ def majority(x: pd.DataFrame, y: np.ndarray, new: pd.DataFrame) -> tuple[np.ndar
     return np.tile(counts / len(y), (len(new), 1)), seconds
 
 
-def tuned_lightgbm(x: pd.DataFrame, y: np.ndarray, new: pd.DataFrame) -> tuple[np.ndarray, float]:
+def tune_lightgbm(
+    x: pd.DataFrame, y: np.ndarray, seed: int = 0
+) -> Callable[[pd.DataFrame], np.ndarray]:
     """8 or 64 leaves, stopped early on a seventh of the rows; the better is refitted on all."""
     import lightgbm as lgb
 
@@ -29,7 +33,7 @@ def tuned_lightgbm(x: pd.DataFrame, y: np.ndarray, new: pd.DataFrame) -> tuple[n
         "feature_fraction": 0.7,
         "lambda_l2": 3,
         "min_data_in_leaf": 10,
-        "seed": 0,
+        "seed": seed,
         "verbose": -1,
         "objective": "binary",
     }
@@ -37,7 +41,7 @@ def tuned_lightgbm(x: pd.DataFrame, y: np.ndarray, new: pd.DataFrame) -> tuple[n
         settings |= {"objective": "multiclass", "num_class": len(classes)}
 
     def tune() -> lgb.Booster:
-        held = np.random.default_rng(0).permutation(len(y)) % 7 == 0
+        held = np.random.default_rng(seed).permutation(len(y)) % 7 == 0
         inner, trials = lgb.Dataset(x[~held], codes[~held]), []
         check = inner.create_valid(x[held], codes[held])
         for leaves in (8, 64):
@@ -48,9 +52,19 @@ def tuned_lightgbm(x: pd.DataFrame, y: np.ndarray, new: pd.DataFrame) -> tuple[n
         _, leaves, rounds = min(trials)
         return lgb.train(settings | {"num_leaves": leaves}, lgb.Dataset(x, codes), rounds)
 
-    model, seconds = clock(tune)
-    p = model.predict(new)
-    return (p if p.ndim == 2 else np.column_stack([1 - p, p])), seconds
+    model = tune()
+
+    def probabilities(new: pd.DataFrame) -> np.ndarray:
+        p = model.predict(new)
+        return p if p.ndim == 2 else np.column_stack([1 - p, p])
+
+    return probabilities
+
+
+def tuned_lightgbm(x: pd.DataFrame, y: np.ndarray, new: pd.DataFrame) -> tuple[np.ndarray, float]:
+    """`tune_lightgbm`, for one target."""
+    probabilities, seconds = clock(tune_lightgbm, x, y)
+    return probabilities(new), seconds
 
 
 def catboost(x: pd.DataFrame, y: np.ndarray, new: pd.DataFrame) -> tuple[np.ndarray, float]:
