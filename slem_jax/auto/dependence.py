@@ -17,9 +17,7 @@ from slem_jax.calibration.coupling import (
 from slem_jax.calibration.holdout import Holdout
 from slem_jax.calibration.latent import MOST_COLUMNS, fit_latent
 from slem_jax.labels.dependence import learn_grouping, residual_dependence
-from slem_jax.labels.distribution import log_prob
 from slem_jax.labels.grouping import Grouping, Layout, finest_grouping, membership
-from slem_jax.labels.imposing import impose
 from slem_jax.labels.joint import Joint
 from slem_jax.labels.space import LabelSpace, class_layout, one_hot_classes
 
@@ -51,7 +49,7 @@ def fit_dependence(
         holds_group = jnp.isin(jnp.arange(len(layout.sizes)), layout.owners)
         parts = [jnp.sum(jnp.where(holds_group[None], safe_log(chances), 0), axis=1)]
     else:
-        parts = [log_prob(impose(Joint(layout, coupling(logs)), space), jnp.maximum(y, 0))]
+        parts = [Joint(layout, coupling(logs)).log_prob(jnp.maximum(y, 0))]
     if space.solved.forest is None and len(finest.sizes) > 1 and finest.size <= MOST_COLUMNS:
         p, half = coupling(logs) if space.rules else marginals, holdout.folds[holdout.rows] % 2 == 0
         fields["latent"], in_mixture = fit_latent(finest, p, y, share, half)

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from slem_jax._core.shapes import Array, Float
-from slem_jax.labels.distribution import side_by_side
+from slem_jax.labels.distribution import D, side_by_side
 from slem_jax.labels.forest import Forest
 from slem_jax.labels.grouping import (
     Grouping,
@@ -14,7 +14,6 @@ from slem_jax.labels.grouping import (
     holds_units,
     without_forbidden,
 )
-from slem_jax.labels.joint import Joint
 from slem_jax.labels.mixture import Components
 from slem_jax.labels.products import by_joint_class, nodes_of
 from slem_jax.labels.segments import segment_log_softmax, segment_totals
@@ -26,7 +25,7 @@ DOUBT = 0.005  # the share of a parent's mass that a likelier child still leaves
 STEPS = 8  # of raking a node's table; a hierarchy needs only the first
 
 
-def impose(joint: Joint, space: LabelSpace) -> Joint:
+def impose(joint: D, space: LabelSpace) -> D:
     """A joint that gives forbidden combinations no probability, and is otherwise near this one.
 
     Groups that hold whole units just lose their forbidden joint classes. Groups that cut across a
@@ -47,7 +46,7 @@ def impose(joint: Joint, space: LabelSpace) -> Joint:
     return dataclasses.replace(joint, groups=groups, mixture=mixture)
 
 
-def _regroup(joint: Joint, space: LabelSpace) -> Joint:
+def _regroup(joint: D, space: LabelSpace) -> D:
     if (
         isinstance(joint.layout, Grouping)
         and holds_units(joint.layout, space)
@@ -61,11 +60,11 @@ def _regroup(joint: Joint, space: LabelSpace) -> Joint:
         layout, logs = finest_grouping(space), jnp.log(side_by_side(unlisted) + TINY)
         groups = jnp.exp(segment_log_softmax(by_joint_class(layout, logs), layout.sizes))
     if joint.listed is None or joint.shares is None:
-        return Joint(layout, groups)
+        return type(joint)(layout, groups)
     allowed = space.allows(joint.listed)
     shares = jnp.hstack([joint.shares[:, :1] + TINY, joint.shares[:, 1:] * jnp.atleast_2d(allowed)])
     listed = jnp.where(allowed[..., None], joint.listed, -1)
-    return Joint(layout, groups, listed, shares / jnp.sum(shares, axis=1, keepdims=True))
+    return type(joint)(layout, groups, listed, shares / jnp.sum(shares, axis=1, keepdims=True))
 
 
 def _given_parents(forest: Forest, p: Float[Array, "nodes K n"]) -> Float[Array, "nodes K n"]:

@@ -14,6 +14,7 @@ from slem_jax._core.pytree import is_traced, pytree
 from slem_jax.labels import decisions, queries, ranking
 from slem_jax.labels.distribution import Distribution, log_prob, row_parts, side_by_side, with_parts
 from slem_jax.labels.grouping import make_grouping
+from slem_jax.labels.imposing import impose
 from slem_jax.labels.space import LabelSpace, as_labels, check_rules, in_space, split_dims
 
 
@@ -95,14 +96,16 @@ class Joint(Distribution):
 
     @property
     def _rows(self) -> "Joint":
-        """The same with one leading axis."""
-        if self.groups.ndim == 2:
-            return self
-        if self.listed is not None:
+        """The same with one leading axis, and with any trees of rules between its groups imposed."""
+        if self.groups.ndim != 2 and self.listed is not None:
             raise ValueError("this is a batch of joints; use jax.vmap over it")
-        axes, count = self.groups.ndim - 1, math.prod(self.groups.shape[:-1])
-        flat = jax.tree.map(lambda a: a.reshape(count, *a.shape[axes:]), row_parts(self))
-        return with_parts(self, flat)
+        joint, leading = self, self.groups.shape[:-1]
+        if len(leading) != 1:
+            parts = jax.tree.map(
+                lambda a: a.reshape(math.prod(leading), *a.shape[len(leading) :]), row_parts(self)
+            )
+            joint = with_parts(self, parts)
+        return impose(joint, self.space)
 
     def _flat(self, labels: Any, name: str) -> Any:
         if self.groups.ndim == 2:

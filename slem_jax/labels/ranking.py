@@ -18,6 +18,7 @@ from slem_jax.labels.segments import IMPOSSIBLE, segment_argmax
 from slem_jax.labels.space import LabelSpace
 from slem_jax.labels.units import enumerate_allowed
 
+_MOST_DIMS = 64  # only a long chain has more, and yet few combinations; each would be a long row
 _UNLIKELY = -1e4  # ranks a joint class of no probability below all others, but above padding
 
 
@@ -29,6 +30,8 @@ def group_modes(layout: Layout, scores: Float[Array, "n s"]) -> Int[Array, "n q"
 @functools.lru_cache(16)
 def every_combination(space: LabelSpace) -> np.ndarray | None:
     """All that the rules allow, if they are few enough to score for each row."""
+    if space.n_dims > _MOST_DIMS:
+        return None
     forest = space.solved.forest
     order = tuple(dict.fromkeys([*(() if forest is None else forest.dims), *range(space.n_dims)]))
     table = enumerate_allowed(space.classes, order, space.solved.clauses)

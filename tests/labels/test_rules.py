@@ -166,3 +166,10 @@ def test_a_deep_or_wide_hierarchy_takes_few_scans_and_little_padding(shape):
 def test_bad_rules_are_named(rules, message):
     with pytest.raises(ValueError, match=message):
         sj.LabelSpace((2,) * 30, rules())
+
+
+def test_a_joint_that_is_built_by_hand_obeys_its_space():
+    own = sj.LabelSpace((2,) * len(PARENTS), sj.hierarchy(PARENTS))
+    groups = np.full((3, 2 * len(PARENTS)), 0.5, np.float32)
+    draws = sj.Joint(sj.make_grouping(own, "singletons"), groups).sample(KEY, 50)
+    assert own.allows(draws).all() and draws.any()
