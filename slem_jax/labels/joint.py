@@ -96,7 +96,7 @@ class Joint(Distribution):
 
     @property
     def _rows(self) -> "Joint":
-        """The same with one leading axis, and with any trees of rules between its groups imposed."""
+        """The same with one leading axis, and with any tree of rules imposed."""
         if self.groups.ndim != 2 and self.listed is not None:
             raise ValueError("this is a batch of joints; use jax.vmap over it")
         joint, leading = self, self.groups.shape[:-1]
