@@ -27,7 +27,7 @@ def with_ilf(x: np.ndarray, y: np.ndarray) -> sj.Portfolio:
 
 
 STEPS = {
-    "`SLEM()`, as published": sj.SLEM(),
+    "`SLEM()`": sj.SLEM(),
     "without the alternation (`gamma1=0`)": sj.SLEM(gamma1=0),
     "projection decoder, with the alternation": sj.SLEM(decoder="projection"),
     "projection decoder, without it": sj.SLEM(gamma1=0, decoder="projection"),

@@ -19,15 +19,20 @@ from slem_jax.evaluation.comparison import Comparison
 
 KEY = jax.random.key(0)
 # To add a method of your own, add it here.
+PAPER = sj.SLEM(redraw=False)  # the first codebook drawn, as published
 METHODS = {
-    "SLEM": sj.SLEM(),
+    "SLEM": PAPER,
     "BR": sj.baselines.BR(),
     "CP": sj.baselines.CP(),
     "BCC": sj.baselines.BCC(),
     "ESC": sj.baselines.ESC(),
     "gMML": sj.baselines.GMML(),
 }
-VARIANTS = {"SLEM": sj.SLEM(), "DeV1": sj.SLEM(grouping="singletons"), "DeV2": sj.SLEM(blocks=True)}
+VARIANTS = {
+    "SLEM": PAPER,
+    "DeV1": sj.SLEM(grouping="singletons", redraw=False),
+    "DeV2": sj.SLEM(blocks=True, redraw=False),
+}
 SVMS, MANY_ROWS = ("BR", "CP", "BCC", "ESC"), 5000
 
 # Table 2 in thousandths: Hamming score, exact match, sub-exact match, each for the six methods in

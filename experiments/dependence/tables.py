@@ -44,7 +44,9 @@ def run_ours(name: str, seed: int) -> dict:
             sj.predict(model, rows[held], costs=costs)["injSeverity"] == "killed"
             for costs in (None, DEATH)
         )
-        found["deaths"] = [[int(died.sum()), own[died].mean(), own[~died].mean()] for own in guesses]
+        found["deaths"] = [
+            [int(died.sum()), own[died].mean(), own[~died].mean()] for own in guesses
+        ]
     return found
 
 

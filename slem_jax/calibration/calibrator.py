@@ -5,7 +5,6 @@ It is fitted to held-out scores: on the rows that it was trained on, a learner i
 
 from collections.abc import Sequence
 
-import chex
 import jax.numpy as jnp
 
 from slem_jax._core.descent import descend
@@ -76,7 +75,6 @@ def calibrate(
     mix: bool = False,
 ) -> Calibrator:
     """Fit a `Calibrator` to one-hot targets, or zeros for missing ones, under normal priors."""
-    chex.assert_shape(list(scores), (len(weights), sum(sizes)))
     total, width, dtype = jnp.maximum(jnp.sum(weights), 1), sum(sizes), weights.dtype
     centres = [gain for logs in in_logs for gain in ([1.0] if logs else REGRESSION_GAINS)]
     prior_gains = jnp.log(jnp.array(centres, dtype) / len(scores))[:, None]
