@@ -192,12 +192,13 @@ def make_grouping(
         y, _ = as_labels(y, space)
     for group in itertools.compress(partition, large):
         tables[group] = np.unique(y[:, group], axis=0)
-    grouping = Grouping(space, partition, tuple(_packed(tables.get(group)) for group in partition))
+    combinations = tuple(_packed(tables[group]) if group in tables else None for group in partition)
+    grouping = Grouping(space, partition, combinations)
     return without_forbidden(grouping, space)[0] if space.rules else grouping
 
 
-def _packed(table: np.ndarray | None) -> bytes | None:
-    return None if table is None else table.astype("<i4").tobytes()
+def _packed(table: np.ndarray) -> bytes:
+    return table.astype("<i4").tobytes()
 
 
 def _around_rules(space: LabelSpace, partition: Partition) -> Partition:

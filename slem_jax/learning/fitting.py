@@ -1,6 +1,6 @@
 """`fit`, and the one road from checked rows to a model, which folds and sweeps take too.
 
-check (problem.py), encode, plan on the host, prepare the features and train on the device.
+The steps are: check (problem.py), encode, plan on the host, and then scale and train on the device.
 """
 
 import dataclasses
@@ -187,14 +187,11 @@ def train_on_device(
     """Train on the first `count` rows, and mark the model for any bad input that tracing hid."""
     # Under a user's jit the rows may be constants, and XLA takes minutes to fold large ones.
     rows = jax.tree.map(lambda part: part[:count], jax.lax.optimization_barrier(rows))
-    features, own_space = (
-        method.features(default),
-        space_for(method, space) if space.rules else space,
-    )
+    own_space = space_for(method, space) if space.rules else space
     with rows_over(mesh), reporting(eager):
-        transform, prepared = (
-            (None, rows) if features is None else fit_features(features, rows, space)
-        )
+        transform, prepared = None, rows
+        if (features := method.features(default)) is not None:
+            transform, prepared = fit_features(features, rows, space)
         model, transform = gather((method.train(key, prepared, own_space), transform))
     x, weights, valid = rows.x, rows.weights, in_space(space, rows.y)
     status = first_failure(
