@@ -10,10 +10,10 @@ from jax import Array
 from slem_jax._core.linalg import safe_log
 from slem_jax._core.pytree import pytree
 from slem_jax.calibration.calibrator import Calibrator
-from slem_jax.calibration.coupling import Coupling
 from slem_jax.calibration.latent import Latent
 from slem_jax.labels.grouping import Grouping, make_grouping, partition_of
 from slem_jax.labels.joint import Joint
+from slem_jax.labels.raking import Coupling
 from slem_jax.learning.protocol import Model
 
 

@@ -1,8 +1,4 @@
-"""Dependence between dimensions, laid over their marginals without changing them.
-
-A table starts as the product of the marginals times one factor for each joint class. Raking
-(iterative proportional fitting) then scales it back to the marginals, one dimension at a time.
-"""
+"""Fitting a `Coupling` to held-out rows, a list of whole combinations, and the parts' weights."""
 
 import math
 
@@ -11,59 +7,19 @@ from jax import lax
 
 from slem_jax._core.clusters import first_copies
 from slem_jax._core.linalg import matmul
-from slem_jax._core.pytree import pytree, static
 from slem_jax._core.rows import Rows
 from slem_jax._core.shapes import Array, Float, Int
 from slem_jax.labels.dependence import LearnedGrouping
-from slem_jax.labels.grouping import Grouping, Layout, membership, one_hot_groups
-from slem_jax.labels.segments import IMPOSSIBLE, repeat_segments, segment_log_softmax, segment_sums
-from slem_jax.labels.space import LabelSpace, class_layout
+from slem_jax.labels.grouping import Grouping, Layout, one_hot_groups
+from slem_jax.labels.raking import LOWEST_LOG, Coupling
+from slem_jax.labels.segments import repeat_segments, segment_sums
+from slem_jax.labels.space import LabelSpace
 
 SWEEPS, FITTING_SWEEPS = 6, 12  # over a group's dimensions; more match the marginals more closely
 FEWEST_FITTING_STEPS, MOST_STEPS = 36, 256  # the factors need some to settle; each costs a product
-NEGLIGIBLE = 1e-6  # a class that the table all but lacks is not chased
-LOWEST_LOG = -1e4  # stands for ln 0, which a product with 0 would turn to NaN
 EM_STEPS = 30  # each is cheap, and only three numbers are fitted
 PRIOR_ROWS = 2.0  # seen and expected, added to each joint class: they hold its factor near 1
 MOST_LISTED, MOST_DIMS = 256, 64  # of a list of whole combinations, which each prediction holds
-
-
-@pytree
-class Coupling:
-    """From marginals to the distributions of a layout's groups.
-
-    Attributes:
-        factors: (s,), how much likelier each joint class is than its members make it.
-        steps: The raking steps. In each, every group fits one of its dimensions.
-    """
-
-    layout: Layout
-    factors: Array
-    steps: int = static()
-
-    def __call__(self, log_marginals: Float[Array, "n classes"]) -> Float[Array, "n s"]:
-        start, marginals = self._start(log_marginals), jnp.exp(log_marginals)
-        steps = jnp.arange(self.steps)
-        table, _ = lax.scan(lambda table, i: (self._rake(table, marginals, i), None), start, steps)
-        totals = repeat_segments(segment_sums(table, self.layout.sizes), self.layout.sizes)
-        return table / jnp.where(totals == 0, 1, totals)
-
-    def _start(self, log_marginals: Float[Array, "n classes"]) -> Float[Array, "n s"]:
-        allowed, members = self.factors > 0, membership(self.layout, self.factors.dtype)
-        logs = matmul(jnp.maximum(log_marginals, LOWEST_LOG), members.T)
-        logs += jnp.log(jnp.where(allowed, self.factors, 1))[None]
-        logs = jnp.where(allowed[None], logs, IMPOSSIBLE)
-        return jnp.exp(segment_log_softmax(logs, self.layout.sizes)) * allowed[None]
-
-    def _rake(
-        self, table: Float[Array, "n s"], marginals: Array, step: Array
-    ) -> Float[Array, "n s"]:
-        owners, members = jnp.asarray(self.layout.owners), membership(self.layout, table.dtype)
-        together = owners[:, None] == owners[None]
-        due = jnp.sum(jnp.tril(together, -1), axis=1) == step % jnp.sum(together, axis=1)
-        ratios = (marginals + NEGLIGIBLE) / (matmul(table, members) + NEGLIGIBLE)
-        ratios *= due[class_layout(self.layout.space)[0]][None]
-        return table * (matmul(ratios, members.T) + (jnp.sum(members, axis=1) == 0)[None])
 
 
 def fit_coupling(
@@ -76,7 +32,7 @@ def fit_coupling(
     """
     dtype, sizes, owners = weights.dtype, layout.sizes, jnp.asarray(layout.owners)
     most_steps = max(MOST_STEPS, widest)
-    start = Coupling(layout, allowed.astype(dtype), min(SWEEPS * widest, most_steps))
+    plain = Coupling(layout, allowed.astype(dtype), min(SWEEPS * widest, most_steps))
     hits, marginals = one_hot_groups(layout, y, dtype), jnp.exp(log_marginals)
     # A row counts for the groups whose labels it has.
     in_group = owners[:, None] == jnp.arange(len(sizes))[None]
@@ -85,16 +41,16 @@ def fit_coupling(
     seen = jnp.sum(counted * hits, axis=0)
 
     def step(state: tuple[Array, Array], index: Array) -> tuple[tuple[Array, Array], None]:
-        table, factors = start._rake(state[0], marginals, index), state[1]
+        table, factors = plain.rake(state[0], marginals, index), state[1]
         expected = jnp.sum(counted * table, axis=0) / factors
         new = (seen + PRIOR_ROWS) / (expected + PRIOR_ROWS)
         return (table * (new / factors)[None], new), None
 
     steps = jnp.arange(min(max(FITTING_SWEEPS * widest, FEWEST_FITTING_STEPS), most_steps))
-    (table, factors), _ = lax.scan(step, (start._start(log_marginals), jnp.ones_like(seen)), steps)
+    (table, factors), _ = lax.scan(step, (plain.start(log_marginals), jnp.ones_like(seen)), steps)
     others = 1 - jnp.minimum(weights[:, None] / (seen[None] + PRIOR_ROWS), 1)
     chances = segment_sums(table * hits * others, sizes)
-    return Coupling(layout, factors * allowed, start.steps), chances
+    return Coupling(layout, factors * allowed, plain.steps), chances
 
 
 def widest_group(layout: Layout) -> int:

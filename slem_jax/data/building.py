@@ -29,7 +29,7 @@ from slem_jax.data.label_coding import with_tag_labels
 from slem_jax.data.limits import MAX_LEVELS, check_size
 from slem_jax.data.readers.table import Places, Raw, Table
 from slem_jax.data.schema import Schema
-from slem_jax.labels.rules import hierarchy, number_rules
+from slem_jax.labels.rules import Rule, hierarchy, number_rules
 from slem_jax.labels.space import LabelSpace, check_rules
 
 
@@ -52,7 +52,6 @@ def build_dataset(
     for label in roles.labels:
         names += tagged[label].coded_names if label in tagged else [label]
     table.require(names, "a label")
-    known, parents = set(names), table.parents
     observed: Any = _observed(table, names, spelling)
     whole, some = observed.all(axis=1), observed.any(axis=1)
     # The columns are those of the complete rows, so that x does not depend on the others.
@@ -74,8 +73,18 @@ def build_dataset(
         name, None, y[whole], schema, partial=partial, label_counts=observed.sum(axis=1),
         weights=table.weights, cells=found if whole.any() else found.take(slice(0)),
     )  # fmt: skip
-    declared = {child: parent for child, parent in parents.items() if {child, parent} <= known}
-    return with_rules(data, [hierarchy(declared), roles.rules], table.places)
+    return with_rules(data, [_hierarchy(table.parents, set(names)), roles.rules], table.places)
+
+
+def _hierarchy(parents: dict[str, str], labels: set[str]) -> list[Rule]:
+    """Each of the nodes that are labels, under its nearest ancestor that is one too."""
+    links = {}
+    for node, parent in parents.items():
+        while parent and parent not in labels:
+            parent = parents[parent]
+        if node in labels and parent:
+            links[node] = parent
+    return hierarchy(links)
 
 
 def learn_features(table: Table) -> tuple[Schema, Cells]:
@@ -105,6 +114,7 @@ def _features(table: Table, roles: Roles) -> list[Raw]:
         if twice := [name for name, count in collections.Counter(given).items() if count > 1]:
             raise ValueError(f"column {twice[0]!r} is named twice; give each column one role")
     taken = {table[name].name for name in (*roles.labels, *roles.ignore)}
+    taken |= table.parents.keys()  # a hierarchy's other nodes would give its labels away
     features = [raw for raw in table.columns if raw.name not in taken]
     table.require((raw.name for raw in features), "a feature")
     return features

@@ -54,7 +54,8 @@ def as_costs(
 
 def _matrix(label: Any, given: Any, classes: Sequence[Any]) -> Any:
     size = len(classes)
-    given = given.to_dict("index") if hasattr(given, "columns") else given  # a pandas frame
+    if hasattr(given, "to_dict"):  # a pandas frame, or a Series
+        given = given.to_dict("index") if given.ndim == 2 else given.to_dict()
     if isinstance(given, Mapping):
         place = functools.partial(
             find_class, label, classes=classes, by_position=not isinstance(label, str)
@@ -64,7 +65,7 @@ def _matrix(label: Any, given: Any, classes: Sequence[Any]) -> Any:
             if isinstance(row, Mapping):
                 matrix[place(truth), list(map(place, row))] = list(row.values())
             else:
-                matrix[place(truth)] *= row
+                matrix[place(truth)] *= as_array(row, f"the cost of {truth!r}")
         given = matrix
     matrix = as_array(jnp.array(given) if is_traced(given) else given, f"the costs of {label!r}")
     if matrix.shape != (size, size) or not (is_traced(matrix) or np.isfinite(matrix).all()):

@@ -15,13 +15,15 @@ from slem_jax.labels.grouping import (
     without_forbidden,
 )
 from slem_jax.labels.mixture import Components
-from slem_jax.labels.products import by_joint_class, nodes_of
+from slem_jax.labels.products import nodes_of
+from slem_jax.labels.raking import Coupling
 from slem_jax.labels.segments import segment_log_softmax, segment_totals
 from slem_jax.labels.space import LabelSpace
 
 TINY = 1e-30  # a class of no probability stays possible, since the rules may leave no other
 _LEAST = 1e-12  # a divisor whose square, as in a gradient, float32 still holds
 DOUBT = 0.005  # the share of a parent's mass that a likelier child still leaves to its absence
+SWEEPS = 24  # over a small unit's dimensions, which restore its marginals to about 0.001
 STEPS = 8  # of raking a node's table; a hierarchy needs only the first
 
 
@@ -29,7 +31,7 @@ def impose(joint: D, space: LabelSpace) -> D:
     """A joint that gives forbidden combinations no probability, and is otherwise near this one.
 
     Groups that hold whole units just lose their forbidden joint classes. Groups that cut across a
-    unit are taken apart into their marginals.
+    unit are taken apart into their marginals, to which the unit's table is then raked.
     """
     if not space.rules or (joint.space == space and joint.mixture is not None):
         return joint
@@ -57,8 +59,12 @@ def _regroup(joint: D, space: LabelSpace) -> D:
         groups /= segment_totals(groups, layout.sizes)
     else:
         unlisted = dataclasses.replace(joint, listed=None, shares=None)
-        layout, logs = finest_grouping(space), jnp.log(side_by_side(unlisted) + TINY)
-        groups = jnp.exp(segment_log_softmax(by_joint_class(layout, logs), layout.sizes))
+        layout, groups = finest_grouping(space), side_by_side(unlisted)
+        if not layout.is_plain:
+            steps = SWEEPS * max(map(len, layout.groups))
+            groups = Coupling(layout, jnp.ones(layout.size, groups.dtype), steps)(
+                jnp.log(groups + TINY)
+            )
     if joint.listed is None or joint.shares is None:
         return type(joint)(layout, groups)
     allowed = space.allows(joint.listed)

@@ -6,13 +6,12 @@ import numbers
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
-import numpy as np
-
 from slem_jax._core.checks import suggest
-from slem_jax._core.values import identity
+from slem_jax._core.values import caseless, identity
 
 Conditions: TypeAlias = tuple[tuple[Any, tuple[Any, ...] | None], ...]
 """Pairs of a label and some of its classes. None stands for a binary label's positive class."""
+_ANSWERS: dict[Any, bool] = {1: True, "yes": True, "y": True, 0: False, "no": False, "n": False}
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -53,14 +52,21 @@ def hierarchy(parents: Sequence[int] | Mapping[Any, Any]) -> list[Rule]:
     """The rules that each binary label implies its parent.
 
     Args:
-        parents: Each label's parent, or -1 for one that has none. Or a dict from a label to its
-            parent, by position or by name.
+        parents: Each label's parent, or -1 for one that has none. Or a dict or a Series from a
+            label to its parent, by position or by name.
 
     >>> sj.LabelSpace((2, 2, 2), rules=hierarchy([-1, 0, 0])).allows([[0, 1, 0]]).tolist()
     [False]
     """
-    pairs = parents.items() if isinstance(parents, Mapping) else enumerate(_plain(parents))
-    links = {_plain(child): _plain(parent) for child, parent in pairs if parent not in (-1, None)}
+    links = {}
+    for child, parent in parents.items() if hasattr(parents, "items") else enumerate(parents):
+        child, parent = _plain(child), _plain(parent)
+        if isinstance(parent, list | tuple | set):
+            raise ValueError(f"label {child!r} has several parents; state each with implies")
+        if parent not in (-1, None) and parent == parent:  # a table has NaN for no parent
+            links[child] = (
+                int(parent) if isinstance(parent, float) and parent.is_integer() else parent
+            )
     try:
         graphlib.TopologicalSorter({child: [parent] for child, parent in links.items()}).prepare()
     except graphlib.CycleError as error:
@@ -128,7 +134,11 @@ def number_rules(
             )
         except ValueError as error:
             raise ValueError(f"in the rule {rule}, {error}") from None
-        result.append(Rule(when, then, rule.text))
+        text = rule.text
+        for (label, own), (dim, found) in zip(rule.when + rule.then, when + then):
+            if own is None and found and identity(positive := classes[dim][found[0]]) != 1:
+                text += f" (where {label!r} is present if it is {positive!r})"
+        result.append(Rule(when, then, text))
     return tuple(result)
 
 
@@ -146,10 +156,10 @@ def find_class(label: Any, value: Any, classes: Sequence[Any], by_position: bool
 
 
 def _positive(label: Any, classes: Sequence[Any]) -> tuple[int, ...]:
-    """The class 1 or True, if there is one; else the second, as "yes" is after "no"."""
+    """Of classes that say yes or no, the one that says yes; of two others, the second."""
     if len(classes) > 2:
         raise ValueError(f"label {label!r} must be binary, and it has {len(classes)} classes")
-    meanings = list(map(identity, classes))
-    if set(meanings) <= {0, 1} or len(classes) == 1:
-        return tuple(np.flatnonzero([meaning in (1, "yes") for meaning in meanings]).tolist())
-    return (1,)
+    answers = [_ANSWERS.get(identity(caseless(value))) for value in classes]
+    if None in answers and len(classes) == 2:
+        return (1,)
+    return tuple(place for place, answer in enumerate(answers) if answer)

@@ -68,7 +68,9 @@ class LabelSpace:
     @functools.cached_property
     def solved(self) -> Solved:
         """The rules, as tables of allowed combinations and as a forest. It is not public."""
-        return _solve(self.classes, self.rules) if self.rules else Solved([], [], None)
+        if not self.rules:
+            return Solved([], [], None)
+        return _solve(self.classes, self.rules, tuple(map(str, self.rules)))
 
     def allows(self, y: Any) -> Array:
         """Whether each row of labels, (n, q), obeys the rules. It traces.
@@ -89,7 +91,10 @@ class LabelSpace:
         return f"LabelSpace(classes={self.classes}{rules})"
 
 
-_solve = functools.lru_cache(8)(solve_rules)
+@functools.lru_cache(8)
+def _solve(classes: tuple[int, ...], rules: tuple[Rule, ...], texts: tuple[str, ...]) -> Solved:
+    """The `texts` are in the cache's key because errors quote them, and equal rules may differ."""
+    return solve_rules(classes, rules)
 
 
 @program("space")

@@ -40,7 +40,7 @@ from slem_jax.learning.problem import (
     require_probabilities,
     usable_rows,
 )
-from slem_jax.learning.protocol import M, Method
+from slem_jax.learning.protocol import M, Method, Model
 
 _NEARLY = 1.1  # a workspace that grows in proportion to the rows still has a fixed part
 _FEW_CLASSES = 32  # with more, even a fit of few rows runs long enough to repay optimising
@@ -222,6 +222,8 @@ def _train_on_host(
 def _with_shares(model: Any, status: Any, rows: Rows, space: LabelSpace) -> Any:
     if jax.tree_util.all_leaves([model]):
         raise not_a_pytree(model)
+    if space.rules and type(model).joint is Model.joint:
+        raise ValueError(f"a {type(model).__name__} has no joint, so it cannot obey the rules")
     counts = matmul(rows.weights, one_hot_classes(space, rows.y, rows.x.dtype))[None]
     shares = (counts / segment_totals(counts, space.classes))[0]
     return dataclasses.replace(model, class_shares=shares, status=jnp.int32(status))

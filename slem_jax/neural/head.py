@@ -3,7 +3,6 @@
 import functools
 import math
 import sys
-import warnings
 from typing import Any
 
 import jax
@@ -16,12 +15,12 @@ from slem_jax._core.checks import as_array, as_codes, check_choice, check_count,
 from slem_jax._core.notices import notify
 from slem_jax._core.programs import program
 from slem_jax._core.pytree import is_traced
-from slem_jax._core.weights import near_one
 from slem_jax.labels.joint import Joint
 from slem_jax.labels.space import LabelSpace, as_labels, check_rules, in_space, split_dims
 from slem_jax.neural.dependent import DependentReadout, check_components, make_dependent
 from slem_jax.neural.readout import Readout, logit_order
 from slem_jax.neural.sparse_codes import CODEBOOKS, make_readout, warn_if_short
+from slem_jax.neural.weighting import is_level, label_amounts, per_label, require_whole_rows
 
 _ARRAYS = ("_gates", "_matrix", "_offsets", "_prior")  # sorted, as Flax has them
 _ROUNDING = 1e-5  # by which a probability that was computed in float32 may pass 1
@@ -84,7 +83,7 @@ class Head:
         if components is not None and (y is None or np.size(y) == 0):
             raise ValueError("components are fitted to the training labels: give y=")
         y = np.zeros((0, self.space.n_dims), np.int32) if y is None else as_array(y, "y")
-        y = self._labels(y, _per_label(True if mask is None else mask, "mask", y.shape) != 0)
+        y = self._labels(y, per_label(True if mask is None else mask, "mask", y.shape) != 0)
         ones, learned = np.ones(len(y), np.float32), codebook == "learned"
         key, plain = check_key(key), self.space.without_rules
         readout, recovered = make_readout(key, y, ones, plain, code_size, learned)
@@ -135,26 +134,13 @@ class Head:
         """
         outputs = self._outputs(outputs)
         shape = (*outputs.shape[:-1], self.space.n_dims)
-        xp: Any = jnp if is_traced((weights, label_weights, mask)) else np
-        amounts: Any = np.ones((), np.float32)
-        if weights is not None:
-            amounts = _checked_weights(_per_label(weights, "weights", shape), "weights")
-        if label_weights is not None:
-            by_label = as_array(label_weights, "label_weights")
-            if by_label.shape != shape[-1:]:
-                raise ValueError(
-                    f"label_weights must have shape {shape[-1:]}, not {by_label.shape}"
-                )
-            amounts = amounts * _checked_weights(
-                by_label[(None,) * (len(shape) - 1)], "label_weights"
-            )
-        if mask is not None:
-            amounts = xp.where(_per_label(mask, "mask", shape), amounts, 0)
+        amounts = label_amounts(shape, weights, label_weights, mask)
+        xp: Any = jnp if is_traced(amounts) else np
         plain = weights is None and label_weights is None and mask is None
         flat = None if plain else xp.broadcast_to(amounts, shape).reshape(-1, shape[-1])
         if self._offsets is None:
             return _loss(self, outputs, *self._truth(y, shape, amounts > 0), flat)
-        _require_whole_rows(self.space, y, shape, amounts, label_weights)
+        require_whole_rows(self.space, y, shape, amounts, label_weights)
         partial = np.shape(amounts)[-1:] not in ((), (1,))
         return _row_loss(self, outputs, self._hard(y, shape, amounts > 0), flat, partial)
 
@@ -195,6 +181,8 @@ class Head:
             )
         xp: Any = jnp if is_traced((y, counts)) else np
         counts = xp.broadcast_to(counts, shape).reshape(-1, shape[-1])
+        if not is_traced((y, counts)) and np.any(counts & (np.reshape(y, counts.shape) == -1)):
+            raise ValueError("y holds class -1; to leave missing labels out, give mask=y >= 0")
         y = as_codes(xp.where(counts, xp.asarray(y).reshape(counts.shape), 0), "y")
         y = xp.where(counts, as_labels(y, self.space)[0], -1)
         if obeying:
@@ -281,61 +269,6 @@ def _restore(fixed: tuple, leaves: list) -> Head:
     return head
 
 
-def _per_label(values: Any, name: str, shape: tuple) -> Any:
-    """An array that broadcasts to y's shape. One that matches the rows is taken to be theirs."""
-    values = as_array(values, name)
-    if values.shape == shape[-1:] != (1,) and (name == "weights" or values.shape == shape[:-1]):
-        by_label = "label_weights=" if name == "weights" else "mask[None]"
-        warnings.warn(
-            f"{name} of shape {values.shape} are taken for the rows' in a batch of that many rows, "
-            f"and else for the labels'; give {by_label} for labels, or {name}[:, None] for rows",
-            FutureWarning,
-            stacklevel=3,
-        )
-    if values.shape == shape[:-1]:
-        return values[..., None]
-    if values.ndim not in (0, 1, len(shape)) or any(
-        size not in (1, full) for size, full in zip(values.shape[::-1], shape[::-1])
-    ):
-        raise ValueError(
-            f"{name} must have shape {shape[:-1]} for the rows, {shape[-1:]} for the labels, or "
-            f"{shape}, not {values.shape}"
-        )
-    return values
-
-
-def _require_whole_rows(
-    space: LabelSpace, y: Any, shape: tuple, amounts: Any, label_weights: Any
-) -> None:
-    """Refuse what has a meaning only for independent labels, as far as it can be read."""
-    head = "a head with components or rules scores whole rows, so it takes no"
-    if label_weights is not None and (is_traced(label_weights) or np.ptp(label_weights) > 0):
-        raise ValueError(f"{head} label_weights; to leave labels out, use mask=")
-    if np.ndim(amounts) and not is_traced(amounts) and not np.all(_is_level(amounts)):
-        raise ValueError(f"{head} unequal weights within a row; give one weight a row, and a mask")
-    if isinstance(y, list | tuple):
-        soft = [getattr(part, "shape", None) for part in y] == [
-            (*shape[:-1], k) for k in space.classes
-        ]
-    else:
-        soft = np.shape(y) == (*shape[:-1], sum(space.classes)) != shape
-    if not soft and not is_traced((y, amounts)) and np.shape(y) == shape:
-        soft = bool(np.any((np.asarray(y, float) % 1 > 0) & (np.asarray(amounts) > 0)))
-    if soft:
-        raise ValueError(f"{head} soft labels; give each label's class")
-
-
-def _is_level(weights: Any) -> Any:
-    """Whether each weight is 0 or the largest of its row."""
-    return (weights == 0) | (weights == weights.max(axis=-1, keepdims=True))
-
-
-def _checked_weights(weights: Any, name: str) -> Any:
-    if not is_traced(weights) and not np.all(np.isfinite(weights) & (weights >= 0)):
-        raise ValueError(f"{name} must be finite and not negative")
-    return near_one(weights)
-
-
 def _are_chances(values: Any) -> Any:
     return (values >= 0) & (values <= 1 + _ROUNDING)
 
@@ -353,7 +286,7 @@ def _loss(head: Head, outputs: Array, y: Array | None, soft: Any, weights: Array
     if weights is None:
         valid = jnp.all(_are_chances(targets) if y is None else in_space(head.space, y))
         total = jnp.sum(readout.losses(outputs, targets)) / jnp.maximum(outputs.shape[0], 1)
-        return jnp.where(valid, total, jnp.nan)
+        return _unless_refused(valid, total, outputs)
     weights, counts = weights.astype(outputs.dtype), weights != 0
     valid = jnp.all(weights >= 0) & (y is None or jnp.all(in_space(head.space, y) | ~counts))
     if y is None:
@@ -361,26 +294,31 @@ def _loss(head: Head, outputs: Array, y: Array | None, soft: Any, weights: Array
         valid &= jnp.all(_are_chances(targets))
     losses = readout.losses(jnp.where(counts.any(axis=1, keepdims=True), outputs, 0), targets)
     total = jnp.sum(jnp.max(weights, axis=1))
-    return jnp.where(valid, jnp.sum(weights * losses) / jnp.where(total > 0, total, 1), jnp.nan)
+    return _unless_refused(
+        valid, jnp.sum(weights * losses) / jnp.where(total > 0, total, 1), outputs
+    )
+
+
+def _unless_refused(valid: Array, loss: Array, outputs: Array) -> Array:
+    """NaN for what an eager call would refuse, also in the gradient, which is all that some see."""
+    finite = jnp.where(jnp.isfinite(outputs), outputs, 0)
+    return loss + jnp.sum(jnp.where(valid, 0, jnp.nan).astype(loss.dtype) * finite)
 
 
 @program("partial")
 def _row_loss(head: Head, outputs: Array, y: Array, weights: Array | None, partial: bool) -> Array:
-    """For a head with components or rules. NaN for whatever an eager call would have refused."""
+    """For a head with components or rules."""
     outputs = _rows(outputs)
     if weights is None:
         logs = head._readout.log_likelihood(outputs, y, False)
-        return -jnp.sum(jnp.where(logs == -jnp.inf, jnp.nan, logs)) / jnp.maximum(
-            outputs.shape[0], 1
-        )
+        loss = -jnp.sum(logs) / jnp.maximum(outputs.shape[0], 1)
+        return _unless_refused(jnp.all(logs > -jnp.inf), loss, outputs)
     by_row = jnp.max(weights, axis=1).astype(outputs.dtype)
     logs = head._readout.log_likelihood(jnp.where(by_row[:, None] > 0, outputs, 0), y, partial)
-    valid = jnp.all(
-        (weights >= 0) & _is_level(weights) & (in_space(head.space, y) | (weights == 0))
-    )
     logs, total = jnp.where(by_row > 0, logs, 0), jnp.sum(by_row)
-    valid &= jnp.all(logs > -jnp.inf)
-    return jnp.where(valid, -jnp.sum(by_row * logs) / jnp.where(total > 0, total, 1), jnp.nan)
+    valid = (weights >= 0) & is_level(weights) & (in_space(head.space, y) | (weights == 0))
+    loss = -jnp.sum(by_row * logs) / jnp.where(total > 0, total, 1)
+    return _unless_refused(jnp.all(valid) & jnp.all(logs > -jnp.inf), loss, outputs)
 
 
 @program()

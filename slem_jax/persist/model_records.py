@@ -9,7 +9,6 @@ from slem_jax.auto.model import PortfolioModel
 from slem_jax.auto.networks import Inputs, NetworksScorer
 from slem_jax.auto.trees import TreesScorer
 from slem_jax.calibration.calibrator import Calibrator
-from slem_jax.calibration.coupling import Coupling
 from slem_jax.calibration.latent import Latent
 from slem_jax.features.bins import Bins
 from slem_jax.features.encoding import Encoder, Encoding, Items
@@ -21,6 +20,7 @@ from slem_jax.kernels.relevance import Relevance
 from slem_jax.kernels.standard import RBF, Laplace, Linear, Mixture
 from slem_jax.labels.dependence import LearnedGrouping
 from slem_jax.labels.grouping import Grouping
+from slem_jax.labels.raking import Coupling
 from slem_jax.labels.rules import Rule
 from slem_jax.labels.space import LabelSpace
 from slem_jax.neural.dependent import DependentReadout

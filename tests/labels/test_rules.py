@@ -118,14 +118,17 @@ def test_a_hierarchy_predicts_each_node_given_its_parent(components):
         head.joint(outputs).given(np.tile([1, 0] + [-1] * (q - 2), (3, 1)))
 
 
-def test_imposing_a_hierarchy_keeps_marginals_that_obey_it():
-    rng, q = np.random.default_rng(0), len(PARENTS)
-    rows = allowed((2,) * q, [({j: [1]}, {p: [1]}) for j, p in enumerate(PARENTS) if p >= 0])
+@pytest.mark.parametrize(
+    ("q", "tolerance"), [(len(PARENTS), 1e-5), (8, 2e-3)], ids=["tree", "listed"]
+)
+def test_imposing_a_hierarchy_keeps_marginals_that_obey_it(q, tolerance):
+    rng, parents = np.random.default_rng(0), PARENTS[:q]
+    rows = allowed((2,) * q, [({j: [1]}, {p: [1]}) for j, p in enumerate(parents) if p >= 0])
     p = rng.dirichlet(np.ones(len(rows)), 3) @ rows
     p[2] = np.arange(q) % 2  # certain, and against the rules
     joint = sj.Joint.independent([np.c_[1 - own, own].astype(np.float32) for own in p.T])
-    imposed = impose(joint, sj.LabelSpace((2,) * q, sj.hierarchy(PARENTS)))
-    np.testing.assert_allclose(np.hstack(imposed.marginals())[:2, 1::2], p[:2], atol=1e-5)
+    imposed = impose(joint, sj.LabelSpace((2,) * q, sj.hierarchy(parents)))
+    np.testing.assert_allclose(np.hstack(imposed.marginals())[:2, 1::2], p[:2], atol=tolerance)
     np.testing.assert_allclose(enumerated(imposed, rows).sum(axis=1), 1, atol=1e-4)
 
 

@@ -131,6 +131,11 @@ def test_a_hierarchical_arff_file_brings_its_hierarchy(tmp_path):
     assert data.label_names == ("a/b", "a", "c/d/e", "c", "c/d")
     assert data.y.tolist() == [[1, 1, 0, 1, 0], [0, 0, 1, 1, 1]]
     assert data.space == sj.LabelSpace((2,) * 5, sj.hierarchy([1, -1, 4, -1, 3]))
+    some = sj.read_dataset(path, ["c/d/e", "c"])
+    assert some.feature_names == ("x",) and some.space == sj.LabelSpace(
+        (2, 2), sj.hierarchy([1, -1])
+    )
+    assert sj.read_batches(path, ["c/d/e", "c"]).space == some.space
     path.write_text(head + "1.5,a/z\n")
     with pytest.raises(
         ValueError, match="'a/z' is no value of the hierarchical 'class', at line 5"
@@ -164,3 +169,17 @@ def test_auto_finds_a_factor_behind_ordered_targets_and_keeps_its_marginals():
     mixed, plain = (float(sj.joint_log_loss(y[500:], joint)) for joint in joints)
     assert mixed < plain - 0.3 and model.latent_share > 0.5
     np.testing.assert_allclose(*(np.hstack(joint.marginals()) for joint in joints), atol=0.01)
+
+
+def test_a_hierarchy_by_name_finds_each_labels_positive_class():
+    table = pd.DataFrame(
+        {"x": [0.5, 1.5, 2.5], "pug": ["Yes", "no", "no"], "dog": [True, True, False]}
+    )
+    rules = sj.hierarchy(pd.Series({"dog": np.nan, "pug": "dog"}))
+    data = sj.read_dataset(table, ["pug", "dog"], rules=rules)
+    assert data.class_names[0] == ("Yes", "no")
+    assert data.space.allows([[0, 1], [0, 0], [1, 0]]).tolist() == [True, False, True]
+    with pytest.raises(ValueError, match="where 'pug' is present if it is 'inactive'"):
+        sj.read_dataset(
+            table.assign(pug=["active", "inactive", "inactive"]), ["pug", "dog"], rules=rules
+        )

@@ -89,7 +89,9 @@ def test_what_has_no_meaning_is_refused(head, outputs):
     ):
         with pytest.raises(ValueError, match=message):
             head.loss(outputs, y, **given)
-    assert np.isnan(jax.jit(head.loss)(outputs, np.roll(Y, 1, axis=1) % 2))
+    for y in (np.roll(Y, 1, axis=1) % 2 * 1.0, 0.9 * Y + 0.05):
+        value, gradient = jax.jit(jax.value_and_grad(head.loss))(outputs, y)
+        assert np.isnan(value) and np.isnan(gradient).all()
     with pytest.raises(ValueError, match="give y="):
         sj.Head(KEY, SPACE, components=4)
 

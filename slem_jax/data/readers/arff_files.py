@@ -109,7 +109,7 @@ def read_arff(path: Path, encoding: str) -> Table:
             else [attribute.column(own, places)]
         )
     nodes = [node for attribute in attributes for node in attribute.nodes]
-    parents = {node: node.rpartition("/")[0] for node in nodes if "/" in node}
+    parents = {node: node.rpartition("/")[0] for node in nodes}
     given = weights if any(weights != 1) else None
     return Table(columns, places, labels=(*labels, *nodes), weights=given, parents=parents)
 

@@ -115,7 +115,7 @@ class Table:
         separator: A delimited file's.
         labels, weights: The labels and the rows' weights, where the file itself marks them.
         source: The Arrow table that it was made from, if any.
-        parents: Each label's parent, where the file declares a hierarchy.
+        parents: Each node's parent, or "", where the file declares a hierarchy.
         date_orders: In a piece of a file, the order that the file shows for each column of dates.
     """
 

@@ -1,0 +1,85 @@
+"""How much each label counts in a head's loss, from the weights and the mask that it is given."""
+
+import warnings
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from slem_jax._core.checks import as_array
+from slem_jax._core.pytree import is_traced
+from slem_jax._core.weights import near_one
+from slem_jax.labels.space import LabelSpace
+
+
+def label_amounts(shape: tuple, weights: Any, label_weights: Any, mask: Any) -> Any:
+    """Their product, as an array that broadcasts to y's shape."""
+    amounts: Any = np.ones((1,) * len(shape), np.float32)
+    if weights is not None:
+        amounts = _checked_weights(per_label(weights, "weights", shape), "weights")
+    if label_weights is not None:
+        by_label = _checked_weights(as_array(label_weights, "label_weights"), "label_weights")
+        if by_label.shape != shape[-1:]:
+            raise ValueError(f"label_weights must have shape {shape[-1:]}, not {by_label.shape}")
+        amounts = amounts * by_label[(None,) * (len(shape) - 1)]
+    if mask is not None:
+        xp: Any = jnp if is_traced((amounts, mask)) else np
+        amounts = xp.where(per_label(mask, "mask", shape), amounts, 0)
+    return amounts
+
+
+def per_label(values: Any, name: str, shape: tuple) -> Any:
+    """An array that broadcasts to y's shape. One that matches the rows is taken to be theirs."""
+    values = as_array(values, name)
+    if values.shape == shape[-1:] != (1,) and (name == "weights" or values.shape == shape[:-1]):
+        by_label = "label_weights=" if name == "weights" else "mask[None]"
+        warnings.warn(
+            f"{name} of shape {values.shape} are taken for the rows' in a batch of that many rows, "
+            f"and else for the labels'; give {by_label} for labels, or {name}[:, None] for rows",
+            FutureWarning,
+            stacklevel=4,
+        )
+    if values.shape == shape[:-1]:
+        return values[..., None]
+    if values.ndim not in (0, 1, len(shape)) or any(
+        size not in (1, full) for size, full in zip(values.shape[::-1], shape[::-1])
+    ):
+        raise ValueError(
+            f"{name} must have shape {shape[:-1]} for the rows, {shape[-1:]} for the labels, or "
+            f"{shape}, not {values.shape}"
+        )
+    return values
+
+
+def _checked_weights(weights: Any, name: str) -> Any:
+    if not is_traced(weights) and not np.all(np.isfinite(weights) & (weights >= 0)):
+        raise ValueError(f"{name} must be finite and not negative")
+    return near_one(weights)
+
+
+def require_whole_rows(
+    space: LabelSpace, y: Any, shape: tuple, amounts: Any, label_weights: Any
+) -> None:
+    """Refuse what has a meaning only for independent labels, as far as it can be read."""
+    head = "a head with components or rules scores whole rows, so it takes no"
+    if label_weights is not None and (
+        is_traced(label_weights) or len(np.unique(label_weights)) > 1
+    ):
+        raise ValueError(f"{head} label_weights; to leave labels out, use mask=")
+    if np.ndim(amounts) and not is_traced(amounts) and not np.all(is_level(amounts)):
+        raise ValueError(f"{head} unequal weights within a row; give one weight a row, and a mask")
+    if isinstance(y, list | tuple):
+        soft = [getattr(part, "shape", None) for part in y] == [
+            (*shape[:-1], k) for k in space.classes
+        ]
+    else:
+        soft = np.shape(y) == (*shape[:-1], sum(space.classes)) != shape
+    if not soft and not is_traced((y, amounts)) and np.shape(y) == shape:
+        soft = bool(np.any((np.asarray(y, float) % 1 > 0) & (np.asarray(amounts) > 0)))
+    if soft:
+        raise ValueError(f"{head} soft labels; give each label's class")
+
+
+def is_level(weights: Any) -> Any:
+    """Whether each weight is 0 or the largest of its row."""
+    return (weights == 0) | (weights == weights.max(axis=-1, keepdims=True))
