@@ -12,6 +12,7 @@ from slem_jax._core.shapes import Array, Int
 
 _PAIRS = 1024  # of rows, which give each column's chance of a tie to within a few percent
 _FEW_DISTINCT = 32  # so few are a small domain, which pairs of rows cannot measure
+_MOST_CONFLICTS = 0.05  # of the repeated features; where more have new labels, they are new draws
 
 
 def first_copies(values: Array, used: Array) -> Array:
@@ -33,7 +34,9 @@ def first_copies(values: Array, used: Array) -> Array:
 def find_originals(rows: Rows) -> Int[Array, "n"]:
     """Each row's first copy in both features and labels, unless chance alone would repeat rows.
 
-    Among a few flags every row has twins, and so will new rows: those are no copies.
+    Among a few flags every row has twins, and so will new rows: those are no copies. Nor are twins
+    that often differ in their labels. If only the agreeing ones were held out together, a row
+    would be predicted from just those that contradict it.
     """
     x, used = rows.x, rows.weights > 0
     picked, valid = spread_rows(rows.weights, _PAIRS)
@@ -43,9 +46,16 @@ def find_originals(rows: Rows) -> Int[Array, "n"]:
     pairs = (valid & ~jnp.all(equal, axis=1))[:, None]
     chances = jnp.sum(equal & pairs, axis=0) / jnp.maximum(jnp.sum(pairs), 1)
     by_chance = (jnp.sum(used) * jnp.prod(chances) > 1) | ~jnp.any(pairs)
-    first = first_copies(jnp.hstack([x, rows.y.astype(x.dtype)]), used)
-    by_chance |= jnp.sum(used & (first == jnp.arange(len(x)))) < _FEW_DISTINCT
-    return jnp.where(by_chance, jnp.arange(len(x), dtype=jnp.int32), first)
+    # One column of whole numbers is a category, and a category is meant to repeat.
+    varies = jnp.any(~equal & pairs, axis=0)
+    by_chance |= (jnp.sum(varies) == 1) & ~jnp.any(varies[None] & (own % 1 > 0))
+
+    index, twins = jnp.arange(len(x), dtype=jnp.int32), first_copies(x, used)
+    first = first_copies(jnp.hstack([twins[:, None], rows.y]), used)
+    by_chance |= jnp.sum(used & (first == index)) < _FEW_DISTINCT
+    conflicts = (twins != index) & (first == index)
+    by_chance |= jnp.sum(conflicts) > _MOST_CONFLICTS * jnp.sum(twins != index)
+    return jnp.where(by_chance, index, first)
 
 
 def number_clusters(rows: Rows, originals: Array | None = None) -> Int[Array, "n"]:

@@ -20,7 +20,7 @@ class Schema:
     Attributes:
         columns: The feature columns, as a model takes them.
         tag_labels: Columns of tags, each of which stands for one binary label a tag.
-        rules: Those between the labels, by position. A model keeps them in its space.
+        rules: Those between the labels, by position.
     """
 
     columns: tuple[Column, ...]

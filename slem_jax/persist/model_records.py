@@ -35,13 +35,9 @@ _MODEL = "status space n_features dtype takes_missing encoding transform class_s
 _MODEL += "frontend choices "
 
 for name, cls, fields in (
-    ("slem", SLEMModel, _MODEL + "codebook predictor calibrator decoder objective rounds "
-                                 "apg_steps"),
     ("latent", Latent, "offsets layout"),
     ("coupling", Coupling, "layout factors steps"),
     ("ilf", ILFModel, _MODEL + "grouping predictor seen calibrator"),
-    ("neural", NeuralModel, _MODEL + "params apply codebook decoder temperature losses "
-                                     "validation_losses epochs readout row_shape"),
     ("readout", Readout, "prior matrix space width"),
     ("kernel_scorer", KernelScorer, "transform predictor ridge"),
     ("networks_scorer", NetworksScorer, "inputs params classes"),
@@ -81,9 +77,13 @@ add_record(Record("network_inputs", Inputs, _INPUTS, version=2, upgrade=_upgrade
 
 
 # Version 1 lacks each one's last fields, whose defaults then mean what it did.
-_PORTFOLIO = "scorers calibrator coupling listing list_share relevances latent latent_share"
-for record in (
-    Record("space", LabelSpace, ("classes", "rules")),
-    Record("portfolio", PortfolioModel, tuple((_MODEL + _PORTFOLIO).split())),
-):
-    add_record(record._replace(version=2, upgrade=lambda fields, _: fields))
+for name, cls, fields in (
+    ("space", LabelSpace, "classes rules"),
+    ("slem", SLEMModel, _MODEL + "codebook predictor calibrator decoder objective rounds "
+                                 "apg_steps recovered"),
+    ("neural", NeuralModel, _MODEL + "params apply codebook decoder temperature losses "
+                                     "validation_losses epochs readout row_shape recovered"),
+    ("portfolio", PortfolioModel, _MODEL + "scorers calibrator coupling listing list_share "
+                                           "relevances latent latent_share"),
+):  # fmt: skip
+    add_record(Record(name, cls, tuple(fields.split()), version=2, upgrade=lambda old, _: old))

@@ -39,7 +39,7 @@ def _upgrade(fields: dict[str, Any], version: int) -> dict[str, Any]:
 
 for name, cls, version, fields in (
     ("table", TableFrontend, 1, "schema"),
-    ("schema", Schema, 2, "columns labels spelling tag_labels"),
+    ("schema", Schema, 2, "columns labels spelling tag_labels rules"),
     ("number", Number, 1, "name origin"),
     ("category", Category, 1, "name levels"),
     ("spelling", Spelling, 2, "missing keep case dates decimal separator verbatim"),

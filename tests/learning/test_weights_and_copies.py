@@ -94,6 +94,14 @@ def test_copies_stay_together_in_every_inner_split():
     assert not np.any(encoded.x[:, 5:])
 
 
+def test_twins_that_are_new_draws_are_no_copies():
+    category = np.arange(192, dtype=np.float32)[:, None] % 64
+    relabelled = THRICE._replace(y=np.random.default_rng(0).permutation(THRICE.y))
+    for rows in (relabelled, THRICE._replace(x=category)):
+        assert len(np.unique(clusters_on_host(rows))) == 192
+    assert len(np.unique(clusters_on_host(THRICE._replace(x=category / 64)))) == 64
+
+
 def test_a_split_by_groups_depends_on_neither_their_names_nor_their_order():
     groups, order = np.minimum(np.arange(64) // 2, 14), np.random.default_rng(0).permutation(64)
     rows = Rows(X, Y, np.ones(64, np.float32), None, groups)

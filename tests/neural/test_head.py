@@ -43,7 +43,9 @@ def test_any_leading_axes(shape):
 def test_weights_masks_and_soft_labels():
     rows, labels, mask = RNG.random(60), np.array([1, 0.5, 0.25]), RNG.random(Y.shape) < 0.5
     assert HEAD.loss(OUTPUTS, Y, weights=rows) == pytest.approx(rows @ LOSSES.sum(1) / rows.sum())
-    assert HEAD.loss(OUTPUTS, Y, weights=labels) == pytest.approx(LOSSES.mean(axis=0) @ labels)
+    with pytest.warns(FutureWarning, match="label_weights"):
+        by_label = HEAD.loss(OUTPUTS, Y, weights=labels)
+    assert by_label == pytest.approx(LOSSES.mean(axis=0) @ labels)
     masked = HEAD.loss(OUTPUTS, np.where(mask, Y, -1), mask=mask)
     assert masked == pytest.approx((LOSSES * mask).sum() / mask.any(axis=1).sum())
     soft = [RNG.dirichlet(np.ones(count), 60) for count in SPACE.classes]
@@ -73,7 +75,7 @@ def test_padding_spoils_no_gradient_and_a_bad_label_is_never_quiet():
     ruled_out = np.where(HEAD.encode(Y) > 0, 0, -np.inf)
     assert HEAD.loss(ruled_out, Y) == pytest.approx(np.log(2) * Y[:, 1].mean())
     assert same(sj.Head(KEY, SPACE, Y, mask=np.arange(60) < 9), sj.Head(KEY, SPACE, Y[:9]))
-    with pytest.raises(ValueError, match="class -1 at row 1"):
+    with pytest.raises(ValueError, match="class -1; to leave missing labels out"):
         HEAD.loss(OUTPUTS[:2], y)
     with pytest.raises(ValueError, match="head.width = 8"):
         HEAD.joint(OUTPUTS[:, :7])
@@ -101,7 +103,7 @@ def test_a_code_that_is_too_short_warns():
     with pytest.warns(UserWarning, match="too short.*raise code_size"):
         sj.Head(KEY, SPACE, y=Y, code_size=2)
     with pytest.warns(UserWarning, match="codebook='learned'"):
-        sj.NeuralSLEM(code_size=2).plan(KEY, SPACE, X.shape, sj.extend.Rows(X, Y, X[:, 0] ** 2))
+        sj.fit(sj.NeuralSLEM(code_size=2, epochs=1), KEY, X, Y)
 
 
 def same(a, b):

@@ -54,5 +54,7 @@ def test_with_no_good_draw_the_projection_is_named(caplog):
     assert recovered(first, y) <= model.recovered < 0.75 and "projection" in caplog.text
     assert recovered(model.codebook, y, "projection") == 1
     caplog.clear()
-    sj.cross_validate(sj.SLEM(), KEY, x, y, folds=2)
+    sj.cross_validate(
+        sj.SLEM(), KEY, np.vstack([x, x]), np.vstack([y, y]), folds=np.arange(128) // 64
+    )
     assert caplog.text.count("projection") == 1
