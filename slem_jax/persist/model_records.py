@@ -34,6 +34,7 @@ from slem_jax.slem.method import SLEMModel
 _MODEL = "status space n_features dtype takes_missing encoding transform class_shares thresholds "
 _MODEL += "frontend choices "
 
+cls: type
 for name, cls, fields in (
     ("latent", Latent, "offsets layout"),
     ("coupling", Coupling, "layout factors steps"),
