@@ -50,8 +50,11 @@ def outputs(model, method):
     )
 
 
-@every
-@pytest.mark.newest
+# On the newest JAX the portfolio stands for the others that have its learners, to save compiling.
+@pytest.mark.parametrize(
+    "name",
+    [n if n in ("auto", "trees") else pytest.param(n, marks=pytest.mark.newest) for n in METHODS],
+)
 def test_learns_and_depends_on_the_key_alone(name):
     method, results = METHODS[name][0], []
     for seed in (1, 2):

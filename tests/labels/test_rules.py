@@ -72,10 +72,9 @@ def check_head(classes, rules, rows, components, rng):
         (0, (3, 2, 4, 5), 0, 3),
         (1, (2,) * 6, 0, 4),
         (2, (2, 3, 2, 4, 3), 3, None),
-        (5, (2,) * 6, 3, 4),
+        pytest.param(5, (2,) * 6, 3, 4, marks=pytest.mark.newest),
     ],
 )
-@pytest.mark.newest
 def test_every_query_of_a_head_equals_enumeration(seed, classes, count, components):
     rng = np.random.default_rng(seed)
     rules, tests = random_rules(rng, classes, count)
