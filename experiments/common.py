@@ -1,5 +1,7 @@
 """What the experiments share: saving each result as it arrives, timing, and Markdown tables."""
 
+import compileall
+import io
 import json
 import os
 import platform
@@ -7,6 +9,7 @@ import resource
 import subprocess
 import sys
 import time
+import zipfile
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -15,6 +18,7 @@ import jax
 import numpy as np
 
 RESULTS = Path(os.environ.get("SLEM_RESULTS_DIR", Path(__file__).with_name("results")))
+RELEASE = "685d7ab"  # the last one, which speed is measured against
 METRICS = ("hamming_score", "exact_match", "sub_exact_match")
 
 
@@ -59,14 +63,29 @@ def race(runners: dict[str, Callable[[], Any]], repeats: int = 3) -> dict[str, t
     return {name: (rounds[0][name], min(r[name] for r in rounds[1:])) for name in runners}
 
 
-def isolated(module: str, function: str, *args: Any) -> dict[str, Any]:
-    """Call a function in a new process. Its result gains that process's peak memory, `gib`."""
+def isolated(module: str, function: str, *args: Any, release: str = "") -> dict[str, Any]:
+    """Call a function in a new process. Its result gains that process's peak memory, `gib`.
+
+    With a `release`, which is a commit of this repository, the process imports its `slem_jax`.
+    """
+    first = f"import sys; sys.path.insert(0, {str(unpack(release))!r}); " if release else ""
     code = (
-        f"import json, {module} as m; from experiments.common import peak_gib; "
+        f"{first}import json, {module} as m; from experiments.common import peak_gib; "
         f"print(json.dumps(m.{function}(*{args!r}) | {{'gib': peak_gib()}}))"
     )
     output = subprocess.run([sys.executable, "-c", code], check=True, stdout=subprocess.PIPE)
     return json.loads(output.stdout.splitlines()[-1])
+
+
+def unpack(release: str) -> Path:
+    """A folder that holds the package as it was at a commit."""
+    folder = RESULTS / "raw" / release
+    if not folder.exists():
+        command = ["git", "archive", "--format=zip", release, "slem_jax"]
+        packed = subprocess.check_output(command, cwd=Path(__file__).parents[1])
+        zipfile.ZipFile(io.BytesIO(packed)).extractall(folder)
+        compileall.compile_dir(folder, quiet=1)
+    return folder
 
 
 def peak_gib() -> float:

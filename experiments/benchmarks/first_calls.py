@@ -1,16 +1,14 @@
-"""The wait in a new process with no cache, beside the first release's, which git supplies."""
+"""The wait in a new process with no cache, beside the last release's, which git supplies."""
 
 import json
 import os
 import subprocess
 import sys
-import tempfile
 
 import numpy as np
 
-from experiments.common import publish, table
+from experiments.common import RELEASE, publish, table, unpack
 
-RELEASE = "8482846"
 PROGRAM = """
 import json, sys, time
 import jax, numpy as np
@@ -31,19 +29,15 @@ print(json.dumps([times[0], times[1], sum("backend_compile" in name for name in 
 
 
 def run(folder: str, rows: int, counts: int) -> list[float]:
-    environment = {k: v for k, v in os.environ.items() if k != "JAX_COMPILATION_CACHE_DIR"}
+    unset = ("JAX_COMPILATION_CACHE_DIR", "PYTHONPATH")
+    environment = {k: v for k, v in os.environ.items() if k not in unset}
     command = [sys.executable, "-c", PROGRAM, str(rows), str(counts)]
     return json.loads(subprocess.check_output(command, cwd=folder, env=environment))
 
 
 def main() -> None:
-    with tempfile.TemporaryDirectory() as old:
-        archive = subprocess.run(["git", "archive", RELEASE, "slem_jax"], capture_output=True)
-        folders = {"now": "."}
-        if archive.returncode == 0:
-            subprocess.run(["tar", "-x", "-C", old], input=archive.stdout, check=True)
-            folders["first release"] = old
-        turns = [[run(folder, 300, 1) for folder in folders.values()] for _ in range(3)]
+    folders = {"now": ".", RELEASE: str(unpack(RELEASE))}
+    turns = [[run(folder, 300, 1) for folder in folders.values()] for _ in range(3)]
     times = np.median(turns, axis=0)
     rows = [
         [n, f"{a:.1f}", f"{b:.2f}", f"{times[0, 0] / a:.2f}"]

@@ -1,28 +1,35 @@
 """AutoSLEM against the majority guess, tuned LightGBM and CatBoost, on the same folds."""
 
+import functools
 import logging
 
 import jax
 import numpy as np
 
 import slem_jax as sj
-from experiments.common import Store, clock, isolated, publish, table
+from experiments.common import RELEASE, Store, clock, isolated, publish, table
 from experiments.tables.catalogue import TABLES, as_dataset, classes_of, read_table, scored_folds
 from experiments.tables.rivals import RIVALS, SCORES, run_rival, score, three
 
 LARGE = 50_000
 PEER = "tuned LightGBM"
+TIMES = [PEER, RELEASE, "AutoSLEM", "warm", "/ LightGBM", f"/ {RELEASE}"]
+TIMES += [f"peak GiB, ours / {RELEASE}", "Hamming score", "log loss"]
 
 
-def run_ours(name: str) -> dict:
+def run_ours(name: str, effort: float = 1.0) -> dict:
     """In a process of its own, so that the first fit compiles and the memory is its own."""
     logging.getLogger("slem_jax").setLevel("ERROR")
     rows, folds = read_table(name), []
+
+    def fit_and_predict(held: np.ndarray) -> tuple:
+        model = sj.fit(sj.AutoSLEM(effort=effort), jax.random.key(0), as_dataset(name, rows[~held]))
+        return model, sj.predict_proba(model, rows[held])
+
     for held in scored_folds(name):
-        data, truth = as_dataset(name, rows[~held]), classes_of(name, rows[held])
-        model, seconds = clock(sj.fit, sj.AutoSLEM(), jax.random.key(0), data)
+        (model, marginals), seconds = clock(fit_and_predict, held)
+        truth, everyone = classes_of(name, rows[held]), np.arange(held.sum())
         joint, sets = sj.predict_joint(model, rows[held]), sj.predict_sets(model, rows[held], 0.9)
-        marginals, everyone = jax.device_get(joint.marginals()), np.arange(len(truth))
         folds.append(
             score(truth, marginals)
             | {
@@ -34,6 +41,23 @@ def run_ours(name: str) -> dict:
             }
         )
     return {"folds": folds}
+
+
+def time_theirs(name: str, rival: str = PEER) -> dict:
+    """A rival on the first fold, timed as `run_ours` is."""
+    rows, held = read_table(name), scored_folds(name)[0]
+    x, y = rows.drop(columns=TABLES.labels[name]), classes_of(name, rows)
+    (probabilities, _), seconds = clock(run_rival, rival, x, y, held)
+    return score(y[held], probabilities) | {"seconds": seconds}
+
+
+def time_peers(store: Store, name: str) -> tuple[dict, dict]:
+    """Tuned LightGBM and the last release, each in a new process."""
+    released = functools.partial(isolated, release=RELEASE)
+    return (
+        store.get(f"{name} {PEER}", isolated, __name__, "time_theirs", name),
+        store.get(f"{name} {RELEASE}", released, __name__, "run_ours", name),
+    )
 
 
 def run_theirs(name: str, rival: str, held: np.ndarray) -> dict:
@@ -53,6 +77,7 @@ def main(names: list[str]) -> None:
             ]
             for rival in RIVALS
         }
+        time_peers(own, name)
         ours = own.get(name, isolated, __name__, "run_ours", name)
         runs[name]["AutoSLEM"], memory[name] = ours["folds"], ours["gib"]
 
@@ -76,19 +101,16 @@ def main(names: list[str]) -> None:
         scores.append([title, *three(values), lead, f"{joint:.3f}"])
     for name in names:
         first, *later = (fold["seconds"] for fold in runs[name]["AutoSLEM"])
-        theirs = [mean(name, rival, "seconds") for rival in methods[1:-1]]
-        warm = f"{min(later):.1f}" if later else ""
-        ratio = f"{first / theirs[0]:.1f}"
+        peer, released = time_peers(own, name)
+        before, warm = released["folds"], f"{min(later):.1f}" if later else ""
+        theirs = (peer["seconds"], before[0]["seconds"])
+        hamming, loss = (np.mean([fold[s] for fold in before]) for s in ("hamming", "log loss"))
         times.append(
-            [
-                name,
-                *(f"{t:.0f}" for t in theirs),
-                f"{first:.0f}",
-                warm,
-                ratio,
-                f"{memory[name]:.1f}",
-            ]
-        )
+            [name, *(f"{t:.1f}" for t in (*theirs, first)), warm,
+             *(f"{first / t:.2f}" for t in theirs), f"{memory[name]:.1f} / {released['gib']:.1f}",
+             f"{mean(name, 'AutoSLEM', 'hamming') - hamming:+.4f}",
+             f"{mean(name, 'AutoSLEM', 'log loss') / loss - 1:+.1%}"]
+        )  # fmt: skip
         if TABLES.rows[name] > 5000:
             each = (mean(name, "AutoSLEM", part) for part in ("coverage", "accuracy", "size"))
             sets.append([name, *(", ".join(f"{v:.3f}" for v in values) for values in each)])
@@ -105,13 +127,10 @@ def main(names: list[str]) -> None:
         "is refitted on all. CatBoost has its defaults, on one-hot categories.",
         table(["table, rows", *methods, f"against {PEER}", "exact, by the joint"], scores),
         "## Time and memory",
-        "Seconds for one fit of all the targets. AutoSLEM's first includes compiling. The rivals' "
-        "are kept in `tables_rivals.jsonl`, and may be from another machine, which makes the "
-        "ratios rough; delete it to time them anew.",
-        table(
-            ["table", *methods[1:-1], "AutoSLEM, first", "warm", f"first / {PEER}", "peak GiB"],
-            times,
-        ),
+        "Seconds in a new process to read the first fold's training rows from a DataFrame, fit all "
+        "the targets and predict the rest, with compiling. LightGBM has two threads. All three "
+        f"are timed in one run. The last columns set our scores against those of {RELEASE}.",
+        table(["table", *TIMES], times),
         "## 90% prediction sets",
         table(
             ["table", "coverage, by target", "the likeliest class alone", "classes in a set"], sets

@@ -67,6 +67,14 @@ def tuned_lightgbm(x: pd.DataFrame, y: np.ndarray, new: pd.DataFrame) -> tuple[n
     return probabilities(new), seconds
 
 
+def default_lightgbm(x: pd.DataFrame, y: np.ndarray, new: pd.DataFrame) -> tuple[np.ndarray, float]:
+    """LightGBM's defaults, with native categories."""
+    from lightgbm import LGBMClassifier
+
+    model, seconds = clock(LGBMClassifier(verbose=-1, random_state=0).fit, x, y)
+    return model.predict_proba(new), seconds
+
+
 def catboost(x: pd.DataFrame, y: np.ndarray, new: pd.DataFrame) -> tuple[np.ndarray, float]:
     """CatBoost's defaults, on one-hot categories."""
     from catboost import CatBoostClassifier
@@ -81,6 +89,7 @@ RIVALS = {
     "tuned LightGBM": tuned_lightgbm,
     "CatBoost": catboost,
 }
+_EVERY = RIVALS | {"default LightGBM": default_lightgbm}
 
 
 def run_rival(
@@ -90,7 +99,7 @@ def run_rival(
     probabilities, seconds = [], 0.0
     for column in y.T:
         seen = np.unique(column[~held])
-        rival = RIVALS[name] if len(seen) > 1 else majority
+        rival = _EVERY[name] if len(seen) > 1 else majority
         p, spent = rival(x[~held], column[~held], x[held])
         probabilities.append(p @ np.eye(column.max() + 1)[seen])
         seconds += spent

@@ -8,7 +8,6 @@ import jax.numpy as jnp
 import optax
 from jax import Array, lax
 
-from slem_jax._core.progress import report
 from slem_jax._core.pytree import select
 
 T = TypeVar("T")
@@ -21,7 +20,6 @@ def descend(
     start: T,
     steps: int,
     rate: float,
-    stage: str,
     other: T | None = None,
 ) -> T:
     """Minimise `cost(parameters, step)` by Adam, with a rate that falls to nearly nothing.
@@ -43,7 +41,6 @@ def descend(
         if other is not None:  # tried within this loop, so that the cost compiles once
             trial = select((index == -2) | (value < last - CLEARLY), other, start)
             new = select(index < 0, (trial, moments), new)
-        report(stage, jnp.maximum(index + 1, 0), steps)
         return (*new, value), None
 
     state = (start, optimizer.init(start), jnp.zeros((), jax.tree.leaves(start)[0].dtype))

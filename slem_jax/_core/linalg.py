@@ -11,6 +11,7 @@ import numpy as np
 from jax import lax
 from jax.typing import ArrayLike
 
+from slem_jax._core.devices import platform
 from slem_jax._core.shapes import Array, Bool, Float, Shaped
 
 PANEL = 64  # triangular and symmetric products go by panels, to skip the idle half
@@ -53,7 +54,7 @@ def one_at_a_time(fn: Callable[..., Any]) -> Callable[..., Any]:
 
     @wrapped.def_vmap
     def rule(size: int, batched: list[bool], *args: Array) -> tuple[Any, Any]:
-        if jax.default_backend() == "cpu":
+        if platform() == "cpu":
 
             def member(index: Array) -> Any:
                 own = jax.tree.map(lambda a, b: a[index] if b else a, list(args), batched)
@@ -124,9 +125,14 @@ def solve_lower(upper: Float[Array, "n n"], rhs: Float[Array, "n m"]) -> Float[A
     return _triangular(upper, rhs, True)
 
 
+def solve_upper(upper: Float[Array, "n n"], rhs: Float[Array, "n m"]) -> Float[Array, "n m"]:
+    """Solve U x = rhs."""
+    return _triangular(upper, rhs, False)
+
+
 def cholesky_solve(upper: Float[Array, "n n"], rhs: Float[Array, "n m"]) -> Float[Array, "n m"]:
     """Solve U'U x = rhs."""
-    return _triangular(upper, solve_lower(upper, rhs), False)
+    return solve_upper(upper, solve_lower(upper, rhs))
 
 
 @one_at_a_time

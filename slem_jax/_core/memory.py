@@ -3,15 +3,15 @@
 import os
 from pathlib import Path
 
-import jax
+from slem_jax._core.devices import device_in_use
 
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 _ASSUMED_BYTES = 16 * 2**30  # where the operating system does not say
 
 
 def device_memory() -> int:
-    """The bytes of the default device: the accelerator's own, else the host's or container's."""
-    if limit := (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit"):
+    """The bytes of the device in use: the accelerator's own, else the host's or container's."""
+    if limit := (device_in_use().memory_stats() or {}).get("bytes_limit"):
         return limit
     if not hasattr(os, "sysconf"):
         return _ASSUMED_BYTES

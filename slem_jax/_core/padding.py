@@ -5,9 +5,13 @@ from typing import Any
 import jax
 import numpy as np
 
+from slem_jax._core.devices import platform
+
 FEWEST, FEW = 32, 128  # between these, rows cost so little that powers of two will do
 MOST_ON_CPU = 4096  # past this, an exact kernel's extra rows cost about what compiling does
 MOST_PREDICTED = 2**18  # and past this, so do a prediction's
+CPU_BATCHES, DEVICE_BATCHES = (16, 512), (128, 8192)  # one for a quick answer, one for many rows
+SMALL_BATCHES = 4  # take about as long as one large batch
 
 
 def round_rows(count: int, steps: int) -> int:
@@ -19,7 +23,7 @@ def round_rows(count: int, steps: int) -> int:
 
 def training_size(count: int) -> int:
     """The rows that an eager fit is given. Its cost grows quickly, so the steps grow finer."""
-    if count > MOST_ON_CPU and jax.default_backend() == "cpu":
+    if count > MOST_ON_CPU and platform() == "cpu":
         return count
     return round_rows(count, 4 if count <= 1024 else 8)
 
@@ -29,6 +33,12 @@ def predicting_size(count: int) -> int:
     if count == 1 or count > MOST_PREDICTED:
         return count
     return round_rows(count, 1 if count <= 512 else 4)
+
+
+def batch_size(count: int) -> int:
+    """The size of the batches in which a model answers for so many rows."""
+    small, large = CPU_BATCHES if platform() == "cpu" else DEVICE_BATCHES
+    return small if count <= SMALL_BATCHES * small else large
 
 
 def repeat_row(rows: Any, size: int) -> Any:

@@ -8,11 +8,21 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
-import numpy as np
 from jax.extend.core import get_opaque_trace_state
 
-SMALL = 5000  # on a CPU, a program for fewer rows spends longer compiling than running
-TINY, TINY_CELLS = 512, 2**15  # and for so few, optimising its loops at all does not repay
+from slem_jax._core.devices import platform
+
+# A CPU's compiler works less on a program for few rows, which would spend longer compiling than
+# running; and not at all on one for few cells. How few depends on the kind of work.
+FEW_ROWS_AND_CELLS = {
+    "heavy": (0, 0),
+    "medium": (5000, 0),
+    "light": (5000, 2**15),
+    "intricate": (30_000, 0),  # long loops of many small steps
+    "once": (math.inf, 2**20),  # a few passes over the rows
+    "brief": (math.inf, math.inf),  # little, however large the arrays
+}
+TINY = 512  # rows; with more, even light work repays optimising
 
 with jax.core.eval_context():
     _OUTSIDE_TRANSFORMATIONS = get_opaque_trace_state()
@@ -24,17 +34,18 @@ def is_eager() -> bool:
 
 
 def _options(args: Any, work: str) -> dict[str, Any]:
-    arrays = (leaf for leaf in jax.tree.leaves(args) if isinstance(leaf, jax.Array | np.ndarray))
+    arrays = (leaf for leaf in jax.tree.leaves(args) if hasattr(leaf, "ndim"))
     shapes = [array.shape for array in arrays if array.ndim]
-    longest = max(map(max, shapes), default=0)
+    longest, cells = (max(map(size, shapes), default=0) for size in (max, math.prod))
+    few_rows, few_cells = FEW_ROWS_AND_CELLS[work]
     options: dict[str, Any] = {}
-    if jax.default_backend() == "gpu":
+    if platform() == "gpu":
         # Most of the wait there is the tuning of matrix products.
         options = {"xla_gpu_autotune_level": 0, "xla_gpu_enable_triton_gemm": False}
-    elif jax.default_backend() == "cpu" and longest < SMALL and work != "heavy":
-        tiny = longest <= TINY and all(math.prod(shape) <= TINY_CELLS for shape in shapes)
+    elif platform() == "cpu" and longest < few_rows:
+        tiny = cells <= few_cells and (work != "light" or longest <= TINY)
         options = {
-            "xla_backend_optimization_level": 0 if tiny and work == "light" else 1,
+            "xla_backend_optimization_level": 0 if tiny else 1,
             "xla_llvm_disable_expensive_passes": True,
         }
         if jax.__version_info__ < (0, 11):
@@ -62,16 +73,19 @@ class Program:
         self._variants: dict[tuple, Any] = {}
 
     def __call__(self, *args: Any, work: str = "medium") -> Any:
-        """Run it. `work` says how much it does even on small arrays: "light" to "heavy"."""
-        eager = is_eager()
-        options = _options(args, work) if eager else {}
-        if (name := tuple(options.items())) not in self._variants:
-            self._variants[name] = self._jit(compiler_options=options or None)
+        """Run it. `work` is a key of `FEW_ROWS_AND_CELLS`."""
         traces, start = self.traces, time.perf_counter()
-        result = self._variants[name](*args)
-        if eager and self.traces > traces:
+        result = self.jitted(args, work)(*args)
+        if is_eager() and self.traces > traces:
             Program.compile_seconds += time.perf_counter() - start
         return result
+
+    def jitted(self, args: Any, work: str) -> Any:
+        """The function under `jax.jit`, with the options that suit these arguments."""
+        options = _options(args, work) if is_eager() else {}
+        if (name := tuple(options.items())) not in self._variants:
+            self._variants[name] = self._jit(compiler_options=options or None)
+        return self._variants[name]
 
 
 def program(*static: str) -> Callable[[Callable[..., Any]], Program]:

@@ -11,6 +11,7 @@ from jax import Array, lax
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
 from slem_jax._core.checks import is_key
+from slem_jax._core.devices import platform
 from slem_jax._core.hashing import mix
 from slem_jax._core.pytree import has_tracer
 
@@ -218,7 +219,7 @@ def _count(rows: Any) -> int:
 
 def _split(rows: Any, width: int) -> Any:
     count = _count(rows)
-    elements = BLOCK_ELEMENTS if jax.default_backend() == "cpu" else _DEVICE_BLOCK_ELEMENTS
+    elements = BLOCK_ELEMENTS if platform() == "cpu" else _DEVICE_BLOCK_ELEMENTS
     blocks = max(1, -(-count // max(1, elements // width)))
     size = -(-count // blocks)
     padded = pad_rows(rows, blocks * size)

@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from slem_jax._core.linalg import matmul, safe_log
+from slem_jax._core.programs import program
 from slem_jax._core.rows import Rows
 from slem_jax.calibration.coupling import (
     MOST_DIMS,
@@ -22,6 +23,7 @@ from slem_jax.labels.joint import Joint
 from slem_jax.labels.space import LabelSpace, class_layout, one_hot_classes
 
 
+@program()
 def fit_dependence(
     given: Grouping | None,
     rows: Rows,

@@ -1,32 +1,39 @@
 """Kernel ridge regression of the class indicators, with a learned kernel."""
 
 import dataclasses
-from typing import ClassVar, Self
+from typing import ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from slem_jax._core.checks import check_count, in_range
+from slem_jax._core.programs import program
 from slem_jax._core.pytree import Scalar, pytree, select, static
 from slem_jax._core.rows import Rows
+from slem_jax._core.stages import Stages
 from slem_jax._core.status import Status
+from slem_jax.auto.learner import Learned, Learner, Task
 from slem_jax.auto.model import Scorer
-from slem_jax.auto.portfolio import Learned, Learner
 from slem_jax.auto.relevances import kernel_relevances
 from slem_jax.auto.search import learn_kernel
+from slem_jax.auto.trial import adds_to, try_kernel
 from slem_jax.calibration.calibrator import CALIBRATION_ROWS
 from slem_jax.calibration.holdout import Holdout
 from slem_jax.calibration.ridge import RidgeFit
 from slem_jax.features.base import Features, Transform
 from slem_jax.features.ranks import Rank
+from slem_jax.kernels.base import Kernel
 from slem_jax.kernels.standard import Linear
 from slem_jax.labels.space import LabelSpace, class_layout, one_hot_classes
 from slem_jax.learning.preparation import fit_features
-from slem_jax.regression.base import Factor, Predictor
+from slem_jax.regression.base import Factor, Predictor, Regressor
 from slem_jax.regression.choice import choose_rank, kernel_regressor
+from slem_jax.regression.dual import TiledRidge
 
 RETRIES, GROWTH = 12, 8  # enough to take the smallest penalty past any kernel's scale
+TRIED_ROWS = 8192  # beside bags, a fit to more is made only if a trial finds it useful
+TILED_ROWS = 4096  # with more, the whole matrix and its copies would take most of the memory
 
 
 @pytree
@@ -69,37 +76,71 @@ class LearnedKernel(Learner):
         rank = choose_rank(shape, "the learned kernel") if self.rank is None else self.rank
         return dataclasses.replace(self, rank=rank)
 
+    def _regressor(self, kernel: Kernel, rows: int) -> Regressor:
+        tiled = not self.rank and rows > TILED_ROWS
+        return TiledRidge(kernel) if tiled else kernel_regressor(kernel, self.rank or 0)
+
     def workspace(self, space: LabelSpace, shape: tuple[int, int]) -> int:
-        (n, d), regressor = shape, kernel_regressor(Linear(), self.rank or 0)
+        (n, d), regressor = shape, self._regressor(Linear(), shape[0])
         left_out = min(n, CALIBRATION_ROWS) * min(self.rank or n, n)
         return regressor.workspace(n, d) + left_out + 4 * n * (d + sum(space.classes))
 
-    def learn(self, key: Array, rows: Rows, space: LabelSpace, holdout: Holdout) -> Learned:
-        tuning_key, centres_key = jax.random.split(key)
-        rows = rows._replace(weights=holdout.merged(rows.weights))
-        transform, rows = fit_features(self.preparation, rows, space)
-        x, weights = rows.x, rows.weights
-        kernel, penalty = learn_kernel(
-            tuning_key, rows, space, self.steps, self.trend, self.prior, self.evidence
-        )
+    def stage(self, stages: Stages, key: Array, task: Task, bags: list[Learned]) -> Learned:
+        work = task.work
+        transform, rows = stages.add(_prepare, self.preparation, task, work="once")
+        many, task = len(task.rows.x) > TRIED_ROWS, task._replace(rows=rows)
+        tuned, useful = _Tuned(transform, *stages.add(_tune, self, key, task, work=work)), None
+        if bags and many and not self.rank:
+            scores = stages.add(try_kernel, tuned.kernel, tuned.penalty, task, work=work)
+            others = [bag.held_out for bag in bags]
+            useful = stages.add(adds_to, scores, others, task, work="brief")
+        fit = stages.add(_solve, self, key, tuned, task, work=work, when=useful)
+        if useful is not None:  # it may be dropped, so the bags must tell the relevances
+            return fit
+        shares = stages.add(kernel_relevances, key, fit.scorer.predictor, rows, work=work)
+        return fit._replace(relevances=shares)
 
-        @jax.jit  # so that it is traced once, for its shapes and for the loop
-        def solve(penalty: Array) -> tuple[KernelScorer, Array, Array]:
-            regressor = kernel_regressor(kernel, self.rank or 0)
-            factor = regressor.factor(centres_key, x, weights, penalty)
-            predictor, held_out, status = _regress(factor, rows, space, holdout)
-            return KernelScorer(transform, predictor, penalty), held_out, status
 
-        # The penalty was learned on batches. If the float type cannot carry it on all the rows,
-        # it is raised until it can.
-        blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(solve, penalty))
-        _, (scorer, held_out, status) = jax.lax.while_loop(
-            lambda state: (state[0] == 0) | ((state[1][2] != Status.OK) & (state[0] < RETRIES)),
-            lambda state: (state[0] + 1, solve(penalty * GROWTH ** state[0])),
-            (jnp.zeros((), x.dtype), blank),
-        )
-        relevances = kernel_relevances(jax.random.fold_in(key, 2), scorer.predictor, x, weights)
-        return Learned(scorer, held_out, status, relevances)
+class _Tuned(NamedTuple):
+    transform: Transform
+    kernel: Kernel
+    penalty: Array
+
+
+@program()
+def _prepare(preparation: Features, task: Task) -> tuple[Transform, Rows]:
+    """Among the prepared rows, each has its copies' weight."""
+    rows, space, holdout = task
+    return fit_features(preparation, rows._replace(weights=holdout.merged(rows.weights)), space)
+
+
+@program()
+def _tune(settings: LearnedKernel, key: Array, task: Task) -> tuple[Kernel, Array]:
+    priors = (settings.trend, settings.prior, settings.evidence)
+    return learn_kernel(jax.random.split(key)[0], task.rows, task.space, settings.steps, *priors)
+
+
+@program()
+def _solve(settings: LearnedKernel, key: Array, tuned: _Tuned, task: Task) -> Learned:
+    (transform, kernel, penalty), (rows, space, holdout) = tuned, task
+    x, weights, centres_key = rows.x, rows.weights, jax.random.split(key)[1]
+
+    @jax.jit  # so that it is traced once, for its shapes and for the loop
+    def solve(penalty: Array) -> tuple[KernelScorer, Array, Array]:
+        regressor = settings._regressor(kernel, len(x))
+        factor = regressor.factor(centres_key, x, weights, penalty)
+        predictor, held_out, status = _regress(factor, rows, space, holdout)
+        return KernelScorer(transform, predictor, penalty), held_out, status
+
+    # The penalty was learned on batches. If the float type cannot carry it on all the rows,
+    # it is raised until it can.
+    blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(solve, penalty))
+    _, (scorer, held_out, status) = jax.lax.while_loop(
+        lambda state: (state[0] == 0) | ((state[1][2] != Status.OK) & (state[0] < RETRIES)),
+        lambda state: (state[0] + 1, solve(penalty * GROWTH ** state[0])),
+        (jnp.zeros((), x.dtype), blank),
+    )
+    return Learned(scorer, held_out, status)
 
 
 def _regress(
@@ -131,7 +172,7 @@ def _regress(
 
 @pytree
 class KernelScorer(Scorer):
-    """A fitted `LearnedKernel`."""
+    """A fitted `LearnedKernel`. One that its trial dropped is all zeros, and costs nothing."""
 
     transform: Transform
     predictor: Predictor
@@ -140,4 +181,7 @@ class KernelScorer(Scorer):
     in_logs: ClassVar[bool] = False
 
     def __call__(self, x: Array) -> Array:
-        return self.predictor(self.transform(x))
+        blank = jnp.zeros((x.shape[0], len(self.predictor.intercept)), x.dtype)
+        return jax.lax.cond(
+            self.ridge == 0, lambda: blank, lambda: self.predictor(self.transform(x))
+        )

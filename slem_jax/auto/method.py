@@ -1,6 +1,7 @@
 """AutoSLEM: the public blocks, assembled."""
 
 import dataclasses
+import math
 from typing import Any, Self
 
 from jax import Array
@@ -8,10 +9,12 @@ from jax import Array
 from slem_jax._core.checks import in_range
 from slem_jax._core.pytree import pytree, static
 from slem_jax._core.rows import Rows
+from slem_jax.auto.forest import RandomForest
 from slem_jax.auto.kernel import LearnedKernel
+from slem_jax.auto.learner import Learner, OwnFeatures
 from slem_jax.auto.model import PortfolioModel
 from slem_jax.auto.networks import Networks
-from slem_jax.auto.portfolio import Learner, OwnFeatures, Portfolio
+from slem_jax.auto.portfolio import Portfolio
 from slem_jax.auto.trees import BoostedTrees
 from slem_jax.labels.grouping import freeze_partition
 from slem_jax.labels.space import LabelSpace
@@ -19,6 +22,8 @@ from slem_jax.learning.problem import report_ignored
 
 BAG_ROWS = 5000  # with fewer, the kernel alone is about as good, and far quicker
 KERNEL_ROWS = 20_000  # with more, it is too smooth to add anything
+TREE_EFFORT = 0.25  # with less, compiling the trees would take much of the time
+FOREST_ROWS = 512  # with more, the kernel no longer overfits its weights
 BAG_CLASSES = 128  # a tree's time and size grow with the number of classes
 
 
@@ -27,11 +32,12 @@ class AutoSLEM(OwnFeatures):
     """The most accurate method here. It needs no settings and no scaling.
 
     It is a `Portfolio` whose learners follow the size of the data: `LearnedKernel` up to 20,000
-    rows, and `Networks` and `BoostedTrees` from 5,000.
+    rows, `Networks` and `BoostedTrees` from 5,000, and a random forest up to 512.
 
     Attributes:
-        effort: Trades time for accuracy, about in proportion. Above 1, the networks and trees get
-            more members and also run on smaller tables. Below 1, they train for less long.
+        effort: Trades time for accuracy. Above 1, the networks and trees get more members and also
+            run on smaller tables. Below 1, all train for less long, and the kernel gives way to
+            the networks sooner. Below 0.25, no trees are grown.
         grouping: As for `Portfolio`.
         steps, rank: As for `LearnedKernel`. With a `rank`, the kernel runs on any number of rows.
 
@@ -54,12 +60,16 @@ class AutoSLEM(OwnFeatures):
         if self.blocks is not None:
             return self.blocks
         n, few_classes = shape[0], sum(space.classes) <= BAG_CLASSES
+        haste, with_trees = min(self.effort, 1), few_classes and self.effort >= TREE_EFFORT
         learners: list[Learner] = []
-        if n <= KERNEL_ROWS or self.rank is not None:
-            learners.append(LearnedKernel(steps=self.steps, rank=self.rank))
-        if n > KERNEL_ROWS or (few_classes and n * self.effort >= BAG_ROWS):
+        if n <= max(KERNEL_ROWS * haste, BAG_ROWS) or self.rank is not None:
+            steps = math.ceil(self.steps * math.sqrt(haste))
+            learners.append(LearnedKernel(steps=steps, rank=self.rank))
+        if n <= FOREST_ROWS and with_trees:
+            learners.append(RandomForest())
+        if not learners or n > KERNEL_ROWS or (few_classes and n * self.effort >= BAG_ROWS):
             learners.append(Networks().sized(n, self.effort))
-            if few_classes:
+            if with_trees:
                 learners.append(BoostedTrees().sized(n, self.effort))
         return Portfolio(tuple(learners), grouping=self.grouping)
 

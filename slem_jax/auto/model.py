@@ -77,7 +77,7 @@ class PortfolioModel(Model):
 
     @property
     def ridge(self) -> Array:
-        """The kernel's learned penalty; NaN if no kernel ran."""
+        """The kernel's learned penalty; NaN if no kernel ran, and 0 if its trial dropped it."""
         return self._of_kernel("ridge", jnp.full(np.shape(self.status), jnp.nan))
 
     @property

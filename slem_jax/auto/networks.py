@@ -18,10 +18,8 @@ from slem_jax._core.linalg import matmul, weighted_mean
 from slem_jax._core.pytree import Scalar, is_traced, pytree, static
 from slem_jax._core.rows import Rows, map_rows
 from slem_jax._core.shapes import Array, Float
-from slem_jax._core.status import Status, first_failure
+from slem_jax.auto.learner import Bag, Task, floored_logs
 from slem_jax.auto.model import Scorer
-from slem_jax.auto.portfolio import Bag, Learned, floored_logs
-from slem_jax.calibration.holdout import Holdout
 from slem_jax.features.ranks import Ranks, fit_ranks
 from slem_jax.features.scaling import Scaler, fit_scaler
 from slem_jax.labels.segments import segment_log_softmax
@@ -38,6 +36,8 @@ EPOCH_STEPS = 16  # aimed at, so that a small table still gets many steps
 SMALL_BATCH, LARGE_BATCH = 32, 256  # larger ones are quicker for each row, but give fewer steps
 MANY_ROWS = 65_536  # from here an epoch has steps to spare, so batches are twice as large
 WARM_UP = 20  # the rate rises over one part in so many of the steps, while Adam's moments settle
+PATIENCE = 3  # epochs; few will do, since the loss of an epoch's average weights falls smoothly
+LEAST_GAIN = 3e-4  # the share of that loss which makes an epoch worth its time
 SOFT_CLIP = 3  # z-scores level off here, so that an outlier cannot swamp a layer
 Params = dict[str, Any]
 
@@ -46,11 +46,11 @@ Params = dict[str, Any]
 class Networks(Bag):
     """Residual networks on ranks, clipped z-scores, gaps and periodic functions of the ranks.
 
-    Each member keeps its best epoch on the rows that it holds out. Settings left at None follow
-    the number of rows.
+    They stop once the rows that they hold out gain no more, and keep the best epoch's average
+    weights. Settings left at None follow the number of rows.
 
     Attributes:
-        members, epochs, width: The bag's size, the passes over the rows, the units in a layer.
+        members, epochs, width: The bag's size, the most passes over the rows, the units in a layer.
         depth: The number of residual layers.
         learning_rate, decay: AdamW's. The rate warms up, then falls by a cosine.
         dropout: The share of units dropped in training.
@@ -69,8 +69,9 @@ class Networks(Bag):
 
     def usual_sizes(self, rows: int, effort: float) -> dict[str, Any]:
         # Tuned for accuracy against time: more rows need fewer passes.
-        epochs = min(max(5000 / math.sqrt(rows), 4), 40) * min(2 * effort, 1)
-        return {"members": max(round(4 * effort), 2), "epochs": max(round(epochs), 2)}
+        epochs = min(max(5000 / math.sqrt(rows), 4), 40) * min(math.sqrt(effort), 2)
+        members = (3 if rows <= 30_000 else 4) * effort
+        return {"members": max(round(members), 2), "epochs": max(round(epochs), 2)}
 
     def check(self) -> Array | bool:
         if not is_traced(self.dropout) and np.any(self.dropout >= 1):
@@ -88,35 +89,44 @@ class Networks(Bag):
         each = 8 * self.width * (d + classes + self.depth * self.width) + 2**22 + n * (4 + d // 8)
         return 2 * n * (d + 2 * EMBEDDED + MOST_GAP_FLAGS + classes) + (self.members or 1) * each
 
-    def learn(self, key: Array, rows: Rows, space: LabelSpace, holdout: Holdout) -> Learned:
-        assert self.members is not None and self.epochs is not None, "plan first"
-        inputs, dtype = fit_inputs(rows), rows.x.dtype
-        rows = rows._replace(x=map_rows(inputs, rows.x, 8 * rows.x.shape[1]))
-        shares = weighted_mean(one_hot_classes(space, rows.y, dtype), rows.weights)
-        largest = LARGE_BATCH if len(rows.x) < MANY_ROWS else 2 * LARGE_BATCH
-        batch = min(max(len(rows.x) // EPOCH_STEPS, SMALL_BATCH), largest)
-        steps = self.epochs * -(-len(rows.x) // batch)
+    def prepare(self, key: Array, task: Task) -> tuple["Inputs", Array, tuple]:
+        """The inputs, fitted and applied; and each member's key, rows and first parameters."""
+        rows, space, holdout = task
+        inputs = fit_inputs(rows)
+        x = map_rows(inputs, rows.x, 8 * rows.x.shape[1])
+        shares = weighted_mean(one_hot_classes(space, rows.y, x.dtype), rows.weights)
+
+        def of_member(member: Array) -> tuple:
+            own = jax.random.fold_in(key, member)
+            start = self._init(seed_of(own), len(inputs.embedded), x.shape[1], shares)
+            return own, *holdout.split(rows, member), start
+
+        return inputs, x, jax.vmap(of_member)(jnp.arange(self.members or 0))
+
+    def learn(self, prepared: Any, task: Task) -> tuple[Scorer, Array]:
+        (inputs, x, members), (rows, space, holdout) = prepared, task
+        rows, epochs = rows._replace(x=x), self.epochs or 0
+        largest = LARGE_BATCH if len(x) < MANY_ROWS else 2 * LARGE_BATCH
+        batch = min(max(len(x) // EPOCH_STEPS, SMALL_BATCH), largest)
+        in_epoch = -(-len(x) // batch)
 
         def total_loss(params: Params, batch: Rows, seed: Array | None) -> tuple[Array, None]:
             log_p = segment_log_softmax(forward(params, batch.x, seed, self.dropout), space.classes)
-            one_hot = one_hot_classes(space, batch.y, dtype)
+            one_hot = one_hot_classes(space, batch.y, x.dtype)
             return -jnp.sum(matmul(batch.weights, log_p * one_hot)), None
 
-        def train_member(member: Array) -> tuple[Params, Array]:
-            own = jax.random.fold_in(key, member)
-            weights, held, held_weights = holdout.split(rows, member)
+        def train_member(member: tuple) -> tuple[Params, Array]:
+            own, weights, held, held_weights, start = member
             trainer = Trainer(
-                total_loss, self._optimizer(steps), own, rows._replace(weights=weights),
-                rows.take(held)._replace(weights=held_weights), batch, steps, max(steps / 30, 1),
+                total_loss, self._optimizer(epochs * in_epoch), own, rows._replace(weights=weights),
+                rows.take(held)._replace(weights=held_weights), batch, PATIENCE,
+                memory=in_epoch, least_gain=LEAST_GAIN, bag="members",
             )  # fmt: skip
-            start = self._init(seed_of(own), len(inputs.embedded), rows.x.shape[1], shares)
-            params = trainer.run(start, self.epochs or 0, "networks").kept
-            return params, floored_logs(forward(params, rows.x[holdout.rows]), space.classes)
+            params = trainer.run(start, epochs).kept
+            return params, floored_logs(forward(params, x[holdout.rows]), space.classes)
 
-        params, scores = jax.vmap(train_member)(jnp.arange(self.members))
-        status = first_failure((jnp.all(jnp.isfinite(scores)), Status.DIVERGED))
-        scorer = NetworksScorer(inputs, params, space.classes)
-        return Learned(scorer, holdout.assemble(scores), status)
+        params, scores = jax.vmap(train_member, axis_name="members")(members)
+        return NetworksScorer(inputs, params, space.classes), scores
 
     def _init(self, seed: Array, columns: int, inputs: int, shares: Array) -> Params:
         """For so many embedded `columns`. The last layer starts small, near the classes' shares."""

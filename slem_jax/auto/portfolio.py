@@ -1,28 +1,27 @@
 """Learners behind one calibration, which turns their held-out scores into a `Joint`."""
 
-import abc
 import dataclasses
-from typing import Any, ClassVar, NamedTuple, Self
+import functools
+from typing import Any, Self
 
 import jax
-import jax.numpy as jnp
 from jax import Array
 
-from slem_jax._core.checks import check_count
 from slem_jax._core.linalg import matmul
-from slem_jax._core.progress import quiet_unless
+from slem_jax._core.programs import program
 from slem_jax._core.pytree import pytree, static
 from slem_jax._core.rows import Rows
+from slem_jax._core.stages import Stages
 from slem_jax._core.status import Status, first_failure
 from slem_jax._core.weights import with_mean_one
 from slem_jax.auto.dependence import fit_dependence
-from slem_jax.auto.model import PortfolioModel, Scorer
+from slem_jax.auto.learner import Bag, Learned, Learner, OwnFeatures, Task
+from slem_jax.auto.model import PortfolioModel
 from slem_jax.auto.relevances import swap_relevances
-from slem_jax.calibration.calibrator import CALIBRATION_ROWS, calibrate
+from slem_jax.calibration.calibrator import CALIBRATION_ROWS, Calibrator, calibrate
 from slem_jax.calibration.holdout import Holdout, make_holdout
 from slem_jax.calibration.sets import fit_thresholds
-from slem_jax.features.base import Features
-from slem_jax.ilf.grouping import ILF, plan_grouping
+from slem_jax.ilf.grouping import plan_grouping
 from slem_jax.labels.dependence import MAX_COLUMNS
 from slem_jax.labels.grouping import (
     finest_grouping,
@@ -30,82 +29,12 @@ from slem_jax.labels.grouping import (
     is_covered,
 )
 from slem_jax.labels.joint import Joint
-from slem_jax.labels.segments import segment_log_softmax
 from slem_jax.labels.space import LabelSpace, one_hot_classes
 from slem_jax.learning.extras import Pads
-from slem_jax.learning.protocol import Method, Support
 
 MOST_ROWS = 16_384  # to calibrate on, where no learner pays a solve for each
 MOST_SCORES = 2**19  # rows times classes, likewise: each step of the calibration reads them all
-FLOOR = 1e-5  # a miss costs at most 11.5 nats
 LONG_ROWS, LONG_CELLS = 4096, 1_000_000  # past either, an eager fit shows its progress
-
-
-class Learned(NamedTuple):
-    """A fitted learner, its scores on the holdout's rows, its status, and any relevances."""
-
-    scorer: Scorer
-    held_out: Array
-    status: Array
-    relevances: Array | None = None
-
-
-class OwnFeatures(Method[PortfolioModel]):
-    """A method whose learners each prepare the features in their own way."""
-
-    scale_free: ClassVar[bool] = True
-    obeys_rules: ClassVar[bool] = True
-
-    @property
-    def supports(self) -> Support:
-        return Support(tracing=getattr(self, "grouping", None) != ILF, missing_labels=True)
-
-    def features(self, default: Features | None) -> None:
-        return None
-
-
-class Learner(OwnFeatures):
-    """A method that scores every class of every dimension. Alone, it is a portfolio of one."""
-
-    members: int | None = None
-    """The size of its bag; None if it can leave any row out in closed form."""
-
-    @abc.abstractmethod
-    def learn(self, key: Array, rows: Rows, space: LabelSpace, holdout: Holdout) -> Learned:
-        """Fit to unprepared rows whose weights have a mean of 1."""
-
-    def train(self, key: Array, rows: Rows, space: LabelSpace) -> PortfolioModel:
-        return Portfolio((self,)).train(key, rows, space)
-
-
-class Bag(Learner):
-    """A learner whose members each hold out one fold, to stop early and to be calibrated."""
-
-    @abc.abstractmethod
-    def usual_sizes(self, rows: int, effort: float) -> dict[str, Any]:
-        """The settings that follow the number of rows."""
-
-    def sized(self, rows: int, effort: float = 1.0) -> Self:
-        """A copy with those settings filled in where they are None."""
-        sizes = self.usual_sizes(rows, effort).items()
-        unset = {name: size for name, size in sizes if getattr(self, name) is None}
-        return dataclasses.replace(self, **unset)  # type: ignore[type-var]
-
-    def plan(
-        self, key: Array, space: LabelSpace, shape: tuple[int, int], rows: Rows | None
-    ) -> Self:
-        return self.sized(shape[0])
-
-    def check(self) -> Array | bool:
-        for field in dataclasses.fields(self):  # type: ignore[arg-type]
-            if field.metadata.get("static") and getattr(self, field.name) is not None:
-                check_count(field.name, getattr(self, field.name))
-        return True
-
-
-def floored_logs(logits: Array, classes: tuple[int, ...]) -> Array:
-    """Log probabilities with a soft floor, so that one confident miss cannot sway the weights."""
-    return jnp.log(jnp.exp(segment_log_softmax(logits, classes)) + FLOOR)
 
 
 @pytree
@@ -117,7 +46,7 @@ class Portfolio(OwnFeatures):
         grouping: The dimensions to predict jointly, as for `make_grouping`. By default, those
             whose held-out errors go together, with a mixture and a list of the commonest whole
             combinations to carry the dependence between groups.
-        mixing: Let each dimension draw on a lone kernel's scores for the others.
+        mixing: Let each dimension draw on the others' scores, if the first learner is a kernel.
 
     >>> method = sj.Portfolio([sj.LearnedKernel(), sj.BoostedTrees(depth=3)], grouping="singletons")
     """
@@ -168,40 +97,72 @@ class Portfolio(OwnFeatures):
 
     def train(self, key: Array, rows: Rows, space: LabelSpace) -> PortfolioModel:
         n, d = rows.x.shape
-        with quiet_unless(n > LONG_ROWS or n * (d + sum(space.classes)) > LONG_CELLS):
-            return self._train(key, rows, space)
+        is_long = n > LONG_ROWS or n * (d + sum(space.classes)) > LONG_CELLS
+        stages = Stages("fitting" if is_long else None)
+        keys, weights, holdout = stages.add(_hold_out, self, key, rows, space, work="brief")
+        task = Task(rows._replace(weights=weights), space, holdout)
 
-    def _train(self, key: Array, rows: Rows, space: LabelSpace) -> PortfolioModel:
-        # Every penalty is learned or counted in rows, so only the weights' ratios matter.
-        rows = rows._replace(weights=with_mean_one(rows.weights))
-        bags = [learner.members for learner in self.learners if learner.members is not None]
-        holdout = make_holdout(rows, self._most_rows(space), min(bags, default=None))
+        # The bags go first, since the others may need their results.
+        learners, bags = list(enumerate(self.learners)), {}
+        for i, learner in learners:
+            if isinstance(learner, Bag):
+                bags[i] = learner.stage(stages, keys[i], task, [])
         fits = [
-            learner.learn(jax.random.fold_in(key, index) if index else key, rows, space, holdout)
-            for index, learner in enumerate(self.learners)
+            bags[i] if i in bags else learner.stage(stages, keys[i], task, list(bags.values()))
+            for i, learner in learners
         ]
-        scorers, scores = tuple(fit.scorer for fit in fits), [fit.held_out for fit in fits]
-        y, share, dtype = rows.y[holdout.rows], holdout.share, rows.x.dtype
-        seen = matmul(rows.weights, one_hot_classes(space, rows.y, dtype)) > 0
-        calibrator = calibrate(
-            scores, one_hot_classes(space, y, dtype), share, space.classes, seen,
-            in_logs=tuple(scorer.in_logs for scorer in scorers), mix=self.mixing,
-        )  # fmt: skip
-        marginals = calibrator(scores)
+
+        brief = functools.partial(stages.add, work="brief")
+        calibrator, marginals, seen, status = brief(_calibrate, self, fits, task)
+        dependence = brief(fit_dependence, self.grouping, *task, marginals, seen)
         relevances = next((fit.relevances for fit in fits if fit.relevances is not None), None)
-        status = first_failure(
-            (self.grouping is None or is_covered(self.grouping, y, share), Status.BAD_LABELS),
-            *((fit.status == Status.OK, fit.status) for fit in fits),
-        )
+        if relevances is None:
+            of_bags = [fit.scorer for fit in bags.values()]
+            relevances = stages.add(swap_relevances, key, of_bags, task.rows, work="intricate")
         model = PortfolioModel(
-            scorers,
-            calibrator,
-            relevances=swap_relevances(key, scorers, rows) if relevances is None else relevances,
-            status=status,
-            **fit_dependence(self.grouping, rows, space, holdout, marginals, seen),
-        )
-        # Without rules the dependence leaves the marginals as they are.
-        joint = (
-            model.joint_at(marginals) if space.rules else Joint(finest_grouping(space), marginals)
-        )
-        return dataclasses.replace(model, thresholds=fit_thresholds(joint, y, share))
+            tuple(fit.scorer for fit in fits), calibrator, relevances=relevances, status=status,
+            **dependence,
+        )  # fmt: skip
+        thresholds = brief(_thresholds, model if space.rules else None, marginals, task)
+        return stages.finish(dataclasses.replace(model, thresholds=thresholds))
+
+
+@program()
+def _hold_out(
+    portfolio: Portfolio, key: Array, rows: Rows, space: LabelSpace
+) -> tuple[list[Array], Array, Holdout]:
+    """A key for each learner, the rows' weights, and the holdout."""
+    keys = [key, *(jax.random.fold_in(key, i) for i in range(1, len(portfolio.learners)))]
+    # Every penalty is learned or counted in rows, so only the weights' ratios matter.
+    rows = rows._replace(weights=with_mean_one(rows.weights))
+    bags = [learner.members for learner in portfolio.learners if learner.members is not None]
+    holdout = make_holdout(rows, portfolio._most_rows(space), min(bags, default=None))
+    return keys, rows.weights, holdout
+
+
+@program()
+def _calibrate(
+    portfolio: Portfolio, fits: list[Learned], task: Task
+) -> tuple[Calibrator, Array, Array, Array]:
+    """The calibrator, the held-out rows' marginals, the classes that occur, and the status."""
+    (rows, space, holdout), grouping = task, portfolio.grouping
+    y, share, dtype = rows.y[holdout.rows], holdout.share, rows.x.dtype
+    scores = [fit.held_out for fit in fits]
+    seen = matmul(rows.weights, one_hot_classes(space, rows.y, dtype)) > 0
+    calibrator = calibrate(
+        scores, one_hot_classes(space, y, dtype), share, space.classes, seen,
+        in_logs=tuple(fit.scorer.in_logs for fit in fits), mix=portfolio.mixing,
+    )  # fmt: skip
+    status = first_failure(
+        (grouping is None or is_covered(grouping, y, share), Status.BAD_LABELS),
+        *((fit.status == Status.OK, fit.status) for fit in fits),
+    )
+    return calibrator, calibrator(scores), seen, status
+
+
+@program()
+def _thresholds(model: PortfolioModel | None, marginals: Array, task: Task) -> Array:
+    """Without rules the dependence leaves the marginals as they are, so no model is needed."""
+    rows, space, holdout = task
+    joint = Joint(finest_grouping(space), marginals) if model is None else model.joint_at(marginals)
+    return fit_thresholds(joint, rows.y[holdout.rows], holdout.share)

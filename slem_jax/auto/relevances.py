@@ -7,6 +7,7 @@ import jax.numpy as jnp
 
 from slem_jax._core.hashing import seed_of, uniform
 from slem_jax._core.linalg import matmul
+from slem_jax._core.programs import program
 from slem_jax._core.rows import Rows, count_below, map_rows
 from slem_jax._core.shapes import Array, Float, Int
 from slem_jax.auto.model import Scorer
@@ -14,10 +15,11 @@ from slem_jax.kernels.relevance import Relevance, manhattan
 from slem_jax.regression.base import Predictor
 
 PROBES = 96  # rows at which the kernel is probed; more give steadier shares, and cost time
-SWAPS = 16_384  # about how many altered rows are scored, where that must be done in full
-FEWEST_SWAPS, MOST_SWAPS = 8, 512  # for each feature, which trades noise against time
+SWAPS = 4096  # about how many altered rows are scored, where that must be done in full
+FEWEST_SWAPS, MOST_SWAPS = 8, 256  # for each feature, which trades noise against time
 
 
+@program()
 def swap_relevances(key: Array, scorers: Sequence[Scorer], rows: Rows) -> Float[Array, "d"]:
     """For any learners that give log probabilities."""
     d = rows.x.shape[1]
@@ -34,12 +36,14 @@ def swap_relevances(key: Array, scorers: Sequence[Scorer], rows: Rows) -> Float[
     return _shares(jnp.sum((outputs[:-1] - outputs[-1:]) ** 2, axis=1))
 
 
-def kernel_relevances(key: Array, predictor: Predictor, x: Array, weights: Array) -> Array:
+@program()
+def kernel_relevances(key: Array, predictor: Predictor, data: Rows) -> Array:
     """In closed form. The kernel's own weights would mislead: a small one may carry a trend."""
     kernel, centres = predictor.basis.kernel, predictor.basis.centres
     assert isinstance(kernel, Relevance) and centres is not None
     rows, first, second = (
-        x[picked] - predictor.basis.origin[None] for picked in _draw(key, weights, (3, PROBES))
+        data.x[picked] - predictor.basis.origin[None]
+        for picked in _draw(jax.random.fold_in(key, 2), data.weights, (3, PROBES))
     )
     distances = manhattan(kernel.local, rows, centres)
 

@@ -130,4 +130,4 @@ def learn_kernel(
     start |= {name: jnp.zeros(d, x.dtype) for name in ("local", "linear")}
     # From a smooth kernel no gradient leads to flags that act only together, as in a parity.
     sharp = start | {"sharp_flags": jnp.ones((), x.dtype)}
-    return build(descend(cost, start, steps, RATE, "kernel", sharp) if steps else start)
+    return build(descend(cost, start, steps, RATE, sharp) if steps else start)

@@ -12,19 +12,15 @@ from jax import lax
 from slem_jax._core.checks import in_range
 from slem_jax._core.hashing import mix, seed_of, uniform
 from slem_jax._core.linalg import matmul
-from slem_jax._core.progress import report
 from slem_jax._core.pytree import Scalar, pytree, static
-from slem_jax._core.rows import Rows
 from slem_jax._core.shapes import Array, Float, Int
-from slem_jax._core.status import Status, first_failure
-from slem_jax.auto.histograms import BINS, Tree, grow, leaf_of, quantise, sum_by
+from slem_jax.auto.histograms import BINS, Tree, add_trees, grow, rows_of, sum_by
+from slem_jax.auto.learner import Bag, Task, floored_logs
 from slem_jax.auto.model import Scorer
-from slem_jax.auto.portfolio import Bag, Learned, floored_logs
-from slem_jax.calibration.holdout import Holdout
 from slem_jax.features.bins import Bins, fit_bins
 from slem_jax.labels.space import LabelSpace, class_layout, one_hot_classes
 
-SKETCH = 7  # with the curvature, eight numbers: as quick to add up as one
+SKETCH = 3  # with the curvature, four numbers; more would slow the search for splits
 PATIENCE = 20  # trees grown for a target with no new best, after which it stops
 LEAST_GAIN = 1e-5  # in nats a row: a smaller one counts as a new best, but is no reason to go on
 ROW_SHARE, COLUMN_SHARE = 0.8, 0.6  # of each tree; less makes trees differ more, and each weaker
@@ -71,7 +67,7 @@ class BoostedTrees(Bag):
         if rows <= 20_000:  # few are held out by each member, so there are more members
             members, columns, rate, rounds, depth = 3, 32, 0.1, 1000, max(levels - 6.5, 3)
         elif rows <= 80_000:
-            members, columns, rate, rounds, depth = 2, 12, 0.09, 1400, min(levels - 6.3, 9)
+            members, columns, rate, rounds, depth = 2, 12, 0.18, 1000, min(levels - 6.3, 9)
         else:  # here time is the limit
             members, columns, rate, rounds, depth = 2, 12, 0.15, max(2e5 / rows**0.5, 200), 8
         return {
@@ -93,31 +89,32 @@ class BoostedTrees(Bag):
         trees = (self.members or 0) * (self.rounds or 0) * leaves * (classes + 2)
         return 2 * n * (d + 4 * classes) + trees + 16 * leaves * BINS * (self.columns or 0)
 
-    def learn(self, key: Array, rows: Rows, space: LabelSpace, holdout: Holdout) -> Learned:
-        assert self.members is not None and self.rounds is not None, "plan first"
+    def prepare(self, key: Array, task: Task) -> tuple:
+        """The bins, fitted and applied; the first logits; and each member's seed and weights."""
+        rows, space, holdout = task
         one_hot = one_hot_classes(space, rows.y, rows.x.dtype)
         bins, varies = fit_bins(rows.x, one_hot, rows.weights)
-        levels, rounds, total = bins(rows.x), self.rounds, self.members * self.rounds
         base = jnp.log((matmul(rows.weights, one_hot) + 0.5) / jnp.sum(rows.weights))
+        members = jnp.arange(self.members or 0)
+        weights = jax.vmap(lambda member: holdout.split(rows, member)[0])(members)
+        return bins, bins(rows.x), varies, one_hot, base, (mix(seed_of(key), members), weights)
 
-        def boost(member: Array) -> tuple[Array, ...]:
-            weights = holdout.split(rows, member)[0]
-            seed = mix(seed_of(key), member)
+    def learn(self, prepared: Any, task: Task) -> tuple[Scorer, Array]:
+        (bins, levels, varies, one_hot, base, members), (rows, space, holdout) = prepared, task
+
+        def boost(member: tuple[Array, Array]) -> tuple[Array, ...]:
+            seed, weights = member
             held = rows.weights - weights
             booster = _Booster(self, space, levels, varies, one_hot, weights, held, rows.observed)
 
             def step(state: _State) -> _State:
-                report("trees", member * rounds + state.round, total, every=25)
                 return booster.add_tree(state, mix(seed, state.round))
 
             return booster.finish(lax.while_loop(booster.goes_on, step, booster.start(base)))
 
-        features, thresholds, leaves, used = lax.map(boost, jnp.arange(self.members))
+        features, thresholds, leaves, used = lax.map(boost, members)
         scorer = TreesScorer(bins, base, features, thresholds, leaves, used, space.classes)
-        scores = scorer.each_member(levels[:, holdout.rows])
-        report("trees", jnp.maximum(scorer.rounds[-1], total), total)  # which must wait for them
-        status = first_failure((jnp.all(jnp.isfinite(scores)), Status.DIVERGED))
-        return Learned(scorer, holdout.assemble(scores), status)
+        return scorer, scorer.each_member(levels[:, holdout.rows])
 
 
 class _State(NamedTuple):
@@ -182,9 +179,7 @@ class _Booster(NamedTuple):
         sketch, penalty = self._sketch(seed, chosen[dims], gradient, curvature, typical)
         splits, leaf, usefulness = self._grow(state, seed, jnp.argmax(chosen), sketch, penalty)
 
-        counts, unit = quantise(jnp.hstack([gradient, curvature]))
-        sums = sum_by(leaf, counts, 2**self.settings.depth).astype(dtype) * unit[None]
-        pull, mass = jnp.split(sums, 2, axis=1)
+        pull, mass = (self._by_leaf(leaf, part) for part in (gradient, curvature))
         damped = mass + LEAF_PENALTY + self.settings.smoothing * typical[None]
         # James and Stein's factor: 1 less the share of a target's gain that noise alone would give.
         gain, noise = (matmul(jnp.sum(part / damped, axis=0), owners) for part in (pull**2, mass))
@@ -194,7 +189,7 @@ class _Booster(NamedTuple):
 
         return _State(
             state.round + 1,
-            state.logits + leaves.astype(dtype).at[leaf].get(mode="promise_in_bounds"),
+            state.logits + rows_of(leaves.astype(dtype), leaf),
             usefulness,
             jnp.minimum(loss, state.best_loss),
             jnp.where(loss < state.best_loss, state.round, state.best_round),
@@ -203,13 +198,21 @@ class _Booster(NamedTuple):
             state.leaves.at[state.round].set(leaves),
         )
 
+    def _by_leaf(self, leaf: Int[Array, "n"], values: Float[Array, "n m"]) -> Float[Array, "_ m"]:
+        """Sums of values no larger than their rows' weights. As whole numbers they are exact."""
+        unit = jnp.maximum(jnp.sum(self.weights), TINY) * 2.0**-30
+        counts = jnp.round(values * (1 / unit)).astype(jnp.int32)
+        blank = jnp.zeros((2**self.settings.depth, values.shape[1]), jnp.int32)
+        return sum_by(leaf, counts, blank).astype(unit.dtype) * unit
+
     def _sketch(
         self, seed: Array, own: Array, gradient: Array, curvature: Array, typical: Array
     ) -> tuple[Float[Array, "n _"], Float[Array, ""]]:
         """A random projection of the `own` classes' gradients, and the penalty on its splits."""
         scales = own * (typical + RARE) ** -0.25  # halfway to giving rare classes an equal say
         scales = scales / jnp.linalg.norm(scales)
-        projection = jnp.sign(uniform(mix(seed, 3), (len(own), SKETCH)) - 0.5) * scales[:, None]
+        # Mere signs would often be alike for two classes, whose gradients would then cancel.
+        projection = (uniform(mix(seed, 3), (len(own), SKETCH)) - 0.5) * scales[:, None]
         sketch = jnp.hstack([matmul(gradient, projection), matmul(curvature, scales[:, None] ** 2)])
         smoothing = self.settings.smoothing / SPLIT_SMOOTHING * matmul(typical, scales**2)
         return sketch, SPLIT_PENALTY + smoothing
@@ -262,12 +265,7 @@ class TreesScorer(Scorer):
 
         def one_member(trees: tuple[Array, ...]) -> Array:
             features, thresholds, leaves, rounds = trees
-
-            def add(index: Array, logits: Array) -> Array:
-                leaf = leaf_of(levels, Tree(features[index], thresholds[index]))
-                return logits + leaves[index].astype(logits.dtype)[leaf]
-
-            start = jnp.tile(self.base, (levels.shape[1], 1))
-            return floored_logs(lax.fori_loop(0, rounds, add, start), self.classes)
+            logits = add_trees(levels, self.base, Tree(features, thresholds), leaves, rounds)
+            return floored_logs(logits, self.classes)
 
         return lax.map(one_member, (self.features, self.thresholds, self.leaves, self.rounds))

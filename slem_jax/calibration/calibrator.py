@@ -6,6 +6,7 @@ It is fitted to held-out scores: on the rows that it was trained on, a learner i
 from collections.abc import Sequence
 
 import jax.numpy as jnp
+import numpy as np
 
 from slem_jax._core.descent import descend
 from slem_jax._core.linalg import matmul
@@ -18,6 +19,9 @@ STEPS, RATE = 80, 0.15  # of Adam; more steps would come nearer the optimum, and
 KNEE = 0.1  # under this score, the logarithm bends so as to accept negative scores
 REGRESSION_GAINS = (2.0, 0.7)  # the prior's centre for the weights of scores and their logarithm
 MIXING_PRIOR = 2.0  # a precision; tighter than the others' 1, since the mixing has many numbers
+# The precision of the gap between two regressions' log weights. One that was tuned on these rows
+# looks better on them than it is, so their weights are held together.
+ALIKE_PRIOR = 3.0
 FEW_ROWS = 30  # the doubt is 1 up to a quarter of this many rows, and 0 from five quarters
 MOST_MIXED = 256  # classes; past this the mixing has far more numbers than there are rows
 
@@ -32,7 +36,8 @@ class Calibrator:
     Attributes:
         gains: (terms, segments), the logarithms of the weights.
         bias: One a class.
-        mixing: (classes, classes), a linear term in a lone regression's scores about `mean`.
+        mixing: (classes, classes), a linear term in the first learner's scores about `mean`,
+            if that is a regression.
         allowed: The outputs that may have any probability.
         doubt, shares: This much of the probability goes to the classes' overall shares.
         in_logs: For each learner, whether its scores are log probabilities.
@@ -80,13 +85,18 @@ def calibrate(
     prior_gains = jnp.log(jnp.array(centres, dtype) / len(scores))[:, None]
     shapes: dict[str, tuple[int, ...]] = {"gains": (len(centres), len(sizes)), "bias": (width,)}
     mean = None
-    if mix and in_logs == (False,) and width <= MOST_MIXED:
+    if mix and not in_logs[0] and width <= MOST_MIXED:
         mean = matmul(weights, scores[0]) / total
         shapes["mixing"] = (width, width)
     counts = matmul(weights, targets) + allowed.astype(dtype) / 2
     shares = counts / repeat_segments(segment_sums(counts[None], sizes), sizes)[0]
     # On very few rows even held-out scores mislead, since the learner was tuned on those rows.
     doubt = jnp.clip(1.25 - total / FEW_ROWS, 0, 1) ** 2
+
+    mixing_prior = MIXING_PRIOR * len(scores)  # other learners leave it less to find
+
+    # For each regression, the places of its two terms.
+    regressions = np.flatnonzero(~np.repeat(in_logs, 2 - np.array(in_logs))).reshape(-1, 2)
 
     def build(terms: dict[str, Array]) -> Calibrator:
         fitted = (prior_gains + terms["gains"], terms["bias"], mean, terms.get("mixing"))
@@ -96,10 +106,13 @@ def calibrate(
         log_p = build(terms)._logs(scores)
         likelihood = matmul(weights, jnp.sum(targets * log_p, axis=1))
         prior = sum(
-            (MIXING_PRIOR if name == "mixing" else 1) * jnp.sum(value**2)
+            (mixing_prior if name == "mixing" else 1) * jnp.sum(value**2)
             for name, value in terms.items()
         )
+        if len(regressions) > 1:
+            gains = terms["gains"][regressions]
+            prior += ALIKE_PRIOR * 2 * jnp.sum((gains - jnp.mean(gains, 0, keepdims=True)) ** 2)
         return (prior / 2 - likelihood) / total
 
     start = {name: jnp.zeros(shape, dtype) for name, shape in shapes.items()}
-    return build(descend(cost, start, STEPS, RATE, "calibration"))
+    return build(descend(cost, start, STEPS, RATE))

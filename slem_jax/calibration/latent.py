@@ -14,7 +14,6 @@ from jax.nn import logsumexp
 from slem_jax._core.descent import descend
 from slem_jax._core.hashing import uniform
 from slem_jax._core.linalg import matmul
-from slem_jax._core.progress import reporting
 from slem_jax._core.pytree import pytree, static
 from slem_jax._core.rows import spread_rows
 from slem_jax._core.shapes import Array, Bool, Float, Int
@@ -28,6 +27,7 @@ STEPS, RATE, START = 40, 0.15, 0.3  # of Adam; at loadings of 0 their gradient i
 ROWS = 2048  # in each half; more hardly improve so few numbers
 SWEEPS, FITTING_SWEEPS = 16, 4  # of raking; a gradient needs the marginals only roughly
 MOST_COLUMNS = 512  # a row of the `Joint` holds this many numbers for each component
+_FEW_GROUPS = 16  # up to so many, two products that are mostly zeros beat making the tables
 _LEAST = 1e-15  # a divisor whose square, as in a gradient, float32 still holds
 
 
@@ -60,7 +60,15 @@ class Latent:
         return (flat / segment_totals(flat, self.layout.sizes)).reshape(tables.shape)
 
     def _rake(self, p: Array, odds: Array) -> Array:
-        return odds * (p + _LEAST) / (jnp.mean(self._tables(odds), axis=1) + _LEAST)
+        return odds * (p + _LEAST) / (self._marginals(odds) + _LEAST)
+
+    def _marginals(self, odds: Float[Array, "n s"]) -> Float[Array, "n s"]:
+        """The mean of the components' tables."""
+        if (groups := len(self.layout.sizes)) > _FEW_GROUPS:
+            return jnp.mean(self._tables(odds), axis=1)
+        owners = np.repeat(np.eye(groups, dtype=odds.dtype), self.layout.sizes, axis=1)
+        tilts = (jnp.exp(self.offsets)[:, None] * owners[None]).reshape(-1, odds.shape[1])
+        return odds * matmul(1 / matmul(odds, tilts.T), tilts) / len(self.offsets)
 
     def _solve(self, p: Array, sweeps: int) -> Array:
         return lax.fori_loop(0, sweeps, lambda _, odds: self._rake(p, odds), p)
@@ -89,9 +97,8 @@ def fit_latent(
             logs = Latent(matmul(corners, loadings), layout).log_chances(p[rows], picks[rows])
             return (PRIOR * jnp.sum(loadings**2) / 2 - matmul(share, logs)) / (jnp.sum(share) + 1)
 
-        offsets = matmul(corners, descend(cost, start, STEPS, RATE, "dependence"))
+        offsets = matmul(corners, descend(cost, start, STEPS, RATE))
         return offsets, Latent(offsets, layout).log_chances(p, picks)
 
-    with reporting(False):
-        offsets, logs = jax.lax.map(fit_half, jnp.stack([half, ~half]))
+    offsets, logs = jax.lax.map(fit_half, jnp.stack([half, ~half]))
     return Latent(jnp.concatenate(offsets), layout), jnp.where(half, logs[1], logs[0])

@@ -6,7 +6,6 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import lax
 
-from slem_jax._core.progress import reporting
 from slem_jax._core.rows import Rows
 from slem_jax._core.shapes import Array, Float
 from slem_jax._core.status import Status, first_failure
@@ -68,7 +67,6 @@ class RidgeFit(NamedTuple):
         """Probabilities for the scores that `read` finds in outputs, and the sets' thresholds."""
         holdout = make_holdout(rows, CALIBRATION_ROWS)
         scores, y = [read(self.held_out(holdout, rows.x))], rows.y[holdout.rows]
-        with reporting(False):
-            targets = one_hot_groups(grouping, y, rows.x.dtype)
-            calibrator = calibrate(scores, targets, holdout.share, grouping.sizes, seen)
+        targets = one_hot_groups(grouping, y, rows.x.dtype)
+        calibrator = calibrate(scores, targets, holdout.share, grouping.sizes, seen)
         return calibrator, fit_thresholds(Joint(grouping, calibrator(scores)), y, holdout.share)

@@ -3,10 +3,13 @@
 A class is in the set if it is the likeliest, or if its probability reaches a threshold.
 """
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from slem_jax._core.pytree import is_traced
 from slem_jax._core.shapes import Array, Float, Int
 from slem_jax._core.weights import effective_share
 from slem_jax.labels.distribution import side_by_side
@@ -47,10 +50,11 @@ def _quantiles(
     return jax.lax.cummax(table.at[level, dims[None]].max(scores * (counts > 0), mode="drop"), 0)
 
 
-def sets_at(space: LabelSpace, thresholds: Array, p: Array, coverage: Array | float) -> Array:
+def sets_at(space: LabelSpace, thresholds: Any, p: Any, coverage: Any) -> Any:
     """Which of the side-by-side probabilities p are in their sets."""
-    dims, classes = class_layout(space)
-    level = jnp.floor((1 - coverage) * LEVELS + 1e-3).astype(jnp.int32)  # 0.1 may round to 0.0999
-    threshold = thresholds[jnp.clip(level, 0, len(thresholds) - 1)][dims]
-    likeliest = segment_argmax(p, space.classes)[:, dims] == classes[None]
-    return (likeliest | (p >= threshold[None])) & ~jnp.isnan(p)
+    xp: Any = jnp if is_traced((thresholds, p, coverage)) else np  # which compiles nothing
+    (dims, classes), p, ends = class_layout(space), xp.asarray(p), np.cumsum(space.classes)
+    level = xp.floor((1 - xp.asarray(coverage)) * LEVELS + 1e-3)  # 0.1 may round to 0.0999
+    threshold = xp.asarray(thresholds)[xp.clip(level.astype(int), 0, len(thresholds) - 1)][dims]
+    best = xp.stack([part.argmax(axis=1) for part in xp.split(p, ends[:-1], axis=1)], axis=1)
+    return ((best[:, dims] == classes[None]) | (p >= threshold[None])) & ~xp.isnan(p)

@@ -42,12 +42,14 @@ def count_gaps(column: Column, values: np.ndarray, tally: Tally) -> None:
     tally.add(notice, {repr(column.name): int(gaps.sum())})
 
 
-def read_columns(table: Table, schema: Schema, tally: Tally) -> list[np.ndarray]:
-    """A table's cells by an earlier one's schema: columns by name, a new category as missing.
+def needed_columns(schema: Schema) -> list[str]:
+    """What new rows must have. Text, and any other column not in `data.x`, may be absent."""
+    return [c.name for c in schema.columns if c.in_x and not isinstance(c, Text)]
 
-    Text, and any other column that is not in `data.x`, may be absent.
-    """
-    needed = [c.name for c in schema.columns if c.in_x and not isinstance(c, Text)]
+
+def read_columns(table: Table, schema: Schema, tally: Tally) -> list[np.ndarray]:
+    """A table's cells by an earlier one's schema: columns by name, a new category as missing."""
+    needed = needed_columns(schema)
     absent = listing([repr(name) for name in needed if name not in table])
     table.require(needed, f"a feature of the model; absent: {absent}")
     numeric = (column.name for column in schema.columns if isinstance(column, Number))

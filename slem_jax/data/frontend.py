@@ -13,9 +13,11 @@ from jax import Array
 from slem_jax._core.values import Caseless, TagSet, is_frame
 from slem_jax.auto.model import PortfolioModel
 from slem_jax.data.advice import Tally, without_options
-from slem_jax.data.coding import code_array, code_new_rows
+from slem_jax.data.coding import code_array, code_new_rows, needed_columns
 from slem_jax.data.columns.tokens import Tags
+from slem_jax.data.columns.vector import Vector
 from slem_jax.data.label_coding import code_known_labels, name_labels
+from slem_jax.data.records import as_records, from_records, is_records
 from slem_jax.data.schema import Schema, spans, unnamed
 from slem_jax.features.encoding import Encoder
 from slem_jax.learning.protocol import Fitted, Frontend, Model, Names, Source
@@ -30,11 +32,15 @@ class TableFrontend(Frontend):
     def read(self, x: Any) -> Any:
         if isinstance(x, Source):
             raise TypeError("predict takes a DataFrame, or the array data.x, not a whole Dataset")
+        if is_records(x):
+            single = [c.name for c in self.schema.columns if not isinstance(c, Tags | Vector)]
+            x = from_records(x, needed_columns(self.schema), single)
         if not is_frame(x):
             return code_array(x, self.schema)
         return code_frame(code_new_rows, x, self.schema, {c.name for c in self.schema.columns})
 
     def read_labels(self, labels: Any) -> Any:
+        labels = from_records(labels, []) if is_records(labels) else labels
         return code_frame(code_known_labels, labels, self.schema) if is_frame(labels) else labels
 
     @property
@@ -42,11 +48,13 @@ class TableFrontend(Frontend):
         return self.schema.names
 
     def present(self, labels: Array, x: Any) -> Any:
-        if not is_frame(x):
+        if not (is_frame(x) or is_records(x)):
             return labels
         import pandas as pd
 
         named = name_labels(np.asarray(labels), self.schema)
+        if is_records(x):
+            return as_records(pd.DataFrame(named), x)
         if type(x).__module__.startswith("polars") and not self.schema.tag_labels:
             columns = {name: list(cells) for name, cells in named.items()}
             return sys.modules["polars"].DataFrame(columns, strict=False)

@@ -110,7 +110,7 @@ def encode_rows(
     """
     if encoder is None:
         return None, rows
-    encoding, x = _fit(encoder, rows, space)
+    encoding, x = _fit(encoder, rows, space, work="medium" if encoder.items else "once")
     return encoding, rows._replace(x=x)
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import operator
 from typing import Any
 
 import jax
@@ -10,7 +11,8 @@ import numpy as np
 from jax import Array
 from jax.sharding import Mesh
 
-from slem_jax._core.padding import predicting_size, repeat_row
+from slem_jax._core.devices import following
+from slem_jax._core.padding import batch_size, repeat_row
 from slem_jax._core.programs import is_eager, program
 from slem_jax._core.pytree import is_traced
 from slem_jax._core.rows import gather, map_rows, replicate, rows_over, shard_rows
@@ -53,7 +55,7 @@ def answer_checked(
         one = answer_checked(model, np.zeros((1, x.shape[1]), x.dtype), what)
         return _from_parts(one, jax.tree.map(lambda a: a[:0], _parts(one)))
     if model.traces:
-        return _answer_padded(model, (x, known), costs, what, mesh)
+        return _answer_in_batches(model, (x, known), costs, what, mesh)
     if is_traced((x, known)):
         raise ValueError("a model with a host learner cannot predict under jit or vmap")
     spans = (slice(start, start + _HOST_BLOCK) for start in range(0, len(x), _HOST_BLOCK))
@@ -63,19 +65,45 @@ def answer_checked(
     return join_answers(blocks)
 
 
-def _answer_padded(
+def _answer_in_batches(
     model: Model, rows: Any, costs: Any, what: Decision | str, mesh: Mesh | None
 ) -> Any:
-    count, padding = rows[0].shape[0], not is_traced(rows) and is_eager()
-    rows = shard_rows(repeat_row(rows, predicting_size(count)) if padding else rows, mesh)
-    answer = _answer_traced(*replicate((model, costs), mesh), rows, what, mesh, work="light")
-    if rows[0].shape[0] == count:
-        return answer
+    """In batches of one of two sizes, so that no new number of rows needs a new program."""
+    count, shared = rows[0].shape[0], replicate((model, costs), mesh)
+    if is_traced(rows) or not is_eager():
+        answer = _answer_traced(*shared, shard_rows(rows, mesh), what, mesh, work="light")
+        return answer if mesh is None else _from_parts(answer, _first(_parts(answer), count))
 
-    def cut(part: Array) -> Array:  # on the host, since a slice would compile for each size
-        return jax.device_put(np.asarray(part)[:count]) if padding else part[:count]
+    # Cutting and joining are left to NumPy, since JAX would compile them for each size.
+    size, rows, answers = batch_size(count) * (mesh.size if mesh else 1), jax.device_get(rows), []
+    with following(model):
+        for start in range(0, count, size):
+            part = jax.tree.map(operator.itemgetter(slice(start, start + size)), rows)
+            batch = shard_rows(repeat_row(part, size), mesh)
+            answers.append(_answer_traced(*shared, batch, what, mesh, work=_work(count)))
+        joined = jax.tree.map(lambda *parts: np.concatenate(parts), *map(_parts, answers))
+        return _from_parts(answers[0], jax.device_put(_first(joined, count)))
 
-    return _from_parts(answer, jax.tree.map(cut, _parts(answer)))
+
+def _work(count: int) -> str:
+    """The small batch's program is made to compile quickly, and the large one's to run quickly."""
+    return "brief" if batch_size(count) == batch_size(1) else "heavy"
+
+
+def rehearse(model: Model) -> None:
+    """Do all for a first `predict` of one row but compile it. Arrays that do not fit raise."""
+    rows = (np.zeros((batch_size(1), model.n_features), model.dtype), None)
+    given = (without_names(model), None, rows, Decision(), None)
+    _answer_traced.jitted(given, _work(1)).lower(*given)
+
+
+def without_names(model: Model) -> Model:
+    """Without its names, one compiled program serves every table of a shape."""
+    return dataclasses.replace(model, frontend=None, choices=())
+
+
+def _first(parts: Any, count: int) -> Any:
+    return jax.tree.map(lambda part: part[:count], parts)
 
 
 @program("what", "mesh")

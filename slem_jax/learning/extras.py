@@ -10,6 +10,8 @@ from slem_jax.labels.space import LabelSpace
 from slem_jax.learning.batches import Batches
 from slem_jax.learning.protocol import Method
 
+FEW_CLASSES = 32  # with more, even a fit of few rows runs long enough to repay optimising
+
 
 @runtime_checkable
 class Pads(Protocol):
@@ -18,6 +20,15 @@ class Pads(Protocol):
     @property
     def takes_padding(self) -> bool:
         """Whether rows of weight 0 leave the planned method's model the very same."""
+
+
+@runtime_checkable
+class CompilesItself(Protocol):
+    """A method whose `train` compiles its own parts, so that an eager fit calls it as it is."""
+
+    @property
+    def compiles_itself(self) -> bool:
+        """Whether it does with these settings."""
 
 
 @runtime_checkable
@@ -91,4 +102,5 @@ class ObeysRules(Protocol):
 
 def space_for(method: Method, space: LabelSpace) -> LabelSpace:
     """The space that a method plans and trains in."""
-    return space if isinstance(method, ObeysRules) and method.obeys_rules else space.without_rules
+    obeys = isinstance(method, ObeysRules) and method.obeys_rules
+    return space if obeys or not space.rules else space.without_rules

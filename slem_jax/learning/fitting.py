@@ -14,11 +14,11 @@ from jax import Array
 from jax.sharding import Mesh
 
 from slem_jax._core.checks import check_key
+from slem_jax._core.devices import devices_of, following
 from slem_jax._core.linalg import matmul
 from slem_jax._core.memory import require_memory
 from slem_jax._core.padding import training_size
 from slem_jax._core.programs import is_eager, program
-from slem_jax._core.progress import reporting
 from slem_jax._core.pytree import cast, is_traced
 from slem_jax._core.rows import Rows, gather, replicate, rows_over, shard_rows
 from slem_jax._core.status import Status, first_failure, raise_if_failed
@@ -29,7 +29,7 @@ from slem_jax.labels.grouping import NeedsRowsError
 from slem_jax.labels.segments import segment_totals
 from slem_jax.labels.space import LabelSpace, in_space, one_hot_classes
 from slem_jax.learning.batches import Batches, as_batches, block_rows
-from slem_jax.learning.extras import Chooses, Pads, Streams, space_for
+from slem_jax.learning.extras import FEW_CLASSES, Chooses, CompilesItself, Pads, Streams, space_for
 from slem_jax.learning.preparation import Preparation, Prepared, fit_features
 from slem_jax.learning.problem import (
     Problem,
@@ -43,7 +43,6 @@ from slem_jax.learning.problem import (
 from slem_jax.learning.protocol import M, Method, Model
 
 _NEARLY = 1.1  # a workspace that grows in proportion to the rows still has a fixed part
-_FEW_CLASSES = 32  # with more, even a fit of few rows runs long enough to repay optimising
 
 
 def fit(
@@ -90,8 +89,9 @@ def fit(
     if y is None or scipy.sparse.issparse(x):
         batches = _batches_to_read(method, key, x, y, space, weights, observed, groups)
     if batches is None:
-        method, problem = check_problem(method, x, y, space, weights, observed, groups)
-        model, frontend = fit_rows(method, key, problem, mesh), problem.frontend
+        with following(x):
+            method, problem = check_problem(method, x, y, space, weights, observed, groups)
+            model, frontend = fit_rows(method, key, problem, mesh), problem.frontend
     else:
         with jax.core.eval_context():  # the host drives this fit, even inside a user's jit
             model, frontend = _fit_batches(method, key, batches, mesh), batches.frontend
@@ -123,16 +123,7 @@ def fit_rows(
         readable = None if is_traced(rows[1:]) else rows
         method = plan(method, key, space, rows.x.shape, dtype, readable, mesh=mesh)
     if method.supports.tracing:
-        eager, pads = is_eager(), isinstance(method, Pads) and method.takes_padding
-        if eager and pads and not is_traced(rows):
-            rows = rows.padded(training_size(len(rows.x)))
-        count = len(rows.x)
-        if mesh is not None:
-            (method, key), rows = replicate((method, key), mesh), shard_rows(rows, mesh)
-        work = "light" if pads and sum(space.classes) <= _FEW_CLASSES else "medium"
-        model, transform = train_on_device(
-            method, key, rows, space, preparation.default, mesh, eager, count, work=work
-        )
+        model, transform = _train_traceable(method, key, rows, space, preparation.default, mesh)
     else:
         model, transform = _train_on_host(method, key, rows, space, preparation.default)
     prepared = Prepared(encoding, transform, n_features, preparation.default is not None)
@@ -155,7 +146,7 @@ def plan(
     `held` is the number of rows that are in memory at once, if not all are.
     """
     n, d = shape
-    space = space_for(method, space) if space.rules else space
+    space = space_for(method, space)
     method = cast(method.plan(key, space, (n, d), rows), dtype)
     n = min(n, held or n)
     numbers = method.workspace(space, (n, d)) + n * d
@@ -173,7 +164,33 @@ def plan(
     return method
 
 
-@program("space", "mesh", "eager", "count")
+def _train_traceable(
+    method: Method[M],
+    key: Array,
+    rows: Rows,
+    space: LabelSpace,
+    default: Features | None,
+    mesh: Mesh | None,
+) -> tuple[M, Transform | None]:
+    """Train as one program, or let the method compile its own."""
+    eager = is_eager() and not is_traced(rows)
+    pads = isinstance(method, Pads) and method.takes_padding
+    if eager and pads:
+        rows = rows.padded(training_size(len(rows.x)))
+    on_one_device = mesh is None and len(devices_of((method, key, rows))) <= 1
+    if eager and on_one_device and isinstance(method, CompilesItself) and method.compiles_itself:
+        rows = jax.device_put(rows)
+        model, transform = _train(method, key, rows, space, default)
+        marks = _judge(method, model.status, rows, space, default, work="brief")
+        return dataclasses.replace(model, **marks), transform
+
+    count, work = len(rows.x), "light" if pads and sum(space.classes) <= FEW_CLASSES else "medium"
+    if mesh is not None:
+        (method, key), rows = replicate((method, key), mesh), shard_rows(rows, mesh)
+    return train_on_device(method, key, rows, space, default, mesh, count, work=work)
+
+
+@program("space", "mesh", "count")
 def train_on_device(
     method: Method[M],
     key: Array,
@@ -181,18 +198,37 @@ def train_on_device(
     space: LabelSpace,
     default: Features | None,
     mesh: Mesh | None,
-    eager: bool,
     count: int,
 ) -> tuple[M, Transform | None]:
-    """Train on the first `count` rows, and mark the model for any bad input that tracing hid."""
+    """Train on the first `count` rows."""
     # Under a user's jit the rows may be constants, and XLA takes minutes to fold large ones.
     rows = jax.tree.map(lambda part: part[:count], jax.lax.optimization_barrier(rows))
-    own_space = space_for(method, space) if space.rules else space
-    with rows_over(mesh), reporting(eager):
-        transform, prepared = None, rows
-        if (features := method.features(default)) is not None:
-            transform, prepared = fit_features(features, rows, space)
-        model, transform = gather((method.train(key, prepared, own_space), transform))
+    with rows_over(mesh):
+        model, transform = gather(_train(method, key, rows, space, default))
+    marks = _judge(method, model.status, rows, space, default)
+    return dataclasses.replace(model, **marks), transform
+
+
+def _train(
+    method: Method[M], key: Array, rows: Rows, space: LabelSpace, default: Features | None
+) -> tuple[M, Transform | None]:
+    features = method.features(default)
+    transform, prepared = (None, rows) if features is None else fit_features(features, rows, space)
+    if not method.supports.tracing:
+        prepared = jax.device_get(prepared)
+    model = method.train(key, prepared, space_for(method, space))
+    if jax.tree_util.all_leaves([model]):
+        raise not_a_pytree(model)
+    if space.rules and type(model).joint is Model.joint:
+        raise ValueError(f"a {type(model).__name__} has no joint, so it cannot obey the rules")
+    return model, transform
+
+
+@program()
+def _judge(
+    method: Method, status: Array, rows: Rows, space: LabelSpace, default: Features | None
+) -> dict[str, Any]:
+    """A model's classes' shares, and its status, which tells of any bad input that tracing hid."""
     x, weights, valid = rows.x, rows.weights, in_space(space, rows.y)
     status = first_failure(
         (~jnp.any(~jnp.isfinite(x) if default is None else jnp.isinf(x)), Status.BAD_FEATURES),
@@ -200,9 +236,9 @@ def train_on_device(
         (jnp.all((weights >= 0) & (weights < jnp.inf)) & jnp.any(weights > 0), Status.BAD_WEIGHTS),
         (not space.rules or jnp.all(space.allows(rows.y) | (weights == 0)), Status.BROKEN_RULE),
         (method.check(), Status.BAD_SETTINGS),
-        (model.status == Status.OK, model.status),
+        (status == Status.OK, status),
     )
-    return _with_shares(model, status, rows, space), transform
+    return _marks(status, rows, space)
 
 
 def _train_on_host(
@@ -213,20 +249,14 @@ def _train_on_host(
         raise ValueError(f"{name} with a host learner cannot run under jit or vmap")
     if not method.supports.weights and (np.asarray(rows.weights) != 1).any():
         raise ValueError(f"{name} takes only weights of 0 and 1")
-    features = method.features(default)
-    transform, prepared = (None, rows) if features is None else fit_features(features, rows, space)
-    model = method.train(key, jax.device_get(prepared), space_for(method, space))
-    return _with_shares(model, model.status, rows, space), transform
+    model, transform = _train(method, key, rows, space, default)
+    return dataclasses.replace(model, **_marks(model.status, rows, space)), transform
 
 
-def _with_shares(model: Any, status: Any, rows: Rows, space: LabelSpace) -> Any:
-    if jax.tree_util.all_leaves([model]):
-        raise not_a_pytree(model)
-    if space.rules and type(model).joint is Model.joint:
-        raise ValueError(f"a {type(model).__name__} has no joint, so it cannot obey the rules")
+def _marks(status: Any, rows: Rows, space: LabelSpace) -> dict[str, Any]:
     counts = matmul(rows.weights, one_hot_classes(space, rows.y, rows.x.dtype))[None]
     shares = (counts / segment_totals(counts, space.classes))[0]
-    return dataclasses.replace(model, class_shares=shares, status=jnp.int32(status))
+    return {"class_shares": shares, "status": jnp.int32(status)}
 
 
 def _batches_to_read(

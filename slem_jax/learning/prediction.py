@@ -1,6 +1,5 @@
 """Labels, probabilities, joints and sets, for every model."""
 
-import dataclasses
 from typing import Any
 
 import numpy as np
@@ -22,6 +21,7 @@ from slem_jax.learning.answers import (
     answer_checked,
     join_answers,
     precision_of,
+    without_names,
 )
 from slem_jax.learning.batches import BLOCK_CELLS
 from slem_jax.learning.protocol import Model
@@ -42,10 +42,11 @@ def predict(
     Args:
         model: From `fit` or `load`.
         x: Features, (n, d). A model fitted on a `Dataset` also takes a DataFrame, matches its
-            columns by name, and returns a DataFrame of class names.
+            columns by name, and returns a DataFrame of class names. Likewise it answers a dict,
+            which is one row, with a dict, and a list of dicts with a list.
         loss: What to be best at: "subset" (exact match), "hamming", or "f1" for binary labels.
         known: Labels that are known already, which then inform the others: (n, q) integers with
-            -1 where unknown, or a DataFrame of some label columns with blanks where unknown.
+            -1 where unknown, or some label columns by name, as x has them, blank where unknown.
         balance: Dimensions, by number or name, in which to be best at balanced accuracy, so that
             rare classes are found. The other dimensions' labels do not change.
         costs: Pick the labels of least expected cost. For some dimensions, by number or name, a
@@ -175,10 +176,7 @@ def _answer(
         raise ValueError(f"x has {x.shape[1]} features, but the model has {model.n_features}")
     known = None if known is None else as_known(known, model.space, x.shape[0])
     with precision_of(model):
-        # Without its names, one compiled program serves every table of this shape.
-        answer = answer_checked(
-            dataclasses.replace(model, frontend=None, choices=()), x, what, known, mesh, costs
-        )
+        answer = answer_checked(without_names(model), x, what, known, mesh, costs)
     values = answer.groups if what == JOINT else answer
     if not is_traced(values) and (bad := ~(np.asarray(values) >= 0).all(axis=1)).any():
         also = "" if known is None else ", or are its known labels a combination that it lacks"

@@ -66,7 +66,7 @@ class NeuralSLEM(Method[NeuralModel]):
         validation: The share of rows to hold out. With any, the best epoch's parameters are kept.
         patience: Stop after so many epochs without a new best validation loss: 10 if you give
             `validation`. Given alone, it holds out 15% of the rows.
-        progress: Show a bar during an eager `fit`.
+        progress: Show a bar during an eager `fit` on one device.
 
     >>> sj.fit(sj.NeuralSLEM(epochs=5), key, x, y).losses.shape
     (5,)
@@ -152,6 +152,10 @@ class NeuralSLEM(Method[NeuralModel]):
         )
 
     @property
+    def compiles_itself(self) -> bool:
+        return self.progress
+
+    @property
     def _ends_in_head(self) -> bool:
         return self.codebook in CODEBOOKS or self.components is not None
 
@@ -228,7 +232,7 @@ class NeuralSLEM(Method[NeuralModel]):
         picked, valid = spread_rows(rows.weights, self.batch_size)
         sample = rows.take(picked)._replace(weights=valid.astype(dtype))
         untrained = trainer.mean_loss(params, sample)
-        progress = trainer.run(params, self.epochs, "epochs" if self.progress else None)
+        progress = trainer.run(params, self.epochs)
 
         covered = is_covered(grouping, rows.y, rows.weights)
         finite = jnp.array([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(progress.kept)])

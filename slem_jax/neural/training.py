@@ -8,12 +8,14 @@ import jax.numpy as jnp
 import optax
 from jax import Array, lax
 
-from slem_jax._core.hashing import mix, seed_of
-from slem_jax._core.progress import report
+from slem_jax._core.hashing import mix, seed_of, uniform
+from slem_jax._core.programs import is_eager
+from slem_jax._core.progress import show_progress
 from slem_jax._core.pytree import select
 from slem_jax._core.rows import Rows, sum_rows
 
 ASSUMED_WIDTH = 1024  # we cannot see how wide the user's network is
+RECENT = 4  # early on, the average reaches back over one part in so many of the steps
 
 
 class Progress(NamedTuple):
@@ -36,6 +38,8 @@ class Trainer(NamedTuple):
         total_loss: `total_loss(params, rows, seed)` gives the weighted sum of losses, and any new
             state. The seed, for dropout, is new at each step, and None outside training.
         memory: The parameters are averaged over about this many steps; 1 takes the last.
+        least_gain: The share of the best validation loss that an epoch must take off to be kept.
+        bag: The name of a vmapped axis, whose members then keep an epoch and stop together.
         stateful: Whether `params` is a pair, of which the second is that state and is not trained.
     """
 
@@ -47,6 +51,8 @@ class Trainer(NamedTuple):
     batch_size: int
     patience: int
     memory: float = 1
+    least_gain: float = 0
+    bag: str | None = None
     stateful: bool = False
 
     def mean_loss(self, params: Any, rows: Rows) -> Array:
@@ -54,21 +60,29 @@ class Trainer(NamedTuple):
         total = sum_rows(lambda b: self.total_loss(params, b, None)[0], rows, ASSUMED_WIDTH)
         return total / jnp.sum(rows.weights)
 
-    def run(self, params: Any, epochs: int, stage: str | None = None) -> Progress:
-        """Train, reporting as `stage`. Epochs after an early stop or a loss of NaN do nothing."""
-
-        def step(progress: Progress, epoch: Array) -> tuple[Progress, None]:
-            waiting = progress.epochs - progress.kept_epoch <= self.patience
-            finite = (progress.epochs == 0) | jnp.isfinite(progress.losses[progress.epochs - 1])
-            progress = lax.cond(waiting & finite, self._epoch, lambda p: p, progress)
-            if stage is not None:
-                report(stage, epoch + 1, epochs)
-            return progress, None
-
+    def run(self, params: Any, epochs: int) -> Progress:
+        """Train. Outside jit, the host starts each epoch and shows a bar."""
         blank, zero = jnp.full(epochs, jnp.nan, self.rows.x.dtype), jnp.int32(0)
         moments = self.optimizer.init(params[0] if self.stateful else params)
-        start = Progress(params, moments, params, params, zero, zero, blank, blank)
-        return lax.scan(step, start, jnp.arange(epochs))[0]
+        progress = Progress(params, moments, params, params, zero, zero, blank, blank)
+        if not is_eager():
+            return lax.scan(lambda p, _: (self._advance(p), None), progress, length=epochs)[0]
+
+        arrays: Any = {"key": self.key, "rows": self.rows, "validation": self.validation}
+        advance = jax.jit(lambda progress, arrays: self._replace(**arrays)._advance(progress))
+        for epoch in range(epochs):
+            progress = jax.block_until_ready(advance(progress, arrays))
+            show_progress("epochs", epoch + 1, epochs)
+        return progress
+
+    def _advance(self, progress: Progress) -> Progress:
+        """An epoch, unless training has stopped early or met a loss of NaN."""
+        waiting = progress.epochs - progress.kept_epoch <= self.patience
+        finite = (progress.epochs == 0) | jnp.isfinite(progress.losses[progress.epochs - 1])
+        return lax.cond(waiting & finite, self._epoch, lambda p: p, progress)
+
+    def _pooled(self, loss: Array) -> Array:
+        return loss if self.bag is None else lax.pmean(loss, self.bag)
 
     def _update(
         self, params: Any, moments: Any, batch: Rows, seed: Array
@@ -97,28 +111,39 @@ class Trainer(NamedTuple):
     def _epoch(self, progress: Progress) -> Progress:
         n, weights, epoch = len(self.rows.x), self.rows.weights, progress.epochs
         steps = -(-n // self.batch_size)
-        size = -(-n // steps)
-        key = jax.random.fold_in(self.key, epoch)
-        batches = jnp.pad(jax.random.permutation(key, n), (0, steps * size - n), constant_values=-1)
+        seed = mix(seed_of(self.key), epoch)
         # One divisor for all batches keeps every row's weight the same, wherever it falls.
         scaled = weights * (steps / jnp.sum(weights))
 
         def step(state: tuple, drawn: tuple[Array, Array]) -> tuple[tuple, Array]:
-            (params, moments, average), (picked, seed) = state, drawn
+            (params, moments, average), (picked, index) = state, drawn
             own = jnp.where(picked >= 0, scaled[picked], 0)
             batch = self.rows.take(picked)._replace(weights=own)
-            loss, params, moments = self._update(params, moments, batch, seed)
+            loss, params, moments = self._update(params, moments, batch, mix(seed, 2 + index))
             if self.memory == 1:
                 return (params, moments, params), loss
-            average = optax.incremental_update(params, average, 1 / self.memory)
-            return (params, moments, average), loss
+            memory = jnp.clip((epoch * steps + index) / RECENT, 1, self.memory).astype(loss.dtype)
+            return (params, moments, optax.incremental_update(params, average, 1 / memory)), loss
 
-        drawn = (batches.reshape(size, steps).T, mix(seed_of(key), jnp.arange(steps)))
+        drawn = (_shuffled(seed, n, steps), jnp.arange(steps))
         (params, moments, average), losses = lax.scan(step, progress[:3], drawn)
         kept, kept_epoch, checked = average, epoch, progress.validation_losses
         if self.validation is not None:
-            checked = checked.at[epoch].set(self.mean_loss(average, self.validation))
-            better = (epoch == 0) | (checked[epoch] < checked[progress.kept_epoch])
+            checked = checked.at[epoch].set(self._pooled(self.mean_loss(average, self.validation)))
+            to_beat = (1 - self.least_gain) * checked[progress.kept_epoch]
+            better = (epoch == 0) | (checked[epoch] < to_beat)
             kept, kept_epoch = select(better, (kept, epoch), (progress.kept, progress.kept_epoch))
-        history = progress.losses.at[epoch].set(jnp.mean(losses))
+        history = progress.losses.at[epoch].set(self._pooled(jnp.mean(losses)))
         return Progress(params, moments, average, kept, kept_epoch, epoch + 1, history, checked)
+
+
+def _shuffled(seed: Array, n: int, steps: int) -> Array:
+    """The rows of each batch, or -1. A batch has one row at random from each stretch of the table.
+
+    That mixes a sorted table well, and takes far less time than sorting random keys for all rows.
+    """
+    size = -(-n // steps)
+    order = jnp.argsort(uniform(mix(seed, 0), (steps, 1)), axis=0)
+    shifts = (uniform(mix(seed, 1), (1, size)) * steps).astype(order.dtype)
+    rows = jnp.arange(size)[None] * steps + (order + shifts) % steps
+    return jnp.where(rows < n, rows, -1)

@@ -14,7 +14,7 @@ import numpy as np
 from slem_jax._core.files import replacing
 from slem_jax._core.memory import format_bytes, require_memory
 from slem_jax._core.pytree import is_traced
-from slem_jax.learning.answers import PROBABILITIES, Decision, answer_checked, precision_of
+from slem_jax.learning.answers import precision_of, rehearse
 from slem_jax.learning.prediction import check_model
 from slem_jax.learning.protocol import Model
 from slem_jax.persist import model_records, table_records  # noqa: F401 (they register themselves)
@@ -95,12 +95,10 @@ def _read_model(header: Any, archive: Any, count: int, apply: Callable[..., Any]
     model = rebuild(header["model"], arrays, apply, header["version"])
     check_model(model)
     with precision_of(model):
+        model = jax.device_put(model)
         if model.traces:
-            # Tracing a prediction shows that the arrays fit together, and computes nothing.
-            row = jax.ShapeDtypeStruct((1, model.n_features), model.dtype)
-            what: Any = Decision() if type(model).joint is Model.joint else PROBABILITIES
-            jax.eval_shape(lambda m, x: answer_checked(m, x, what), model, row)
-        return jax.device_put(model)
+            rehearse(model)
+    return model
 
 
 def _check_size(header: int, arrays: int, what: str) -> None:

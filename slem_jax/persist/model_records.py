@@ -4,6 +4,7 @@ A class may change as it likes, so long as it can be built from its fields here 
 by them. Otherwise raise that record's version and give it an `upgrade`.
 """
 
+from slem_jax.auto.forest import ForestScorer
 from slem_jax.auto.kernel import KernelScorer
 from slem_jax.auto.model import PortfolioModel
 from slem_jax.auto.networks import Inputs, NetworksScorer
@@ -43,6 +44,7 @@ for name, cls, fields in (
     ("kernel_scorer", KernelScorer, "transform predictor ridge"),
     ("networks_scorer", NetworksScorer, "inputs params classes"),
     ("trees_scorer", TreesScorer, "bins base features thresholds leaves rounds classes"),
+    ("forest_scorer", ForestScorer, "bins shares features thresholds leaves"),
     ("bins", Bins, "edges steps leaders"),
     ("rule", Rule, "when then text"),
     ("dependent_readout", DependentReadout, "readout offsets gates space"),

@@ -13,7 +13,7 @@ from slem_jax._core.shapes import Array, Bool, Float
 from slem_jax.kernels.base import Kernel, check_kernel
 from slem_jax.kernels.standard import Mixture
 from slem_jax.regression.base import Basis, Factor, Regressor, Solution, root_mean_square
-from slem_jax.regression.systems import Cholesky, Iterative
+from slem_jax.regression.systems import TILE, Cholesky, Iterative, Tiled
 
 CHECKED_ROWS = 128  # enough to gauge a residual's size, and cheap beside the solve
 
@@ -33,12 +33,15 @@ class KernelRidge(Regressor):
     kernel: Kernel = dataclasses.field(default_factory=Mixture)
     solver: str = static(default="cholesky")
 
+    @property
+    def _system(self) -> type[Cholesky | Tiled | Iterative]:
+        return Cholesky if self.solver == "cholesky" else Iterative
+
     def factor(self, key: Array, x: Float[Array, "n d"], weights: Array, ridge: Scalar) -> Factor:
         origin = column_means(x, weights)
         centres = x - origin[None]
         kernel = self.kernel.adapt(centres, weights)
-        build = Cholesky.build if self.solver == "cholesky" else Iterative.build
-        system = build(kernel, centres, safe_sqrt(weights), ridge)
+        system = self._system.build(kernel, centres, safe_sqrt(weights), ridge)
         return DualFactor(Basis(origin, kernel, centres), weights, jnp.asarray(ridge), system)
 
     def workspace(self, rows: int, features: int) -> int:
@@ -47,6 +50,18 @@ class KernelRidge(Regressor):
     def check(self) -> Array | bool:
         check_choice("solver", self.solver, ("cholesky", "iterative"))
         return check_kernel(self.kernel)
+
+
+@pytree
+class TiledRidge(KernelRidge):
+    """`KernelRidge` in a quarter of the memory, but with no reverse-mode gradient."""
+
+    @property
+    def _system(self) -> type[Tiled]:
+        return Tiled
+
+    def workspace(self, rows: int, features: int) -> int:
+        return 2 * rows * features + rows * (rows + 8 * TILE) // 2
 
 
 @pytree
@@ -60,7 +75,7 @@ class DualFactor(Factor):
     basis: Basis
     weights: Array
     ridge: Array
-    system: Cholesky | Iterative
+    system: Cholesky | Tiled | Iterative
 
     def solve(self, targets: Float[Array, "n outputs"]) -> Solution:
         root = safe_sqrt(self.weights)[:, None]

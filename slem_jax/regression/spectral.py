@@ -8,6 +8,7 @@ predicts T_H - (G_HH)^-1 (G T)_H for them, whatever T_H is.
 import jax
 import jax.numpy as jnp
 
+from slem_jax._core.devices import platform
 from slem_jax._core.linalg import (
     add_diagonal,
     cholesky,
@@ -41,7 +42,7 @@ def decompose(kernel: Kernel, x: Float[Array, "n d"], weights: Float[Array, "n"]
     gram = kernel.adapt(centred, weights)(centred, centred)
     means = jnp.mean(gram, axis=0)
     gram = gram - (means[:, None] + means[None]) + jnp.mean(means)
-    if gram.dtype == jnp.float32 and jax.default_backend() == "gpu":
+    if gram.dtype == jnp.float32 and platform() == "gpu":
         with jax.enable_x64(True):  # there float32's is less accurate still, and hardly quicker
             values, vectors = (part.astype(jnp.float32) for part in eigh(gram.astype(jnp.float64)))
     else:

@@ -45,7 +45,8 @@ def test_every_road_plans_on_the_rows_that_have_weight():
 
 def test_auto_runs_its_bags_from_their_size_in_a_fit_and_in_a_fold(monkeypatch):
     monkeypatch.setattr("slem_jax.auto.method.BAG_ROWS", 20)
-    (x, y), rows, method = problem(300), np.arange(300), sj.AutoSLEM(effort=0.1, steps=5)
+    monkeypatch.setattr("slem_jax.auto.method.FOREST_ROWS", 0)
+    (x, y), rows, method = problem(300), np.arange(300), sj.AutoSLEM(effort=0.25, steps=5)
     long, short = (sj.fit(method, KEY, x[:count], y[:count]) for count in (240, 64))
     assert (len(long.scorers), len(short.scorers)) == (3, 1)
     assert sj.hamming_score(y[240:], sj.predict(long, x[240:])) > 0.7

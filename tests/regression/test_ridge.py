@@ -6,6 +6,7 @@ from sklearn.linear_model import Ridge
 
 import slem_jax as sj
 from slem_jax._core import rows as row_blocks
+from slem_jax.regression.systems import Tiled
 from tests.problems import KEY, problem
 
 RNG = np.random.default_rng(0)
@@ -89,3 +90,19 @@ def test_methods_move_to_nystrom_by_themselves_and_say_so(method, monkeypatch, c
     model = sj.fit(method, KEY, x, y)
     assert "NystromRidge(rank=32)" in caplog.text and model.predictor.basis.size == 32
     assert sj.hamming_score(y, sj.predict(model, x)) > 0.7
+
+
+def test_tiles_solve_as_numpy_does(x64, monkeypatch):
+    monkeypatch.setattr("slem_jax.regression.systems.TILE", 8)  # so three and a part
+    rng = np.random.default_rng(0)
+    x, root, rhs = rng.normal(size=(29, 3)), rng.integers(3, size=29) / 2, rng.normal(size=(29, 2))
+    expected = np.linalg.solve(x @ x.T * np.outer(root, root) + 0.3 * np.eye(29), rhs)
+
+    @jax.jit
+    def solve(x):
+        system = Tiled.build(sj.Linear(), x, root, 0.3)
+        return system.solve(rhs), system.norms(rhs)
+
+    found, norms = solve(x)
+    np.testing.assert_allclose(found, expected, atol=1e-10)
+    np.testing.assert_allclose(norms, np.sum(rhs * expected, axis=0))
