@@ -35,17 +35,19 @@ from slem_jax.learning.prediction import (
     predict_sets,
     probability_table,
 )
-from slem_jax.metrics import (
+from slem_jax.metrics.catalogue import Metric
+from slem_jax.metrics.labels import (
     balanced_accuracy,
     dimension_scores,
     exact_match,
+    example_f1,
     hamming_score,
-    joint_log_loss,
-    log_loss,
     macro_f1,
     micro_f1,
     sub_exact_match,
 )
+from slem_jax.metrics.likelihood import joint_log_loss, log_loss
+from slem_jax.metrics.ranking import average_precision, precision_at_k, ranking_loss, roc_auc
 from slem_jax.neural.head import Head
 from slem_jax.neural.losses import cross_entropy_loss, slem_loss
 from slem_jax.neural.method import NeuralSLEM
@@ -76,6 +78,7 @@ __all__ = [
     "LearnedKernel",
     "Linear",
     "LinearRidge",
+    "Metric",
     "Mixture",
     "Networks",
     "NeuralSLEM",
@@ -84,6 +87,7 @@ __all__ = [
     "Status",
     "Sweep",
     "Tuned",
+    "average_precision",
     "balanced_accuracy",
     "baselines",
     "compare",
@@ -94,6 +98,7 @@ __all__ = [
     "dimension_scores",
     "encode",
     "exact_match",
+    "example_f1",
     "extend",
     "features",
     "fit",
@@ -111,13 +116,16 @@ __all__ = [
     "make_grouping",
     "micro_f1",
     "never",
+    "precision_at_k",
     "predict",
     "predict_joint",
     "predict_proba",
     "predict_sets",
     "probability_table",
+    "ranking_loss",
     "read_batches",
     "read_dataset",
+    "roc_auc",
     "save",
     "slem_loss",
     "sub_exact_match",

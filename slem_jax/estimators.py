@@ -12,8 +12,8 @@ from sklearn.utils import check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
-from slem_jax import metrics
 from slem_jax._core.checks import as_array
+from slem_jax._core.devices import platform
 from slem_jax._core.notices import notify
 from slem_jax._core.values import as_pandas, is_frame
 from slem_jax.auto.method import AutoSLEM
@@ -30,6 +30,7 @@ from slem_jax.learning.batches import BLOCK_CELLS, Batches
 from slem_jax.learning.fitting import fit
 from slem_jax.learning.prediction import predict, predict_proba
 from slem_jax.learning.protocol import Method
+from slem_jax.metrics.catalogue import KNOWN_METRICS
 from slem_jax.regression.dual import KernelRidge
 from slem_jax.slem.method import SLEM
 
@@ -85,7 +86,7 @@ class _Classifier(ClassifierMixin, BaseEstimator):
         seed = self.random_state
         if not isinstance(seed, int | np.integer):
             seed = check_random_state(seed).randint(2**31 - 1)
-        with jax.enable_x64(jax.default_backend() == "cpu"):
+        with jax.enable_x64(platform() == "cpu"):
             # As NumPy arrays, the model pickles whole even where float64 is off.
             self.model_ = jax.device_get(
                 fit(method, jax.random.key(seed), data, weights=sample_weight)
@@ -271,7 +272,7 @@ class _Scorer:
         names = list(map(str, truth.columns))
         if sorted(fitted) == sorted(names) and len(set(names)) > 1:
             truth = truth.iloc[:, [names.index(name) for name in fitted]]
-        metric = metrics.KNOWN_METRICS[self.metric].function
+        metric = KNOWN_METRICS[self.metric].function
         return float(metric(truth, found.to_numpy(object), sample_weight))
 
     def _accept_sample_weight(self) -> bool:

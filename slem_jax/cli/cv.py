@@ -1,7 +1,6 @@
 """`slem cv`."""
 
 import functools
-import json
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -14,12 +13,16 @@ from slem_jax._core.progress import show_progress
 from slem_jax.cli import options, output
 from slem_jax.cli.folds import forward_folds, read_groups, sort_by_time
 from slem_jax.cli.report import report_page
+from slem_jax.cli.verdict import Verdict, score_by_hamming
 from slem_jax.data.dataset import Dataset
 from slem_jax.data.importances import importances
-from slem_jax.evaluation.cross_validation import cross_validate
+from slem_jax.evaluation.cross_validation import CrossValidation, cross_validate
+from slem_jax.labels.decisions import dimensions
+from slem_jax.labels.space import LabelSpace
 from slem_jax.learning.fitting import fit
 from slem_jax.learning.protocol import Method
-from slem_jax.metrics import KNOWN_METRICS, MAIN_METRICS, ClassCounts
+from slem_jax.metrics.catalogue import MAIN_METRICS, available
+from slem_jax.metrics.labels import ClassCounts
 
 Time = Annotated[
     str | None,
@@ -61,37 +64,44 @@ def cv(
     else:
         dataset = read()
         split = options.folds_of(dataset, folds, repeats)
-    more = [name for name in KNOWN_METRICS if name not in MAIN_METRICS]
-    if not chosen.supports.probabilities:
-        more = [name for name in more if KNOWN_METRICS[name].takes == "labels"]
+    suitable = available(dataset.space.classes, chosen.supports.probabilities)
+    more = [name for name in suitable if name not in MAIN_METRICS]
+    balanced = dimensions(options.split_list(balance or []), dataset.label_names)
     result = cross_validate(
         chosen, key, dataset, folds=split, repeats=repeats, groups=groups, metrics=more,
-        loss=str(loss), balance=options.split_list(balance or []),
+        loss=str(loss), balance=balanced,
         progress=functools.partial(show_progress, "folds"),
     )  # fmt: skip
 
     names, how = dataset.label_names, f" by {group or time}" if group or time else ""
-    counts = [[result.counts(j, guess) for j in range(len(names))] for guess in (False, True)]
+    ours, guess = ([result.counts(j, side) for j in range(len(names))] for side in (False, True))
+    verdict = Verdict(names, ours, guess, str(loss), balanced, _by_hamming(dataset.space, result))
     title = f"{method} on {dataset.name}: {len(dataset.y):,} rows, {repeats * folds} folds{how}"
     if as_json:
-        accuracy = {n: ClassCounts.of(c).accuracy for n, c in zip(names, counts[0])}
-        guessed = {n: ClassCounts.of(c).accuracy for n, c in zip(names, counts[1])}
+        accuracy = {n: ClassCounts.of(c).accuracy for n, c in zip(names, ours)}
+        guessed = {n: ClassCounts.of(c).accuracy for n, c in zip(names, guess)}
         found = {"scores": output.summarise(result.scores), "accuracy": accuracy}
         found |= {"majority": output.summarise(result.majority), "majority_accuracy": guessed}
         about = {"data": dataset.name, "method": method, "loss": loss, "seed": seed}
-        print(json.dumps({**found, **about, "rows": len(dataset.y)}))
+        output.print_json({**found, **about, "rows": len(dataset.y)})
     else:
-        output.print_table(
-            title, ["metric", "mean ± std", "majority guess"], output.score_lines(result)
-        )
-        output.print_by_label(names, *counts)
+        output.print_table(title, output.SCORES, output.score_lines(result))
+        output.print_verdict(verdict)
     if report is not None:
         last = np.atleast_2d(result.folds)[-1]
         own = None if groups is None else dataset.of_complete_rows(groups)
         shares = _held_out_importances(chosen, key, dataset, last == last.max(), own)
-        page = report_page(title, result, shares)
+        page = report_page(title, result, verdict, shares)
         with replacing(report, "w", encoding="utf-8") as file:
             file.write(page)
+
+
+def _by_hamming(space: LabelSpace, result: CrossValidation) -> float | None:
+    if result.probabilities is None:
+        return None
+    held, p = result.folds >= 0, np.concatenate(result.probabilities, axis=-1)
+    rows = np.nonzero(held)[-1]
+    return score_by_hamming(space, result.y[rows], p[held], result.weights[rows])
 
 
 def _held_out_importances(

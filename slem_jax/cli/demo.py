@@ -9,7 +9,8 @@ from slem_jax.auto.method import AutoSLEM
 from slem_jax.cli.output import mean_and_std, print_table
 from slem_jax.data.benchmarks import load_dataset
 from slem_jax.evaluation.cross_validation import cross_validate
-from slem_jax.metrics import KNOWN_METRICS, dimension_scores
+from slem_jax.metrics.catalogue import KNOWN_METRICS
+from slem_jax.metrics.labels import dimension_scores
 
 CREDIT = (
     "Data: Palmer penguins (CC0), collected by Kristen Gorman and the Palmer Station LTER,\n"

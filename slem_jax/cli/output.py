@@ -1,5 +1,6 @@
 """Showing users' text as text: never as markup, a control code or a formula."""
 
+import json
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,17 +12,14 @@ from rich.table import Table
 from rich.text import Text
 
 from slem_jax._core.files import check_writable, replacing
-from slem_jax._core.notices import listing
+from slem_jax.cli.verdict import BY_LABEL, Verdict
 from slem_jax.data.benchmarks import PENGUINS
 from slem_jax.data.readers.arff_files import find_xml
 from slem_jax.data.readers.text_files import kind_of
 from slem_jax.evaluation.cross_validation import CrossValidation
-from slem_jax.metrics import KNOWN_METRICS, MAIN_METRICS, ClassCounts
+from slem_jax.metrics.catalogue import KNOWN_METRICS, MAIN_METRICS
 
-# A label is worth predicting if we put right this share of the majority guess's mistakes, or gain
-# this much in balanced accuracy.
-LEAST_CORRECTED, LEAST_BALANCED_GAIN = 0.02, 0.05
-BY_LABEL = ["label", "accuracy", "majority guess", "balanced accuracy", "majority guess"]
+SCORES = ["metric", "better if", "mean ± std", "majority guess"]
 
 
 def printable(text: str) -> str:
@@ -51,6 +49,7 @@ def score_lines(result: CrossValidation) -> list[list[str]]:
     return [
         [
             KNOWN_METRICS[name].title,
+            KNOWN_METRICS[name].better,
             mean_and_std(values) if name in MAIN_METRICS else f"{values.mean():.3f}",
             f"{result.majority[name].mean():.3f}",
         ]
@@ -58,28 +57,11 @@ def score_lines(result: CrossValidation) -> list[list[str]]:
     ]
 
 
-def by_label(names: Sequence[str], ours: Any, guessed: Any) -> tuple[list[list[str]], list[str]]:
-    """From each label's confusion matrix and the majority guess's: lines, and any warning."""
-    lines, idle = [], []
-    for name, own, guess in zip(names, map(ClassCounts.of, ours), map(ClassCounts.of, guessed)):
-        scores = (own.accuracy, guess.accuracy, own.balanced_accuracy, guess.balanced_accuracy)
-        lines.append([name, *(f"{value:.3f}" for value in scores)])
-        corrects_few = own.accuracy - guess.accuracy < LEAST_CORRECTED * (1 - guess.accuracy)
-        if corrects_few and own.balanced_accuracy < guess.balanced_accuracy + LEAST_BALANCED_GAIN:
-            idle.append(repr(name))
-    warning = (
-        f"Hardly better than the majority guess: {listing(idle)}. To find rare classes at some "
-        "cost in accuracy, use --balance."
-    )
-    return lines, [warning] * bool(idle)
-
-
-def print_by_label(names: Sequence[str], ours: Any, guessed: Any) -> None:
-    """`by_label`, on stdout."""
-    lines, warnings = by_label(names, ours, guessed)
-    print_table("By label", BY_LABEL, lines)
-    for warning in warnings:
-        print(printable(warning))
+def print_verdict(verdict: Verdict) -> None:
+    """The scores by label, and what they come to."""
+    print_table("By label", BY_LABEL, verdict.lines())
+    for paragraph in verdict.paragraphs():
+        print(printable(paragraph))
 
 
 def summarise(scores: Mapping[str, np.ndarray]) -> dict[str, Any]:
@@ -88,6 +70,11 @@ def summarise(scores: Mapping[str, np.ndarray]) -> dict[str, Any]:
         name: {"mean": float(np.mean(v)), "std": float(np.std(v, ddof=1)), "folds": v.tolist()}
         for name, v in scores.items()
     }
+
+
+def print_json(found: Any) -> None:
+    """JSON on stdout. It has no NaN, so a score that is not defined is null."""
+    print(json.dumps(json.loads(json.dumps(found), parse_constant=lambda _: None)))
 
 
 def check_output(path: Path | None, *inputs: str | Path) -> None:

@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from slem_jax.cli.output import BY_LABEL, by_label, printable, score_lines
+from slem_jax.cli.output import SCORES, printable, score_lines
+from slem_jax.cli.verdict import BY_LABEL, Verdict
 from slem_jax.evaluation.cross_validation import CrossValidation
+from slem_jax.metrics.catalogue import KNOWN_METRICS
 
 MOST_LABELS, MOST_CLASSES, MOST_COLUMNS = 40, 25, 20  # more would not fit on a page
 BINS, FEWEST_IN_BIN = 10, 10  # of a reliability curve; an emptier bin would show only noise
@@ -18,7 +20,12 @@ body { font: 15px/1.45 system-ui, sans-serif; color: #1c2330; background: #fff; 
 h2 { border-top: 1px solid #d5dae3; margin-top: 2.2rem; padding-top: 1rem }
 h3 { font-size: 1rem; margin: .6rem 0 .3rem }
 p { color: #4b5566; max-width: 48rem }
-p.warning { color: #9a3412 }
+.verdict { border-left: 4px solid #2563eb; padding-left: 1rem }
+.verdict p { color: inherit; font-size: 1.05rem; margin: .5rem 0 }
+details { border-bottom: 1px solid #e8ebf0; padding: .4rem 0 }
+summary { cursor: pointer; font-weight: 600 }
+.scores tr > * { white-space: nowrap }
+.scores tr > :last-child { text-align: left; white-space: normal; min-width: 18rem }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums }
 th, td { padding: .2rem .6rem; text-align: right; border-bottom: 1px solid #e8ebf0 }
 th { max-width: 14rem; overflow-wrap: break-word }
@@ -29,28 +36,26 @@ svg text { font-size: 11px; fill: #4b5566 }
 """
 
 
-def report_page(title: str, result: CrossValidation, importances: Any) -> str:
+def report_page(title: str, result: CrossValidation, verdict: Verdict, importances: Any) -> str:
     """The page. Every name is escaped, so it stays text."""
-    labels = result.names.labels
-    confusion = [[result.counts(j, guess) for j in range(len(labels))] for guess in (False, True)]
-    lines, warnings = by_label(labels, *confusion)
+    labels, classes = result.names.labels, result.report()
+    meanings = (KNOWN_METRICS[name].meaning for name in result.scores)
+    scores = [[*line, meaning] for line, meaning in zip(score_lines(result), meanings)]
     body = [
         _tag("h1", title),
-        _tag("p", "Every figure is on held-out rows. The majority guess ignores the features."),
-        _side(
-            ("Scores", _table(["", "mean ± std", "majority guess"], score_lines(result))),
-            ("By label", _table(BY_LABEL, lines)),
-        ),
-        *(f'<p class="warning">{_text(warning)}</p>' for warning in warnings),
+        f'<div class="verdict">{"".join(_tag("p", text) for text in verdict.paragraphs())}</div>',
+        _tag("h2", "Scores, on held-out rows"),
+        f'<div class="wide scores">{_table([*SCORES, "what it means"], scores)}</div>',
+        _tag("h2", "Details"),
+        _folded("By label", f'<div class="wide">{_table(BY_LABEL, verdict.lines())}</div>'),
     ]
     if len(labels) > MOST_LABELS:
         body.append(_tag("p", f"What follows shows the first {MOST_LABELS} labels."))
-    body += _importances(importances.iloc[:, :MOST_LABELS], result.probabilities is not None)
-    body += _dependence(result)
-    classes = result.report()
-    for dim, label in enumerate(labels[:MOST_LABELS]):
+    body.append(_importances(importances.iloc[:, :MOST_LABELS], result.probabilities is not None))
+    body.append(_dependence(result))
+    for dim, (label, *_, standing) in enumerate(verdict.lines()[:MOST_LABELS]):
         own = classes[classes["label"] == label]
-        body += [_tag("h2", f"Label: {label}"), _label(result, dim, own)]
+        body.append(_folded(f"Label: {label} ({standing})", _label(result, dim, own)))
     head = '<meta charset="utf-8"><meta name="viewport" content="width=device-width">'
     head += _tag("title", title)
     parts = ['<!doctype html><html lang="en">', head, f"<style>{_STYLE}</style>", *body]
@@ -110,7 +115,7 @@ def _reliability(truth: np.ndarray, p: np.ndarray) -> str:
     return f'<svg width="240" height="228" role="img">{"".join(marks)}</svg>'
 
 
-def _importances(frame: Any, in_log_loss: bool) -> list[str]:
+def _importances(frame: Any, in_log_loss: bool) -> str:
     shades = frame.clip(lower=0) / frame.max().clip(lower=0.01)
     order = np.argsort(-shades.max(axis=1).to_numpy(), kind="stable")[:MOST_COLUMNS]
     values, shades = frame.to_numpy()[order], shades.to_numpy()[order]
@@ -121,13 +126,13 @@ def _importances(frame: Any, in_log_loss: bool) -> list[str]:
     if len(order) < len(frame):
         text += f" These are the {len(order)} strongest of {len(frame):,} columns."
     grid = _grid("column", frame.index[order], frame.columns, values, shades, "z.3f")
-    return [_tag("h2", "Importances"), _tag("p", text), f'<div class="wide">{grid}</div>']
+    return _folded("Importances", _tag("p", text), f'<div class="wide">{grid}</div>')
 
 
-def _dependence(result: CrossValidation) -> list[str]:
+def _dependence(result: CrossValidation) -> str:
     names = result.names.labels[:MOST_LABELS]
     if len(names) < 2:
-        return []
+        return ""
     sizes = [len(classes) for classes in result.names.classes]
     one_hot = [result.y[:, [j]] == np.arange(sizes[j]) for j in range(len(names))]
     sources = {"Of the labels": one_hot}
@@ -144,7 +149,7 @@ def _dependence(result: CrossValidation) -> list[str]:
         "another's. Where errors go together, knowing one label helps to predict the other "
         "(slem predict --known)."
     )
-    return [_tag("h2", "Dependence between labels"), _tag("p", text), _side(*grids)]
+    return _folded("Dependence between labels", _tag("p", text), _side(*grids))
 
 
 def _canonical_correlations(parts: list[np.ndarray]) -> np.ndarray:
@@ -164,6 +169,10 @@ def _text(value: Any) -> str:
 
 def _tag(name: str, value: Any) -> str:
     return f"<{name}>{_text(value)}</{name}>"
+
+
+def _folded(title: str, *parts: str) -> str:
+    return f"<details>{_tag('summary', title)}{''.join(parts)}</details>"
 
 
 def _side(*parts: tuple[str, str]) -> str:

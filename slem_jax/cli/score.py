@@ -1,13 +1,12 @@
 """`slem score`."""
 
-import json
-
 import numpy as np
 
 from slem_jax._core.notices import notify
 from slem_jax.cli import options
-from slem_jax.cli.output import print_by_label, print_table
+from slem_jax.cli.output import print_json, print_table, print_verdict
 from slem_jax.cli.tables import reading_schema, table_chunks
+from slem_jax.cli.verdict import Verdict, score_by_hamming
 from slem_jax.data.advice import Tally
 from slem_jax.data.coding import code_new_rows
 from slem_jax.data.frontend import bare
@@ -17,7 +16,8 @@ from slem_jax.evaluation import scoring
 from slem_jax.labels.decisions import dimensions
 from slem_jax.labels.space import LabelSpace
 from slem_jax.learning import prediction
-from slem_jax.metrics import KNOWN_METRICS, ClassCounts
+from slem_jax.metrics.catalogue import KNOWN_METRICS, available
+from slem_jax.metrics.labels import ClassCounts
 from slem_jax.persist.archive import load
 
 
@@ -56,8 +56,12 @@ def score(
             f"{np.sum(~whole):,} rows lack a label; they count only by label, for those they have"
         )
 
-    # Each dimension gains a class that stands for any which the model has never seen.
-    space, ends = LabelSpace(classes + 1), np.cumsum(classes)
+    by_hamming = score_by_hamming(model.space, y, ours.probabilities, np.ones(len(y)))
+
+    # Where labels occur that the model has never seen, one more class stands for them all.
+    unseen = (y == classes).any(axis=0)
+    space, ends = LabelSpace(classes + unseen), np.cumsum(classes)[unseen]
+    metrics = {name: KNOWN_METRICS[name] for name in available(space.classes, True)}
     ours = ours._replace(probabilities=np.insert(ours.probabilities, ends, 0, axis=1))
     if model.class_shares is None:
         notify("this model's file is too old to hold its classes' shares, so these are the data's")
@@ -68,7 +72,7 @@ def score(
 
     def scores_of(outputs: scoring.Outputs) -> dict[str, float]:
         scored = y[whole], scoring.Outputs(*(part[whole] for part in outputs)), np.ones(whole.sum())
-        return {n: scoring.score(m.function, space, *scored) for n, m in KNOWN_METRICS.items()}
+        return {n: scoring.score(metric, space, *scored) for n, metric in metrics.items()}
 
     scores, majority = scores_of(ours), scores_of(guess)
     counts = list(map(scoring.confusion, y.T, ours.labels.T, space.classes))
@@ -76,9 +80,12 @@ def score(
     if as_json:
         accuracy = {n: ClassCounts.of(c).accuracy for n, c in zip(model.label_names, counts)}
         about = {"accuracy": accuracy, "rows": int(whole.sum())}
-        print(json.dumps({"scores": scores, "majority": majority, **about}))
+        print_json({"scores": scores, "majority": majority, **about})
         return
-    lines = [[m.title, f"{scores[n]:.3f}", f"{majority[n]:.3f}"] for n, m in KNOWN_METRICS.items()]
+    lines = [
+        [m.title, m.better, f"{scores[n]:.3f}", f"{majority[n]:.3f}"] for n, m in metrics.items()
+    ]
     title = f"{model_file} on {data}: {whole.sum():,} rows"
-    print_table(title, ["metric", "score", "majority guess"], lines)
-    print_by_label(model.label_names, counts, guessed)
+    print_table(title, ["metric", "better if", "score", "majority guess"], lines)
+    traded = {*balanced, *(costs or {})}
+    print_verdict(Verdict(model.label_names, counts, guessed, str(loss), traded, by_hamming))

@@ -15,11 +15,11 @@ from slem_jax.data.dataset import Dataset
 from slem_jax.data.download import cache_dir
 from slem_jax.evaluation import sweeps
 from slem_jax.evaluation.fingerprint import fingerprint
-from slem_jax.metrics import KNOWN_METRICS, MAIN_METRICS
+from slem_jax.metrics.catalogue import KNOWN_METRICS, MAIN_METRICS
 
 Values = Annotated[list[str] | None, typer.Option(metavar="1,2", help="Values to try.")]
 Swept: Any = options.choice(("slem", "ilf", "neural"), "A method with numeric settings.")
-Metric: Any = options.choice(MAIN_METRICS, "What the best settings are best at.")
+Metric: Any = options.choice(KNOWN_METRICS, "What the best settings are best at.")
 DEFAULT_GRIDS = {
     "slem": {"lam": [0.1, 1.0, 10.0, 100.0], "gamma2": [0.1, 1.0]},
     "ilf": {"ridge": [0.01, 0.1, 1.0]},
@@ -61,31 +61,38 @@ def sweep(
     chosen, dataset = options.build_method(method, None), read()
     split = options.folds_of(dataset, folds)
     about: tuple = (str(method), grid, keys, split, str(loss), seed, jax.numpy.zeros(()))
-    about += (dataset.inputs(), dataset.y, dataset.weights, dataset.partial and dataset.partial.y)
-    path = checkpoint or _cached_checkpoint(fingerprint(about))
+    more = [] if metric in MAIN_METRICS else [str(metric)]
+    about += (
+        dataset.inputs(),
+        dataset.y,
+        dataset.weights,
+        dataset.partial and dataset.partial.y,
+    )
+    path = checkpoint or _cached_checkpoint(fingerprint((*about, *more)))
     if keys > 1:
         grid["key"] = [jax.random.key(seed + index) for index in range(keys)]
     report = functools.partial(show_progress, "cells")
     result = sweeps.sweep(
         chosen, grid, jax.random.key(seed), dataset,
-        folds=split, loss=str(loss), progress=report, checkpoint=path,
+        folds=split, loss=str(loss), metrics=more, progress=report, checkpoint=path,
     )  # fmt: skip
     best, frame = result.best_settings(str(metric)), result.to_frame()
     guess = {name: float(values.mean()) for name, values in result.majority.items()}
     if as_json:
         cells = json.loads(frame.to_json(orient="records"))
         found = {"best": best, "metric": metric, "settings": cells, "majority": guess}
-        print(json.dumps({**found, "data": dataset.name}))
+        output.print_json({**found, "data": dataset.name})
     else:
         rows = [
             [f"{row[name]:g}" for name in names]
-            + [_score(row, name) for name in MAIN_METRICS]
+            + [_score(row, name) for name in guess]
             + [f"{row['seconds']:.3f}"]
             for _, row in frame.iterrows()
         ]
         blanks = [""] * (len(names) - 1)
         rows.append(["majority guess", *blanks, *(f"{value:.3f}" for value in guess.values())])
-        header = [*names, *(KNOWN_METRICS[name].title for name in MAIN_METRICS), "seconds"]
+        shown = (KNOWN_METRICS[name] for name in guess)
+        header = [*names, *(f"{m.title} ({m.better} is better)" for m in shown), "seconds"]
         output.print_table(f"{method} on {dataset.name}, {folds} folds", header, rows)
         settings = " ".join(f"--set {name}={value:g}" for name, value in best.items())
         print(f"Best {KNOWN_METRICS[metric].title}: --method {method} {settings}")

@@ -16,9 +16,10 @@ from slem_jax.data.readers.arff_files import read_arff
 from slem_jax.data.readers.table import Table, join_tables
 from slem_jax.data.reading import ENCODING, read_dataset
 
+_WITH_FOLDS = ("Jura", "Edm", "Enb", "BeLaE", "Oes10", "Rf1", "Adult")
 _MULTILABEL = ("emotions", "image", "yeast", "slashdot", "genbase", "medical", "enron", "bibtex")
 FILES: dict[str, tuple[str, ...]] = {
-    **{n.lower(): (f"mdc/{n}.mat",) for n in ("Jura", "Edm", "Enb", "BeLaE", "Rf1", "Adult")},
+    **{n.lower(): (f"mdc/{n}.mat",) for n in _WITH_FOLDS},
     "solar_flare": ("mdc/solar_flare.arff",),
     "thyroid": ("mdc/thyroid-L7.arff",),
     "oes10-q3": ("regression/oes10.arff",),
@@ -32,7 +33,7 @@ FILES: dict[str, tuple[str, ...]] = {
 }
 UNHOSTED = {
     name.lower(): f"mdc/{name}.mat"
-    for name in ("Oes10", "Voice", "Scm20d", "Scm1d", "CoIL2000", "Flickr", "Disfa", "Fera")
+    for name in ("Voice", "Scm20d", "Scm1d", "CoIL2000", "Flickr", "Disfa", "Fera")
 }
 """The SLEM paper's other sets. We know of no public copy, but they load if the user has them."""
 

@@ -1,8 +1,13 @@
 """Finding a benchmark's file: in `SLEM_DATA_DIR`, in the cache, or at its public source."""
 
 import csv
+import functools
+import io
 import os
+import shutil
+import zipfile
 from pathlib import Path
+from typing import Any
 
 from slem_jax._core.notices import notify
 
@@ -11,7 +16,7 @@ ADDRESS = "https://raw.githubusercontent.com/{github_repo}/{commit}/{path}"
 
 
 def sources() -> dict[str, dict[str, str]]:
-    """Each file's repository, pinned commit, checksum and credit."""
+    """Each file's repository, pinned commit, checksum and credit. A "#" names a zip's member."""
     with Path(__file__).with_name("sources.csv").open(encoding="utf-8") as table:
         return {row["file"]: row for row in csv.DictReader(table)}
 
@@ -38,17 +43,31 @@ def fetch(file: str) -> Path:
     import pooch
 
     source = sources()[file]
-    address, target = ADDRESS.format(**source), cache_dir() / file
+    (address, _, member), target = ADDRESS.format(**source).partition("#"), cache_dir() / file
     if not target.exists():
         notify(f"downloading {file} (for research use; credit: {source['credit']})")
     try:
-        pooch.retrieve(address, f"sha256:{source['sha256']}", target.name, target.parent)
-    except (OSError, ValueError) as error:
+        pooch.retrieve(
+            address, f"sha256:{source['sha256']}", target.name, target.parent,
+            downloader=functools.partial(_download_member, member) if member else None,
+        )  # fmt: skip
+    except (OSError, ValueError, KeyError, zipfile.BadZipFile) as error:
         reason = "its checksum is wrong" if type(error) is ValueError else type(error).__name__
         if (response := getattr(error, "response", None)) is not None:
             reason = f"HTTP status {response.status_code} {response.reason}"
         raise FileNotFoundError(
-            f"could not download {file} ({reason}). Get it from {address} and save it as "
-            f"{target}, or as {file} in the folder that {DATA_DIR} names"
+            f"could not download {file} ({reason}). Get it from {address}"
+            f"{member and f', where it is {member!r},'} and save it as {target}, "
+            f"or as {file} in the folder that {DATA_DIR} names"
         ) from error
     return target
+
+
+def _download_member(member: str, address: str, target: str, *_: Any) -> None:
+    """Save one file of a zip, so that it is that file's checksum which is checked."""
+    import pooch
+
+    packed = io.BytesIO()
+    pooch.HTTPDownloader()(address, packed, None)
+    with zipfile.ZipFile(packed).open(member) as source, Path(target).open("wb") as file:
+        shutil.copyfileobj(source, file)

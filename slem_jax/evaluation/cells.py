@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array
 from jax.sharding import Mesh, PartitionSpec
 
+from slem_jax._core.devices import platform
 from slem_jax._core.programs import program
 from slem_jax._core.rows import AXIS, Rows, flat_mesh, replicate
 from slem_jax._core.status import Status
@@ -116,7 +117,7 @@ def _run_in_chunks(results: Results, method: Method, folds: np.ndarray) -> Itera
     heavy, points = [name for name in study.grid if name not in light], study.points_by(light)
     inner = even_chunk(points.shape[1], max(study.memory, each) // 2 // extra)
     outer = study.memory // (each + (inner - 1) * extra)
-    if jax.default_backend() == "cpu" and n > _LONG_FOLD:
+    if platform() == "cpu" and n > _LONG_FOLD:
         outer = 1
     outer = even_chunk(len(points) * len(folds), outer, study.mesh)
 

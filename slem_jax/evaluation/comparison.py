@@ -2,24 +2,24 @@
 
 import dataclasses
 import itertools
-import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from jax import Array
 
 from slem_jax._core.checks import check_choice
+from slem_jax.baselines.estimator import as_method
 from slem_jax.evaluation.cross_validation import cross_validate
 from slem_jax.evaluation.ranks import Ranking
-from slem_jax.metrics import direction
+from slem_jax.evaluation.scoring import check_scorable
+from slem_jax.evaluation.typesetting import Bold, latex, markdown
+from slem_jax.learning.problem import require_method
+from slem_jax.metrics.catalogue import KNOWN_METRICS, direction, with_arrow
 
 TABLES = ("scores", "wins", "wilcoxon", "ranks", "seconds")
 _DIGITS = 6  # of a float32 score; past them, scores differ by rounding alone
 MARKS = {"win": " •", "tie": "", "loss": " ◦"}
-_LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
-_LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}"}
-_LATEX |= {"±": r"$\pm$", "•": r"$\bullet$", "◦": r"$\circ$"} | {c: f"\\{c}" for c in "&%$#_{}"}
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -33,6 +33,7 @@ class Comparison:
         majority: `majority[data set][metric]`, the majority guess's scores. It stands beside the
             others in print, and takes no part in the tests.
         seconds: `seconds[data set][method]`, each fold's time, without compiling.
+        better: Whether each score is better when "higher" or "lower".
 
     Its tables are "scores" (mean ± std; • where a paired t-test finds the first method
     better, ◦ where it finds it worse), "wins" (those tests counted as win/tie/loss),
@@ -44,6 +45,11 @@ class Comparison:
     alpha: float = 0.05
     majority: Mapping[str, Mapping[str, Any]] | None = None
     seconds: Mapping[str, Mapping[str, Any]] | None = None
+    better: Mapping[str, str] | None = None
+
+    @property
+    def _methods(self) -> list[str]:
+        return list(dict.fromkeys(name for runs in self.scores.values() for name in runs))
 
     @property
     def _metrics(self) -> list[str]:
@@ -55,16 +61,17 @@ class Comparison:
     def _printed(self, table: str) -> Any:
         frame = self.to_frame(table)
         if table == "scores" and self.majority is not None:
-            guesses = [f"{np.mean(self.majority[data][name]):.3f}" for name, data in frame.index]
+            guesses = [self._guess(data, name) for name, data in frame.index]
             frame.insert(frame.shape[1], "majority guess", guesses, allow_duplicates=True)
-        return frame
+        arrows = {name: with_arrow(name, self.better) for name in self._metrics}
+        return frame if table == "seconds" else frame.rename(index=arrows, level=0)
 
     def to_frame(self, table: str = "scores") -> Any:
         """One of the tables, as a DataFrame with a column a method."""
         import pandas as pd
 
         check_choice("table", table, TABLES)
-        methods = list(dict.fromkeys(name for runs in self.scores.values() for name in runs))
+        methods = self._methods
         if table == "scores":
             names = ["metric", "data set"]
             index = pd.MultiIndex.from_product([self._metrics, self.scores], names=names)
@@ -99,26 +106,53 @@ class Comparison:
             raise ValueError("ranks need two methods that ran on every data set")
         folds = [np.array(list(zip(*(runs[name][metric] for name in names)))) for runs in sets]
         scores = folds[0] if len(sets) == 1 else np.array([own.mean(axis=0) for own in folds])
-        return Ranking.of(names, direction(metric) * scores.round(_DIGITS), self.alpha)
+        return Ranking.of(names, direction(metric, self.better) * scores.round(_DIGITS), self.alpha)
 
     def to_markdown(self, table: str = "scores") -> str:
         """One of the tables, in Markdown."""
-        header, *rows = [
-            [re.sub(r"([\\|*`<>\[\]$&~]|\b_|_\b)", r"\\\1", cell) for cell in line]
-            for line in self._text(table)
-        ]
-        lines = [header, ["---"] * len(header), *rows]
-        return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+        return markdown(self._text(table))
 
-    def to_latex(self, table: str = "scores") -> str:
-        """One of the tables, as a LaTeX `tabular` that needs no package."""
-        text = self._text(table)
-        header, *rows = [
-            " & ".join(cell.translate(str.maketrans(_LATEX)) for cell in line) + r" \\"
-            for line in text
-        ]
-        begin = rf"\begin{{tabular}}{{{'l' * len(text[0])}}}"
-        return "\n".join([begin, r"\hline", header, r"\hline", *rows, r"\hline", r"\end{tabular}"])
+    def to_latex(self, table: str = "scores", metrics: Sequence[str] | str | None = None) -> str:
+        """One of the tables, for these metrics or all, as a `tabular` that needs no package.
+
+        In "scores" the best mean of each line is bold, and each metric ends with the mean ranks.
+        """
+        chosen = self if metrics is None else self._only(metrics)
+        header, *rows = chosen._text(table)
+        if table != "scores":
+            return latex([[header], rows])
+        first = self._methods[0]
+        note = f"•/◦ {first} is better/worse (paired t-test, p < {self.alpha:g})"
+        return latex([[header], *map(chosen._block, chosen._metrics)], note)
+
+    def _only(self, metrics: Sequence[str] | str) -> "Comparison":
+        names = [metrics] if isinstance(metrics, str) else list(metrics)
+        for name in names or [""]:
+            check_choice("each of metrics", name, self._metrics)
+        scores = {
+            data: {method: {name: run[name] for name in names} for method, run in runs.items()}
+            for data, runs in self.scores.items()
+        }
+        return dataclasses.replace(self, scores=scores)
+
+    def _block(self, metric: str) -> list[list[str]]:
+        """A metric's lines of the scores, as a paper has them."""
+        methods, sign, lines = self._methods, direction(metric, self.better), []
+        for data, runs in self.scores.items():
+            cells = [self._summary(methods[0], method, metric, data) for method in methods]
+            means = [np.mean(runs[m][metric]) if m in runs else np.nan for m in methods]
+            guess = [] if self.majority is None else [self._guess(data, metric)]
+            lines.append(["", str(data), *_best_in_bold(cells, sign * np.round(means, 3)), *guess])
+        if sum(all(method in runs for runs in self.scores.values()) for method in methods) > 1:
+            ranks = np.array([self.ranks(metric).means.get(method, np.nan) for method in methods])
+            cells = ["" if np.isnan(rank) else f"{rank:.2f}" for rank in ranks]
+            lines.append(["", "mean rank", *_best_in_bold(cells, -ranks), *[""] * len(guess)])
+        title = KNOWN_METRICS[metric].title if metric in KNOWN_METRICS else metric
+        lines[0][0] = with_arrow(metric, self.better).replace(metric, title, 1)
+        return lines
+
+    def _guess(self, data: str, metric: str) -> str:
+        return f"{np.mean((self.majority or {})[data][metric]):.3f}"
 
     def _rank_line(self, metric: str, methods: list[str]) -> dict[str, str]:
         ranks = self.ranks(metric)
@@ -128,8 +162,7 @@ class Comparison:
 
     def _text(self, table: str) -> list[list[str]]:
         frame = self._printed(table).reset_index(allow_duplicates=True)
-        lines = [frame.columns, *frame.values]
-        return [[" ".join(str(cell).split()) for cell in line] for line in lines]
+        return [list(map(str, line)) for line in [frame.columns, *frame.values]]
 
     def _pairs(
         self, first: str, other: str, metrics: list[str], only: str | None = None
@@ -139,7 +172,8 @@ class Comparison:
         for (data, runs), metric in itertools.product(self.scores.items(), metrics):
             if first in runs and other in runs and only in (None, data):
                 folds = zip(runs[first][metric], runs[other][metric])
-                leads.append(direction(metric) * np.array([float(a) - float(b) for a, b in folds]))
+                gaps = np.array([float(a) - float(b) for a, b in folds])
+                leads.append(direction(metric, self.better) * gaps[~np.isnan(gaps)])
         return leads
 
     def _outcome(self, leads: np.ndarray) -> str:
@@ -177,6 +211,11 @@ class Comparison:
         return f"{self._verdict(p, signed_ranks.sum())} (p = {p:.2g})"
 
 
+def _best_in_bold(cells: list[str], merits: np.ndarray) -> list[str]:
+    best = np.fmax.reduce(merits)
+    return [Bold(cell) if merit == best else cell for cell, merit in zip(cells, merits)]
+
+
 def compare(
     methods: Mapping[str, Any],
     key: Array,
@@ -199,14 +238,18 @@ def compare(
     if not isinstance(methods, Mapping) or len(methods) < 2:
         raise ValueError("methods must be a dict of two or more, such as {'SLEM': SLEM(), ...}")
     sets = x if isinstance(x, Mapping) else {getattr(x, "name", "data"): x}
+    methods = {label: as_method(method) for label, method in methods.items()}
+    for method in methods.values():
+        require_method(method)
+    check_scorable(methods, options.get("metrics"), sets.values())
     if isinstance(folds, Iterator):  # every method must see the same pairs
         folds = list(folds)
     scores: dict[str, dict[str, Any]] = {name: {} for name in sets}
     seconds: dict[str, dict[str, Any]] = {name: {} for name in sets}
-    majority = {}
+    majority, better = {}, {}
     for name, data in sets.items():
         for label, method in methods.items():
             result = cross_validate(method, key, data, y, folds, **options)
             scores[name][label], majority[name] = result.scores, result.majority
-            seconds[name][label] = result.seconds
-    return Comparison(scores, alpha, majority, seconds)
+            seconds[name][label], better = result.seconds, result.better
+    return Comparison(scores, alpha, majority, seconds, better)

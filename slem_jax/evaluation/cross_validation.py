@@ -16,7 +16,8 @@ from slem_jax.evaluation.scoring import confusion
 from slem_jax.evaluation.study import make_study
 from slem_jax.labels.space import LabelSpace
 from slem_jax.learning.protocol import Method, Names
-from slem_jax.metrics import ClassCounts
+from slem_jax.metrics.catalogue import with_arrow
+from slem_jax.metrics.labels import ClassCounts
 from slem_jax.slem.drawing import report_losses
 
 
@@ -36,6 +37,7 @@ class CrossValidation:
         guesses: That guess's `predictions`.
         y, weights, names: What was predicted.
         seconds: Each fold's time to fit and predict, without compiling.
+        better: Whether each score is better when "higher" or "lower".
     """
 
     scores: dict[str, np.ndarray]
@@ -48,6 +50,7 @@ class CrossValidation:
     weights: np.ndarray
     names: Names
     seconds: np.ndarray
+    better: dict[str, str] = dataclasses.field(default_factory=dict)
 
     def counts(self, dim: int, majority: bool = False) -> np.ndarray:
         """A dimension's confusion matrix, (true class, predicted class), over all held-out rows."""
@@ -79,7 +82,8 @@ class CrossValidation:
 
     def __repr__(self) -> str:
         lines = [
-            f"  {name} {np.mean(values):.3f} (majority guess {np.mean(self.majority[name]):.3f})"
+            f"  {with_arrow(name, self.better)} {np.mean(values):.3f} "
+            f"(majority guess {np.mean(self.majority[name]):.3f})"
             for name, values in self.scores.items()
         ]
         folds = len(self.scores["exact_match"])
@@ -116,9 +120,8 @@ def cross_validate(
             a scikit-learn splitter; or (train, test) pairs of row numbers. By default a
             `Dataset`'s own folds, else 10.
         loss, balance: As for `predict`.
-        metrics: More scores: a list from "balanced_accuracy", "macro_f1", "micro_f1", "log_loss"
-            and "joint_log_loss", or a dict of your own `f(y, y_hat)`. If its second parameter is
-            named `probabilities`, a function is given those.
+        metrics: More scores: a list of the names of ours, such as "log_loss" and "roc_auc"; or a
+            dict of any names, with your own functions or `Metric`s.
         repeats: How many shuffles: 5x2 cross-validation is `folds=2, repeats=5`.
         weights: As for `fit`. They weight the scores too.
         groups: As for `fit`. They also go to a splitter, and a count of folds keeps them whole.
@@ -149,4 +152,5 @@ def cross_validate(
     return CrossValidation(
         results.scores(), results.predictions(), study.folds, probabilities, *results.majority(),
         np.asarray(scored.y), np.asarray(scored.weights), study.names, results.seconds[0],
+        study.better,
     )  # fmt: skip

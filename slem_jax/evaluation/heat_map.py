@@ -6,14 +6,16 @@ import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.patches import Rectangle
 
-from slem_jax.metrics import direction
+from slem_jax.metrics.catalogue import direction, with_arrow
 
 _MOST_WRITTEN = 150  # with more cells, the numbers would overlap
 
 
-def draw_heat_map(means: np.ndarray, axes: dict[str, list], metric: str, ax: Any) -> Any:
+def draw_heat_map(
+    means: np.ndarray, axes: dict[str, list], metric: str, better: dict[str, str], ax: Any
+) -> Any:
     """The first setting runs across and the second up. The best cell is outlined."""
-    names, sign = list(axes), direction(metric)
+    names, sign = list(axes), direction(metric, better)
     across, up = (*means.shape, 1, 1)[:2]
     shown = sign * np.fmax.reduce(sign * means.reshape(across, up, -1), axis=-1).T
     if ax is None:
@@ -27,7 +29,8 @@ def draw_heat_map(means: np.ndarray, axes: dict[str, list], metric: str, ax: Any
         labels = [f"{v:.3g}" if isinstance(v, float) else str(v) for v in axes[name]]
         axis.set_ticks(range(len(axes[name])), labels, parse_math=False)
         axis.set_label_text(name)
-    ax.set_title(metric + (f", at the best {' and '.join(names[2:])}" if names[2:] else ""))
+    others = f", at the best {' and '.join(names[2:])}" if names[2:] else ""
+    ax.set_title(with_arrow(metric, better) + others, parse_math=False)
     for (row, column), value in np.ndenumerate(shown if shown.size <= _MOST_WRITTEN else []):
         text = "failed" if np.isnan(value) else f"{value:.3f}"
         colour = "white" if not np.isnan(value) and image.norm(value) < 0.5 else "black"

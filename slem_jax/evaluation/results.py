@@ -12,7 +12,7 @@ from slem_jax._core.programs import running_seconds
 from slem_jax._core.status import Status
 from slem_jax.evaluation.scoring import Outputs, class_shares, majority_outputs, score
 from slem_jax.evaluation.study import Study
-from slem_jax.metrics import KNOWN_METRICS, MAIN_METRICS
+from slem_jax.metrics.catalogue import KNOWN_METRICS, MAIN_METRICS
 
 PENDING = -1  # the status of a cell that has not been run
 

@@ -1,14 +1,16 @@
 """Scoring each fold's held-out rows, by our metrics or the user's."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from slem_jax._core.checks import check_choice
 from slem_jax.labels.space import LabelSpace
-from slem_jax.metrics import KNOWN_METRICS, mean_surprise
+from slem_jax.learning.protocol import Method
+from slem_jax.metrics.catalogue import Known, Metric, resolve
+from slem_jax.metrics.likelihood import mean_surprise
+from slem_jax.metrics.ranking import against_the_rest
 
 
 class Outputs(NamedTuple):
@@ -19,47 +21,46 @@ class Outputs(NamedTuple):
     log_prob: Any = None
 
 
-def check_metrics(given: Any) -> dict[str, Callable[..., Any]]:
-    """The further metrics, from a dict of functions or a list of our names."""
+def check_metrics(given: Any) -> dict[str, Known]:
+    """The further metrics, from a list of our names or a dict of any."""
     if not isinstance(given, Mapping):
-        given = {name: name for name in ([given] if isinstance(given, str) else given or ())}
-    functions = {}
-    for name, metric in given.items():
-        if not isinstance(name, str):
-            raise TypeError("give your own metrics names: metrics={'mine': f}")
-        if not callable(metric):
-            check_choice("a metric that is no function", metric, KNOWN_METRICS)
-        functions[name] = metric if callable(metric) else KNOWN_METRICS[metric].function
-    return functions
+        one = isinstance(given, str | Metric) or callable(given)
+        given = {name: name for name in ([given] if one else given or ())}
+    if not all(isinstance(name, str) for name in given):
+        raise TypeError("give your own metrics names: metrics={'mine': f}")
+    return {name: resolve(name, metric) for name, metric in given.items()}
 
 
-def _takes(metric: Callable[..., Any]) -> str:
-    """`Metric.takes`. For a user's function, the name of its second parameter shows it."""
-    for known in KNOWN_METRICS.values():
-        if known.function is metric:
-            return known.takes
-    second = list(inspect.signature(metric).parameters)[1:2]
-    return "probabilities" if second == ["probabilities"] else "labels"
+def check_scorable(methods: Mapping[Any, Method], metrics: Any, sets: Iterable[Any]) -> None:
+    """Refuse any method, and any `Dataset` or space, that cannot give one of the metrics."""
+    spaces = [getattr(data, "space", data) for data in sets]
+    for name, metric in check_metrics(metrics).items():
+        for label, method in methods.items():
+            if metric.takes != "labels" and not method.supports.probabilities:
+                raise ValueError(
+                    f"the method {label!r} gives no probabilities, so it cannot be scored by {name}"
+                )
+        for space in (own for own in spaces if isinstance(own, LabelSpace)):
+            if metric.binary and {*space.classes} != {2}:
+                raise ValueError(
+                    f"{name} needs binary labels, but these have up to {max(space.classes)} classes"
+                )
 
 
-def needs_probabilities(metric: Callable[..., Any]) -> bool:
-    """Whether labels alone cannot give the score."""
-    return _takes(metric) != "labels"
-
-
-def score(
-    metric: Callable[..., Any], space: LabelSpace, y: np.ndarray, out: Outputs, weights: Any
-) -> float:
+def score(metric: Known, space: LabelSpace, y: np.ndarray, out: Outputs, weights: Any) -> float:
     """One metric on one fold."""
-    if _takes(metric) == "joint":
+    if metric.takes == "joint":
         return float(mean_surprise(out.log_prob, space.n_dims, weights))
-    second = out.labels.astype(np.int32)
-    if needs_probabilities(metric):
+    function, second = metric.function, out.labels.astype(np.int32)
+    if metric.takes != "labels":
         second = np.split(out.probabilities, np.cumsum(space.classes)[:-1], axis=1)
+    if metric.takes == "scores":
+        truth, second = against_the_rest(y, second)
+        y = truth.astype(np.int32)
     if (weights == 1).all():
-        return float(metric(y, second))
-    for name in {"weights", "sample_weight"} & {*inspect.signature(metric).parameters}:
-        return float(metric(y, second, **{name: weights}))
+        return float(function(y, second))
+    for name in {"weights", "sample_weight"} & {*inspect.signature(function).parameters}:
+        return float(function(y, second, **{name: weights}))
     raise TypeError("with row weights, a metric must take `weights` or `sample_weight`")
 
 

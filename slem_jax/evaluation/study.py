@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -11,10 +10,11 @@ from jax import Array
 from jax.sharding import Mesh
 
 from slem_jax._core.checks import check_key, in_range
+from slem_jax._core.devices import platform
 from slem_jax._core.memory import device_memory
 from slem_jax._core.pytree import cast, is_traced
 from slem_jax.baselines.estimator import as_method
-from slem_jax.evaluation.scoring import check_metrics, needs_probabilities
+from slem_jax.evaluation.scoring import check_metrics, check_scorable
 from slem_jax.evaluation.settings import check_grid
 from slem_jax.evaluation.splits import Splits, make_splits
 from slem_jax.features.scaling import Impute
@@ -24,6 +24,7 @@ from slem_jax.learning.answers import Decision
 from slem_jax.learning.preparation import Preparation
 from slem_jax.learning.problem import check_problem, require_method, usable_rows
 from slem_jax.learning.protocol import Method, Names, Source
+from slem_jax.metrics.catalogue import KNOWN_METRICS, MAIN_METRICS, Known
 
 _CPU_BUDGET = 256 * 2**20  # larger batches are no faster on a CPU
 
@@ -50,7 +51,7 @@ class Study:
     n_scored: int
     names: Names
     decision: Decision
-    metrics: dict[str, Callable[..., Any]]
+    metrics: dict[str, Known]
     with_probabilities: bool
     memory: int
     mesh: Mesh | None
@@ -64,6 +65,12 @@ class Study:
     def folds(self) -> np.ndarray:
         """Each scored row's fold."""
         return self.splits.numbers[..., : self.n_scored]
+
+    @property
+    def better(self) -> dict[str, str]:
+        """Whether each score is better when "higher" or "lower"."""
+        metrics = {name: KNOWN_METRICS[name] for name in MAIN_METRICS} | self.metrics
+        return {name: metric.better for name, metric in metrics.items()}
 
     def settings(self, points: Any, names: Any = None) -> dict[str, Any]:
         """The values at these points of each axis, or of the named ones."""
@@ -118,11 +125,14 @@ def make_study(
         preparation = Preparation()  # imputing nothing would keep folds from sharing a kernel
     names = Names.numbered(rows.x.shape[1], space) if frontend is None else frontend.names
     check_loss(loss, space)
+    check_scorable({type(method).__name__: method}, metrics, [space])
     decision, metrics = Decision(loss, dimensions(balance, names.labels)), check_metrics(metrics)
-    wanted = any(map(needs_probabilities, metrics.values()))
-    if not can and (wanted or decision != Decision()):
-        asked = "be scored on them" if wanted else f"decide under {loss!r}, nor balance classes"
-        raise ValueError(f"this method gives no probabilities, so it cannot {asked}")
+    wanted = any(metric.takes != "labels" for metric in metrics.values())
+    if not can and decision != Decision():
+        raise ValueError(
+            f"this method gives no probabilities, so it cannot decide under {loss!r}, "
+            "nor balance classes"
+        )
     splits = make_splits(key, rows, partial_places, folds, repeats)
     scorable = (rows.weights > 0) & (rows.y >= 0).all(axis=1)
     if not (each := (splits.held & scorable).any(axis=1)).all():
@@ -131,7 +141,7 @@ def make_study(
     # A fold without weight keeps its rows, so that its fit can fail with the right status.
     trains = np.where(trains.any(axis=1, keepdims=True), trains, splits.train)
     if memory is None:
-        memory = _CPU_BUDGET if jax.default_backend() == "cpu" else device_memory() // 2
+        memory = _CPU_BUDGET if platform() == "cpu" else device_memory() // 2
     in_range("memory", memory)
     return Study(
         cast(method, rows.x.dtype), check_grid(method, grid or {}, rows.x.dtype), key, rows, space,

@@ -9,7 +9,7 @@ import numpy as np
 from slem_jax._core.checks import check_choice
 from slem_jax._core.status import FitError, Status
 from slem_jax.evaluation.settings import KEY, replace_settings
-from slem_jax.metrics import direction
+from slem_jax.metrics.catalogue import direction
 
 DATA, METHOD = "data", "method"  # the axes of several data sets and of several methods
 
@@ -27,6 +27,7 @@ class Sweep:
         folds: Each row's fold.
         majority: The scores of the majority guess, one value a fold.
         seconds: Each cell's time to fit and predict, without compiling, shaped as `status`.
+        better: Whether each score is better when "higher" or "lower".
 
     With several data sets, `predictions`, `folds` and `majority` are dicts by their names.
     """
@@ -39,6 +40,7 @@ class Sweep:
     folds: Any
     majority: dict[str, Any]
     seconds: np.ndarray
+    better: dict[str, str] = dataclasses.field(default_factory=dict)
 
     @property
     def failed(self) -> np.ndarray:
@@ -46,14 +48,13 @@ class Sweep:
         return self.status != Status.OK
 
     def best_settings(self, metric: str = "exact_match") -> dict[str, Any]:
-        """The settings with the best mean score, among those that never failed.
-
-        The best is the lowest for a metric whose name ends in "loss", and else the highest.
-        """
+        """The settings with the best mean score, among those that never failed."""
         means = self._runs(self._metric(metric)).mean(axis=-1)
+        if np.isnan(means).all() and not self.failed.any():
+            raise ValueError(f"{metric} is not defined on some fold; use fewer, larger folds")
         if np.isnan(means).all():
             raise FitError(f"every setting failed: {Status(self.status[self.failed][0]).message}")
-        place = np.unravel_index(np.nanargmax(direction(metric) * means), means.shape)
+        place = np.unravel_index(np.nanargmax(direction(metric, self.better) * means), means.shape)
         return {name: values[index] for (name, values), index in zip(self._axes.items(), place)}
 
     def best_method(self, metric: str = "exact_match") -> Any:
@@ -82,7 +83,8 @@ class Sweep:
         """
         from slem_jax.evaluation.heat_map import draw_heat_map
 
-        return draw_heat_map(self._runs(self._metric(metric)).mean(axis=-1), self._axes, metric, ax)
+        means = self._runs(self._metric(metric)).mean(axis=-1)
+        return draw_heat_map(means, self._axes, metric, self.better, ax)
 
     def __repr__(self) -> str:
         means = self._runs(self.scores["exact_match"]).mean(axis=-1)
@@ -132,4 +134,4 @@ def stack_sweeps(axis: str, parts: dict[Any, Sweep], method: Any) -> Sweep:
     of_rows: tuple[Any, Any, Any] = each("predictions"), each("folds"), each("majority")
     if axis == METHOD:  # methods share their rows
         of_rows = stacked("predictions"), first.folds, first.majority
-    return Sweep(method, grid, scores, status, *of_rows, seconds)
+    return Sweep(method, grid, scores, status, *of_rows, seconds, first.better)

@@ -14,6 +14,7 @@ from slem_jax.baselines.estimator import as_method
 from slem_jax.evaluation.cells import plan_folds, run_cells
 from slem_jax.evaluation.checkpoint import Checkpoint
 from slem_jax.evaluation.results import Results
+from slem_jax.evaluation.scoring import check_scorable
 from slem_jax.evaluation.settings import check_grid
 from slem_jax.evaluation.shortcut import can_take_shortcut, run_shortcut, shortcut_pays
 from slem_jax.evaluation.study import Study, make_study
@@ -80,6 +81,7 @@ def sweep(
     for own in (methods or {}).values():
         require_method(own)
         check_grid(own, grid, float)
+    check_scorable(methods or {}, metrics, (sets or {}).values())
     folds = list(folds) if isinstance(folds, Iterator) else folds  # all must see the same pairs
     count, numbers = len(methods or [0]) * len(sets or [0]), itertools.count()
 
@@ -156,4 +158,5 @@ def _sweep(
         study.folds,
         results.majority()[0],
         results.seconds.reshape(status.shape),
+        study.better,
     )

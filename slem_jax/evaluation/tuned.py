@@ -21,7 +21,7 @@ from slem_jax.learning.extras import ScaleFree, TakesShapedRows
 from slem_jax.learning.fitting import fit_rows
 from slem_jax.learning.problem import Problem
 from slem_jax.learning.protocol import Method, Model, Support
-from slem_jax.metrics import KNOWN_METRICS, MAIN_METRICS
+from slem_jax.metrics.catalogue import KNOWN_METRICS, MAIN_METRICS
 
 
 @pytree
@@ -36,7 +36,7 @@ class Tuned(Method[Model]):
         grid: Values for numeric settings, as for `sweep`. Or a list of methods to choose from.
         folds: A count, or a scikit-learn splitter. A fit's `groups`, and copies of a row,
             stay together.
-        metric: The name of the score to be best at.
+        metric: The score to be best at: the name of one of ours, a function or a `Metric`.
         loss: As for `predict`, in the inner folds.
 
     >>> sj.fit(sj.Tuned(sj.SLEM(), {"lam": [1e-4, 1]}), key, x, y).chosen
@@ -47,7 +47,7 @@ class Tuned(Method[Model]):
     grid: Any = static(default=None)
     folds: Any = static(default=3)
     _: dataclasses.KW_ONLY
-    metric: str = static(default="exact_match")
+    metric: Any = static(default="exact_match")
     loss: str = static(default="subset")
 
     def __post_init__(self) -> None:
@@ -69,7 +69,8 @@ class Tuned(Method[Model]):
         return all(isinstance(own, ScaleFree) and own.scale_free for own in self._candidates)
 
     def check(self) -> bool:
-        check_choice("metric", self.metric, KNOWN_METRICS)
+        if isinstance(self.metric, str):
+            check_choice("metric", self.metric, KNOWN_METRICS)
         if not hasattr(self.folds, "split"):
             check_count("folds", self.folds, 2)
         if not isinstance(grid := self.grid or {}, Mapping) or KEY in grid:
@@ -89,7 +90,8 @@ class Tuned(Method[Model]):
     def choose(self, key: Array, problem: Problem) -> tuple[Method, dict[str, Any]]:
         if is_traced((key, problem.rows)):
             raise ValueError("Tuned cannot choose under jit or vmap; sweep first, and fit the best")
-        more = None if self.metric in MAIN_METRICS else [self.metric]
+        name = self.metric if isinstance(self.metric, str) else "the metric"
+        more = None if name in MAIN_METRICS else {name: self.metric}
         methods = named_methods(self.method) or as_method(self.method)
         with jax.core.eval_context():  # the host drives the sweep, even inside a user's jit
             rows = problem.rows.take(np.flatnonzero(problem.rows.weights))
@@ -98,7 +100,7 @@ class Tuned(Method[Model]):
             result = sweep(
                 methods, self.grid or {}, key, inner, None, folds, loss=self.loss, metrics=more
             )
-        return result.best_method(self.metric), result.best_settings(self.metric)
+        return result.best_method(name), result.best_settings(name)
 
     def _inner_folds(self, key: Array, rows: Rows) -> Any:
         """`folds`, so that none trains on a copy, or the group, of a row that it scores."""

@@ -160,7 +160,7 @@ def test_the_report_is_one_page_in_which_names_stay_text(slem, visits):
     page = Path("r.html").read_text("utf-8")
     assert "&lt;b&gt;" in page and not re.search("<b>|<i>|<script|http|src=", page)
     assert page.count("<svg") == 2 and "Importances" in page and "Dependence" in page
-    assert "Hardly better than the majority guess: 'age'." in out
+    assert re.search(r"(Worse|Hardly better) than that guess on 1 of . labels: 'age'", out)
 
 
 def test_a_saved_model_takes_known_labels_gives_sets_and_is_scored(slem):

@@ -2,6 +2,7 @@ import functools
 import hashlib
 import http.server
 import threading
+import zipfile
 
 import numpy as np
 import pytest
@@ -90,7 +91,10 @@ def test_downloads_are_checked_and_cached(tmp_path, monkeypatch):
         "mdc/Jura.mat": good,
         "mdc/Edm.mat": good | {"sha256": "0" * 64},
         "mdc/Enb.mat": good | {"path": "absent"},
+        "mdc/Oes10.mat": good | {"path": "code.zip#release code/Oes10.mat"},
     }
+    with zipfile.ZipFile(tmp_path / "code.zip", "w") as packed:
+        packed.write(served, "release code/Oes10.mat")
     monkeypatch.delenv("SLEM_DATA_DIR", raising=False)
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     monkeypatch.setattr(download, "ADDRESS", f"http://127.0.0.1:{server.server_port}/{{path}}")
@@ -98,7 +102,7 @@ def test_downloads_are_checked_and_cached(tmp_path, monkeypatch):
     monkeypatch.setattr(download, "cache_dir", lambda: tmp_path / "cache")
     threading.Thread(target=server.serve_forever, daemon=True).start()
     try:
-        assert sj.load_dataset("Jura").x.shape == (4, 4)
+        assert sj.load_dataset("Jura").x.shape == sj.load_dataset("oes10").x.shape == (4, 4)
         with pytest.raises(FileNotFoundError, match="checksum is wrong"):
             sj.load_dataset("edm")
         with pytest.raises(FileNotFoundError, match="HTTP status 404"):
@@ -123,6 +127,7 @@ def test_an_unknown_name_lists_near_matches():
         ("edm", 154, 16, [3, 3]),
         ("enb", 768, 6, [2, 4]),
         ("belae", 1930, 45, [5] * 5),
+        ("oes10", 403, 298, [3] * 16),
         ("rf1", 8987, 64, [4, 4, 3, 4, 4, 3, 4, 3]),
         ("adult", 18419, 82, [7, 7, 5, 2]),
         ("solar_flare", 323, 10, [3, 4, 2]),

@@ -9,7 +9,7 @@ import slem_jax as sj
 from slem_jax.baselines.decompositions import super_classes
 from slem_jax.baselines.gmml import geometric_mean
 from slem_jax.evaluation.comparison import Comparison
-from slem_jax.metrics import MAIN_METRICS
+from slem_jax.metrics.catalogue import MAIN_METRICS
 from tests.problems import KEY, problem
 
 

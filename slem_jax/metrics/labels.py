@@ -1,22 +1,17 @@
-"""Scores of predicted labels and probabilities. All of them trace."""
+"""Scores of predicted labels."""
 
-import math
-from collections.abc import Callable, Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from slem_jax._core.checks import as_array
 from slem_jax._core.comparing import comparable
 from slem_jax._core.linalg import matmul
 from slem_jax._core.pytree import is_traced
 from slem_jax._core.rows import add_by_cell
 from slem_jax._core.weights import as_weights
-
-SMALLEST_PROBABILITY = 1e-7  # about float32's resolution next to 1
 
 
 def hamming_score(y: Any, y_hat: Any, weights: Any = None) -> Array:
@@ -34,7 +29,7 @@ def exact_match(y: Any, y_hat: Any, weights: Any = None) -> Array:
     >>> float(exact_match([[0, 2], [1, 1]], [[0, 2], [1, 0]]))
     0.5
     """
-    return _average(jnp.all(_hits(y, y_hat), axis=1), weights)
+    return mean_over_rows(jnp.all(_hits(y, y_hat), axis=1), weights)
 
 
 def sub_exact_match(y: Any, y_hat: Any, weights: Any = None) -> Array:
@@ -43,7 +38,7 @@ def sub_exact_match(y: Any, y_hat: Any, weights: Any = None) -> Array:
     >>> float(sub_exact_match([[0, 2], [1, 1]], [[0, 2], [1, 0]]))
     1.0
     """
-    return _average(jnp.sum(~_hits(y, y_hat), axis=1) <= 1, weights)
+    return mean_over_rows(jnp.sum(~_hits(y, y_hat), axis=1) <= 1, weights)
 
 
 def dimension_scores(y: Any, y_hat: Any, weights: Any = None) -> Array:
@@ -52,42 +47,7 @@ def dimension_scores(y: Any, y_hat: Any, weights: Any = None) -> Array:
     >>> dimension_scores([[0, 2], [1, 1]], [[0, 2], [1, 0]]).tolist()
     [1.0, 0.5]
     """
-    return _average(_hits(y, y_hat), weights)
-
-
-def log_loss(y: Any, probabilities: Sequence[Any], weights: Any = None) -> Array:
-    """The mean of -ln p(true class) over rows and dimensions, given `predict_proba`'s list.
-
-    A probability under 1e-7 counts as 1e-7, so that one confident miss is not infinite.
-
-    >>> round(float(log_loss([[1]], [np.array([[0.5, 0.5]])])), 3)
-    0.693
-    """
-    y = as_array(y, "y")
-    shapes = [np.shape(p) for p in probabilities]
-    if y.ndim != 2 or len(shapes) != y.shape[1] or any(s[:-1] != (len(y),) for s in shapes):
-        raise ValueError(f"y of shape {y.shape} needs one (rows, classes) array a dimension")
-    known = (y >= 0) & (y < np.array([[shape[1] for shape in shapes]]))
-    if not is_traced(known) and not known.all():
-        raise ValueError("y holds a class that has no column of probabilities")
-    y = jnp.asarray(y, jnp.int32)
-    picked = [jnp.asarray(p)[jnp.arange(len(y)), y[:, j]] for j, p in enumerate(probabilities)]
-    losses = -jnp.log(jnp.maximum(jnp.stack(picked, axis=1), SMALLEST_PROBABILITY))
-    return jnp.mean(_average(jnp.where(known, losses, jnp.nan), weights))
-
-
-def joint_log_loss(y: Any, joint: Any, weights: Any = None) -> Array:
-    """The mean of -ln p(the whole row), given a `Joint`. The floor of 1e-7 is for each dimension.
-
-    >>> round(float(joint_log_loss([[1, 0]], sj.Joint.independent([np.full((1, 2), 0.5)] * 2))), 3)
-    1.386
-    """
-    return mean_surprise(joint.log_prob(y), joint.space.n_dims, weights)
-
-
-def mean_surprise(log_prob: Any, n_dims: int, weights: Any) -> Array:
-    """`joint_log_loss`, from each row's ln p."""
-    return _average(-jnp.maximum(log_prob, n_dims * math.log(SMALLEST_PROBABILITY)), weights)
+    return mean_over_rows(_hits(y, y_hat), weights)
 
 
 def balanced_accuracy(y: Any, y_hat: Any, weights: Any = None) -> Array:
@@ -121,33 +81,20 @@ def micro_f1(y: Any, y_hat: Any, weights: Any = None) -> Array:
     return _ratio(2 * jnp.sum(hits), jnp.sum(support + predicted))
 
 
-class Metric(NamedTuple):
-    """A score. `takes` is its function's second argument; `direction` is 1 if higher is better."""
+def example_f1(y: Any, y_hat: Any, weights: Any = None) -> Array:
+    """The mean over rows of the F1 of each row's labels, which must be 0 or 1.
 
-    function: Callable[..., Array]
-    takes: Literal["labels", "probabilities", "joint"]
-    direction: int
-    title: str
+    As in scikit-learn, a row with no true and no predicted label scores 0.
 
-
-KNOWN_METRICS = {
-    "hamming_score": Metric(hamming_score, "labels", 1, "Hamming score"),
-    "exact_match": Metric(exact_match, "labels", 1, "exact match"),
-    "sub_exact_match": Metric(sub_exact_match, "labels", 1, "sub-exact match"),
-    "balanced_accuracy": Metric(balanced_accuracy, "labels", 1, "balanced accuracy"),
-    "macro_f1": Metric(macro_f1, "labels", 1, "macro F1"),
-    "micro_f1": Metric(micro_f1, "labels", 1, "micro F1"),
-    "log_loss": Metric(log_loss, "probabilities", -1, "log loss"),
-    "joint_log_loss": Metric(joint_log_loss, "joint", -1, "joint log loss"),
-}
-MAIN_METRICS = ("hamming_score", "exact_match", "sub_exact_match")  # the paper's; always scored
-
-
-def direction(name: str) -> int:
-    """1 if higher is better, else -1. A user's own metric is a loss if its name ends in "loss"."""
-    if name in KNOWN_METRICS:
-        return KNOWN_METRICS[name].direction
-    return -1 if name.endswith("loss") else 1
+    >>> round(float(example_f1([[1, 1], [0, 1]], [[1, 0], [0, 1]])), 3)
+    0.833
+    """
+    y, y_hat = comparable(y, y_hat)
+    binary = jnp.all(((y == 0) | (y == 1)) & ((y_hat == 0) | (y_hat == 1)))
+    if not is_traced(binary) and not binary:
+        raise ValueError("example_f1 needs binary labels, each 0 or 1")
+    hits, total = jnp.sum((y == 1) & (y_hat == 1), axis=1), jnp.sum(1 * y + y_hat, axis=1)
+    return jnp.where(binary, mean_over_rows(_ratio(2 * hits, total), weights), jnp.nan)
 
 
 class ClassCounts(NamedTuple):
@@ -237,7 +184,8 @@ def _hits(y: Any, y_hat: Any) -> Array:
     return jnp.asarray(y == y_hat)
 
 
-def _average(values: Array, weights: Any) -> Array:
+def mean_over_rows(values: Array, weights: Any) -> Array:
+    """The weighted mean along the first axis."""
     dtype = jnp.result_type(values, float)
     if weights is None:
         return jnp.mean(values, axis=0, dtype=dtype)

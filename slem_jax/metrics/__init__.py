@@ -1,0 +1,1 @@
+"""Scores of predicted labels and probabilities. All of them trace."""
