@@ -8,6 +8,7 @@ import numpy as np
 import slem_jax as sj
 from experiments.common import clock, publish, table
 from slem_jax.auto.learner import Task, _learn, _prepare
+from slem_jax.auto.trees import bins_for
 from slem_jax.calibration.holdout import make_holdout
 from slem_jax.extend import Rows
 
@@ -31,7 +32,8 @@ def ours(x: np.ndarray, y: np.ndarray, depth: int, rounds: int) -> tuple[float, 
 def theirs(x: np.ndarray, y: np.ndarray, depth: int, rounds: int) -> float:
     import lightgbm as lgb
 
-    settings = {"max_depth": depth, "num_leaves": 2**depth, "max_bin": 32, "learning_rate": 0.05}
+    bins = bins_for(len(y), 12)
+    settings = {"max_depth": depth, "num_leaves": 2**depth, "max_bin": bins, "learning_rate": 0.05}
     settings |= {"feature_fraction": 0.6, "num_threads": 2, "verbose": -1, "objective": "binary"}
     if y.max() > 1:
         settings |= {"objective": "multiclass", "num_class": int(y.max()) + 1}
@@ -53,9 +55,9 @@ def main() -> None:
     publish(
         "tree_round",
         "A round of boosting",
-        f"Warm milliseconds for one round, on 12 of {FEATURES} synthetic features with 32 bins. We "
-        "grow one tree for all the classes. LightGBM, with two threads, grows one for two classes, "
-        "and else one for each.",
+        f"Warm milliseconds for one round, on 12 of {FEATURES} synthetic features, binned alike. "
+        "We grow one tree for all the classes. LightGBM, with two threads, grows one for two "
+        "classes, and else one for each.",
         table(["rows", "depth", "classes", "ours", "LightGBM", "ratio", "compiling (s)"], lines),
         command="python -m experiments.benchmarks tree_round",
     )

@@ -18,18 +18,29 @@ PUBLISHED = {
     ],
     "scene": [["Bernoulli mixtures (Li et al. 2016), on the set's own split", "", 0.705, "", ""]],
 }
-RECIPES = {"bibtex": Recipe(), "scene": Recipe()}
+RECIPES = {
+    "bibtex": Recipe(input_dropout=0.2, dropout=0.7, rate=2e-3, batch=128, epochs=40, memory=200),
+    "scene": Recipe(input_dropout=0.6, decay=1.0, epochs=150, memory=400),
+}
+
+
+def word_weights(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """Each word's strongest squared correlation with a label. Most words say next to nothing."""
+    words, labels = ((v - v.mean(axis=0)) / (v.std(axis=0) + 1e-9) for v in (x, y))
+    strongest = np.max((words.T @ labels / len(x)) ** 2, axis=1)
+    return strongest / np.sqrt(np.mean(strongest**2))
 
 
 def split(name: str) -> tuple[sj.LabelSpace, Rows, Rows]:
-    """The training rows and the test rows. Words stay as flags, and other features are scaled."""
+    """The training rows and the test rows. Their scaling is learned from the former."""
     data = sj.load_dataset(name)
     if name == "scene":
         test = np.arange(len(data.y)) >= SCENE_TRAINING
         rows = standardised(data, ~test)
     else:
         test = np.random.default_rng(0).permutation(len(data.y)) % 5 == 0
-        rows = Rows(data.coded.astype(np.float32), data.y, np.ones(len(data.y), np.float32))
+        x = data.coded * word_weights(data.coded[~test], data.y[~test])
+        rows = Rows(x.astype(np.float32), data.y, np.ones(len(data.y), np.float32))
     return data.space, rows.take(~test), rows.take(test)
 
 
@@ -76,7 +87,8 @@ def main() -> None:
         "and 1,196 test rows. Our file of bibtex does not mark its split, so we test on a random "
         "fifth of its 7,395 rows; **no published figure is on those same rows**. Each recipe, with "
         "its number of epochs, was chosen on splits of the training rows, and then trained on all "
-        "of them.",
+        "of them. Scene's features are standardised. Each word of bibtex is weighted by its "
+        "strongest squared correlation with a label in the training rows.",
         *sections,
         command="python -m experiments.dependence.published",
     )

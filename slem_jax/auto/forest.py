@@ -23,6 +23,7 @@ from slem_jax._core.status import Status
 from slem_jax.auto.histograms import Tree, add_trees, grow
 from slem_jax.auto.learner import Learned, Learner, Task
 from slem_jax.auto.model import Scorer
+from slem_jax.auto.trees import FEWEST_BINS, SKETCH
 from slem_jax.features.bins import Bins, fit_bins
 from slem_jax.labels.segments import segment_totals
 from slem_jax.labels.space import LabelSpace, class_layout, one_hot_classes
@@ -30,7 +31,6 @@ from slem_jax.labels.space import LabelSpace, class_layout, one_hot_classes
 TREES, MOST_LEVELS = 192, 7  # more of either adds little on a few hundred rows
 TURNS = 3  # a tree serves one part in so many of the targets: the fewer, the better it suits them
 COLUMNS, LEVEL_SHARE = 16, 0.3  # a tree draws so many features, and each level this share of them
-SKETCH = 3  # random projections of the classes, as for the boosted trees
 
 
 @pytree
@@ -83,7 +83,9 @@ def _plant(forest: RandomForest, key: Array, task: Task) -> Learned:
         offsets, penalty = uniform(mix(seed, 4), (count,)), jnp.asarray(0.01, dtype)
         draws = uniform(mix(seed, 5), (forest.depth, count)) + varies[picked][None]
         allowed = draws >= lax.top_k(draws, math.ceil(count * LEVEL_SHARE))[0][:, -1:]
-        splits, leaf, _ = grow(levels[picked], offsets, sketch, forest.depth, penalty, allowed)
+        splits, leaf, _ = grow(
+            levels[picked], offsets, sketch, forest.depth, penalty, FEWEST_BINS, allowed
+        )
         members = jax.nn.one_hot(leaf, 2**forest.depth, dtype=dtype, axis=0)
         votes = _ratio(matmul(members, own * centred), matmul(members, own * known)) * served[None]
         unseen = ~drawn[:, None] & served[None]

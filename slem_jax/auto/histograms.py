@@ -20,8 +20,6 @@ from slem_jax._core.linalg import matmul
 from slem_jax._core.shapes import Array, Bool, Float, Int, Shaped
 from slem_jax.features.bins import LEVELS
 
-BINS = 32  # of a histogram; searching them takes longer than filling them
-_WIDTH = LEVELS // (BINS - 2)  # the first bin is for missing values, and the last takes the offset
 _PARENTS, _ROWS = 8, 512  # worked on at a time on a CPU, so that little is done for idle ones
 _MANY = 2**16  # rows; fewer get over a hundred units each when they are quantised
 _WALKED = 16  # trees at a time in a prediction; one at a time, few rows would mostly wait
@@ -79,6 +77,7 @@ def grow(
     sketch: Float[Array, "n m"],
     depth: int,
     penalty: Array,
+    n_bins: int,
     allowed: Bool[Array, "depth d"] | None = None,
 ) -> tuple[Tree, Int[Array, "n"], Float[Array, "d"]]:
     """The splits that most reduce the squared sketch; each row's leaf; and each feature's gain.
@@ -89,11 +88,13 @@ def grow(
             split can fall at any level.
         sketch: Columns of gradients, then one of curvatures.
         penalty: The curvature that is added to each side of a split.
+        n_bins: Of a histogram. The first is for missing values, and the last takes the offset.
         allowed: The features that each level may split on, if not all.
     """
-    shifts, slots = (offsets * _WIDTH).astype(jnp.int32), jnp.arange(2 ** (depth - 1))
-    bins = jnp.where(levels < 0, 0, (levels + shifts[:, None]) // _WIDTH + 1)
-    bins = jnp.minimum(bins, BINS - 1).astype(jnp.uint8).T
+    span = LEVELS // (n_bins - 2)
+    shifts, slots = (offsets * span).astype(jnp.int32), jnp.arange(2 ** (depth - 1))
+    bins = jnp.where(levels < 0, 0, (levels + shifts[:, None]) // span + 1)
+    bins = jnp.minimum(bins, n_bins - 1).astype(jnp.uint8).T
     counts, unit = quantise(sketch)
     counted = sketch[:, -1] > 0
 
@@ -102,13 +103,13 @@ def grow(
         parents = width // 2  # none for the root, whose rows all count as having moved
         moved = counted & (old.slot >= parents)
         # One slot to spare keeps the bins from falling on the same lines of a CPU's cache.
-        smaller = _histograms(bins, counts, moved, old.slot - parents, len(slots) // 2 + 1)
+        smaller = _histograms(bins, counts, moved, old.slot - parents, len(slots) // 2 + 1, n_bins)
         usable = jnp.ones(len(levels), bool) if allowed is None else allowed[level]
         best = functools.partial(_best_splits, unit, penalty, usable)
         sums, found = _search(old.sums, smaller, parents, best)
 
-        useful = (slots < width) & (found.last < BINS - 1) & (found.gains > 0)
-        edges = jnp.where(found.last == 0, -1, found.last * _WIDTH - shifts[found.features] - 1)
+        useful = (slots < width) & (found.last < n_bins - 1) & (found.gains > 0)
+        edges = jnp.where(found.last == 0, -1, found.last * span - shifts[found.features] - 1)
         splits = Tree(found.features, jnp.where(useful, edges, LEVELS))
         flipped, nodes = useful & found.left_is_smaller, old.nodes[slots]
         moves = _goes_right(levels, splits, old.slot) != rows_of(flipped, old.slot)
@@ -128,7 +129,7 @@ def grow(
     start = _Growth(
         zeros(len(sketch)),
         zeros(inner + 1),
-        jnp.zeros((BINS, len(slots), len(levels), len(unit)), unit.dtype),
+        jnp.zeros((n_bins, len(slots), len(levels), len(unit)), unit.dtype),
         Tree(zeros(inner), zeros(inner)),
         jnp.zeros(len(levels), unit.dtype),
     )
@@ -142,6 +143,7 @@ def _histograms(
     wanted: Bool[Array, "n"],
     slot: Int[Array, "n"],
     slots: int,
+    n_bins: int,
 ) -> Float[Array, "bins slots d m"]:
     """The sums of the `wanted` rows, in time that follows their number."""
     (n, d), m = bins.shape, counts.shape[1]
@@ -157,8 +159,8 @@ def _histograms(
         amounts = jnp.broadcast_to((rows_of(counts, own) * real[:, None])[:, None], (size, d, m))
         return sum_by(cells * d + np.arange(d, dtype=np.int32)[None], amounts, sums)
 
-    blank = jnp.zeros((BINS * slots * d, m), counts.dtype)
-    return lax.fori_loop(0, -(-ranks[-1] // size), add_block, blank).reshape(BINS, slots, d, m)
+    blank = jnp.zeros((n_bins * slots * d, m), counts.dtype)
+    return lax.fori_loop(0, -(-ranks[-1] // size), add_block, blank).reshape(n_bins, slots, d, m)
 
 
 def _search(
@@ -170,7 +172,8 @@ def _search(
 
     def search_some(done: Array, state: tuple[Array, _Splits]) -> tuple[Array, _Splits]:
         whole, part = (lax.dynamic_slice_in_dim(a, done * size, size, 1) for a in (sums, smaller))
-        part = matmul(np.tri(BINS, dtype=part.dtype), part.reshape(BINS, -1)).reshape(part.shape)
+        so_far = np.tri(len(part), dtype=part.dtype)  # a product is quicker than `cumsum`
+        part = matmul(so_far, part.reshape(len(part), -1)).reshape(part.shape)
         # The smaller go in last, over any idle slots that were searched along with the larger.
         for own, start in ((whole - part, done * size), (part, done * size + parents)):
             found = zip(state[1], best(own))
@@ -191,7 +194,7 @@ def _best_splits(
         return sum(gradient**2 for gradient in gradients) / (curvature + penalty)
 
     whole, nodes = left[-1:], jnp.arange(left.shape[1])
-    gains = (worth(left) + worth(whole - left) - worth(whole)).reshape(BINS, -1)
+    gains = (worth(left) + worth(whole - left) - worth(whole)).reshape(len(left), -1)
     by_feature = jnp.max(gains, axis=0).reshape(len(nodes), -1) * usable[None]
     features = jnp.argmax(by_feature, axis=1).astype(jnp.int32)
     last = jnp.argmax(gains[:, nodes * left.shape[2] + features], axis=0).astype(jnp.int32)

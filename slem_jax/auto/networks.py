@@ -70,8 +70,7 @@ class Networks(Bag):
     def usual_sizes(self, rows: int, effort: float) -> dict[str, Any]:
         # Tuned for accuracy against time: more rows need fewer passes.
         epochs = min(max(5000 / math.sqrt(rows), 4), 40) * min(math.sqrt(effort), 2)
-        members = (3 if rows <= 30_000 else 4) * effort
-        return {"members": max(round(members), 2), "epochs": max(round(epochs), 2)}
+        return {"members": max(round(3 * effort), 2), "epochs": max(round(epochs), 2)}
 
     def check(self) -> Array | bool:
         if not is_traced(self.dropout) and np.any(self.dropout >= 1):

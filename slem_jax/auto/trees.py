@@ -14,12 +14,13 @@ from slem_jax._core.hashing import mix, seed_of, uniform
 from slem_jax._core.linalg import matmul
 from slem_jax._core.pytree import Scalar, pytree, static
 from slem_jax._core.shapes import Array, Float, Int
-from slem_jax.auto.histograms import BINS, Tree, add_trees, grow, rows_of, sum_by
+from slem_jax.auto.histograms import Tree, add_trees, grow, rows_of, sum_by
 from slem_jax.auto.learner import Bag, Task, floored_logs
 from slem_jax.auto.model import Scorer
 from slem_jax.features.bins import Bins, fit_bins
 from slem_jax.labels.space import LabelSpace, class_layout, one_hot_classes
 
+FEWEST_BINS, MOST_BINS = 32, 128  # of a histogram; fine ones find sharp edges in fewer trees
 SKETCH = 3  # with the curvature, four numbers; more would slow the search for splits
 PATIENCE = 20  # trees grown for a target with no new best, after which it stops
 LEAST_GAIN = 1e-5  # in nats a row: a smaller one counts as a new best, but is no reason to go on
@@ -67,7 +68,7 @@ class BoostedTrees(Bag):
         if rows <= 20_000:  # few are held out by each member, so there are more members
             members, columns, rate, rounds, depth = 3, 32, 0.1, 1000, max(levels - 6.5, 3)
         elif rows <= 80_000:
-            members, columns, rate, rounds, depth = 2, 12, 0.18, 1000, min(levels - 6.3, 9)
+            members, columns, rate, rounds, depth = 2, 12, 0.18, 1000, min(levels - 6.3, 8)
         else:  # here time is the limit
             members, columns, rate, rounds, depth = 2, 12, 0.15, max(2e5 / rows**0.5, 200), 8
         return {
@@ -87,7 +88,7 @@ class BoostedTrees(Bag):
     def workspace(self, space: LabelSpace, shape: tuple[int, int]) -> int:
         (n, d), classes, leaves = shape, sum(space.classes), 2 ** (self.depth or 0)
         trees = (self.members or 0) * (self.rounds or 0) * leaves * (classes + 2)
-        return 2 * n * (d + 4 * classes) + trees + 16 * leaves * BINS * (self.columns or 0)
+        return 2 * n * (d + 4 * classes) + trees + 8 * leaves * MOST_BINS * (self.columns or 0)
 
     def prepare(self, key: Array, task: Task) -> tuple:
         """The bins, fitted and applied; the first logits; and each member's seed and weights."""
@@ -115,6 +116,11 @@ class BoostedTrees(Bag):
         features, thresholds, leaves, used = lax.map(boost, members)
         scorer = TreesScorer(bins, base, features, thresholds, leaves, used, space.classes)
         return scorer, scorer.each_member(levels[:, holdout.rows])
+
+
+def bins_for(rows: int, columns: int) -> int:
+    """So many that searching the histograms takes about as long as filling them."""
+    return min(max(2 ** round(math.log2(rows / (8 * columns) + 1)), FEWEST_BINS), MOST_BINS)
 
 
 class _State(NamedTuple):
@@ -230,7 +236,8 @@ class _Booster(NamedTuple):
         drawn = jnp.arange(len(picked)) < COLUMN_SHARE * jnp.sum(self.varies) + 0.5
         levels = self.levels[picked] * drawn[:, None]
         offsets = uniform(mix(seed, 5), picked.shape)
-        splits, leaf, gains = grow(levels, offsets, sketch, self.settings.depth, penalty)
+        n_bins = bins_for(len(sketch), count)
+        splits, leaf, gains = grow(levels, offsets, sketch, self.settings.depth, penalty, n_bins)
 
         shares = gains / (jnp.sum(gains) + TINY) + LEAST_USEFULNESS
         change = FORGETTING * drawn * (shares - state.usefulness[target, picked])

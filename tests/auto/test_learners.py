@@ -21,7 +21,9 @@ def test_a_tree_splits_as_scikit_learns_does():
     values, targets = rng.integers(9, size=(9000, 4)), rng.normal(size=(9000, 2)).astype(np.float32)
     targets += np.sign(values[:, :2] - 4) + 0.5 * np.sign(values[:, 2:] - 3)  # no node is tiny
     levels, sketch = (values.T * 500).astype(np.int16), np.column_stack([targets, np.ones(9000)])
-    splits, leaf, _ = jax.jit(grow, static_argnums=3)(levels, rng.random(4), sketch, 6, 1e-6)
+    splits, leaf, _ = jax.jit(grow, static_argnums=(3, 5))(
+        levels, rng.random(4), sketch, 6, 1e-6, 32
+    )
     expected = DecisionTreeRegressor(max_depth=6).fit(values, targets).apply(values)
     assert len({*zip(leaf.tolist(), expected)}) == len({*expected}) == len({*leaf.tolist()})
     np.testing.assert_array_equal(leaf_of(jax.numpy.asarray(levels), splits), leaf)
