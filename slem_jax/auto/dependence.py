@@ -7,7 +7,7 @@ from jax import Array
 
 from slem_jax._core.linalg import matmul, safe_log
 from slem_jax._core.programs import program
-from slem_jax._core.rows import Rows
+from slem_jax.auto.learner import Task
 from slem_jax.calibration.coupling import (
     MOST_DIMS,
     fit_coupling,
@@ -15,34 +15,28 @@ from slem_jax.calibration.coupling import (
     part_shares,
     widest_group,
 )
-from slem_jax.calibration.holdout import Holdout
 from slem_jax.calibration.latent import MOST_COLUMNS, fit_latent
 from slem_jax.labels.dependence import learn_grouping, residual_dependence
-from slem_jax.labels.grouping import Grouping, Layout, finest_grouping, membership
+from slem_jax.labels.grouping import Layout, finest_grouping, membership
 from slem_jax.labels.joint import Joint
 from slem_jax.labels.space import LabelSpace, class_layout, one_hot_classes
 
 
 @program()
-def fit_dependence(
-    given: Grouping | None,
-    rows: Rows,
-    space: LabelSpace,
-    holdout: Holdout,
-    marginals: Array,
-    seen: Array,
-) -> dict[str, Any]:
+def fit_dependence(settings: Any, task: Task, marginals: Array, seen: Array) -> dict[str, Any]:
     """Those fields of a `PortfolioModel`, from the held-out rows' marginals.
 
-    Groups that were `given` stand alone. With rules, the groups are the rules' own.
+    The `settings` are a `Portfolio`'s. Groups that it was given stand alone. With rules, the groups
+    are the rules' own.
     """
+    (rows, space, holdout), given = task, settings.grouping
     y, share, dtype = rows.y[holdout.rows], holdout.share, marginals.dtype
     layout, logs = given or _groups(space, y, share, marginals), safe_log(marginals)
     allowed = matmul(membership(layout, dtype), 1 - seen.astype(dtype)) == 0
     allowed &= getattr(layout, "used", True)
     coupling, chances = fit_coupling(layout, allowed, logs, y, share, widest_group(layout))
     fields: dict[str, Any] = {"coupling": coupling, "listing": None, "list_share": None}
-    if given is not None or not 1 < space.n_dims <= MOST_DIMS:
+    if given is not None or not settings.across_groups or not 1 < space.n_dims <= MOST_DIMS:
         return fields
 
     # Each part's chance of each held-out row, without what that row itself has taught it.

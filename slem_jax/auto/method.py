@@ -22,7 +22,7 @@ from slem_jax.learning.problem import report_ignored
 
 BAG_ROWS = 5000  # with fewer, the kernel alone is about as good, and far quicker
 KERNEL_ROWS = 20_000  # with more, it is too smooth to add anything
-TREE_EFFORT = 0.25  # with less, compiling the trees would take much of the time
+FULL_EFFORT = 0.25  # with less, compiling every part would take most of the time
 FOREST_ROWS = 512  # with more, the kernel no longer overfits its weights
 BAG_CLASSES = 128  # a tree's time and size grow with the number of classes
 
@@ -37,7 +37,7 @@ class AutoSLEM(OwnFeatures):
     Attributes:
         effort: Trades time for accuracy. Above 1, the networks and trees get more members and also
             run on smaller tables. Below 1, all train for less long, and the kernel gives way to
-            the networks sooner. Below 0.25, no trees are grown.
+            the networks sooner. Below 0.25 there are no trees, and no dependence between groups.
         grouping: As for `Portfolio`.
         steps, rank: As for `LearnedKernel`. With a `rank`, the kernel runs on any number of rows.
 
@@ -60,7 +60,8 @@ class AutoSLEM(OwnFeatures):
         if self.blocks is not None:
             return self.blocks
         n, few_classes = shape[0], sum(space.classes) <= BAG_CLASSES
-        haste, with_trees = min(self.effort, 1), few_classes and self.effort >= TREE_EFFORT
+        haste, in_full = min(self.effort, 1), self.effort >= FULL_EFFORT
+        with_trees = few_classes and in_full
         learners: list[Learner] = []
         if n <= max(KERNEL_ROWS * haste, BAG_ROWS) or self.rank is not None:
             steps = math.ceil(self.steps * math.sqrt(haste))
@@ -71,7 +72,7 @@ class AutoSLEM(OwnFeatures):
             learners.append(Networks().sized(n, self.effort))
             if with_trees:
                 learners.append(BoostedTrees().sized(n, self.effort))
-        return Portfolio(tuple(learners), grouping=self.grouping)
+        return Portfolio(tuple(learners), grouping=self.grouping, across_groups=in_full)
 
     def check(self) -> Array | bool:
         in_range("effort", self.effort)

@@ -36,7 +36,9 @@ EPOCH_STEPS = 16  # aimed at, so that a small table still gets many steps
 SMALL_BATCH, LARGE_BATCH = 32, 256  # larger ones are quicker for each row, but give fewer steps
 MANY_ROWS = 65_536  # from here an epoch has steps to spare, so batches are twice as large
 WARM_UP = 20  # the rate rises over one part in so many of the steps, while Adam's moments settle
-PATIENCE = 3  # epochs; few will do, since the loss of an epoch's average weights falls smoothly
+# Epochs without a gain: a sixth of the most, up to this. Few will do, since the loss of an epoch's
+# average weights falls smoothly.
+MOST_PATIENCE = 3
 LEAST_GAIN = 3e-4  # the share of that loss which makes an epoch worth its time
 SOFT_CLIP = 3  # z-scores level off here, so that an outlier cannot swamp a layer
 Params = dict[str, Any]
@@ -107,7 +109,7 @@ class Networks(Bag):
         rows, epochs = rows._replace(x=x), self.epochs or 0
         largest = LARGE_BATCH if len(x) < MANY_ROWS else 2 * LARGE_BATCH
         batch = min(max(len(x) // EPOCH_STEPS, SMALL_BATCH), largest)
-        in_epoch = -(-len(x) // batch)
+        in_epoch, patience = -(-len(x) // batch), min(max(epochs // 6, 1), MOST_PATIENCE)
 
         def total_loss(params: Params, batch: Rows, seed: Array | None) -> tuple[Array, None]:
             log_p = segment_log_softmax(forward(params, batch.x, seed, self.dropout), space.classes)
@@ -118,7 +120,7 @@ class Networks(Bag):
             own, weights, held, held_weights, start = member
             trainer = Trainer(
                 total_loss, self._optimizer(epochs * in_epoch), own, rows._replace(weights=weights),
-                rows.take(held)._replace(weights=held_weights), batch, PATIENCE,
+                rows.take(held)._replace(weights=held_weights), batch, patience,
                 memory=in_epoch, least_gain=LEAST_GAIN, bag="members",
             )  # fmt: skip
             params = trainer.run(start, epochs).kept

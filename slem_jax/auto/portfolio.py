@@ -47,6 +47,7 @@ class Portfolio(OwnFeatures):
             whose held-out errors go together, with a mixture and a list of the commonest whole
             combinations to carry the dependence between groups.
         mixing: Let each dimension draw on the others' scores, if the first learner is a kernel.
+        across_groups: With False, learned groups stand alone, as given ones do. That is quicker.
 
     >>> method = sj.Portfolio([sj.LearnedKernel(), sj.BoostedTrees(depth=3)], grouping="singletons")
     """
@@ -55,6 +56,7 @@ class Portfolio(OwnFeatures):
     _: dataclasses.KW_ONLY
     grouping: Any = static(default=None)
     mixing: bool = static(default=True)
+    across_groups: bool = static(default=True)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "grouping", freeze_partition(self.grouping))
@@ -114,7 +116,7 @@ class Portfolio(OwnFeatures):
 
         brief = functools.partial(stages.add, work="brief")
         calibrator, marginals, seen, status = brief(_calibrate, self, fits, task)
-        dependence = brief(fit_dependence, self.grouping, *task, marginals, seen)
+        dependence = brief(fit_dependence, self, task, marginals, seen)
         relevances = next((fit.relevances for fit in fits if fit.relevances is not None), None)
         if relevances is None:
             of_bags = [fit.scorer for fit in bags.values()]

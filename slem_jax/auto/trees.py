@@ -68,7 +68,8 @@ class BoostedTrees(Bag):
         if rows <= 20_000:  # few are held out by each member, so there are more members
             members, columns, rate, rounds, depth = 3, 32, 0.1, 1000, max(levels - 6.5, 3)
         elif rows <= 80_000:
-            members, columns, rate, rounds, depth = 2, 12, 0.18, 1000, min(levels - 6.3, 8)
+            members, columns, rounds, depth = 2, 12, 1400, min(levels - 6.3, 8)
+            rate = min(rows / 160_000, 0.26)
         else:  # here time is the limit
             members, columns, rate, rounds, depth = 2, 12, 0.15, max(2e5 / rows**0.5, 200), 8
         return {
