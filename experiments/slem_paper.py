@@ -1,6 +1,8 @@
 """The SLEM paper's Tables 1 to 4 and Figure 2, on every benchmark in SLEM_DATA_DIR.
 
 python -m experiments.slem_paper [SET ...]     It resumes fold by fold.
+
+A single set gets a report of its own.
 """
 
 import sys
@@ -102,7 +104,7 @@ def distances(result: Comparison) -> str:
     )
 
 
-def draw_variants(result: Comparison) -> None:
+def draw_variants(result: Comparison, picture: str) -> None:
     figure = Figure(figsize=(max(6, len(result.scores)), 7), layout="constrained")
     places = np.arange(len(result.scores))
     for axes, metric in zip(figure.subplots(3, sharex=True), METRICS):
@@ -111,7 +113,7 @@ def draw_variants(result: Comparison) -> None:
             axes.bar(places + 0.27 * shift, means, 0.27, label=title)
         axes.set(ylabel=metric.replace("_", " "), xticks=places, xticklabels=list(result.scores))
     figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=3)
-    figure.savefig(RESULTS / "slem_variants.png", dpi=80)
+    figure.savefig(RESULTS / picture, dpi=80)
 
 
 def reconstruction(store: Store) -> None:
@@ -132,7 +134,7 @@ def reconstruction(store: Store) -> None:
     )
 
 
-def main(names: list[str]) -> None:
+def main(names: list[str], report: str = "slem_paper") -> None:
     store, sets = Store("slem_paper"), {name: sj.load_dataset(name) for name in names}
     shapes = [
         [name, len(d.y), d.space.n_dims, ", ".join(map(str, d.space.classes)), d.x.shape[1]]
@@ -156,21 +158,24 @@ def main(names: list[str]) -> None:
             if group is PUBLISHED:
                 sections += ["### Distances from the paper", distances(result)]
     variants = study(store, VARIANTS, sets)
-    draw_variants(variants)
+    picture = report.replace("paper", "variants") + ".png"
+    draw_variants(variants, picture)
     sections += [
         "## Figure 2 and Table 4, on all these sets",
-        "![SLEM and its two variants](slem_variants.png)",
+        f"![SLEM and its two variants]({picture})",
         variants.to_markdown(),
         variants.to_markdown("wilcoxon"),
     ]
     command = f"python -m experiments.slem_paper {' '.join(names)}"
-    publish("slem_paper", "The SLEM paper's study", *sections, command=command)
+    publish(report, "The SLEM paper's study", *sections, command=command)
 
 
 if __name__ == "__main__":
     files = {name: paths[0] for name, paths in FILES.items()} | UNHOSTED
     found = [name for name in (*PUBLISHED, *OTHERS) if find_local(files[name])]
-    if sys.argv[1:] != ["reconstruction"]:
+    if len(given := sys.argv[1:]) == 1 and given != ["reconstruction"]:
+        main(given, f"slem_paper_{given[0]}")
+    elif given != ["reconstruction"]:
         main(sys.argv[1:] or found or ["jura", "rf1", "adult"])
     if sys.argv[1:] == ["reconstruction"] or (
         not sys.argv[1:] and find_local("tables/coil2000.csv.gz")

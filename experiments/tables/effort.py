@@ -29,7 +29,7 @@ def draw(results: dict[str, dict]) -> None:
         ours = [points[f"effort={effort}"] for effort in EFFORTS]
         axes.plot(*zip(*ours), marker="o", label="AutoSLEM, by effort")
         for effort, point in zip(EFFORTS, ours):
-            axes.annotate(str(effort), point, (4, 6), textcoords="offset points")
+            axes.annotate(str(effort), point, (0, 7), textcoords="offset points", ha="center")
         for rival, marker in RIVALS.items():
             axes.plot(*points[rival], marker=marker, linestyle="", label=rival)
         axes.set(title=name, xscale="log", xlabel="seconds, with compiling", ylabel="log loss")

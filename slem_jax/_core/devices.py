@@ -20,7 +20,7 @@ def platform() -> str:
 def devices_of(tree: Any) -> set[Any]:
     """The devices that some arrays were put on, and that work on them must therefore use."""
     arrays = (leaf for leaf in jax.tree.leaves(tree) if not isinstance(leaf, jax.core.Tracer))
-    placed = (array for array in arrays if getattr(array, "committed", False))
+    placed = (array for array in arrays if isinstance(array, jax.Array) and array.committed)
     return {device for array in placed for device in array.devices()}
 
 

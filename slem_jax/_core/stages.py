@@ -84,6 +84,7 @@ class Stages:
     def _run(self, lowered: Any, args: Any, when: Any, is_new: bool) -> list[Any]:
         if when is not None and not _kept(when):
             likes = jax.tree.leaves(lowered.out_info)
+            # This thread has JAX's default settings, which would narrow a float64.
             with jax.enable_x64(True), jax.default_device(*_kept(when).devices()):
                 return jax.device_put([np.zeros(like.shape, like.dtype) for like in likes])
         with self._compilers:

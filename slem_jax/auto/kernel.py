@@ -16,7 +16,7 @@ from slem_jax._core.status import Status
 from slem_jax.auto.learner import Learned, Learner, Task
 from slem_jax.auto.model import Scorer
 from slem_jax.auto.relevances import kernel_relevances
-from slem_jax.auto.search import learn_kernel
+from slem_jax.auto.search import BATCH, learn_kernel
 from slem_jax.auto.trial import adds_to, try_kernel
 from slem_jax.calibration.calibrator import CALIBRATION_ROWS
 from slem_jax.calibration.holdout import Holdout
@@ -33,6 +33,7 @@ from slem_jax.regression.dual import TiledRidge
 
 RETRIES, GROWTH = 12, 8  # enough to take the smallest penalty past any kernel's scale
 TRIED_ROWS = 8192  # beside bags, a fit to more is made only if a trial finds it useful
+ROWS_A_FEATURE, TUNING_FOLDS = 4, 3  # with fewer rows, the search can fit their very noise
 TILED_ROWS = 4096  # with more, the whole matrix and its copies would take most of the memory
 
 
@@ -86,16 +87,19 @@ class LearnedKernel(Learner):
         return regressor.workspace(n, d) + left_out + 4 * n * (d + sum(space.classes))
 
     def stage(self, stages: Stages, key: Array, task: Task, bags: list[Learned]) -> Learned:
-        work = task.work
+        (n, d), work = task.rows.x.shape, task.work
+        tried = bags and not self.rank and n > TRIED_ROWS
         transform, rows = stages.add(_prepare, self.preparation, task, work="once")
-        many, task = len(task.rows.x) > TRIED_ROWS, task._replace(rows=rows)
-        tuned, useful = _Tuned(transform, *stages.add(_tune, self, key, task, work=work)), None
-        if bags and many and not self.rank:
+        task, useful = task._replace(rows=rows), None
+        tuned = _Tuned(transform, *stages.add(_tune, self, key, task, work=work))
+        if tried:
             scores = stages.add(try_kernel, tuned.kernel, tuned.penalty, task, work=work)
             others = [bag.held_out for bag in bags]
             useful = stages.add(adds_to, scores, others, task, work="brief")
         fit = stages.add(_solve, self, key, tuned, task, work=work, when=useful)
-        if useful is not None:  # it may be dropped, so the bags must tell the relevances
+        if n <= min(BATCH, ROWS_A_FEATURE * d):
+            fit = fit._replace(held_out=stages.add(_cross_tuned, self, key, task, work=work))
+        if tried:  # it may have been dropped, so the bags must tell the relevances
             return fit
         shares = stages.add(kernel_relevances, key, fit.scorer.predictor, rows, work=work)
         return fit._replace(relevances=shares)
@@ -141,6 +145,22 @@ def _solve(settings: LearnedKernel, key: Array, tuned: _Tuned, task: Task) -> Le
         (jnp.zeros((), x.dtype), blank),
     )
     return Learned(scorer, held_out, status)
+
+
+@program()
+def _cross_tuned(settings: LearnedKernel, key: Array, task: Task) -> Array:
+    """Held-out scores by kernels whose search, too, has not seen those rows."""
+    rows, space, holdout = task
+    folds = holdout.folds % TUNING_FOLDS
+
+    def without(fold: Array) -> Array:
+        others = rows._replace(weights=rows.weights * (folds != fold))
+        kernel, penalty = _tune(settings, key, task._replace(rows=others))
+        factor = settings._regressor(kernel, len(folds)).factor(key, rows.x, rows.weights, penalty)
+        return _regress(factor, rows, space, holdout)[1]
+
+    scores = jax.lax.map(without, jnp.arange(TUNING_FOLDS))
+    return scores[folds[holdout.rows], jnp.arange(len(holdout.rows))]
 
 
 def _regress(

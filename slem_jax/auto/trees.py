@@ -71,7 +71,8 @@ class BoostedTrees(Bag):
             members, columns, rounds, depth = 2, 12, 1400, min(levels - 6.3, 8)
             rate = min(rows / 160_000, 0.26)
         else:  # here time is the limit
-            members, columns, rate, rounds, depth = 2, 12, 0.15, max(2e5 / rows**0.5, 200), 8
+            members, columns, rate, depth = 2, 12, 0.22, 8
+            rounds = min(max(2e5 / math.sqrt(rows), 200), 330)
         return {
             "members": max(round(members * effort), 2),
             "rounds": max(round(rounds * haste), 10),
