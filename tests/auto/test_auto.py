@@ -157,3 +157,10 @@ def test_a_taxonomy_is_kept_across_groups_and_the_unseen_stays_possible():
     assert (found[:, :2] == found[:, 2:] // [4, 2]).all()
     unreal = joint.log_prob(np.tile([4, 0, 10], (400, 1)))
     assert np.isfinite(unreal).all() and unreal.max() < np.log(1e-3)
+
+
+def test_with_more_features_than_rows_it_does_not_believe_their_noise():
+    rng = np.random.default_rng(0)
+    x, y = rng.normal(size=(128, 64)).astype(np.float32), rng.integers(2, size=(128, 1))
+    model = sj.fit(sj.LearnedKernel(), KEY, x[:64], y[:64])
+    assert sj.log_loss(y[64:], sj.predict_proba(model, x[64:])) < np.log(2) + 0.1
