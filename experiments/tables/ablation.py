@@ -15,6 +15,7 @@ from experiments.tables.catalogue import TABLES, classes_of, read_table, scored_
 from experiments.tables.rivals import SCORES, score
 from slem_jax._core.stages import Stages
 from slem_jax.auto.learner import Task
+from slem_jax.auto.method import BAG_ROWS, FOREST_ROWS
 from slem_jax.auto.portfolio import _calibrate, _hold_out
 from slem_jax.extend import Rows
 
@@ -26,7 +27,9 @@ DRAWS, KEY = 5, jax.random.key(0)  # draws of a table that is cut down
 
 def one_split(rows: Rows, held: Rows, space: sj.LabelSpace) -> dict[str, dict]:
     """Each of the default's learners is fitted once, with no trial, and calibrated in turn."""
-    portfolio, stages = sj.AutoSLEM().plan(KEY, space, rows.x.shape, None).blocks, Stages()
+    n, d = rows.x.shape
+    shape = (n if n <= FOREST_ROWS else max(n, BAG_ROWS), d)  # a split must not lose the bags
+    portfolio, stages = sj.AutoSLEM().plan(KEY, space, shape, None).blocks, Stages()
     keys, weights, holdout = _hold_out(portfolio, KEY, rows, space, work="brief")
     task = Task(rows._replace(weights=weights), space, holdout)
     fits = [own.stage(stages, key, task, []) for own, key in zip(portfolio.learners, keys)]
