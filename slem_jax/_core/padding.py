@@ -9,7 +9,7 @@ from slem_jax._core.devices import platform
 
 FEWEST, FEW = 32, 128  # between these, rows cost so little that powers of two will do
 MOST_ON_CPU = 4096  # past this, an exact kernel's extra rows cost about what compiling does
-MOST_PREDICTED = 2**18  # and past this, so do a prediction's
+MOST_PREDICTED = 2**18  # and past this, so do those of cheaper work
 CPU_BATCHES, DEVICE_BATCHES = (16, 512), (128, 8192)  # one for a quick answer, one for many rows
 SMALL_BATCHES = 4  # take about as long as one large batch
 
@@ -29,7 +29,7 @@ def training_size(count: int) -> int:
 
 
 def predicting_size(count: int) -> int:
-    """Likewise for a prediction, whose cost grows only as its rows do."""
+    """Likewise for work on labels, whose cost grows only as its rows do."""
     if count == 1 or count > MOST_PREDICTED:
         return count
     return round_rows(count, 1 if count <= 512 else 4)
