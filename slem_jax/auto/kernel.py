@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from slem_jax._core.checks import check_count, in_range
+from slem_jax._core.padding import training_size
 from slem_jax._core.programs import program
 from slem_jax._core.pytree import Scalar, pytree, select, static
 from slem_jax._core.rows import Rows
@@ -97,7 +98,8 @@ class LearnedKernel(Learner):
             others = [bag.held_out for bag in bags]
             useful = stages.add(adds_to, scores, others, task, work="brief")
         fit = stages.add(_solve, self, key, tuned, task, work=work, when=useful)
-        if n <= min(BATCH, ROWS_A_FEATURE * d):
+        # An eager fit has padded its rows and a traced one has not, so both go by the padded size.
+        if training_size(n) <= min(BATCH, ROWS_A_FEATURE * d):
             fit = fit._replace(held_out=stages.add(_cross_tuned, self, key, task, work=work))
         if tried:  # it may have been dropped, so the bags must tell the relevances
             return fit

@@ -164,3 +164,14 @@ def test_with_more_features_than_rows_it_does_not_believe_their_noise():
     x, y = rng.normal(size=(128, 64)).astype(np.float32), rng.integers(2, size=(128, 1))
     model = sj.fit(sj.LearnedKernel(), KEY, x[:64], y[:64])
     assert sj.log_loss(y[64:], sj.predict_proba(model, x[64:])) < np.log(2) + 0.1
+
+
+def test_padding_does_not_decide_whether_the_search_is_repeated():
+    rng = np.random.default_rng(0)
+    x, y = rng.normal(size=(60, 15)).astype(np.float32), rng.integers(2, size=(60, 1))
+
+    def run(x):
+        model = sj.fit(sj.LearnedKernel(steps=10), KEY, x, y, space=sj.LabelSpace((2,)))
+        return model.calibrator.gains
+
+    np.testing.assert_allclose(run(x), jax.jit(run)(x), atol=0.01)
