@@ -102,5 +102,4 @@ class ObeysRules(Protocol):
 
 def space_for(method: Method, space: LabelSpace) -> LabelSpace:
     """The space that a method plans and trains in."""
-    obeys = isinstance(method, ObeysRules) and method.obeys_rules
-    return space if obeys or not space.rules else space.without_rules
+    return space if isinstance(method, ObeysRules) and method.obeys_rules else space.without_rules
