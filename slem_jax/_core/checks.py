@@ -13,6 +13,8 @@ import scipy.sparse
 from slem_jax._core.notices import listing
 from slem_jax._core.pytree import is_traced
 
+_PROBABILITY_SLACK = 2e-3  # allows for probabilities that were written with a few decimals
+
 
 def as_array(values: Any, name: str) -> Any:
     """A JAX array as it is; anything else as a dense numeric NumPy array."""
@@ -64,6 +66,45 @@ def as_codes(values: Any, name: str) -> Any:
                 f"{name} must hold integer codes, but {name}{place} is {codes[tuple(place)]}"
             )
     return codes.astype(np.int32)
+
+
+def as_probabilities(values: Any, name: str) -> list[Any]:
+    """Check class probabilities, and return one (n, K_j) array a target, in float32 or wider.
+
+    Args:
+        values: One (n, K_j) array for each target. Or one (n, q) array with each binary target's
+            chance of a 1. A row may be NaN, as that of a failed prediction is.
+        name: What messages call the argument.
+
+    Raises:
+        ValueError: If values that can be read lie outside [0, 1], or a row does not sum to 1.
+    """
+    one_array = not isinstance(values, list | tuple) or (
+        len(values) > 0 and np.ndim(values[0]) == 1
+    )
+    parts = [as_array(part, name) for part in ([values] if one_array else values)]
+    if not parts or any(part.ndim != 2 or part.shape[0] != parts[0].shape[0] for part in parts):
+        raise ValueError(
+            f"{name} must be one (rows, classes) array of probabilities for each target, or one "
+            f"(rows, targets) array for binary targets, not {[part.shape for part in parts]}"
+        )
+    # Half precision rounds each probability, and so their sum, by far more than float32 does.
+    slack = 0.02 if any(part.dtype.itemsize == 2 for part in parts) else _PROBABILITY_SLACK
+    parts = [p if p.dtype == np.float64 else p.astype(np.float32) for p in parts]
+    xp: Any = jnp if is_traced(parts) else np
+    if one_array:
+        parts = [xp.stack([1 - chances, chances], axis=1) for chances in xp.asarray(parts[0]).T]
+    for target, part in enumerate(() if is_traced(parts) else map(np.asarray, parts)):
+        bad = (part < -_PROBABILITY_SLACK).any(axis=1) | (np.abs(part.sum(axis=1) - 1) > slack)
+        if bad.any():
+            row = int(bad.argmax())
+            found = part[row, 1] if one_array else np.array2string(part[row], threshold=8)
+            raise ValueError(
+                f"{name} must hold probabilities, which lie from 0 to 1 and sum to 1 over a "
+                f"target's classes, but target {target} has {found} in row {row}; logits need a "
+                "softmax or a sigmoid first"
+            )
+    return parts
 
 
 def in_range(name: str, value: Any, *, zero: bool = False) -> Any:
