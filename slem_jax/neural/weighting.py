@@ -1,6 +1,5 @@
 """How much each label counts in a head's loss, from the weights and the mask that it is given."""
 
-import warnings
 from typing import Any
 
 import jax.numpy as jnp
@@ -29,24 +28,20 @@ def label_amounts(shape: tuple, weights: Any, label_weights: Any, mask: Any) -> 
 
 
 def per_label(values: Any, name: str, shape: tuple) -> Any:
-    """An array that broadcasts to y's shape. One that matches the rows is taken to be theirs."""
+    """Make the rows' or the entries' values broadcast to y's shape.
+
+    Their number of axes alone says which they are, so no size of a batch changes their meaning.
+    """
     values = as_array(values, name)
-    if values.shape == shape[-1:] != (1,) and (name == "weights" or values.shape == shape[:-1]):
-        by_label = "label_weights=" if name == "weights" else "mask[None]"
-        warnings.warn(
-            f"{name} of shape {values.shape} are taken for the rows' in a batch of that many rows, "
-            f"and else for the labels'; give {by_label} for labels, or {name}[:, None] for rows",
-            FutureWarning,
-            stacklevel=4,
-        )
     if values.shape == shape[:-1]:
         return values[..., None]
-    if values.ndim not in (0, 1, len(shape)) or any(
-        size not in (1, full) for size, full in zip(values.shape[::-1], shape[::-1])
+    if values.ndim not in (0, len(shape)) or any(
+        size not in (1, full) for size, full in zip(values.shape, shape)
     ):
         raise ValueError(
-            f"{name} must have shape {shape[:-1]} for the rows, {shape[-1:]} for the labels, or "
-            f"{shape}, not {values.shape}"
+            f"{name} must have shape {shape[:-1]} for the rows or {shape} for the entries, not "
+            f"{values.shape}; for one weight a label, give label_weights= to the loss, and to mask "
+            f"a label in every row, give a mask of shape {(1,) * (len(shape) - 1) + shape[-1:]}"
         )
     return values
 

@@ -43,8 +43,7 @@ def test_any_leading_axes(shape):
 def test_weights_masks_and_soft_labels():
     rows, labels, mask = RNG.random(60), np.array([1, 0.5, 0.25]), RNG.random(Y.shape) < 0.5
     assert HEAD.loss(OUTPUTS, Y, weights=rows) == pytest.approx(rows @ LOSSES.sum(1) / rows.sum())
-    with pytest.warns(FutureWarning, match="label_weights"):
-        by_label = HEAD.loss(OUTPUTS, Y, weights=labels)
+    by_label = HEAD.loss(OUTPUTS, Y, label_weights=labels)
     assert by_label == pytest.approx(LOSSES.mean(axis=0) @ labels)
     masked = HEAD.loss(OUTPUTS, np.where(mask, Y, -1), mask=mask)
     assert masked == pytest.approx((LOSSES * mask).sum() / mask.any(axis=1).sum())
@@ -56,6 +55,25 @@ def test_weights_masks_and_soft_labels():
     binary, chances = sj.Head(KEY, [2] * 8), RNG.random((60, 8))
     peer = jax.grad(lambda o: optax.sigmoid_binary_cross_entropy(o, chances).sum(1).mean())
     np.testing.assert_allclose(jax.grad(binary.loss)(OUTPUTS, chances), peer(OUTPUTS), atol=1e-7)
+
+
+@pytest.mark.parametrize("name", ["weights", "mask"])
+def test_weights_and_masks_mean_the_same_in_a_batch_of_any_size(name):
+    first = np.array([True, False, False])
+    assert HEAD.loss(OUTPUTS[:3], Y[:3], **{name: first}) == pytest.approx(LOSSES[0].sum())
+    assert HEAD.loss(OUTPUTS[0], Y[0], **{name: first}) == pytest.approx(LOSSES[0, 0])
+    for rows in (3, 4):
+        by_entry = HEAD.loss(OUTPUTS[:rows], Y[:rows], **{name: first[None]})
+        assert by_entry == pytest.approx(LOSSES[:rows, 0].mean())
+    for shape in [(1,), (4,), (3, 3), (4, 3)]:
+        outputs, y = (a[: np.prod(shape)].reshape(*shape, -1) for a in (OUTPUTS, Y))
+        with pytest.raises(ValueError, match=f"{name} must have shape.*label_weights="):
+            HEAD.loss(outputs, y, **{name: first})
+
+
+def test_a_new_head_refuses_a_mask_that_is_neither_the_rows_nor_the_entries():
+    with pytest.raises(ValueError, match=r"a mask of shape \(1, 3\)"):
+        sj.Head(KEY, SPACE, Y, mask=[True, False, True])
 
 
 def test_padding_spoils_no_gradient_and_a_bad_label_is_never_quiet():
