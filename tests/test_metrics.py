@@ -3,7 +3,9 @@ import itertools
 
 import jax
 import numpy as np
+import pandas as pd
 import pytest
+import scipy.sparse
 from sklearn import metrics as reference
 
 import slem_jax as sj
@@ -68,7 +70,7 @@ def test_scores_of_each_rows_labels_equal_their_oracles(seed):
     scores = np.column_stack([own[:, 1] for own in p])
     loss = reference.label_ranking_loss(y, scores, sample_weight=weights)
     f1 = reference.f1_score(
-        y, scores > 0.5, average="samples", sample_weight=weights, zero_division=0
+        y, scores > 0.5, average="samples", sample_weight=weights, zero_division=1
     )
     # The mean over every way of breaking the ties.
     orders = [np.argsort(-scores + 1e-6 * np.array(o)) for o in itertools.permutations(range(3))]
@@ -93,6 +95,139 @@ def test_ranking_scores_refuse_what_they_cannot_score():
     for metric, given in ((sj.ranking_loss, p), (sj.precision_at_k, p), (sj.example_f1, y)):
         with pytest.raises(ValueError, match="needs binary labels"):
             metric(y, given)
-    with pytest.raises(ValueError, match="array a dimension"):
-        sj.roc_auc(y, y)
+    with pytest.raises(ValueError, match="array for each target"):
+        sj.roc_auc(y, p[:1])
     assert np.isnan(sj.roc_auc(y, [p[0] * np.nan, p[1]]))
+
+
+OF_LABELS = [name for name, metric in KNOWN_METRICS.items() if metric.takes == "labels"]
+OF_CHANCES = [name for name, metric in KNOWN_METRICS.items() if metric.takes == "probabilities"]
+
+
+def gappy_problem(n=40):
+    """Return binary labels with gaps, chances and weights. Row 0 and target 3 have no label."""
+    rng = np.random.default_rng(0)
+    chances = rng.uniform(0.05, 0.95, (n, 4)).astype(np.float32)
+    y = np.where(rng.random((n, 4)) < 0.3, -1, rng.random((n, 4)) < chances)
+    y[0] = y[:, 3] = -1
+    return y, chances, rng.uniform(0.5, 2, n)
+
+
+def answer(name, chances):
+    takes = KNOWN_METRICS[name].takes
+    if takes == "joint":
+        return sj.Joint.independent([jax.numpy.stack([1 - c, c], axis=1) for c in chances.T])
+    return 1 * (chances > 0.5) if takes == "labels" else chances
+
+
+def oracle(name, y, chances, weights):
+    """Score by scikit-learn, or by the definition, after taking the missing labels away."""
+    known, given = y >= 0, 1 * (chances > 0.5) if name in OF_LABELS else chances
+    pooled = {
+        "hamming_score": reference.accuracy_score,
+        "micro_f1": reference.f1_score,
+        "log_loss": reference.log_loss,
+        "average_precision": reference.average_precision_score,
+    }
+    by_target = {
+        "balanced_accuracy": reference.balanced_accuracy_score,
+        "macro_f1": reference.f1_score,
+        "roc_auc": reference.roc_auc_score,
+    }
+    by_row = {
+        "exact_match": lambda t, a: (t == a).all(),
+        "sub_exact_match": lambda t, a: (t != a).sum() <= 1,
+        "example_f1": lambda t, a: reference.f1_score(t, a, zero_division=1),
+        "joint_log_loss": lambda t, a: -np.log(np.where(t, a, 1 - a)).sum(),
+        "precision_at_k": lambda t, a: t[a.argmax()],
+        "ranking_loss": lambda t, a: len(t) > 1 and reference.label_ranking_loss([t], [a]),
+    }
+    if name in pooled:
+        return pooled[name](y[known], given[known], sample_weight=weights[np.nonzero(known)[0]])
+    if name in by_target:
+        targets = [(t[k], a[k], weights[k]) for t, a, k in zip(y.T, given.T, known.T) if k.any()]
+        return np.mean([by_target[name](t, a, sample_weight=w) for t, a, w in targets])
+    each = [by_row[name](t[k], a[k]) for t, a, k in zip(y, given, known) if k.any()]
+    return np.average(each, weights=weights[known.any(axis=1)])
+
+
+@pytest.mark.parametrize("name", KNOWN_METRICS)
+def test_a_missing_true_label_is_skipped_in_every_form(name):
+    (y, chances, weights), metric = gappy_problem(), getattr(sj, name)
+    expected = pytest.approx(oracle(name, y, chances, weights), abs=1e-5)
+    given, floats = answer(name, chances), np.where(y < 0, np.nan, y)
+    tables = pd.DataFrame(floats), pd.DataFrame(floats).astype("Int64")
+    for truth in (y, floats, np.where(y < 0, None, y), scipy.sparse.csr_array(y), *tables):
+        assert metric(truth, given, weights=weights) == expected
+    for truth in (y, floats):
+        assert jax.jit(metric)(truth, given, weights=weights) == expected
+    assert np.isnan(metric(np.full_like(y, -1), given))
+
+
+def test_blanks_of_a_table_are_skipped_but_words_and_minus_one_are_classes():
+    truth = pd.DataFrame({"a": ["x", " ", "None", pd.NA], "b": [-1, -1, 1, 1], "c": None})
+    found = pd.DataFrame({"a": ["x", "x", "x", "x"], "b": [-1, 1, 1, 1], "c": "z"})
+    for given in (found, found.to_numpy()):
+        np.testing.assert_array_equal(sj.dimension_scores(truth, given), [0.5, 0.75, np.nan])
+    assert sj.hamming_score([["x", np.nan]], [["x", "y"]]) == 1
+
+
+def test_a_short_row_has_the_precision_of_the_labels_that_it_has():
+    assert sj.precision_at_k([[1, -1, -1], [1, 0, -1]], np.full((2, 3), 0.5), k=3) == 0.75
+
+
+@pytest.mark.parametrize("name", OF_LABELS)
+def test_a_declined_prediction_scores_as_the_wrong_label(name):
+    y, metric = np.array([[0, 0], [1, 0], [1, 1], [0, 1]], np.uint8), getattr(sj, name)
+    declined = np.array([[1], [0], [1], [0]], bool)
+    expected = metric(y, np.where(declined, 1 - y, y))
+    for call in (metric, jax.jit(metric)):
+        assert call(y, np.where(declined, -1, y.astype(int))) == pytest.approx(expected)
+    assert metric(pd.DataFrame(y * 1.0), np.where(declined, np.nan, y)) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("name", KNOWN_METRICS)
+def test_what_is_no_label_or_no_probability_is_refused_or_gives_nan(name):
+    (y, chances, _), metric = gappy_problem(), getattr(sj, name)
+    cases = [(chances, answer(name, chances), r"y\[0, 0\].*no label")]
+    if name in OF_LABELS:
+        cases.append((y, chances, r"y_hat\[0, 0\].*no label"))
+        with pytest.raises(ValueError, match="no label"):
+            metric(pd.DataFrame(abs(y)), pd.DataFrame(chances))
+    if name in OF_CHANCES:
+        unnormalised = [np.c_[own, own] for own in chances.T]
+        cases += [(y, wrong, "probabilities.*row") for wrong in (9 * chances - 4, unnormalised)]
+        cases.append((2 * abs(y), chances, "no column of probabilities"))
+    for truth, given, message in cases:
+        with pytest.raises(ValueError, match=message):
+            metric(truth, given)
+        assert np.isnan(jax.jit(metric)(truth, given))
+
+
+@pytest.mark.parametrize("name", OF_CHANCES)
+def test_a_target_with_one_class_is_a_label_that_is_never_on(name):
+    (y, p, _), metric = tied_problem(0, (2, 2, 2)), getattr(sj, name)
+    y[1:, 2], y[0, 2] = 0, 1
+    expected = metric(y, [*p[:2], np.tile([1.0, 0.0], (40, 1))])
+    for call in (metric, jax.jit(metric)):
+        assert call(y, [*p[:2], np.ones((40, 1))]) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, jax.numpy.bfloat16])
+def test_half_precision_is_scored_in_single(dtype):
+    y, chances, weights = gappy_problem(70_000)
+    rounded = chances.astype(dtype)
+    expected = oracle("log_loss", y, rounded.astype(float), weights)
+    for call in (sj.log_loss, jax.jit(sj.log_loss)):
+        assert call(y.astype(dtype), rounded, weights) == pytest.approx(expected, rel=1e-4)
+
+
+@pytest.mark.parametrize("name", KNOWN_METRICS)
+def test_a_large_batch_scores_under_vmap_as_in_a_loop(name):
+    batch = [part.reshape(2, 33_000, *part.shape[1:]) for part in gappy_problem(66_000)]
+
+    def score(y, chances, weights):
+        return getattr(sj, name)(y, answer(name, chances), weights=weights)
+
+    expected = [score(*parts) for parts in zip(*batch)]
+    np.testing.assert_allclose(jax.jit(jax.vmap(score))(*batch), expected, rtol=1e-4)

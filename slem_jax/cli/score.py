@@ -42,19 +42,15 @@ def score(
     for table in table_chunks(data, schema, encoding, decimal):
         y, x = code_all_labels(table, schema, tally), code_new_rows(table, schema, tally)
         joint = prediction.predict_joint(bare(model), x)
-        log_prob = np.array(joint.log_prob(np.clip(y, 0, classes - 1)))
+        log_prob = np.array(joint.log_prob(np.minimum(y, classes - 1)))
         log_prob[(y == classes).any(axis=1)] = -np.inf
         labels = prediction.predict(bare(model), x, loss=str(loss), balance=balanced, costs=costs)
         blocks.append((labels, np.hstack(joint.marginals()), log_prob))
         truths.append(y)
     tally.report()
     y, ours = np.concatenate(truths), scoring.Outputs(*map(np.concatenate, zip(*blocks)))
-    if not (whole := (y >= 0).all(axis=1)).any():
-        raise ValueError(f"no row of {data} has every label")
-    if not whole.all():
-        notify(
-            f"{np.sum(~whole):,} rows lack a label; they count only by label, for those they have"
-        )
+    if not (n_rows := int((y >= 0).any(axis=1).sum())):
+        raise ValueError(f"no row of {data} has a label")
 
     by_hamming = score_by_hamming(model.space, y, ours.probabilities, np.ones(len(y)))
 
@@ -71,7 +67,7 @@ def score(
     guess = scoring.majority_outputs(space, shares, y)
 
     def scores_of(outputs: scoring.Outputs) -> dict[str, float]:
-        scored = y[whole], scoring.Outputs(*(part[whole] for part in outputs)), np.ones(whole.sum())
+        scored = model.class_names, y, outputs, np.ones(len(y))
         return {n: scoring.score(metric, space, *scored) for n, metric in metrics.items()}
 
     scores, majority = scores_of(ours), scores_of(guess)
@@ -79,13 +75,13 @@ def score(
     guessed = list(map(scoring.confusion, y.T, guess.labels.T, space.classes))
     if as_json:
         accuracy = {n: ClassCounts.of(c).accuracy for n, c in zip(model.label_names, counts)}
-        about = {"accuracy": accuracy, "rows": int(whole.sum())}
+        about = {"accuracy": accuracy, "rows": n_rows}
         print_json({"scores": scores, "majority": majority, **about})
         return
     lines = [
         [m.title, m.better, f"{scores[n]:.3f}", f"{majority[n]:.3f}"] for n, m in metrics.items()
     ]
-    title = f"{model_file} on {data}: {whole.sum():,} rows"
+    title = f"{model_file} on {data}: {n_rows:,} rows"
     print_table(title, ["metric", "better if", "score", "majority guess"], lines)
     traded = {*balanced, *(costs or {})}
     print_verdict(Verdict(model.label_names, counts, guessed, str(loss), traded, by_hamming))

@@ -81,9 +81,9 @@ class Results:
         for point, fold in np.argwhere(sound) if study.metrics else ():
             used = weights[fold] > 0
             own = Outputs(*(None if part is None else part[point, fold, used] for part in outputs))
+            rows = truth[fold, used], own, weights[fold, used]
             for name, metric in study.metrics.items():
-                value = score(metric, study.space, truth[fold, used], own, weights[fold, used])
-                scores[name][point, fold] = value
+                scores[name][point, fold] = score(metric, study.space, study.names.classes, *rows)
         return scores
 
     def by_row(self, values: np.ndarray, blank: Any) -> np.ndarray:

@@ -1,15 +1,16 @@
 """Scoring each fold's held-out rows, by our metrics or the user's."""
 
 import inspect
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from slem_jax._core.values import caseless, identity
 from slem_jax.labels.space import LabelSpace
 from slem_jax.learning.protocol import Method
 from slem_jax.metrics.catalogue import Known, Metric, resolve
-from slem_jax.metrics.likelihood import mean_surprise
+from slem_jax.metrics.likelihood import mean_surprise, with_two_classes
 from slem_jax.metrics.ranking import against_the_rest
 
 
@@ -41,19 +42,33 @@ def check_scorable(methods: Mapping[Any, Method], metrics: Any, sets: Iterable[A
                     f"the method {label!r} gives no probabilities, so it cannot be scored by {name}"
                 )
         for space in (own for own in spaces if isinstance(own, LabelSpace)):
-            if metric.binary and {*space.classes} != {2}:
+            if metric.binary and max(space.classes) > 2:
                 raise ValueError(
                     f"{name} needs binary labels, but these have up to {max(space.classes)} classes"
                 )
 
 
-def score(metric: Known, space: LabelSpace, y: np.ndarray, out: Outputs, weights: Any) -> float:
-    """One metric on one fold."""
+def score(
+    metric: Known,
+    space: LabelSpace,
+    class_names: Sequence[Sequence[Any]],
+    y: np.ndarray,
+    out: Outputs,
+    weights: Any,
+) -> float:
+    """Score one fold by one metric.
+
+    A target's only class has the number 0, which scores take to mean off. If its name says that
+    the label is always on, the metric gets it as class 1.
+    """
     if metric.takes == "joint":
-        return float(mean_surprise(out.log_prob, space.n_dims, weights))
-    function, second = metric.function, out.labels.astype(np.int32)
+        return float(mean_surprise(out.log_prob, y, weights))
+    on = [len(own) == 1 and identity(caseless(own[0])) in (1, "yes") for own in class_names]
+    y, labels = (np.where((side >= 0) & on, 1 - side, side) for side in (y, out.labels))
+    function, second = metric.function, labels.astype(np.int32)
     if metric.takes != "labels":
-        second = np.split(out.probabilities, np.cumsum(space.classes)[:-1], axis=1)
+        parts = np.split(out.probabilities, np.cumsum(space.classes)[:-1], axis=1)
+        second = [with_two_classes(p)[:, ::-1] if flip else p for p, flip in zip(parts, on)]
     if metric.takes == "scores":
         truth, second = against_the_rest(y, second)
         y = truth.astype(np.int32)
@@ -65,7 +80,7 @@ def score(metric: Known, space: LabelSpace, y: np.ndarray, out: Outputs, weights
 
 
 def class_shares(space: LabelSpace, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Each class's share of its dimension's labels, side by side."""
+    """Each class's share of its target's labels, side by side."""
     counts = [np.bincount(c[c >= 0], weights[c >= 0], k) for c, k in zip(y.T, space.classes)]
     return np.concatenate([count / (count.sum() or 1) for count in counts])
 
@@ -74,7 +89,8 @@ def majority_outputs(space: LabelSpace, shares: np.ndarray, y: np.ndarray) -> Ou
     """The guess that ignores the features, for rows with labels y."""
     parts = np.split(shares, np.cumsum(space.classes)[:-1])
     with np.errstate(divide="ignore"):
-        log_prob = np.sum([np.log(np.append(p, 0)[c]) for p, c in zip(parts, y.T)], axis=0)
+        each = [np.log(np.append(p, 0)[c]) for p, c in zip(parts, y.T)]
+    log_prob = np.sum(each, axis=0, where=y.T >= 0)
     labels = np.broadcast_to([p.argmax() for p in parts], y.shape)
     return Outputs(labels, np.broadcast_to(shares, (len(y), len(shares))), log_prob)
 

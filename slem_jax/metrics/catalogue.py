@@ -107,7 +107,7 @@ def available(classes: Any, probabilities: bool) -> list[str]:
     return [
         name
         for name, metric in KNOWN_METRICS.items()
-        if (probabilities or metric.takes == "labels") and not (metric.binary and {*classes} != {2})
+        if (probabilities or metric.takes == "labels") and not (metric.binary and max(classes) > 2)
     ]
 
 

@@ -1,4 +1,8 @@
-"""Scores of predicted labels."""
+"""Scores of predicted labels.
+
+Every score skips a missing true label: -1 or NaN in an array, and a blank in a table. A prediction
+that is missing in that way is wrong. A score with no true label to judge is NaN.
+"""
 
 from typing import Any, NamedTuple
 
@@ -15,86 +19,90 @@ from slem_jax._core.weights import as_weights
 
 
 def hamming_score(y: Any, y_hat: Any, weights: Any = None) -> Array:
-    """The share of all n x q labels that are right.
+    """Return the share of all true labels that are predicted right. Missing ones are skipped.
 
     >>> float(hamming_score([[0, 2], [1, 1]], [[0, 2], [1, 0]]))
     0.75
     """
-    return jnp.mean(dimension_scores(y, y_hat, weights))
+    right, known = _hits(y, y_hat)
+    return ratio_over_rows(right.sum(axis=1), known.sum(axis=1), weights)
 
 
 def exact_match(y: Any, y_hat: Any, weights: Any = None) -> Array:
-    """The share of rows with every label right.
+    """Return the share of rows in which every label that the row has is predicted right.
 
     >>> float(exact_match([[0, 2], [1, 1]], [[0, 2], [1, 0]]))
     0.5
     """
-    return mean_over_rows(jnp.all(_hits(y, y_hat), axis=1), weights)
+    return _share_of_rows(y, y_hat, weights, most_wrong=0)
 
 
 def sub_exact_match(y: Any, y_hat: Any, weights: Any = None) -> Array:
-    """The share of rows with at most one label wrong.
+    """Return the share of rows in which at most one label that the row has is predicted wrong.
 
     >>> float(sub_exact_match([[0, 2], [1, 1]], [[0, 2], [1, 0]]))
     1.0
     """
-    return mean_over_rows(jnp.sum(~_hits(y, y_hat), axis=1) <= 1, weights)
+    return _share_of_rows(y, y_hat, weights, most_wrong=1)
 
 
 def dimension_scores(y: Any, y_hat: Any, weights: Any = None) -> Array:
-    """Each dimension's accuracy, (q,).
+    """Return each target's accuracy, (q,), over the rows that have its label.
 
     >>> dimension_scores([[0, 2], [1, 1]], [[0, 2], [1, 0]]).tolist()
     [1.0, 0.5]
     """
-    return mean_over_rows(_hits(y, y_hat), weights)
+    return ratio_over_rows(*_hits(y, y_hat), weights)
 
 
 def balanced_accuracy(y: Any, y_hat: Any, weights: Any = None) -> Array:
-    """The mean recall of the classes that occur in y, averaged over dimensions.
+    """Return the mean recall of the classes that occur in y, averaged over the targets.
 
     >>> float(balanced_accuracy([[0], [0], [0], [1]], [[0], [0], [0], [0]]))
     0.5
     """
-    return jnp.mean(_count_classes(y, y_hat, weights)[0].balanced_accuracy)
+    counts, _ = _count_classes(y, y_hat, weights)
+    return jnp.mean(counts.balanced_accuracy, where=counts.support.any(axis=1))
 
 
 def macro_f1(y: Any, y_hat: Any, weights: Any = None) -> Array:
-    """The mean F1 of the classes that occur or are predicted, averaged over dimensions.
+    """Return the mean F1 of the classes that occur or are predicted, averaged over the targets.
 
     If every label is 0 or 1, only the positive class of each counts, as in scikit-learn.
 
     >>> float(macro_f1([[1, 0], [0, 1]], [[1, 0], [0, 0]]))
     0.5
     """
-    counts = _count_positives(y, y_hat, weights)
-    return jnp.mean(_mean_where(counts.f1, counts.support + counts.predicted > 0))
+    counts, positives = _count_classes(y, y_hat, weights)
+    each = _mean_where(positives.f1, positives.support + positives.predicted > 0)
+    return jnp.mean(each, where=counts.support.any(axis=1))
 
 
 def micro_f1(y: Any, y_hat: Any, weights: Any = None) -> Array:
-    """F1 of all the positives together if every label is 0 or 1; otherwise the Hamming score.
+    """Return the F1 of all the positives if every label is 0 or 1, and else the Hamming score.
 
     >>> round(float(micro_f1([[1, 0], [0, 1]], [[1, 0], [0, 0]])), 3)
     0.667
     """
-    hits, support, predicted = _count_positives(y, y_hat, weights)
-    return _ratio(2 * jnp.sum(hits), jnp.sum(support + predicted))
+    counts, positives = _count_classes(y, y_hat, weights)
+    return jnp.where(counts.support.any(), ClassCounts(*map(jnp.sum, positives)).f1, jnp.nan)
 
 
 def example_f1(y: Any, y_hat: Any, weights: Any = None) -> Array:
-    """The mean over rows of the F1 of each row's labels, which must be 0 or 1.
+    """Return the mean over rows of the F1 of each row's labels, which must be 0 or 1.
 
-    As in scikit-learn, a row with no true and no predicted label scores 0.
+    A row with no true and no predicted label scores 1, as it does for `predict(loss="f1")`.
 
     >>> round(float(example_f1([[1, 1], [0, 1]], [[1, 0], [0, 1]])), 3)
     0.833
     """
-    y, y_hat = comparable(y, y_hat)
-    binary = jnp.all(((y == 0) | (y == 1)) & ((y_hat == 0) | (y_hat == 1)))
+    y, y_hat, binary = _with_misses(y, y_hat)
     if not is_traced(binary) and not binary:
         raise ValueError("example_f1 needs binary labels, each 0 or 1")
-    hits, total = jnp.sum((y == 1) & (y_hat == 1), axis=1), jnp.sum(1 * y + y_hat, axis=1)
-    return jnp.where(binary, mean_over_rows(_ratio(2 * hits, total), weights), jnp.nan)
+    hits = jnp.sum((y == 1) & (y_hat == 1), axis=1)
+    total = jnp.sum(y == 1, axis=1) + jnp.sum(y_hat == 1, axis=1)
+    each = jnp.where(total > 0, _ratio(2 * hits, total), 1)
+    return ratio_over_rows(each, (y != -1).any(axis=1) & binary, weights)
 
 
 class ClassCounts(NamedTuple):
@@ -142,52 +150,64 @@ def _mean_where(scores: Any, present: Any) -> Any:
     return _ratio(scores.sum(axis=-1), present.sum(axis=-1))
 
 
-def _count_positives(y: Any, y_hat: Any, weights: Any) -> ClassCounts:
-    """The counts that F1 uses: if every label is 0 or 1, those of class 1 alone."""
-    counts, binary = _count_classes(y, y_hat, weights)
-    positive = jnp.where(binary, jnp.arange(counts.hits.shape[1]) == 1, True)
-    return ClassCounts(*(part * positive[None] for part in counts))
-
-
-def _count_classes(y: Any, y_hat: Any, weights: Any) -> tuple[ClassCounts, Any]:
-    """Each dimension's counts, (q, classes), and whether every label is 0 or 1."""
+def _with_misses(y: Any, y_hat: Any) -> tuple[Any, Any, Any]:
+    """Code the labels, and say whether all are 0 or 1. If so, a predicted -1 is the wrong one."""
     y, y_hat = comparable(y, y_hat)
-    right = _hits(y, y_hat)
-    (n, q), size = right.shape, 2 * len(right) + 2
-    binary: Any
+    xp = jnp if is_traced(y) else np
+    binary = ((abs(y) <= 1) & (abs(y_hat) <= 1)).all()
+    return y, xp.where(binary & (y != -1) & (y_hat == -1), 1 - y, y_hat), binary
+
+
+def _count_classes(y: Any, y_hat: Any, weights: Any) -> tuple[ClassCounts, ClassCounts]:
+    """Count each target's classes, (q, classes), and then only those that F1 takes as positive.
+
+    If every label is 0 or 1, only class 1 is positive. Otherwise every class is.
+    """
+    y, y_hat, binary = _with_misses(y, y_hat)
+    (n, q), size = y.shape, 2 * len(y) + 2
     codes: Any
-    if is_traced((y, y_hat)):
-        both = jnp.vstack([jnp.asarray(y), jnp.asarray(y_hat)])
-        binary = jnp.all((both == 0) | (both == 1))
+    if is_traced(y):
+        both = jnp.vstack([y, y_hat])
         # Numbered by their rank, classes of any value fit a fixed shape.
         ranks = jax.vmap(lambda column: jnp.searchsorted(jnp.sort(column), column), 1, 1)(both)
-        codes = jnp.where(binary, both.astype(jnp.int32), ranks)
+        codes = jnp.where(binary, both == 1, ranks)
     else:
         columns = np.vstack([y, y_hat]).T
-        binary = bool(np.all((columns == 0) | (columns == 1)))
-        numbered = [c if binary else np.unique(c, return_inverse=True)[1] for c in columns]
+        numbered = [c == 1 if binary else np.unique(c, return_inverse=True)[1] for c in columns]
         codes = np.array(numbered, int).T
         size = max(int(codes.max()) + 1, 2)
-    weights = as_weights(weights, n, jnp.result_type(float), relative=True)[:, None]
+    weights = as_weights(weights, n, jnp.result_type(float), relative=True)[:, None] * (y != -1)
 
     def count(classes: Any, amounts: Any) -> Array:
-        cells, amounts = classes + size * np.arange(q)[None], jnp.broadcast_to(amounts, (n, q))
+        cells = classes + size * np.arange(q)[None]
         return add_by_cell(jnp.zeros(q * size, weights.dtype), cells, amounts).reshape(q, size)
 
     truth, found = codes[:n], codes[n:]
-    hits = count(truth, weights * right)
-    return ClassCounts(hits, count(truth, weights), count(found, weights)), binary
+    hits = count(truth, weights * (y == y_hat))
+    counts = ClassCounts(hits, count(truth, weights), count(found, weights))
+    positive = jnp.where(binary, jnp.arange(size) == 1, True)
+    return counts, ClassCounts(*(part * positive[None] for part in counts))
 
 
-def _hits(y: Any, y_hat: Any) -> Array:
+def _hits(y: Any, y_hat: Any) -> tuple[Any, Any]:
+    """Say which labels are predicted right, and which are there to predict."""
     y, y_hat = comparable(y, y_hat)
-    return jnp.asarray(y == y_hat)
+    return (y == y_hat) & (y != -1), y != -1
 
 
-def mean_over_rows(values: Array, weights: Any) -> Array:
-    """The weighted mean along the first axis."""
-    dtype = jnp.result_type(values, float)
+def _share_of_rows(y: Any, y_hat: Any, weights: Any, most_wrong: int) -> Array:
+    right, known = _hits(y, y_hat)
+    return ratio_over_rows((known & ~right).sum(axis=1) <= most_wrong, known.any(axis=1), weights)
+
+
+def ratio_over_rows(totals: Any, counts: Any, weights: Any) -> Array:
+    """Divide the weighted sum of the rows' totals by that of their counts, along the first axis.
+
+    A row whose count is 0 adds nothing, whatever its total. With no other row, the result is NaN.
+    """
+    dtype = jnp.result_type(float)
+    parts = jnp.where(counts > 0, totals, 0).astype(dtype), jnp.asarray(counts, dtype)
     if weights is None:
-        return jnp.mean(values, axis=0, dtype=dtype)
-    weights = as_weights(weights, len(values), dtype, relative=True)
-    return matmul(weights, values.astype(dtype)) / jnp.sum(weights)
+        return jnp.sum(parts[0], axis=0) / jnp.sum(parts[1], axis=0)
+    weights = as_weights(weights, len(totals), dtype, relative=True)
+    return matmul(weights, parts[0]) / matmul(weights, parts[1])

@@ -1,4 +1,8 @@
-"""Scores of the order into which probabilities put the rows, or each row's labels."""
+"""Scores of the order into which probabilities put the rows, or each row's labels.
+
+Each takes what `log_loss` takes, and leaves a missing true label out of the order. A target with
+one class counts as a binary label that is never on.
+"""
 
 import functools
 from collections.abc import Sequence
@@ -12,16 +16,16 @@ from jax import Array
 from slem_jax._core.checks import check_choice, check_count
 from slem_jax._core.pytree import is_traced
 from slem_jax._core.weights import as_weights
-from slem_jax.metrics.labels import mean_over_rows
-from slem_jax.metrics.likelihood import check_classes
+from slem_jax.metrics.labels import ratio_over_rows
+from slem_jax.metrics.likelihood import check_classes, with_two_classes
 
 AVERAGES = ("micro", "macro")
 
 
 def average_precision(
-    y: Any, probabilities: Sequence[Any], average: str = "micro", weights: Any = None
+    y: Any, probabilities: Any, average: str = "micro", weights: Any = None
 ) -> Array:
-    """The area under the curve of precision against recall, given `predict_proba`'s list.
+    """Return the area under the curve of precision against recall, given `predict_proba`'s list.
 
     A binary label counts once, and any other counts each class against the rest. "micro" pools
     them all. "macro" takes the mean of their scores, leaving out any that has no positive row.
@@ -33,10 +37,8 @@ def average_precision(
     return _over_classes(_average_precision, y, probabilities, average, weights)
 
 
-def roc_auc(
-    y: Any, probabilities: Sequence[Any], average: str = "macro", weights: Any = None
-) -> Array:
-    """The chance that a positive row has a higher probability than a negative one; a tie is half.
+def roc_auc(y: Any, probabilities: Any, average: str = "macro", weights: Any = None) -> Array:
+    """Return the chance that a positive row is likelier than a negative one; a tie is half.
 
     Classes count as in `average_precision`. One with no negative row is left out too.
 
@@ -47,71 +49,74 @@ def roc_auc(
     return _over_classes(_area_under_roc, y, probabilities, average, weights)
 
 
-def precision_at_k(y: Any, probabilities: Sequence[Any], k: int = 1, weights: Any = None) -> Array:
-    """The share of each row's k likeliest binary labels that are on. Tied labels share a place.
+def precision_at_k(y: Any, probabilities: Any, k: int = 1, weights: Any = None) -> Array:
+    """Return the share of each row's k likeliest binary labels that are on.
+
+    Tied labels share a place. A row with fewer than k true labels is judged by those that it has.
 
     >>> float(precision_at_k([[1, 0]], [np.array([[0.1, 0.9]]), np.array([[0.6, 0.4]])]))
     1.0
     """
-    truth, scores, sound = _binary("precision_at_k", y, probabilities)
+    truth, scores = _binary("precision_at_k", y, probabilities)
     check_count("k", k)
     if k > truth.shape[1]:
         raise ValueError(f"k must be at most the number of labels, {truth.shape[1]}, not {k}")
-    return jnp.where(sound, mean_over_rows(_precision_at(k, truth, scores), weights), jnp.nan)
+    return ratio_over_rows(_precision_at(k, truth, scores), (truth >= 0).any(axis=1), weights)
 
 
-def ranking_loss(y: Any, probabilities: Sequence[Any], weights: Any = None) -> Array:
-    """The share of a row's pairs of labels, one on and one off, in which the first is no likelier.
+def ranking_loss(y: Any, probabilities: Any, weights: Any = None) -> Array:
+    """Return the share of a row's pairs of labels, one on and one off, that are out of order.
 
-    The labels must be binary. A row with no such pair scores 0.
+    The labels must be binary, and a tie is out of order. A row with no such pair scores 0.
 
     >>> float(ranking_loss([[0, 1]], [np.array([[0.1, 0.9]]), np.array([[0.6, 0.4]])]))
     1.0
     """
-    truth, scores, sound = _binary("ranking_loss", y, probabilities)
-    return jnp.where(sound, mean_over_rows(_misordered(truth, scores), weights), jnp.nan)
+    truth, scores = _binary("ranking_loss", y, probabilities)
+    return ratio_over_rows(_misordered(truth, scores), (truth >= 0).any(axis=1), weights)
 
 
 def against_the_rest(y: Any, probabilities: Sequence[Any]) -> tuple[Any, Any]:
-    """Whether each row has each class, and its probability. A binary label has class 1 alone."""
+    """Return a flag and a probability for each row and class. A binary label has class 1 alone.
+
+    The flag is 1 if the row has the class, 0 if it has another, and -1 if its label is missing.
+    """
     xp = jnp if is_traced((y, probabilities)) else np
-    classes = [np.arange(k)[int(k == 2) :] for k in (np.shape(p)[1] for p in probabilities)]
-    truth = [y[:, [dim]] == own[None] for dim, own in enumerate(classes)]
-    scores = [xp.asarray(p)[:, own[0] :] for p, own in zip(probabilities, classes)]
+    truth, scores = [], []
+    for labels, p in zip(y.T[:, :, None], map(with_two_classes, probabilities)):
+        classes = np.arange(int(p.shape[1] == 2), p.shape[1])
+        truth.append(xp.where(labels < 0, -1, labels == classes[None]).astype(np.int8))
+        scores.append(p[:, classes[0] :])
     return xp.hstack(truth), xp.hstack(scores)
 
 
-def _columns(y: Any, probabilities: Sequence[Any]) -> tuple[Any, Any, Any]:
-    """`against_the_rest`, and whether every class is known and no probability is NaN."""
-    y, known = check_classes(y, probabilities)
+def _columns(y: Any, probabilities: Sequence[Any]) -> tuple[Any, Any]:
+    """Return `against_the_rest`, with scores that keep their order in any precision."""
     truth, scores = against_the_rest(y, probabilities)
-    sound = known.all() & (scores == scores).all()
     if not is_traced(scores):  # as ranks, float64's fine differences survive where JAX has none
         scores = np.unique(scores, return_inverse=True)[1].reshape(scores.shape).astype(np.int32)
-    return truth, scores, sound
+    return truth, scores
 
 
-def _binary(name: str, y: Any, probabilities: Sequence[Any]) -> tuple[Any, Any, Any]:
-    columns = _columns(y, probabilities)
-    for dim, p in enumerate(probabilities):
-        if (count := np.shape(p)[1]) != 2:
-            raise ValueError(f"{name} needs binary labels, but dimension {dim} has {count} classes")
-    return columns
+def _binary(name: str, y: Any, probabilities: Any) -> tuple[Any, Any]:
+    y, probabilities = check_classes(y, probabilities)
+    for target, p in enumerate(probabilities):
+        if (count := p.shape[1]) > 2:
+            raise ValueError(f"{name} needs binary labels, but target {target} has {count} classes")
+    return _columns(y, probabilities)
 
 
-def _over_classes(
-    score: Any, y: Any, probabilities: Sequence[Any], average: str, weights: Any
-) -> Array:
+def _over_classes(score: Any, y: Any, probabilities: Any, average: str, weights: Any) -> Array:
     check_choice("average", average, AVERAGES)
-    truth, scores, sound = _columns(y, probabilities)
+    truth, scores = _columns(*check_classes(y, probabilities))
     weights = as_weights(weights, len(truth), jnp.result_type(float), relative=True)
-    return jnp.where(sound, _averaged(score, average, truth, scores, weights), jnp.nan)
+    return _averaged(score, average, truth, scores, weights)
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
 def _averaged(score: Any, average: str, truth: Array, scores: Array, weights: Array) -> Array:
     """`score(scores, positive weights, negative weights)` is NaN where it is not defined."""
-    columns = (scores, weights[:, None] * truth, weights[:, None] * ~truth)
+    columns = (scores, weights[:, None] * (truth == 1), weights[:, None] * (truth == 0))
     if average == "micro":
         return score(*(part.ravel() for part in columns))
     return jnp.nanmean(jax.vmap(score, in_axes=1)(*columns))
@@ -139,12 +144,13 @@ def _area_under_roc(scores: Array, positive: Array, negative: Array) -> Array:
 @jax.jit
 @functools.partial(jax.vmap, in_axes=(None, 0, 0))
 def _precision_at(k: int, truth: Array, scores: Array) -> Array:
-    first, last = _ahead(scores, jnp.ones(len(scores)))
-    return jnp.sum(truth * jnp.clip((k - first) / (last - first), 0, 1)) / k
+    first, last = _ahead(scores, 1.0 * (truth >= 0))
+    places = jnp.clip((k - first) / jnp.maximum(last - first, 1), 0, 1)
+    return jnp.sum(places, where=truth == 1) / jnp.clip(jnp.sum(truth >= 0), 1, k)
 
 
 @jax.jit
 @jax.vmap
 def _misordered(truth: Array, scores: Array) -> Array:
-    pairs = jnp.sum(truth) * jnp.sum(~truth)
-    return jnp.sum(truth * _ahead(scores, 1.0 * ~truth)[1]) / jnp.maximum(pairs, 1)
+    on, off = truth == 1, 1.0 * (truth == 0)
+    return jnp.sum(on * _ahead(scores, off)[1]) / jnp.maximum(jnp.sum(on) * jnp.sum(off), 1)

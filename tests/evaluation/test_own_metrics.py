@@ -1,8 +1,9 @@
 import dataclasses
 
 import numpy as np
+import pandas as pd
 import pytest
-from sklearn.metrics import hamming_loss, roc_auc_score
+from sklearn.metrics import f1_score, hamming_loss, roc_auc_score
 
 import slem_jax as sj
 from tests.problems import KEY, problem
@@ -60,3 +61,15 @@ def test_a_papers_table_has_chosen_metrics_bold_marks_and_ranks():
     assert "exact" not in "".join(lines)
     with pytest.raises(ValueError, match="must be one of"):
         result.to_latex(metrics=["log_loss"])
+
+
+@pytest.mark.parametrize("constant", [0, 1])
+def test_a_label_that_is_never_or_always_on_is_scored_as_such(constant):
+    labels = pd.DataFrame({"a": Y[:, 0], "b": constant})
+    data = sj.read_dataset(pd.DataFrame(X).add_prefix("x").join(labels), labels=["a", "b"])
+    metrics, folds = ["micro_f1", "precision_at_k", "ranking_loss"], [(range(32), range(32, 64))]
+    result = sj.cross_validate(sj.SLEM(), KEY, data, folds=folds, metrics=metrics)
+    found = labels.assign(a=result.predictions[:, 0])[32:]
+    assert result.scores["micro_f1"] == pytest.approx(f1_score(labels[32:], found, average="micro"))
+    assert result.scores["precision_at_k"] == pytest.approx(labels[32:].max(axis=1).mean())
+    assert result.scores["ranking_loss"] == 0
