@@ -1,6 +1,7 @@
 """scikit-learn estimators, and scorers for the three metrics."""
 
 import dataclasses
+from collections.abc import Mapping
 from typing import Any, Self
 
 import jax
@@ -9,6 +10,8 @@ import pandas as pd
 import scipy.sparse
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import check_random_state
+from sklearn.utils.metadata_routing import MetadataRequest
+from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
@@ -26,6 +29,7 @@ from slem_jax.data.limits import check_size
 from slem_jax.data.readers.columnar import from_frame
 from slem_jax.data.schema import unnamed
 from slem_jax.ilf.classifier import ILFCompo
+from slem_jax.labels.decisions import as_costs, dimensions
 from slem_jax.learning.batches import BLOCK_CELLS, Batches
 from slem_jax.learning.fitting import fit
 from slem_jax.learning.prediction import predict, predict_proba
@@ -50,9 +54,16 @@ class _Classifier(ClassifierMixin, BaseEstimator):
     standardise: bool
     random_state: Any
     rules: Any
+    costs: Any
+
+    # Under metadata routing, row weights arrive without being asked for, as they do without it.
+    __metadata_request__fit = __metadata_request__score = {"sample_weight": True}  # noqa: RUF012
 
     def _method(self) -> Method:
         raise NotImplementedError
+
+    def _has_probabilities(self) -> bool:
+        return True
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit to features (an array, a sparse matrix or a DataFrame) and classes of any type.
@@ -65,21 +76,25 @@ class _Classifier(ClassifierMixin, BaseEstimator):
             )
         validate_data(self, X, skip_check_array=True)
         method = self._method()
-        self._by_name, coded, cells = is_frame(X), None, None
-        if self._by_name and len(X):
+        self._columns, coded, cells = None, None, None
+        if is_frame(X) and len(X):
             with without_options():
-                schema, cells = learn_features(from_frame(X))
+                schema, cells = learn_features(table := from_frame(X))
+            self._columns = table.names
         else:
             coded = self._numbers(X, getattr(method, "streams", False) and self.standardise)
             schema = unnamed(coded.shape[1], [])
         targets, self._flat = _target_frame(y)
-        codes, classes = zip(*(_classes(targets.iloc[:, j]) for j in range(targets.shape[1])))
+        self._target_names = list(map(str, targets.columns)) if is_frame(y) else []
+        off_on = (-1, 1) if {*pd.unique(targets.to_numpy().ravel())} == {-1, 1} else (0, 1)
+        codes, classes = zip(*(_classes(column, off_on) for _, column in targets.items()))
         labels = tuple(
             Category(str(n), tuple(c.tolist())) for n, c in zip(targets.columns, classes)
         )
         schema, y = dataclasses.replace(schema, labels=labels), np.stack(codes, 1)
         data: Any = Dataset("X", coded, y, schema, scaled=not self.standardise, cells=cells)
         data = with_rules(data, self.rules, by_value=True)
+        self._costs(data)  # which refuses wrong costs before the work of a fit
         if scipy.sparse.issparse(coded):
             data = Batches([(coded, y, sample_weight)], data.space, TableFrontend(data.schema))
             sample_weight = None
@@ -97,13 +112,15 @@ class _Classifier(ClassifierMixin, BaseEstimator):
     def predict(self, X: Any) -> np.ndarray:
         """The classes, in the values and the shape that `fit` was given."""
         x = self._features(X)
-        codes = np.asarray(predict(bare(self.model_), x, loss=self.loss))
+        costs = self._costs(self.model_)
+        codes = np.asarray(predict(bare(self.model_), x, loss=self.loss, costs=costs))
         if self._flat:
             return self.classes_[codes[:, 0]]
         columns = [classes[column] for classes, column in zip(self.classes_, codes.T)]
         mixed = len({column.dtype.kind for column in columns}) > 1
         return np.stack([column.astype(object) if mixed else column for column in columns], axis=1)
 
+    @available_if(lambda self: self._has_probabilities())
     def predict_proba(self, X: Any) -> Any:
         """A list with one (n, classes) array a target; for a one-dimensional y, that array."""
         x = self._features(X)
@@ -114,16 +131,25 @@ class _Classifier(ClassifierMixin, BaseEstimator):
         """Exact match, which for one target is accuracy."""
         return exact_match_scorer(self, X, y, sample_weight)
 
+    def _costs(self, named: Any) -> dict[int, Any] | None:
+        """Turn `costs` into matrices, by the names of a data set or a model."""
+        costs, names = self.costs, named.label_names
+        if isinstance(costs, Mapping):  # a target that is given by name has its classes by value
+            costs = {names[j]: own for j, own in zip(dimensions([*costs], names), costs.values())}
+        return as_costs(costs, names, named.class_names, self.loss)
+
     def _features(self, X: Any) -> np.ndarray:
         check_is_fitted(self)
-        if self._by_name and is_frame(X):
+        if self._columns is not None and is_frame(X):
             return self.model_.frontend.read(X)
-        x = self._numbers(X, not self._by_name)
+        if self._columns is not None and isinstance(X, np.ndarray) and X.dtype.kind in "OU":
+            x = X
+        else:
+            x = self._numbers(X, self._columns is None)
         validate_data(self, X, reset=False, skip_check_array=True)
-        if not self._by_name:
+        if self._columns is None:
             return x
-        names = getattr(self, "feature_names_in_", None)
-        return self.model_.frontend.read(pd.DataFrame(x, columns=names))
+        return self.model_.frontend.read(pd.DataFrame(x, columns=self._columns).infer_objects())
 
     def _numbers(self, X: Any, may_stay_sparse: bool) -> Any:
         checked = check_array(X, accept_sparse="csr", dtype=np.float64, ensure_all_finite=False)
@@ -149,16 +175,17 @@ class SLEMClassifier(_Classifier):
     """`SLEM`, or with `auto=True` `AutoSLEM`, as a scikit-learn classifier.
 
     Parameters:
-        lam, gamma1, gamma2, regressor, decoder, grouping, calibrate: As for `SLEM`, but the default
-            decoder is the more accurate one.
+        lam, gamma1, gamma2, regressor, decoder, grouping, calibrate: As for `SLEM`.
         auto: Use `AutoSLEM()`, and none of the parameters above; a notice names any that are set.
         loss: As for `predict`.
         standardise: Scale the features by the training rows.
         random_state: The seed.
         rules: From `never`, `implies` and `hierarchy`. They name a target by its position or its
             column's name, and a class by its value in y.
+        costs: As for `predict`. They name targets and classes as `rules` do.
     Attributes:
         classes_: A list with each target's classes; for a one-dimensional y, its classes.
+            A binary label has both of its classes, even if the training rows have only one.
         model_: The fitted pytree, which `slem_jax.save` can write.
 
     >>> SLEMClassifier().fit(x, y).predict(x).shape
@@ -180,8 +207,9 @@ class SLEMClassifier(_Classifier):
         standardise: bool = True,
         random_state: Any = 0,
         rules: Any = None,
+        costs: Any = None,
     ) -> None:
-        self.rules = rules
+        self.rules, self.costs = rules, costs
         self.lam, self.gamma1, self.gamma2 = lam, gamma1, gamma2
         self.regressor, self.decoder, self.grouping = regressor, decoder, grouping
         self.calibrate, self.auto = calibrate, auto
@@ -203,6 +231,8 @@ class SLEMClassifier(_Classifier):
 class ILFClassifier(_Classifier):
     """`ILFCompo` as a scikit-learn classifier. The rest is as for `SLEMClassifier`.
 
+    It has `predict_proba` only if its learner does.
+
     >>> len(ILFClassifier(factors="pairs").fit(x, y).predict_proba(x))
     3
     """
@@ -222,16 +252,20 @@ class ILFClassifier(_Classifier):
         standardise: bool = True,
         random_state: Any = 0,
         rules: Any = None,
+        costs: Any = None,
     ) -> None:
-        self.rules = rules
+        self.rules, self.costs = rules, costs
         self.alpha, self.factors, self.learner = alpha, factors, learner
         self.rule, self.test, self.assume_composition = rule, test, assume_composition
         self.ridge, self.calibrate = ridge, calibrate
         self.loss, self.standardise, self.random_state = loss, standardise, random_state
 
     def _method(self) -> Method:
-        own = ("loss", "standardise", "random_state", "rules")
+        own = ("loss", "standardise", "random_state", "rules", "costs")
         return ILFCompo(**{k: v for k, v in self.get_params(deep=False).items() if k not in own})
+
+    def _has_probabilities(self) -> bool:
+        return self.learner is None or hasattr(self.learner, "predict_proba")
 
 
 def _target_frame(y: Any) -> tuple[pd.DataFrame, bool]:
@@ -247,14 +281,26 @@ def _target_frame(y: Any) -> tuple[pd.DataFrame, bool]:
     return pd.DataFrame(y).infer_objects(), np.ndim(y) == 1
 
 
-def _classes(column: pd.Series) -> tuple[np.ndarray, np.ndarray]:
+def _classes(column: pd.Series, off_on: tuple[int, int]) -> tuple[np.ndarray, np.ndarray]:
+    """Return each row's class number, and the classes. A constant flag gets both of `off_on`."""
     if column.isna().any():
         raise ValueError(
             f"y contains NaN in target {column.name!r}; drop the rows that lack a label"
         )
     classes, codes = np.unique(column.to_numpy(), return_inverse=True)
     check_classification_targets(classes[codes])
+    if len(classes) == 1 and classes.dtype.kind in "biuf" and classes[0] in off_on:
+        return codes + off_on.index(classes[0]), np.array(off_on).astype(classes.dtype)
     return codes, classes
+
+
+def _target_names(estimator: Any) -> list[str]:
+    """Find the targets' names in one of our estimators, also inside pipelines and searches."""
+    if hasattr(estimator, "steps"):
+        return _target_names(estimator.steps[-1][1])
+    if hasattr(estimator, "best_estimator_"):
+        return _target_names(estimator.best_estimator_)
+    return getattr(estimator, "_target_names", [])
 
 
 class _Scorer:
@@ -265,12 +311,8 @@ class _Scorer:
 
     def __call__(self, estimator: Any, X: Any, y: Any, sample_weight: Any = None) -> float:
         truth, found = _target_frame(y)[0], _target_frame(estimator.predict(X))[0]
-        last = estimator
-        while not isinstance(last, _Classifier) and hasattr(last, "steps"):
-            last = last[-1]
-        fitted = last.model_.label_names if isinstance(last, _Classifier) else ()
-        names = list(map(str, truth.columns))
-        if sorted(fitted) == sorted(names) and len(set(names)) > 1:
+        fitted, names = _target_names(estimator), list(map(str, truth.columns))
+        if is_frame(y) and sorted(fitted) == sorted(names) and len(set(names)) > 1:
             truth = truth.iloc[:, [names.index(name) for name in fitted]]
         metric = KNOWN_METRICS[self.metric].function
         return float(metric(truth, found.to_numpy(object), sample_weight))
@@ -278,6 +320,12 @@ class _Scorer:
     def _accept_sample_weight(self) -> bool:
         """scikit-learn's searches ask this before they pass weights on."""
         return True
+
+    def get_metadata_routing(self) -> MetadataRequest:
+        """Ask for the row weights where scikit-learn's metadata routing is on."""
+        request = MetadataRequest(owner=repr(self))
+        request.score.add_request(param="sample_weight", alias=True)
+        return request
 
     def __repr__(self) -> str:
         return f"<scorer of {self.metric}>"
