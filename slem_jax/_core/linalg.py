@@ -17,13 +17,32 @@ from slem_jax._core.shapes import Array, Bool, Float, Shaped
 PANEL = 64  # triangular and symmetric products go by panels, to skip the idle half
 _MOST_PANELS = 8  # more would skip little more, and each adds a product to compile
 _LONG = 2**17  # a CPU adds a vector's product up in turn, which drifts in float32; `sum` does not
+_TINY = 64  # entries; which left factors `unfused` must guard depends on the CPU, but all are tiny
+
+
+def unfused(values: Array) -> Array:
+    """Return the values, which XLA on a CPU must finish before it starts what reads them.
+
+    jaxlib 0.10.2 fuses a sum of products with its readers, and can get every tile after the first
+    wrong. It drops `optimization_barrier` before it fuses, but keeps this rounding to its own type.
+    """
+    if not jnp.issubdtype(values.dtype, jnp.floating):
+        return values
+    kind = jnp.finfo(values.dtype)
+    return lax.reduce_precision(values, kind.nexp, kind.nmant)
+
+
+def row_dots(a: Array, b: Array) -> Array:
+    """Sum `a * b` over the last axis. Written out, that goes wrong where `vmap` maps b alone."""
+    return unfused(jnp.sum(a * b, axis=-1))
 
 
 def matmul(a: ArrayLike, b: ArrayLike) -> Array:
     """`a @ b`. A plain float32 product would use TF32 on a GPU and bfloat16 on a TPU."""
     if np.ndim(a) == 1 and np.ndim(b) == 2 and isinstance(n := np.shape(a)[0], int) and n > _LONG:
         return jnp.sum(jnp.asarray(a)[:, None] * b, axis=0)
-    return jnp.matmul(a, b, precision=lax.Precision.HIGHEST)
+    product = jnp.matmul(a, b, precision=lax.Precision.HIGHEST)
+    return unfused(product) if isinstance(size := np.size(a), int) and size <= _TINY else product
 
 
 def panels(size: int, width: int = PANEL) -> list[tuple[int, int]]:

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from slem_jax._core.linalg import unfused
 from slem_jax._core.shapes import Array, Float, Int, Shaped
 
 IMPOSSIBLE = -1e30  # the logit of a forbidden class; -inf would put NaN in gradients
@@ -62,7 +63,7 @@ def repeat_segments(values: Shaped[Array, "n k"], sizes: tuple[int, ...]) -> Sha
 
 def segment_sums(values: Shaped[Array, "n s"], sizes: tuple[int, ...]) -> Shaped[Array, "n k"]:
     """Each segment's sum."""
-    return reduce_segments(lambda part: jnp.sum(part, axis=-1), values, sizes)
+    return reduce_segments(lambda part: unfused(jnp.sum(part, axis=-1)), values, sizes)
 
 
 def segment_totals(values: Array, sizes: tuple[int, ...]) -> Array:

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax.nn import logsumexp
 
 from slem_jax._core.checks import check_count
-from slem_jax._core.linalg import matmul
+from slem_jax._core.linalg import matmul, row_dots
 from slem_jax._core.programs import program
 from slem_jax._core.pytree import pytree, static
 from slem_jax._core.rows import map_rows
@@ -105,7 +105,7 @@ class DependentReadout:
             choices = options(layout, segment_argmax(picks, layout.sizes))
             picks, logits = picks * choices, jnp.where(choices, logits, IMPOSSIBLE)
         each = matmul(picks, offsets.T) - log_normalisers(logits, offsets, layout.sizes)
-        logs = jnp.sum(picks * logits, axis=1) + logsumexp(gates + each, axis=1)
+        logs = row_dots(picks, logits) + logsumexp(gates + each, axis=1)
         return jnp.where(jnp.sum(picks, axis=1) == len(layout.sizes), logs, -jnp.inf)
 
     def joint(self, outputs: Float[Array, "n width"]) -> Joint:

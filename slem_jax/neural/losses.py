@@ -8,7 +8,7 @@ import numpy as np
 from jax import lax
 
 from slem_jax._core.checks import as_array, in_range
-from slem_jax._core.linalg import matmul
+from slem_jax._core.linalg import matmul, row_dots
 from slem_jax._core.pytree import Scalar, is_traced, once
 from slem_jax._core.shapes import Array, Float
 from slem_jax._core.weights import as_weights
@@ -69,8 +69,8 @@ def cross_entropy_loss(
 ) -> Array:
     """-ln p(y), averaged over rows, where p is `decode_proba(codebook, outputs, temperature=...)`.
 
-    The arguments are as for `slem_loss`; a missing label is summed out. Decode such a network with
-    `decoder="projection"`. An orthogonal codebook trains best, since its inverse stretches nothing.
+    The arguments are as for `slem_loss`; a missing label is summed out. Decode such a network by
+    projection, the default. An orthogonal codebook trains best, as its inverse stretches nothing.
 
     >>> codebook = sj.make_codebook(key, sj.LabelSpace((3, 2, 4)), kind="orthogonal")
     >>> round(float(np.exp(cross_entropy_loss(codebook, np.zeros((60, 10)), y))))  # a blind guess
@@ -123,7 +123,7 @@ def cross_entropies(
     recovery = lax.optimization_barrier(recovery)
     log_p = log_link(recovery.codebook, recover(recovery, outputs), temperature)
     if not partial:
-        return -jnp.sum(possible * log_p, axis=1)
+        return -row_dots(possible, log_p)
     sizes = recovery.codebook.grouping.sizes
     return -jnp.sum(segment_logsumexp(log_p + (1 - possible) * IMPOSSIBLE, sizes), axis=1)
 
