@@ -48,7 +48,7 @@ def joint_log_loss(y: Any, joint: Any, weights: Any = None) -> Array:
 
 def mean_surprise(log_prob: Any, y: Any, weights: Any) -> Array:
     """Compute `joint_log_loss` from the ln p that was given to each row of y."""
-    counts = (y != -1).sum(axis=-1)
+    counts, log_prob = (y != -1).sum(axis=-1), log_prob.astype(jnp.result_type(float))
     floored = jnp.maximum(log_prob, counts * math.log(SMALLEST_PROBABILITY))
     return ratio_over_rows(-floored, counts > 0, weights)
 
