@@ -27,8 +27,8 @@ def with_ilf(x: np.ndarray, y: np.ndarray) -> sj.Portfolio:
 
 
 STEPS = {
-    "`SLEM()`": sj.SLEM(),
-    "without the alternation (`gamma1=0`)": sj.SLEM(gamma1=0),
+    "SLEM with LOMP": sj.SLEM(decoder="lomp"),
+    "without the alternation (`gamma1=0`)": sj.SLEM(gamma1=0, decoder="lomp"),
     "projection decoder, with the alternation": sj.SLEM(decoder="projection"),
     "projection decoder, without it": sj.SLEM(gamma1=0, decoder="projection"),
     "+ calibration": sj.SLEM(gamma1=0, decoder="projection", calibrate=True),

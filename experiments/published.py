@@ -34,13 +34,9 @@ def run_slem(data: sj.Dataset, held: np.ndarray) -> dict:
 
 
 def run_majority(data: sj.Dataset, held: np.ndarray) -> dict:
-    """Each target's commonest class for the one score, and the commonest row for the other."""
-    y, (rows, counts) = data.y[held], np.unique(data.y[~held], axis=0, return_counts=True)
-    classes = [np.bincount(column).argmax() for column in data.y[~held].T]
-    return {
-        "hamming": np.mean(y == classes),
-        "joint exact": np.mean((y == rows[counts.argmax()]).all(axis=1)),
-    }
+    """Score the majority guess, which gives every row each target's commonest class."""
+    right = data.y[held] == [np.bincount(column).argmax() for column in data.y[~held].T]
+    return {"hamming": right.mean(), "joint exact": right.all(axis=1).mean()}
 
 
 def scores(store: Store, name: str) -> np.ndarray:
@@ -69,7 +65,7 @@ def main(names: list[str]) -> None:
             ahead[index] += values[-1] > best
         lines.append(line)
     others = ["best published", "`SLEM()`", "`AutoSLEM()`"]
-    header = ["Hamming score: majority", *others, "Exact match: majority", *others]
+    header = ["Hamming score: majority guess", *others, "Exact match: majority guess", *others]
     publish(
         "published",
         "Against the best published scores",

@@ -29,7 +29,7 @@ def by_key(name: str, redraw: bool) -> dict:
     if name == "solar_flare":  # as arrays, without the declared classes that never occur
         rows = rows[0].x, rows[0].y
     keys = [jax.random.key(seed) for seed in range(KEYS)]
-    result = sj.sweep(sj.SLEM(redraw=redraw), {"key": keys}, keys[0], *rows)
+    result = sj.sweep(sj.SLEM(decoder="lomp", redraw=redraw), {"key": keys}, keys[0], *rows)
     guess = result.majority["exact_match"].mean()
     return {"scores": result.scores["exact_match"].mean(axis=1), "guess": guess}
 
@@ -68,7 +68,7 @@ def main() -> None:
         f"Exact match over ten folds, for the worst and the median of {KEYS} keys. In the made-up "
         "set of 400 rows, one combination of three targets is common, as it is in solar_flare. The "
         "two targets of jura and of enb form one group, from which LOMP always recovers a code.",
-        table(["set", "majority guess", "`SLEM(redraw=False)`", "`SLEM()`"], keys),
+        table(["set", "majority guess", "LOMP, `redraw=False`", "LOMP"], keys),
         f"Coverage of 90% sets on {TEST:,} new rows, as the mean of {SEEDS} made-up problems of "
         f"{TRAINING} distinct rows. The weights' logarithms have a standard deviation of 2.",
         table(["method", *CONDITIONS], sets),

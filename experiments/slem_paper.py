@@ -5,6 +5,7 @@ python -m experiments.slem_paper [SET ...]     It resumes fold by fold.
 A single set gets a report of its own.
 """
 
+import dataclasses
 import sys
 
 import jax
@@ -21,7 +22,7 @@ from slem_jax.evaluation.comparison import Comparison
 
 KEY = jax.random.key(0)
 # To add a method of your own, add it here.
-PAPER = sj.SLEM(redraw=False)  # the first codebook drawn, as published
+PAPER = sj.SLEM(decoder="lomp", redraw=False)  # as published
 METHODS = {
     "SLEM": PAPER,
     "BR": sj.baselines.BR(),
@@ -32,8 +33,8 @@ METHODS = {
 }
 VARIANTS = {
     "SLEM": PAPER,
-    "DeV1": sj.SLEM(grouping="singletons", redraw=False),
-    "DeV2": sj.SLEM(blocks=True, redraw=False),
+    "DeV1": dataclasses.replace(PAPER, grouping="singletons"),
+    "DeV2": dataclasses.replace(PAPER, blocks=True),
 }
 SVMS, MANY_ROWS = ("BR", "CP", "BCC", "ESC"), 5000
 

@@ -18,7 +18,7 @@ def scores(name: str) -> dict:
     data = sj.load_dataset(name)
     keys = [jax.random.key(seed) for seed in range(5 if len(data.y) < 1000 else 1)]
     grid = {"gamma2": [2 / sj.make_grouping(data.space).size, 1.0], "key": keys}
-    result, seconds = clock(sj.sweep, sj.SLEM(), grid, keys[0], data)
+    result, seconds = clock(sj.sweep, sj.SLEM(decoder="lomp"), grid, keys[0], data)
     return {
         gamma2: {m: result.scores[m][index].mean(axis=0).tolist() for m in METRICS}
         for index, gamma2 in enumerate(("2/s", "1"))
@@ -41,6 +41,7 @@ def main() -> None:
     publish(
         "slem_scores",
         "SLEM against the paper's Table 2",
+        '`SLEM(decoder="lomp")`. '
         "Means over the ten supplied folds, in float32; Jura also over five keys. "
         "The authors' code scales its threshold so that its gamma2 = 1 is 2/s in the formula.",
         table(["set", "", "Hamming / exact / sub-exact", "ours - paper"], rows),

@@ -58,6 +58,8 @@ from slem_jax.slem.codebook import Codebook, encode, make_codebook
 from slem_jax.slem.decoding import decode, decode_proba
 from slem_jax.slem.method import SLEM
 
+__version__ = "0.2.0"
+
 __all__ = [
     "RBF",
     "SLEM",

@@ -52,7 +52,8 @@ def compile_once(tmp_path_factory):
     """Modules and workers share programs through a folder, and tracing is spared collections."""
     base = tmp_path_factory.getbasetemp()
     run = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
-    jax.config.update("jax_compilation_cache_dir", str(run / "programs"))
+    folder = os.environ.get("JAX_COMPILATION_CACHE_DIR", str(run / "programs"))
+    jax.config.update("jax_compilation_cache_dir", folder)
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.02)
     compilation_cache.reset_cache()  # collecting the tests has compiled some, with no folder
     gc.freeze()

@@ -178,3 +178,17 @@ def test_a_fold_a_cell_and_a_fit_agree(name):
         np.testing.assert_allclose(found, np.hstack(alone), atol=5e-3)
         loss = float(sj.log_loss(y[test], alone, weights[test]))
         assert swept.scores["log_loss"].ravel()[fold] == pytest.approx(loss, rel=0.02)
+
+
+def test_esc_keeps_its_groups_small_enough_to_learn():
+    """Every target's errors go with every other's, and hardly any combination repeats."""
+    random = np.random.default_rng(0)
+    x = random.normal(size=(240, 2))
+    y = np.digitize(
+        x[:, :1] + random.normal(size=(240, 1)) + random.normal(size=(240, 12)), [-1, 1]
+    )
+    plain, esc = (
+        sj.hamming_score(y[160:], sj.predict(sj.fit(method, KEY, x[:160], y[:160]), x[160:]))
+        for method in (sj.baselines.BR(), sj.baselines.ESC(members=3))
+    )
+    assert esc > plain - 0.03

@@ -116,3 +116,21 @@ def test_the_slope_in_gamma1_at_zero(x64):
     both = jax.jit(jax.value_and_grad(output))
     (start, slope), (end, _) = both(0.0), both(1e-6)
     assert slope == pytest.approx(float(end - start) / 1e-6, rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    "method",
+    [
+        sj.SLEM(gamma2=0.1, regressor=sj.KernelRidge(sj.RBF(2.0)), max_rounds=3),
+        sj.SLEM(gamma2=0.1, regressor=sj.LinearRidge(), max_rounds=3),
+    ],
+    ids=["dual", "primal"],
+)
+def test_the_slope_at_a_weight_of_zero_is_the_limit_of_those_above(method):
+    def output(weight):
+        weights = jnp.ones(len(Y)).at[3].set(weight)
+        return sj.fit(method, KEY, X, Y, weights=weights).predictor(np.float32(X[3:4])).sum()
+
+    slope = jax.jit(jax.grad(output))
+    # The two differ a little, since a row of any weight at all counts in the weights' mean.
+    assert abs(slope(0.0)) > 0.01 and slope(0.0) == pytest.approx(float(slope(1e-4)), rel=0.03)

@@ -79,7 +79,12 @@ def number_clusters(rows: Rows, originals: Array | None = None) -> Int[Array, "n
     return jnp.argsort(jnp.lexsort((*keys, -sizes))).astype(jnp.int32)[leaders]
 
 
-_number_clusters = program()(number_clusters)
+_number_clusters, _find_originals = program()(number_clusters), program()(find_originals)
+
+
+def originals_on_host(rows: Rows) -> np.ndarray:
+    """Run `find_originals` as one program, and return a NumPy array."""
+    return np.asarray(_find_originals(rows, work="light"))
 
 
 def clusters_on_host(rows: Rows) -> np.ndarray:

@@ -32,7 +32,7 @@ def unfused(values: Array) -> Array:
     return lax.reduce_precision(values, kind.nexp, kind.nmant)
 
 
-def row_dots(a: Array, b: Array) -> Array:
+def row_dots(a: Any, b: Any) -> Array:
     """Sum `a * b` over the last axis. Written out, that goes wrong where `vmap` maps b alone."""
     return unfused(jnp.sum(a * b, axis=-1))
 

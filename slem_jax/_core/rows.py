@@ -28,7 +28,8 @@ class Rows(NamedTuple):
     Attributes:
         x: Features, (n, d).
         y: Classes, (n, q).
-        weights: (n,). A row of weight 0 is padding, and must change nothing.
+        weights: (n,). A row of weight 0 is padding, and must change nothing. When a method's
+            `train` gets them, the others have a mean of 1.
         observed: (n, q), False where a label is missing, and there y is -1. None if none is.
         groups: (n,) integers. Rows that share one must stay together in any inner split. Or None.
     """

@@ -41,7 +41,7 @@ _MESSAGES = {
     Status.BAD_SETTINGS: "a numeric setting of the method is outside its range",
     Status.SOLVE_FAILED: (
         "the ridge solve failed or lost its accuracy; regularise more (a lower lam), standardise "
-        "the features, give any weights a mean of 1, or use float64 "
+        "the features for a kernel of your own, or use float64 "
         "(`with jax.enable_x64(True):` and float64 features)"
     ),
     Status.BROKEN_RULE: "a row of y breaks a rule of the label space; space.allows(y) shows which",

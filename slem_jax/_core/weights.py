@@ -1,4 +1,4 @@
-"""Row weights: checking them, and taking their scale out where only their ratios matter."""
+"""Row weights: checking them, and taking their scale out since only their ratios count."""
 
 from typing import Any
 
@@ -11,6 +11,7 @@ from slem_jax._core.pytree import is_traced
 from slem_jax._core.shapes import Array, Float
 
 _MOST_DOUBLINGS = 120  # a power of two past this is no normal float32
+_TRIFLE = 1e-12  # changes no float32 sum, and its square does not underflow
 
 
 def as_weights(weights: Any, count: int, dtype: Any, relative: bool = False) -> Any:
@@ -55,8 +56,26 @@ def effective_share(weights: Float[Array, "n q"]) -> Float[Array, "1 q"]:
     return total**2 / jnp.where(rows > 0, rows * squares, 1)
 
 
-def with_mean_one(weights: Float[Array, "n"]) -> Float[Array, "n"]:
-    """Scale weights so that the positive ones have a mean of 1."""
+def with_mean_one(weights: Any) -> Any:
+    """Scale weights so that the positive ones have a mean of 1. Equal ones become exactly 1."""
+    xp: Any = jnp if is_traced(weights) else np  # NumPy compiles nothing
     weights = near_one(weights)
-    total = jnp.maximum(jnp.sum(weights), jnp.finfo(weights.dtype).tiny)
-    return weights * (jnp.sum(weights > 0, dtype=weights.dtype) / total)
+    weights = weights / xp.maximum(xp.max(weights), 1)
+    count = xp.sum(weights > 0, dtype=weights.dtype)
+    return weights * (count / xp.maximum(xp.sum(weights), 1))
+
+
+@jax.custom_jvp
+def lift_zeros(weights: Float[Array, "n"]) -> Float[Array, "n"]:
+    """Return the weights as they are, but with each 0 a trifle while they are differentiated.
+
+    The ridge solvers work with square roots of the weights, and skip the rows that have none.
+    Neither has a usable slope at exactly 0. At a weight too small to change the result, the same
+    code gives the true one.
+    """
+    return jnp.asarray(weights)
+
+
+@lift_zeros.defjvp
+def _lifted(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    return primals[0] + _TRIFLE * (primals[0] == 0).astype(primals[0].dtype), tangents[0]

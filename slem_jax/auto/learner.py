@@ -50,7 +50,6 @@ class Learned(NamedTuple):
 class OwnFeatures(Method[PortfolioModel]):
     """A method whose learners each prepare the features in their own way."""
 
-    scale_free: ClassVar[bool] = True
     obeys_rules: ClassVar[bool] = True
     compiles_itself: ClassVar[bool] = True
 

@@ -13,7 +13,6 @@ from slem_jax._core.pytree import pytree, static
 from slem_jax._core.rows import Rows
 from slem_jax._core.stages import Stages
 from slem_jax._core.status import Status, first_failure
-from slem_jax._core.weights import with_mean_one
 from slem_jax.auto.dependence import fit_dependence
 from slem_jax.auto.learner import Bag, Learned, Learner, OwnFeatures, Task
 from slem_jax.auto.model import PortfolioModel
@@ -101,8 +100,8 @@ class Portfolio(OwnFeatures):
         n, d = rows.x.shape
         is_long = n > LONG_ROWS or n * (d + sum(space.classes)) > LONG_CELLS
         stages = Stages("fitting" if is_long else None)
-        keys, weights, holdout = stages.add(_hold_out, self, key, rows, space, work="brief")
-        task = Task(rows._replace(weights=weights), space, holdout)
+        keys, holdout = stages.add(_hold_out, self, key, rows, space, work="brief")
+        task = Task(rows, space, holdout)
 
         # The bags go first, since the others may need their results.
         learners, bags = list(enumerate(self.learners)), {}
@@ -132,14 +131,12 @@ class Portfolio(OwnFeatures):
 @program()
 def _hold_out(
     portfolio: Portfolio, key: Array, rows: Rows, space: LabelSpace
-) -> tuple[list[Array], Array, Holdout]:
-    """A key for each learner, the rows' weights, and the holdout."""
+) -> tuple[list[Array], Holdout]:
+    """Draw a key for each learner, and pick the rows to hold out."""
     keys = [key, *(jax.random.fold_in(key, i) for i in range(1, len(portfolio.learners)))]
-    # Every penalty is learned or counted in rows, so only the weights' ratios matter.
-    rows = rows._replace(weights=with_mean_one(rows.weights))
     bags = [learner.members for learner in portfolio.learners if learner.members is not None]
     holdout = make_holdout(rows, portfolio._most_rows(space), min(bags, default=None))
-    return keys, rows.weights, holdout
+    return keys, holdout
 
 
 @program()

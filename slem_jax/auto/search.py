@@ -7,7 +7,14 @@ import jax.numpy as jnp
 
 from slem_jax._core.descent import descend
 from slem_jax._core.hashing import mix, seed_of
-from slem_jax._core.linalg import add_diagonal, cholesky, cholesky_solve, matmul, weighted_mean
+from slem_jax._core.linalg import (
+    add_diagonal,
+    cholesky,
+    cholesky_solve,
+    matmul,
+    row_dots,
+    weighted_mean,
+)
 from slem_jax._core.pytree import Scalar
 from slem_jax._core.rows import Rows, spread_rows
 from slem_jax._core.shapes import Array, Float, Int
@@ -117,7 +124,7 @@ def learn_kernel(
             errors, volume, misfit = _group_measures(system, targets, data.groups[rows])
         residuals = errors / jnp.where(root > 0, root, 1)
         logits = FIRST_SHARPNESS * jnp.exp(logs["sharpness"]) * (one_hot[rows] - residuals)
-        misses = -jnp.sum(one_hot[rows] * segment_log_softmax(logits, classes), axis=1)
+        misses = -row_dots(one_hot[rows], segment_log_softmax(logits, classes))
         spread = jnp.sum(logs["local"] ** 2) + jnp.sum(logs["linear"] ** 2)
         # Each padding row adds the ridge alone to the determinant. The noise level is profiled out.
         count = jnp.sum(valid, dtype=x.dtype)

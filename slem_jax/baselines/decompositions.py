@@ -15,12 +15,15 @@ from slem_jax._core.pytree import pytree, static
 from slem_jax._core.rows import Rows
 from slem_jax.classifiers.chains import ChainModel, fit_chain
 from slem_jax.classifiers.learners import check_learner, host_random, support_of
+from slem_jax.features.base import Features
+from slem_jax.features.scaling import Rescale
 from slem_jax.labels.grouping import make_grouping
 from slem_jax.labels.joint import Joint
 from slem_jax.labels.space import LabelSpace
 from slem_jax.learning.protocol import Method, Model, Support
 
 MERGING_LEVEL = 0.1  # of the test by which ESC joins dimensions; a higher one makes larger groups
+SLACK = 0.02  # of Hamming score, which a member of ESC may give up to predict targets together
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,6 +44,9 @@ class _OnLearner(Method):
     def check(self) -> bool:
         check_learner(self.base)
         return True
+
+    def features(self, default: Features | None) -> Features | None:
+        return default or (Rescale() if self.learner is None else None)
 
 
 @pytree
@@ -94,6 +100,10 @@ class ESC(_OnLearner):
 
     Each member draws two thirds of the rows, groups the dimensions on which binary relevance errs
     together on the other third, and fits a chain over those groups in a random order.
+
+    Where all the errors go together, that alone would merge every target into one group, whose
+    combinations hardly ever repeat. So a member checks its chain on the other third too, and halves
+    the size of its groups until its Hamming score is near that of binary relevance.
     """
 
     members: int = static(default=10)
@@ -106,16 +116,26 @@ class ESC(_OnLearner):
         random, clusters, chains = host_random(key), clusters_on_host(rows), []
         for _ in range(self.members):
             drawn, rest = split_on_host(random, clusters, -(-2 * len(rows.x) // 3))
-            sample = rows.take(drawn)
-            chain = fit_chain(self.base, random, sample, make_grouping(space, "singletons"))
-            if len(rest):
-                errors = np.asarray(chain.decide(rows.x[rest])) != rows.y[rest]
-                grouping = make_grouping(space, super_classes(errors), sample.y)
-                order = random.permutation(len(grouping.groups)).tolist()
-                parents = {group: order[:place] for place, group in enumerate(order)}
-                chain = fit_chain(self.base, random, sample, grouping, parents)
-            chains.append(chain)
+            chains.append(self._member(random, rows.take(drawn), rows.take(rest), space))
         return VoteModel(tuple(chains))
+
+    def _member(
+        self, random: np.random.Generator, sample: Rows, held: Rows, space: LabelSpace
+    ) -> ChainModel:
+        """Fit one member to a `sample`, with the largest groups that the `held` rows bear out."""
+        plain = fit_chain(self.base, random, sample, make_grouping(space, "singletons"))
+        if len(held.x) == 0:
+            return plain
+        errors, largest = np.asarray(plain.decide(held.x)) != held.y, space.n_dims
+        while largest > 1:
+            grouping = make_grouping(space, super_classes(errors, largest), sample.y)
+            order = random.permutation(len(grouping.groups)).tolist()
+            parents = {group: order[:place] for place, group in enumerate(order)}
+            chain = fit_chain(self.base, random, sample, grouping, parents)
+            if np.mean(np.asarray(chain.decide(held.x)) != held.y) <= errors.mean() + SLACK:
+                return chain
+            largest = max(map(len, grouping.groups)) // 2
+        return plain
 
 
 @pytree
@@ -148,12 +168,11 @@ def g_statistics(codes: np.ndarray) -> np.ndarray:
     return gain
 
 
-def super_classes(errors: np.ndarray) -> list[list[int]]:
-    """Merge groups greedily while their pairs' mean G exceeds the critical value."""
+def super_classes(errors: np.ndarray, largest: int) -> list[list[int]]:
+    """Merge groups greedily, up to `largest` targets, while their pairs' mean G is significant."""
     surplus = g_statistics(errors) - chdtri(1, MERGING_LEVEL)
     groups = [[dim] for dim in range(errors.shape[1])]
-    while len(groups) > 1:
-        pairs = itertools.combinations(groups, 2)
+    while pairs := [(a, b) for a, b in itertools.combinations(groups, 2) if len(a + b) <= largest]:
         gain, first, second = max((surplus[np.ix_(a, b)].sum(), a, b) for a, b in pairs)
         if gain <= 0:
             break

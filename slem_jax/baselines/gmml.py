@@ -14,6 +14,8 @@ from slem_jax._core.linalg import matmul
 from slem_jax._core.pytree import pytree
 from slem_jax._core.rows import Rows, map_rows
 from slem_jax.classifiers.learners import host_random
+from slem_jax.features.base import Features
+from slem_jax.features.scaling import Rescale
 from slem_jax.labels.space import LabelSpace, class_layout
 from slem_jax.learning.protocol import Method, Model, Support
 
@@ -35,6 +37,9 @@ class GMML(Method):
     @property
     def supports(self) -> Support:
         return Support(tracing=False, weights=False, probabilities=False, saving=False)
+
+    def features(self, default: Features | None) -> Features:
+        return default or Rescale()
 
     def workspace(self, space: LabelSpace, shape: tuple[int, int]) -> int:
         return 4 * super().workspace(space, shape) + 16 * (shape[1] + sum(space.classes)) ** 2

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from slem_jax._core.descent import descend
-from slem_jax._core.linalg import matmul
+from slem_jax._core.linalg import matmul, row_dots
 from slem_jax._core.pytree import pytree, static
 from slem_jax._core.shapes import Array, Bool, Float
 from slem_jax.labels.segments import IMPOSSIBLE, repeat_segments, segment_log_softmax, segment_sums
@@ -104,7 +104,7 @@ def calibrate(
 
     def cost(terms: dict[str, Array], _: Array) -> Array:
         log_p = build(terms)._logs(scores)
-        likelihood = matmul(weights, jnp.sum(targets * log_p, axis=1))
+        likelihood = matmul(weights, row_dots(targets, log_p))
         prior = sum(
             (mixing_prior if name == "mixing" else 1) * jnp.sum(value**2)
             for name, value in terms.items()

@@ -13,7 +13,7 @@ from jax.nn import logsumexp
 
 from slem_jax._core.descent import descend
 from slem_jax._core.hashing import uniform
-from slem_jax._core.linalg import matmul
+from slem_jax._core.linalg import matmul, row_dots
 from slem_jax._core.pytree import pytree, static
 from slem_jax._core.rows import spread_rows
 from slem_jax._core.shapes import Array, Bool, Float, Int
@@ -52,7 +52,7 @@ class Latent:
         each = matmul(picks, self.offsets.T) - log_normalisers(
             logits, self.offsets, self.layout.sizes
         )
-        return jnp.sum(picks * logits, axis=1) + logsumexp(each, axis=1, b=1 / len(self.offsets))
+        return row_dots(picks, logits) + logsumexp(each, axis=1, b=1 / len(self.offsets))
 
     def _tables(self, odds: Float[Array, "n s"]) -> Float[Array, "n c s"]:
         tables = odds[:, None] * jnp.exp(self.offsets)[None]

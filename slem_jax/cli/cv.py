@@ -44,6 +44,7 @@ def cv(
     time: Time = None,
     loss: options.Loss = "subset",
     balance: options.Balance = None,
+    cost: options.Costs = None,
     seed: options.Seed = 0,
     report: Report = None,
     as_json: options.Json = False,
@@ -67,15 +68,17 @@ def cv(
     suitable = available(dataset.space.classes, chosen.supports.probabilities)
     more = [name for name in suitable if name not in MAIN_METRICS]
     balanced = dimensions(options.split_list(balance or []), dataset.label_names)
+    costs = options.numbered_costs(cost, dataset, str(loss))
     result = cross_validate(
         chosen, key, dataset, folds=split, repeats=repeats, groups=groups, metrics=more,
-        loss=str(loss), balance=balanced,
+        loss=str(loss), balance=balanced, costs=costs,
         progress=functools.partial(show_progress, "folds"),
     )  # fmt: skip
 
     names, how = dataset.label_names, f" by {group or time}" if group or time else ""
     ours, guess = ([result.counts(j, side) for j in range(len(names))] for side in (False, True))
-    verdict = Verdict(names, ours, guess, str(loss), balanced, _by_hamming(dataset.space, result))
+    traded = {*balanced, *(costs or {})}
+    verdict = Verdict(names, ours, guess, str(loss), traded, _by_hamming(dataset.space, result))
     title = f"{method} on {dataset.name}: {len(dataset.y):,} rows, {repeats * folds} folds{how}"
     if as_json:
         accuracy = {n: ClassCounts.of(c).accuracy for n, c in zip(names, ours)}

@@ -54,7 +54,7 @@ def list_of(text: str) -> Any:
 Data = Annotated[
     str, typer.Argument(help="A CSV, .xlsx, .parquet, ARFF or .mat file, or a benchmark.")
 ]
-MethodName: Any = choice(METHODS, "auto is AutoSLEM; slem is the published method.")
+MethodName: Any = choice(METHODS, "auto is AutoSLEM; slem is SLEM.")
 Loss: Any = choice(LOSSES, "What the predictions should be best at.")
 Seed = Annotated[int, typer.Option(min=0, max=2**31 - 1, help="Seeds the folds and the method.")]
 Folds = Annotated[int, typer.Option(min=2, help="A benchmark's own folds are used if they match.")]
@@ -212,7 +212,9 @@ def build_method(name: str, settings: list[str] | None, effort: float | None = N
     return replace_settings(method, values)
 
 
-def numbered_costs(given: list[str] | None, model: Model, loss: str) -> dict[int, Any] | None:
+def numbered_costs(
+    given: list[str] | None, model: Model | Dataset, loss: str
+) -> dict[int, Any] | None:
     """`--cost` values, as matrices. A label's own name may hold "=", as a tag's does."""
     costs: dict[str, Any] = {}
     for text in given or ():

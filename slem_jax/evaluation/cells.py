@@ -86,17 +86,19 @@ def _run_in_turn(results: Results) -> Iterator[None]:
             problem = Problem(study.rows.take(train), study.space, study.preparation)
             model = fit_rows(method, key, problem)
             held = study.rows.take(np.maximum(study.held[fold], study.held[fold, 0]))
-            found = _outputs(model, held, study.decision, study.with_probabilities)
+            found = _outputs(model, held, study.decision, study.costs, study.with_probabilities)
             results.record(point, fold, *found)
         yield
 
 
-def _outputs(model: Model, held: Rows, decision: Decision, with_probabilities: bool) -> tuple:
+def _outputs(
+    model: Model, held: Rows, decision: Decision, costs: Any, with_probabilities: bool
+) -> tuple:
     """What `Results.record` keeps of a cell."""
-    outputs = Outputs(answer_checked(model, held.x, decision))
+    outputs = Outputs(answer_checked(model, held.x, decision, costs=costs))
     if with_probabilities:
         joint = answer_checked(model, held.x, JOINT)
-        log_prob = joint.log_prob(jnp.maximum(held.y, 0))
+        log_prob = joint.log_prob(held.y)
         outputs = Outputs(outputs.labels, side_by_side(joint), log_prob)
     return outputs, model.status, getattr(model, "recovered", None)
 
@@ -121,7 +123,7 @@ def _run_in_chunks(results: Results, method: Method, folds: np.ndarray) -> Itera
         outer = 1
     outer = even_chunk(len(points) * len(folds), outer, study.mesh)
 
-    shared = on_mesh((method, study.key, study.rows, study.preparation), study.mesh)
+    shared = on_mesh((method, study.key, study.rows, study.preparation, study.costs), study.mesh)
     for columns in chunks(np.arange(points.shape[1]), inner):
         todo = np.argwhere(results.pending[points[:, columns]].any(axis=1)[:, folds])
         for chunk in chunks(todo, outer):
@@ -137,7 +139,7 @@ def _run_in_chunks(results: Results, method: Method, folds: np.ndarray) -> Itera
 
 @program("space", "decision", "with_probabilities", "mesh")
 def _fit_and_predict(
-    shared: tuple[Method, Array, Rows, Preparation, dict[str, Array]],
+    shared: tuple[Method, Array, Rows, Preparation, Any, dict[str, Array]],
     cells: tuple[dict[str, Array], Array, Array],
     space: LabelSpace,
     decision: Decision,
@@ -145,7 +147,7 @@ def _fit_and_predict(
     mesh: Mesh | None,
 ) -> tuple:
     def run_cell(shared: Any, cell: Any) -> Any:
-        (method, key, rows, preparation, light), (heavy, train, held) = shared, cell
+        (method, key, rows, preparation, costs, light), (heavy, train, held) = shared, cell
         # A fold sees only its own rows; the padding repeats one of them, with no weight.
         fold = rows.take(jnp.maximum(train, train[0]))
         problem = Problem(fold._replace(weights=fold.weights * (train >= 0)), space, preparation)
@@ -153,7 +155,7 @@ def _fit_and_predict(
 
         def run(values: dict[str, Array]) -> tuple:
             model = fit_rows(*apply_settings(method, key, heavy | values), problem, planned=True)
-            return _outputs(model, scored, decision, with_probabilities)
+            return _outputs(model, scored, decision, costs, with_probabilities)
 
         return batched(run, light)
 

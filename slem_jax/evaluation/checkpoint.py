@@ -62,5 +62,6 @@ def _essentials(study: Study) -> tuple:
         study.preparation.default,
         study.preparation.encoder,
         study.splits,
+        study.costs,
     )
     return (study.method, study.grid, study.key, study.decision, study.with_probabilities, *problem)

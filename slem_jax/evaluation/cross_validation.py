@@ -101,6 +101,7 @@ def cross_validate(
     *,
     loss: str = "subset",
     balance: Any = (),
+    costs: Any = None,
     metrics: Any = None,
     repeats: int = 1,
     space: LabelSpace | None = None,
@@ -116,10 +117,10 @@ def cross_validate(
     Args:
         method, key, x, y, space, observed: As for `fit`. Preprocessing is learned per fold, and
             only rows with every label are scored.
-        folds: A count, to shuffle the rows by `key`; each row's fold number, (n,) or (repeats, n);
-            a scikit-learn splitter; or (train, test) pairs of row numbers. By default a
-            `Dataset`'s own folds, else 10.
-        loss, balance: As for `predict`.
+        folds: A count, to shuffle the rows by `key`, with copies of a row kept together. Or each
+            row's fold number, (n,) or (repeats, n); a scikit-learn splitter; or (train, test) pairs
+            of row numbers. By default a `Dataset`'s own folds, else 10.
+        loss, balance, costs: As for `predict`.
         metrics: More scores: a list of the names of ours, such as "log_loss" and "roc_auc"; or a
             dict of any names, with your own functions or `Metric`s.
         repeats: How many shuffles: 5x2 cross-validation is `folds=2, repeats=5`.
@@ -134,8 +135,8 @@ def cross_validate(
     """
     study = make_study(
         method, None, key, x, y, folds,
-        loss=loss, balance=balance, metrics=metrics, repeats=repeats, space=space,
-        weights=weights, observed=observed, groups=groups, memory=memory, mesh=mesh,
+        loss=loss, balance=balance, costs=costs, metrics=metrics, repeats=repeats,
+        space=space, weights=weights, observed=observed, groups=groups, memory=memory, mesh=mesh,
     )  # fmt: skip
     results = Results(study)
     for _ in itertools.chain([None], run_cells(results, plan_folds(study))):

@@ -19,6 +19,7 @@ from slem_jax.evaluation.results import Results
 from slem_jax.evaluation.scoring import Outputs
 from slem_jax.evaluation.settings import apply_settings, names_of, replace_settings, setting_paths
 from slem_jax.evaluation.study import Study
+from slem_jax.features.scaling import Impute
 from slem_jax.kernels.base import Kernel
 from slem_jax.labels.space import LabelSpace
 from slem_jax.learning.preparation import Preparation, fit_features
@@ -42,7 +43,8 @@ def can_take_shortcut(method: Method | None, study: Study) -> TypeGuard[SLEM]:
         and type(method.regressor) is KernelRidge
         and not method.calibrate
         and not (study.with_probabilities or study.decision.balance or study.space.rules)
-        and bool((study.rows.weights == 1).all())
+        and study.costs is None
+        and np.ptp(study.rows.weights) == 0
         and bool(study.splits.train.sum(axis=1).min() * 3 >= len(study.rows.x))
     )
 
@@ -73,11 +75,12 @@ def run_shortcut(results: Results, method: SLEM) -> Iterator[None]:
     shared, key, rows = on_mesh((method, study.key, study.rows), study.mesh)
 
     for line in points:
-        kernel = _kernel(replace_settings(method, study.settings(line[0])))
+        own = replace_settings(method, study.settings(line[0]))
+        kernel, preparation = _kernel(own), _preparation(study, own)
         for folds in _fold_sets(study, method):
             if not results.pending[np.ix_(line, folds)].any():
                 continue
-            spectrum = _decompose(kernel, study.preparation, rows, omitted[folds[0]], study.space)
+            spectrum = _decompose(kernel, preparation, rows, omitted[folds[0]], study.space)
             for fold in folds:
                 for chunk in chunks(line[results.pending[line, fold]], size):
                     cells = (chunk, study.settings(chunk))
@@ -110,8 +113,16 @@ def _points_by_kernel(study: Study, method: SLEM) -> np.ndarray:
 def _fold_sets(study: Study, method: SLEM) -> np.ndarray:
     """The folds that share a kernel: all of them, unless it or the features' scale is learned."""
     folds = np.arange(len(study.held))
-    depends = _kernel(replace_settings(method, study.settings(0))).depends_on_rows
-    return folds[:, None] if depends or study.preparation.default is not None else folds[None]
+    method = replace_settings(method, study.settings(0))
+    learns = _kernel(method).depends_on_rows or _preparation(study, method) != Preparation()
+    return folds[:, None] if learns else folds[None]
+
+
+def _preparation(study: Study, method: SLEM) -> Preparation:
+    """Return the steps that a fit of this method would take, less any that would do nothing."""
+    features = method.features(study.preparation.default)
+    idle = isinstance(features, Impute) and not np.isnan(study.rows.x).any()
+    return Preparation(study.preparation.encoder, None if idle else features)
 
 
 def _alternates(study: Study, method: SLEM) -> bool:

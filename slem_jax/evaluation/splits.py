@@ -12,6 +12,7 @@ import numpy as np
 from jax import Array
 
 from slem_jax._core.checks import as_codes, check_count
+from slem_jax._core.clusters import originals_on_host
 from slem_jax._core.rows import Rows
 
 
@@ -81,11 +82,13 @@ def _scored_splits(key: Array, rows: Rows, folds: Any, repeats: int) -> Splits:
     check_count("repeats", repeats)
     if isinstance(folds, numbers.Number):
         check_count("folds", folds, 2)
-        groups = np.arange(count) if rows.groups is None else rows.groups
+        # A copy of a held-out row among the training rows would give its labels away.
+        groups = originals_on_host(rows) if rows.groups is None else rows.groups
         units = np.unique(groups, return_inverse=True)[1]
-        if folds > (size := units.max() + 1):
-            kind = "rows" if rows.groups is None else "groups"
-            raise ValueError(f"{folds} folds need at least as many {kind}, and there are {size}")
+        size = units.max() + 1
+        kind, most = ("rows", count) if rows.groups is None else ("groups", size)
+        if int(folds) > most:  # type: ignore[call-overload]
+            raise ValueError(f"{folds} folds need at least as many {kind}, and there are {most}")
         keys = jax.random.split(jax.random.fold_in(key, 2), repeats)
         shuffles = np.array([jax.random.permutation(k, size) for k in keys])
         return _from_numbers(shuffles[:, units] % folds)

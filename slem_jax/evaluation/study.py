@@ -17,10 +17,8 @@ from slem_jax.baselines.estimator import as_method
 from slem_jax.evaluation.scoring import check_metrics, check_scorable
 from slem_jax.evaluation.settings import check_grid
 from slem_jax.evaluation.splits import Splits, make_splits
-from slem_jax.features.scaling import Impute
-from slem_jax.labels.decisions import check_loss, dimensions
 from slem_jax.labels.space import LabelSpace
-from slem_jax.learning.answers import Decision
+from slem_jax.learning.answers import Decision, as_decision
 from slem_jax.learning.preparation import Preparation
 from slem_jax.learning.problem import check_problem, require_method, usable_rows
 from slem_jax.learning.protocol import Method, Names, Source
@@ -51,6 +49,7 @@ class Study:
     n_scored: int
     names: Names
     decision: Decision
+    costs: dict[int, Any] | None
     metrics: dict[str, Known]
     with_probabilities: bool
     memory: int
@@ -100,6 +99,7 @@ def make_study(
     *,
     loss: str,
     balance: Any,
+    costs: Any,
     metrics: Any,
     repeats: int,
     space: LabelSpace | None,
@@ -120,18 +120,15 @@ def make_study(
     method, problem = check_problem(method, x, y, space, weights, observed, groups)
     rows, space, preparation, frontend, partial_places = problem
     rows, can = jax.device_get(rows), method.supports.probabilities
-    only_imputes = isinstance(method.features(preparation.default), Impute)
-    if only_imputes and preparation.encoder is None and not np.isnan(rows.x).any():
-        preparation = Preparation()  # imputing nothing would keep folds from sharing a kernel
     names = Names.numbered(rows.x.shape[1], space) if frontend is None else frontend.names
-    check_loss(loss, space)
+    decision, costs = as_decision(space, names, loss, balance, costs)
     check_scorable({type(method).__name__: method}, metrics, [space])
-    decision, metrics = Decision(loss, dimensions(balance, names.labels)), check_metrics(metrics)
+    metrics = check_metrics(metrics)
     wanted = any(metric.takes != "labels" for metric in metrics.values())
-    if not can and decision != Decision():
+    if not can and (decision != Decision() or costs is not None):
         raise ValueError(
             f"this method gives no probabilities, so it cannot decide under {loss!r}, "
-            "nor balance classes"
+            "nor balance classes or weigh costs"
         )
     splits = make_splits(key, rows, partial_places, folds, repeats)
     scorable = (rows.weights > 0) & (rows.y >= 0).all(axis=1)
@@ -146,6 +143,6 @@ def make_study(
     return Study(
         cast(method, rows.x.dtype), check_grid(method, grid or {}, rows.x.dtype), key, rows, space,
         preparation, splits, *Splits(trains, splits.held).padded(),
-        len(rows.x) - len(partial_places), names, decision, metrics,
+        len(rows.x) - len(partial_places), names, decision, costs, metrics,
         can and (wanted or grid is None), int(memory), mesh,
     )  # fmt: skip

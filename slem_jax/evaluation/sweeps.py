@@ -35,6 +35,7 @@ def sweep(
     *,
     loss: str = "subset",
     balance: Any = (),
+    costs: Any = None,
     metrics: Any = None,
     repeats: int = 1,
     space: LabelSpace | None = None,
@@ -71,7 +72,7 @@ def sweep(
         raise TypeError("the grid must be a dict such as {'lam': [0.1, 1, 10]}, before the key")
     options = {"loss": loss, "balance": balance, "metrics": metrics, "repeats": repeats}
     options |= {"space": space, "weights": weights, "observed": observed, "groups": groups}
-    options |= {"memory": memory, "mesh": mesh}
+    options |= {"costs": costs, "memory": memory, "mesh": mesh}
     methods, sets = named_methods(method), x if isinstance(x, Mapping) else None
     if methods is None and sets is None:
         study = make_study(method, dict(grid), key, x, y, folds, **options)
@@ -132,7 +133,8 @@ def _sweep(
     elif spectral:
         raise ValueError(
             "spectral=True needs SLEM with KernelRidge, and folds that train on a third of the "
-            "rows or more; and no calibration, weights, rules, balancing or scores of probabilities"
+            "rows or more; and no calibration, weights, rules, balancing, costs or scores of "
+            "probabilities"
         )
     try:
         for _ in itertools.chain(*work):

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 
 from slem_jax._core.checks import check_choice, check_count
-from slem_jax._core.clusters import clusters_on_host
+from slem_jax._core.clusters import originals_on_host
 from slem_jax._core.pytree import is_traced, pytree, static
 from slem_jax._core.rows import Rows
 from slem_jax.baselines.estimator import as_method
@@ -17,7 +17,7 @@ from slem_jax.evaluation.settings import KEY, check_grid
 from slem_jax.evaluation.splits import make_splits
 from slem_jax.evaluation.sweeps import named_methods, sweep
 from slem_jax.labels.space import LabelSpace
-from slem_jax.learning.extras import ScaleFree, TakesShapedRows
+from slem_jax.learning.extras import TakesShapedRows
 from slem_jax.learning.fitting import fit_rows
 from slem_jax.learning.problem import Problem
 from slem_jax.learning.protocol import Method, Model, Support
@@ -64,10 +64,6 @@ class Tuned(Method[Model]):
         each = [dataclasses.astuple(method.supports) for method in self._candidates]
         return Support(False, *np.all(each, axis=0).tolist()[1:])
 
-    @property
-    def scale_free(self) -> bool:
-        return all(isinstance(own, ScaleFree) and own.scale_free for own in self._candidates)
-
     def check(self) -> bool:
         if isinstance(self.metric, str):
             check_choice("metric", self.metric, KNOWN_METRICS)
@@ -103,17 +99,13 @@ class Tuned(Method[Model]):
         return result.best_method(name), result.best_settings(name)
 
     def _inner_folds(self, key: Array, rows: Rows) -> Any:
-        """`folds`, so that none trains on a copy, or the group, of a row that it scores."""
-        clusters = clusters_on_host(rows)
-        if rows.groups is None and clusters.max() + 1 == len(clusters):
+        """Return `folds`, with copies of held-out rows taken out of a splitter's training rows."""
+        if rows.groups is not None or not hasattr(self.folds, "split"):
             return self.folds
-        if not hasattr(self.folds, "split"):
-            rows = rows._replace(groups=clusters)  # type: ignore[arg-type]
+        originals = originals_on_host(rows)
         splits = make_splits(key, rows, np.zeros(0, int), self.folds, 1)
-        if rows.groups is not None:
-            return list(zip(splits.train, splits.held))
         return [
-            (train & ~np.isin(clusters, clusters[held]), held)
+            (train & ~np.isin(originals, originals[held]), held)
             for train, held in zip(splits.train, splits.held)
         ]
 

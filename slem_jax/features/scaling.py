@@ -2,17 +2,23 @@
 
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
 from slem_jax._core.linalg import column_range, matmul, safe_sqrt, weighted_mean
-from slem_jax._core.pytree import pytree
+from slem_jax._core.pytree import pytree, select
 from slem_jax._core.rows import Rows
 from slem_jax._core.shapes import Array, Bool, Float
 from slem_jax.features.base import Features
 from slem_jax.labels.space import LabelSpace, one_hot_classes
 
 _TINY = 1e-300  # in float64, keeps a column with no weight from dividing 0 by 0
+_FAR = 1e6  # ranges from a column's values; float32 still holds the square
+_SPARSE = 0.2  # a column with a smaller share of entries is mostly zeros
+_BOUND = 1.001  # 1, with room for rounding
+_SHORT = 0.25  # a mean squared length; rows of unit length pass even if some are empty
+_NARROW = 1 / 8  # of the widest range; the columns of an embedding differ by less
 
 
 @pytree
@@ -50,6 +56,17 @@ class Standardise(Features):
 
 
 @pytree
+class Rescale(Features):
+    """`Standardise` a bare array, except where that is known to do harm: see `temper`."""
+
+    def fit(self, rows: Rows, space: LabelSpace) -> Scaler:
+        known = ~jnp.isnan(rows.x) & (rows.weights[:, None] > 0)
+        squares = weighted_mean(jnp.where(known, jnp.clip(rows.x, -1, 1), 0) ** 2, rows.weights)
+        filled = weighted_mean((rows.x != 0).astype(rows.x.dtype), rows.weights)
+        return temper(fit_scaler(rows.x, rows.weights), *extremes(rows.x, known), squares, filled)
+
+
+@pytree
 class WeighFlags(Features):
     """`Standardise`, then `weigh_flags`."""
 
@@ -69,13 +86,42 @@ def fit_scaler(x: Float[Array, "n d"], weights: Float[Array, "n"]) -> Scaler:
     varies = high > low
     low, span = jnp.where(jnp.isfinite(low), low, 0), jnp.where(varies, high - low, 1)
     # In units of its range a column's squares neither overflow nor vanish.
-    unit = jnp.where(known, (x - low[None]) / span[None], 0)
-    share = known * weights[:, None]
+    # A row of weight 0 may lie far outside it, and takes part only for the gradient in its weight.
+    unit = (jnp.where(jnp.isnan(x), 0, x) - low[None]) / span[None]
+    unit, share = jnp.clip(unit, -_FAR, _FAR), ~jnp.isnan(x) * weights[:, None]
     share = share / jnp.maximum(jnp.sum(share, axis=0, keepdims=True), jnp.finfo(x.dtype).tiny)
     mean = jnp.sum(share * unit, axis=0)
     spread = safe_sqrt(jnp.sum(share * (unit - mean[None]) ** 2, axis=0))
     scale = 1 / (span * jnp.where(two_valued, 1, spread))
     return Scaler(low + span * mean, jnp.where(varies, scale, 0), jnp.zeros_like(mean))
+
+
+def temper(
+    scaler: Scaler, low: Any, high: Any, two_valued: Any, squares: Any, filled: Any
+) -> Scaler:
+    """Undo a standard scaler for two kinds of array in which unit variances would do harm.
+
+    A column that is mostly zeros, such as the count of a rare word, has so small a variance that
+    its few entries would swamp the other columns. Like a flag, it gets entries of about 1.
+
+    An array whose entries lie within 1 of zero, and whose rows are not short, is taken to be scaled
+    already, as embeddings, tf-idf rows and the benchmarks are. It stays as it is, but that a column
+    far narrower than the widest is stretched to match.
+
+    Args:
+        scaler: What `fit_scaler` gives.
+        low, high, two_valued: What `extremes` gives.
+        squares: (d,), each column's mean square. It is read only if no entry is past 1.
+        filled: (d,), each column's share of entries that are not zero.
+    """
+    sparse = (filled < _SPARSE) & ~two_valued
+    scale = scaler.scale * jnp.sqrt(jnp.where(sparse, filled, 1))
+    span = jnp.where(high > low, high - low, 0)
+    narrow = (span < _NARROW * jnp.max(span)) & (scaler.scale > 0) & ~sparse & ~two_valued
+    stretch = jnp.where(narrow, jnp.max(span) / jnp.where(narrow, span, 1), 1)
+    unchanged = Scaler(narrow * scaler.mean, stretch, ~narrow * scaler.mean)
+    bounded = jnp.all(jnp.maximum(-low, high) <= _BOUND) & (jnp.sum(squares) >= _SHORT)
+    return select(bounded, unchanged, Scaler(scaler.mean, scale, scaler.fill))
 
 
 def weigh_flags(scaler: Scaler, x: Float[Array, "n d"], one_hot: Array, weights: Array) -> Scaler:
@@ -112,6 +158,7 @@ class Moments(NamedTuple):
     high: np.ndarray
     two_valued: np.ndarray
     gaps: np.ndarray
+    zeros: np.ndarray
 
     @classmethod
     def of(cls, x: Any, weights: Any) -> "Moments":
@@ -122,7 +169,7 @@ class Moments(NamedTuple):
         mean = weights @ values / np.maximum(weight, _TINY)
         squares = weights @ np.where(gaps, 0, values - mean) ** 2
         two = (gaps | (x == low) | (x == high)).all(axis=0)
-        return cls(weight, mean, squares, low, high, two, weights @ gaps)
+        return cls(weight, mean, squares, low, high, two, weights @ gaps, weights @ (x == 0))
 
     def merged(self, other: "Moments | None") -> "Moments":
         """Those of both."""
@@ -136,18 +183,24 @@ class Moments(NamedTuple):
         two = ((ends == low) | (ends == high) | np.isinf(ends)).all(axis=0)
         two &= self.two_valued & other.two_valued
         mean = self.mean + gap * share
-        return Moments(weight, mean, squares, low, high, two, self.gaps + other.gaps)
+        gaps, zeros = self.gaps + other.gaps, self.zeros + other.zeros
+        return Moments(weight, mean, squares, low, high, two, gaps, zeros)
 
     def flagged(self, columns: np.ndarray) -> "Moments":
         """With a flag appended for the gaps of each of these columns."""
         weight, ones = (self.weight + self.gaps)[columns], np.ones(len(columns))
         share = self.gaps[columns] / weight
-        flags = (weight, share, weight * share * (1 - share), 0 * ones, ones, ones > 0, 0 * ones)
+        zeros = self.weight[columns]
+        flags = (weight, share, zeros * share, 0 * ones, ones, ones > 0, 0 * ones, zeros)
         return Moments(*map(np.concatenate, zip(self, flags)))
 
-    def scaler(self, dtype: np.dtype) -> Scaler:
-        """As `fit_scaler` would give."""
+    def scaler(self, features: Features, dtype: np.dtype) -> Scaler:
+        """Return what `Standardise` or `Rescale` would fit to all the rows."""
         variance = self.squares / np.maximum(self.weight, _TINY)
         spread = np.where(self.two_valued, self.high - self.low, np.sqrt(variance))
         scale = np.divide(1, spread, out=np.zeros_like(spread), where=self.high > self.low)
-        return Scaler(*(jnp.asarray(part, dtype) for part in (self.mean, scale, 0 * scale)))
+        scaler = Scaler(self.mean, scale, 0 * scale)  # type: ignore[arg-type]
+        if isinstance(features, Rescale):
+            squares, filled = variance + self.mean**2, 1 - self.zeros / (self.weight + self.gaps)
+            scaler = temper(scaler, self.low, self.high, self.two_valued, squares, filled)
+        return jax.tree.map(lambda part: jnp.asarray(part, dtype), scaler)

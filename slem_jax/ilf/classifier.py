@@ -22,12 +22,11 @@ from slem_jax.labels.grouping import (
     freeze_partition,
 )
 from slem_jax.labels.joint import Joint
-from slem_jax.labels.segments import project_on_simplices
 from slem_jax.labels.space import LabelSpace
 from slem_jax.learning.protocol import Method, Support
 from slem_jax.regression.base import Predictor, Regressor, check_regressor
 from slem_jax.regression.choice import choose_rank, kernel_regressor
-from slem_jax.regression.targets import group_targets
+from slem_jax.regression.targets import group_targets, nearest_distributions
 
 
 @pytree
@@ -145,7 +144,6 @@ class ILFModel(GroupedModel):
     def joint(self, x: Array) -> Joint:
         scores = self.predictor(x)
         if self.calibrator is None:
-            return Joint(
-                self.grouping, project_on_simplices(scores, self.grouping.sizes, self.seen)
-            )
+            groups = nearest_distributions(scores, self.grouping.sizes, self.seen)
+            return Joint(self.grouping, groups)
         return Joint(self.grouping, self.calibrator([scores]))

@@ -64,8 +64,13 @@ def _matrix(label: Any, given: Any, classes: Sequence[Any]) -> Any:
         for truth, row in given.items():
             if isinstance(row, Mapping):
                 matrix[place(truth), list(map(place, row))] = list(row.values())
+            elif np.any((cost := as_array(row, f"the cost of {truth!r}")) < 0):
+                raise ValueError(
+                    f"missing the class {truth!r} of {label!r} cannot cost {row}: a negative cost "
+                    "would reward the error"
+                )
             else:
-                matrix[place(truth)] *= as_array(row, f"the cost of {truth!r}")
+                matrix[place(truth)] *= cost
         given = matrix
     matrix = as_array(jnp.array(given) if is_traced(given) else given, f"the costs of {label!r}")
     if matrix.shape != (size, size) or not (is_traced(matrix) or np.isfinite(matrix).all()):
@@ -98,13 +103,12 @@ def decide(
     joint: Distribution,
     loss: str,
     costs: dict[int, Array] | None = None,
-    known: Array | None = None,
 ) -> Int[Array, "n q"]:
     """The allowed labels of least expected loss or cost; -1 for a row of NaN.
 
-    A joint that was conditioned on `known` labels keeps them, even where a cost would not.
+    A joint that was conditioned on some labels keeps them, even where a cost would not.
     """
-    space = joint.space
+    space, known = joint.space, joint.known
     if costs is not None or loss == "hamming":
         gains = side_by_side(joint)  # an error that costs 1 is avoided with this probability
         for dim, matrix in (costs or {}).items():
@@ -115,6 +119,7 @@ def decide(
         labels = best_f1(joint) if loss == "f1" else mode(joint)
         if loss == "f1" and known is not None and space.rules:
             labels = best_labels(space, one_hot_classes(space, labels, joint.groups.dtype), known)
+    labels = labels if known is None else jnp.where(known >= 0, known, labels)
     return jnp.where(jnp.any(jnp.isnan(joint.groups), axis=1, keepdims=True), -1, labels)
 
 

@@ -7,13 +7,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from slem_jax._core.linalg import matmul, safe_log
+from slem_jax._core.linalg import matmul
 from slem_jax._core.rows import map_rows
-from slem_jax._core.shapes import Array, Float, Int
+from slem_jax._core.shapes import Array, Float
 from slem_jax.labels.grouping import Layout, is_plain, marginals, one_hot_groups
 from slem_jax.labels.mixture import Components
 from slem_jax.labels.segments import segment_sums
-from slem_jax.labels.space import LabelSpace, class_layout, in_space
+from slem_jax.labels.space import LabelSpace, class_layout
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,6 +25,7 @@ class Distribution:
     listed: Array | None = None
     shares: Array | None = None
     mixture: Components | None = None
+    known: Array | None = None
 
     @property
     def space(self) -> LabelSpace:
@@ -43,6 +44,7 @@ D = TypeVar("D", bound=Distribution)
 def row_parts(joint: Distribution) -> dict[str, Any]:
     """The fields that have a line for each row, by name."""
     parts = {"groups": joint.groups, "shares": joint.shares, "mixture": joint.mixture}
+    parts["known"] = joint.known
     if joint.listed is not None and joint.listed.ndim == 3:
         parts["listed"] = joint.listed
     return {name: part for name, part in parts.items() if part is not None}
@@ -106,17 +108,6 @@ def _log_product(joint: Distribution, y: Array) -> Array:
     zero = joint.groups == 0
     logs = listed_sum(jnp.log(jnp.where(zero, 1, joint.groups)), picks)
     return jnp.where(whole & (listed_sum(zero.astype(dtype), picks) == 0), logs, -jnp.inf)
-
-
-@jax.jit
-def log_prob(joint: Distribution, y: Int[Array, "n q"]) -> Float[Array, " n"]:
-    """ln p of each row's labels; NaN for a class outside the space."""
-    result = log_unlisted(joint, y[:, None])[:, 0]
-    if joint.listed is not None and joint.shares is not None:
-        extra = jnp.sum(joint.shares[:, 1:] * jnp.all(joint.listed == y[:, None], axis=2), axis=1)
-        result = log_add(safe_log(joint.shares[:, 0]) + result, safe_log(extra))
-    valid = jnp.all(in_space(joint.space, y), axis=1) & ~jnp.isnan(joint.groups).any(axis=1)
-    return jnp.where(valid, result, jnp.nan)
 
 
 def listed_at(joint: Distribution, places: Array) -> Array:

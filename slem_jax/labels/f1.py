@@ -4,7 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from slem_jax._core.linalg import matmul
+from slem_jax._core.linalg import matmul, row_dots
 from slem_jax._core.shapes import Array, Float, Int
 from slem_jax.labels.distribution import Distribution, in_blocks
 from slem_jax.labels.grouping import Layout, marginals
@@ -31,12 +31,12 @@ def _best_set(joint: Distribution, every: np.ndarray | None) -> Array:
     (n, sizes, q), dtype = worth.shape, worth.dtype
     if every is not None:
         counts = every.sum(axis=1)
-        expected = jnp.sum(worth[:, np.clip(counts, 1, sizes) - 1] * every[None], axis=2)
+        expected = row_dots(worth[:, np.clip(counts, 1, sizes) - 1], every[None])
         expected = jnp.where(counts[None] == 0, empty[:, None], expected)
         return jnp.asarray(every)[jnp.argmax(expected, axis=1)]
     # Of each size, the best set has the labels that are worth most.
     ranked = -jnp.sort(-worth, axis=2)
-    expected = jnp.sum(ranked * np.tri(sizes, q, dtype=dtype)[None], axis=2)
+    expected = row_dots(ranked, np.tri(sizes, q, dtype=dtype)[None])
     best = jnp.argmax(expected, axis=1)
     own = worth[jnp.arange(n), best]
     chosen = jnp.argsort(jnp.argsort(-own, axis=1), axis=1) <= best[:, None]
@@ -69,7 +69,7 @@ def _worth(joint: Distribution) -> tuple[Array, Array]:
         )
         by_size = 2 / (count[..., None, :] + sizes[:, None])
         worth = rest[:, None, None] * worth + matmul(extra[:, None] * by_size, positive)
-        empty = rest * empty + jnp.sum(extra * (count == 0), axis=1)
+        empty = rest * empty + row_dots(extra, count == 0)
     return worth, empty
 
 

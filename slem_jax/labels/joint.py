@@ -1,7 +1,6 @@
 """The joint distribution of each row's labels."""
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -9,10 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from slem_jax._core.checks import as_codes, check_count, check_key
+from slem_jax._core.checks import as_codes, as_probabilities, check_count, check_key
 from slem_jax._core.pytree import is_traced, pytree
 from slem_jax.labels import decisions, queries, ranking
-from slem_jax.labels.distribution import Distribution, log_prob, row_parts, side_by_side, with_parts
+from slem_jax.labels.distribution import Distribution, row_parts, side_by_side, with_parts
 from slem_jax.labels.grouping import make_grouping
 from slem_jax.labels.imposing import impose
 from slem_jax.labels.space import LabelSpace, as_labels, check_rules, in_space, split_dims
@@ -38,16 +37,24 @@ class Joint(Distribution):
         shares: (n, 1 + m), `rest` and then `extra`, which sum to 1; or None.
         mixture: Its components, or None. Where they replace the product, `groups` has their
             marginals. Trees of rules, such as a hierarchy, always lie in components.
+        known: (n, q), the labels that it was conditioned on, with -1 for the others; or None.
+
     >>> joint = Joint.independent([np.array([[0.2, 0.8]]), np.array([[0.5, 0.3, 0.2]])])
     >>> joint.decide().tolist(), round(float(np.exp(joint.log_prob([[1, 0]])[0])), 2)
     ([[1, 0]], 0.4)
     """
 
     @classmethod
-    def independent(cls, probabilities: Sequence[Any]) -> "Joint":
-        """Independent dimensions, from one (n, K_j) array each."""
+    def independent(cls, probabilities: Any) -> "Joint":
+        """Build the joint of independent targets.
+
+        Args:
+            probabilities: One (n, K_j) array for each target, as `predict_proba` gives. Or one
+                (n, q) array with each binary target's chance of a 1.
+        """
+        probabilities = as_probabilities(probabilities, "probabilities")
         space = LabelSpace([np.shape(p)[1] for p in probabilities])
-        return cls(make_grouping(space, "singletons"), jnp.hstack(list(probabilities)))
+        return cls(make_grouping(space, "singletons"), jnp.hstack(probabilities))
 
     def marginals(self) -> list[Array]:
         """Each dimension's class probabilities: one (n, K_j) array a dimension."""
@@ -55,12 +62,16 @@ class Joint(Distribution):
             return split_dims(self.space, self._shaped(side_by_side(self._rows)))
 
     def log_prob(self, y: Any) -> Array:
-        """ln p of each row's labels y, (n, q) to (n,). It is -inf for what is impossible."""
-        y, rows = as_labels(self._flat(y, "y"), self.space)[0], self._rows
+        """Return ln p of each row's labels y, (n, q) to (n,).
+
+        It is -inf for what is impossible. A label of -1 is missing, and is summed out.
+        """
+        y, rows = as_codes(self._flat(y, "y"), "y"), self._rows
+        as_labels(y if is_traced(y) else np.where(np.asarray(y) == -1, 0, y), self.space)
         if y.shape[0] != rows.groups.shape[0]:
             raise ValueError(f"y has {y.shape[0]} rows, but the joint has {rows.groups.shape[0]}")
         with self._precision():
-            return self._shaped(log_prob(rows, y))
+            return self._shaped(queries.log_prob(rows, y.astype(np.int32)))
 
     def decide(self, loss: str = "subset", *, costs: Any = None) -> Array:
         """The labels (n, q) of least expected loss or cost, as for `predict`; -1 for a NaN row."""
@@ -71,7 +82,10 @@ class Joint(Distribution):
             return self._shaped(decisions.decide(self._rows, loss, costs))
 
     def given(self, known: Any) -> "Joint":
-        """The joint once some labels are known: (n, q) integers, with -1 where unknown."""
+        """Return the joint once some labels are known: (n, q) integers, with -1 where unknown.
+
+        Its decisions keep those labels, whatever the costs.
+        """
         known = as_known(self._flat(known, "known"), self.space, self._rows.groups.shape[0])
         with self._precision():
             joint = queries.condition(self._rows, known)

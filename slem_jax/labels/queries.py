@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from slem_jax._core.linalg import safe_log
-from slem_jax._core.shapes import Array, Int
+from slem_jax._core.shapes import Array, Float, Int
 from slem_jax.labels.distribution import (
     D,
     Distribution,
@@ -22,45 +22,70 @@ from slem_jax.labels.segments import (
     segment_log_softmax,
     segment_sums,
 )
-from slem_jax.labels.space import class_layout
+from slem_jax.labels.space import class_layout, in_space
 
 _FLOOR = 1e-9  # keeps the logarithm of a marginal finite
+_LEAST = 1e-35  # float32 holds 1 / p, and a little more, down to this probability
+
+
+def condition(joint: D, known: Int[Array, "n q"]) -> D:
+    """Return the joint given some labels, of which -1 are not known. It remembers them."""
+    joint = _condition(joint, known)[0]
+    known = known if joint.known is None else jnp.where(known >= 0, known, joint.known)
+    return dataclasses.replace(joint, known=known)
 
 
 @jax.jit
-def condition(joint: D, known: Int[Array, "n q"]) -> D:
-    """The joint given some labels. A row that a group's table cannot express becomes NaN."""
-    layout, dtype, observed = joint.layout, joint.groups.dtype, known >= 0
-    sizes, possible = layout.sizes, compatible(layout, known, observed, dtype)
-    possible *= real_columns(layout)[None]
-    chances = segment_sums(joint.groups * possible, sizes)
-    # Evidence that the model took for impossible says nothing of the group's other labels.
-    free = ~observed[:, class_layout(layout.space)[0]]
-    logs = by_joint_class(layout, jnp.log(marginals(layout, joint.groups) + _FLOOR) * free)
-    apart = jnp.exp(segment_log_softmax(jnp.where(possible > 0, logs, IMPOSSIBLE), sizes))
-    totals = repeat_segments(chances, sizes)
-    groups = jnp.where(
-        totals == 0, apart, joint.groups * possible / jnp.where(totals == 0, 1, totals)
-    )
-    groups = jnp.where(
-        jnp.all(segment_sums(possible, sizes) > 0, 1, keepdims=True), groups, jnp.nan
-    )
-    chance, mixture = jnp.sum(safe_log(chances), axis=1), joint.mixture
-    if mixture is not None:
-        fits = compatible(mixture.layout, known, observed, dtype) > 0
-        # Where no part thought the evidence possible, the product's answer above stands.
-        evidence = jnp.where(fits, 0, IMPOSSIBLE).astype(dtype)
-        mixture, chance = mixture.reweigh(evidence, jnp.maximum(chance, IMPOSSIBLE / 4))
+def log_prob(joint: Distribution, y: Int[Array, "n q"]) -> Float[Array, " n"]:
+    """Return ln p of each row's labels, with -1 summed out; NaN for a class outside the space."""
+    logs = _condition(joint, y)[1]
+    valid = jnp.all(in_space(joint.space, y) | (y == -1), axis=1)
+    valid &= ~jnp.isnan(joint.groups).any(axis=1)
+    return jnp.where(valid, jnp.where(is_possible(logs), logs, -jnp.inf), jnp.nan)
+
+
+@jax.jit
+def _condition(joint: D, known: Int[Array, "n q"]) -> tuple[D, Float[Array, " n"]]:
+    """Condition each part by Bayes' rule. Also return ln of the known labels' probability."""
+    groups, chance = _condition_groups(joint.layout, joint.groups, known)
+    if (mixture := joint.mixture) is not None:
+        fits = compatible(mixture.layout, known, known >= 0, groups.dtype) > 0
+        evidence = jnp.where(fits, 0, IMPOSSIBLE).astype(groups.dtype)
+        # Where no part thought the evidence possible, the product's answer stands.
+        mixture, total = mixture.reweigh(evidence, jnp.maximum(chance, IMPOSSIBLE / 4))
         groups = groups if joint._has_product else jnp.exp(mixture.log_marginals())
-        sound = is_possible(chance) & ~jnp.any(jnp.isnan(joint.groups), axis=1)
+        sound = is_possible(total) & ~jnp.any(jnp.isnan(joint.groups), axis=1)
         groups = jnp.where(sound[:, None], groups, jnp.nan)
+        chance = jnp.where(total > IMPOSSIBLE / 8, total, IMPOSSIBLE)
     joint = dataclasses.replace(joint, groups=groups, mixture=mixture)
     if joint.listed is None or joint.shares is None:
-        return joint
-    agrees = jnp.all((joint.listed == known[:, None]) | ~observed[:, None], axis=2)
+        return joint, chance
+    agrees = jnp.all((joint.listed == known[:, None]) | (known[:, None] < 0), axis=2)
     rest = safe_log(joint.shares[:, :1]) + chance[:, None]
     logs = jnp.hstack([jnp.maximum(rest, IMPOSSIBLE), safe_log(joint.shares[:, 1:] * agrees)])
-    return dataclasses.replace(joint, shares=jax.nn.softmax(logs, axis=1))
+    shares = jax.nn.softmax(logs, axis=1)
+    return dataclasses.replace(joint, shares=shares), jax.nn.logsumexp(logs, axis=1)
+
+
+def _condition_groups(layout: Layout, groups: Array, known: Array) -> tuple[Array, Array]:
+    """Condition a product of groups. A row that a group's table cannot express becomes NaN."""
+    sizes, observed = layout.sizes, known >= 0
+    possible = compatible(layout, known, observed, groups.dtype) * real_columns(layout)[None]
+    chances = segment_sums(groups * possible, sizes)
+    ruled_out = repeat_segments(chances < _LEAST, sizes)
+    # Where the group ruled the evidence out, its other targets keep their own probabilities.
+    free = ~observed[:, class_layout(layout.space)[0]]
+    logs = by_joint_class(layout, jnp.log(marginals(layout, groups) + _FLOOR) * free)
+    logs = jnp.where(ruled_out, logs, _log(groups))
+    # In logs, the gradient never divides by the square of a tiny probability.
+    groups = jnp.exp(segment_log_softmax(jnp.where(possible > 0, logs, IMPOSSIBLE), sizes))
+    expressed = jnp.all(segment_sums(possible, sizes) > 0, axis=1, keepdims=True)
+    return jnp.where(expressed, groups, jnp.nan), jnp.sum(_log(chances), axis=1)
+
+
+def _log(p: Array) -> Array:
+    """Return ln p, or `IMPOSSIBLE` where p is too small to have a finite slope."""
+    return jnp.where(p < _LEAST, IMPOSSIBLE, jnp.log(jnp.where(p < _LEAST, 1, p)))
 
 
 @jax.jit(static_argnames="count")

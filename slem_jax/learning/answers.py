@@ -17,12 +17,13 @@ from slem_jax._core.programs import is_eager, program
 from slem_jax._core.pytree import is_traced
 from slem_jax._core.rows import gather, map_rows, replicate, rows_over, shard_rows
 from slem_jax._core.status import Status
-from slem_jax.labels.decisions import best_labels, decide
+from slem_jax.labels.decisions import as_costs, best_labels, check_loss, decide, dimensions
 from slem_jax.labels.distribution import row_parts, side_by_side, with_parts
 from slem_jax.labels.imposing import impose
 from slem_jax.labels.joint import Joint
 from slem_jax.labels.queries import condition
-from slem_jax.learning.protocol import Model
+from slem_jax.labels.space import LabelSpace
+from slem_jax.learning.protocol import Model, Names
 
 PROBABILITIES, JOINT = "probabilities", "joint"  # asked for in place of a `Decision`
 _HOST_BLOCK = 4096  # rows; a chain holds many paths for each
@@ -35,6 +36,17 @@ class Decision:
 
     loss: str = "subset"
     balance: tuple[int, ...] = ()
+
+
+def as_decision(
+    space: LabelSpace, names: Names, loss: str, balance: Any, costs: Any
+) -> tuple[Decision, dict[int, Any] | None]:
+    """Check `predict`'s arguments of these names. The costs come back apart, since they trace."""
+    check_loss(loss, space)
+    decision = Decision(loss, dimensions(balance, names.labels))
+    if costs is not None and decision.balance:
+        raise ValueError("give costs or balance, not both: each says what a rare class is worth")
+    return decision, as_costs(costs, names.labels, names.classes, loss)
 
 
 def precision_of(model: Model) -> contextlib.AbstractContextManager:
@@ -137,10 +149,8 @@ def _answer_block(
 ) -> Any:
     bad = jnp.isinf(x) if model.takes_missing else ~jnp.isfinite(x)
     sound = ~jnp.any(bad, axis=1, keepdims=True) & (model.status == Status.OK)
-    if model.encoding is not None:
-        x = model.encoding(x)
+    x = model._prepare(x)
     if model.transform is not None:
-        x = model.transform(x)
         sound &= jnp.all(jnp.isfinite(x), axis=1, keepdims=True)
     space = model.space
     if what == Decision() and known is None and costs is None and not space.rules:
@@ -154,7 +164,7 @@ def _answer_block(
     if not isinstance(what, Decision):
         return joint if what == JOINT else side_by_side(joint)
 
-    labels = decide(joint, what.loss, costs, known)
+    labels = decide(joint, what.loss, costs)
     failed = labels < 0
     if what.loss == "subset" and costs is None and type(model).decide is not Model.decide:
         # The model's own way, such as LOMP, stands where nothing is known and no rule is broken.
@@ -162,7 +172,6 @@ def _answer_block(
         stands = space.allows(own) if space.rules else jnp.ones_like(failed[:, 0])
         stands &= True if known is None else jnp.all(known < 0, axis=1)
         labels = jnp.where(stands[:, None], own, labels)
-    labels = labels if known is None else jnp.where(known >= 0, known, labels)
     if what.balance and model.class_shares is not None:
         shares = jnp.where(model.class_shares > 0, model.class_shares, jnp.inf)
         free = np.isin(np.arange(space.n_dims), what.balance)[None] & (known is None or known < 0)

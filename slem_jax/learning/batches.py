@@ -83,7 +83,7 @@ class Batches:
             span = slice(start, start + size)
             if weights[span].any():
                 dense = as_features(x[span], missing=self.frontend is not None)
-                rows = Rows(dense, y[span], as_weights(weights[span], len(dense), dense.dtype))
+                rows = Rows(dense, y[span], as_weights(weights[span], len(dense), np.float64))
                 yield rows if rows.weights.all() else rows.take(rows.weights > 0)
 
     @functools.cached_property
@@ -106,12 +106,13 @@ class Batches:
         return Survey(count, columns, as_labels(ends, self.space)[1], dtype)
 
     def pieces(self) -> Iterator[Rows]:
-        """A later pass, which must find the rows of the first."""
+        """Make a later pass, with weights of mean 1. It must find the rows of the first."""
         count, survey = 0, self.survey
+        mean_weight = (survey.columns.weight + survey.columns.gaps)[0] / survey.count
         for rows in self._read():
             count += len(rows.x)
-            x, weights = (a.astype(survey.dtype, copy=False) for a in (rows.x, rows.weights))
-            yield Rows(x, rows.y.astype(np.int32, copy=False), weights)
+            x, weights = rows.x.astype(survey.dtype, copy=False), rows.weights / mean_weight
+            yield Rows(x, rows.y.astype(np.int32, copy=False), weights.astype(survey.dtype))
         if count != survey.count:
             raise ValueError(
                 f"the batches gave {survey.count:,} rows, and then {count:,}; each pass must "

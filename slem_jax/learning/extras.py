@@ -74,15 +74,6 @@ class Chooses(Protocol):
 
 
 @runtime_checkable
-class ScaleFree(Protocol):
-    """A method to which only the ratios of the weights matter."""
-
-    @property
-    def scale_free(self) -> bool:
-        """Whether that is so with these settings."""
-
-
-@runtime_checkable
 class Ignores(Protocol):
     """A method with settings that others make idle."""
 

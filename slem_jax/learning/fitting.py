@@ -22,6 +22,7 @@ from slem_jax._core.programs import is_eager, program
 from slem_jax._core.pytree import cast, is_traced
 from slem_jax._core.rows import Rows, gather, replicate, rows_over, shard_rows
 from slem_jax._core.status import Status, first_failure, raise_if_failed
+from slem_jax._core.weights import with_mean_one
 from slem_jax.features.base import Features, Transform
 from slem_jax.features.encoding import Encoding
 from slem_jax.features.scaling import Standardise
@@ -35,7 +36,6 @@ from slem_jax.learning.problem import (
     Problem,
     check_problem,
     not_a_pytree,
-    report_scale,
     require_method,
     require_probabilities,
     usable_rows,
@@ -62,14 +62,15 @@ def fit(
     Args:
         method: Such as `SLEM()` or `AutoSLEM()`.
         key: A PRNG key, the only source of randomness.
-        x: Features, (n, d). Or a `Dataset`, without `y`: then imputing and scaling are learned
-            too, and the model predicts from tables, in their own class names. Its partly
-            labelled rows train too. Or `Batches`, for more rows than fit in memory.
+        x: Features, (n, d), which are scaled unless you gave the method a kernel, a network or a
+            learner. Or a `Dataset`, without `y`: then the model predicts from tables, in their own
+            class names, and partly labelled rows train too. Or `Batches`, for more rows than fit in
+            memory.
         y: Classes numbered from 0, (n, q).
         space: Each dimension's number of classes. It is read from `y` by default, so it must be
             given when `y` is traced.
-        weights: One a row, 1 by default. A weight of 0 drops the row. With a `Dataset`, this
-            and the next two may follow either `data.y` or the table that was read.
+        weights: One a row. Only their ratios count, and a weight of 0 drops the row. With a
+            `Dataset`, this and the next two may follow either `data.y` or the table that was read.
         observed: (n, q), False where a label is missing. There `y` is ignored.
         groups: One value a row, such as its subject. Where a method holds rows out to tune or
             calibrate itself, rows of one group stay together.
@@ -212,7 +213,7 @@ def train_on_device(
 def _train(
     method: Method[M], key: Array, rows: Rows, space: LabelSpace, default: Features | None
 ) -> tuple[M, Transform | None]:
-    features = method.features(default)
+    features, rows = method.features(default), rows._replace(weights=with_mean_one(rows.weights))
     transform, prepared = (None, rows) if features is None else fit_features(features, rows, space)
     if not method.supports.tracing:
         prepared = jax.device_get(prepared)
@@ -247,7 +248,7 @@ def _train_on_host(
     name = type(method).__name__
     if is_traced((method, key, rows)):
         raise ValueError(f"{name} with a host learner cannot run under jit or vmap")
-    if not method.supports.weights and (np.asarray(rows.weights) != 1).any():
+    if not method.supports.weights and np.ptp(np.asarray(rows.weights)) > 0:
         raise ValueError(f"{name} takes only weights of 0 and 1")
     model, transform = _train(method, key, rows, space, default)
     return dataclasses.replace(model, **_marks(model.status, rows, space)), transform
@@ -279,15 +280,15 @@ def _fit_batches(method: Method[M], key: Array, batches: Batches, mesh: Mesh | N
     if batches.frontend is not None:
         preparation = Preparation.of_table(batches.frontend, Standardise(), columns.gaps > 0)
     require_probabilities(method, space)
-    report_scale(method, float((columns.weight + columns.gaps)[0]) / survey.count)
     if not (isinstance(method, Streams) and method.streams):
         return fit_rows(method, key, Problem(batches.gather(), space, preparation), mesh)
 
     encoding = None
     if (encoder := preparation.encoder) is not None:  # which only flags gaps: text is not streamed
         columns, encoding = columns.flagged(np.array(encoder.gappy)), Encoding((), (), encoder)
-    transform = None if preparation.default is None else columns.scaler(survey.dtype)
-    prepared = Prepared(encoding, transform, n_features, transform is not None)
+    features = method.features(preparation.default)
+    transform = None if features is None else columns.scaler(features, survey.dtype)
+    prepared = Prepared(encoding, transform, n_features, preparation.default is not None)
 
     width = len(columns.mean)
     given = (method, key, space, (survey.count, width), survey.dtype)

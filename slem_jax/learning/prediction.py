@@ -11,7 +11,6 @@ from slem_jax._core.checks import as_array, as_features
 from slem_jax._core.pytree import is_traced
 from slem_jax._core.status import FitError, raise_if_failed
 from slem_jax.calibration.sets import sets_at
-from slem_jax.labels.decisions import as_costs, check_loss, dimensions
 from slem_jax.labels.joint import Joint, as_known
 from slem_jax.labels.space import split_dims
 from slem_jax.learning.answers import (
@@ -19,6 +18,7 @@ from slem_jax.learning.answers import (
     PROBABILITIES,
     Decision,
     answer_checked,
+    as_decision,
     join_answers,
     precision_of,
     without_names,
@@ -59,13 +59,9 @@ def predict(
     (60, 3)
     """
     check_model(model)
-    check_loss(loss, model.space)
-    decision = Decision(loss, dimensions(balance, model.label_names))
+    decision, costs = as_decision(model.space, model._names, loss, balance, costs)
     if decision.balance and model.class_shares is None:
         raise ValueError("this model's file is too old to hold the classes' shares; fit it again")
-    if costs is not None and decision.balance:
-        raise ValueError("give costs or balance, not both: each says what a rare class is worth")
-    costs = costs if costs is None else as_costs(costs, model.label_names, model.class_names, loss)
     labels = _answer(model, x, decision, known, mesh, costs)
     return labels if model.frontend is None else model.frontend.present(labels, x)
 

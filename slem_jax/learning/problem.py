@@ -15,12 +15,11 @@ from slem_jax._core.pytree import is_traced
 from slem_jax._core.rows import Rows
 from slem_jax._core.weights import as_weights
 from slem_jax.labels.space import LabelSpace, as_labels, check_rules
-from slem_jax.learning.extras import Ignores, ScaleFree, TakesShapedRows
+from slem_jax.learning.extras import Ignores, TakesShapedRows
 from slem_jax.learning.preparation import Preparation
 from slem_jax.learning.protocol import Frontend, M, Method, Source
 
 _NUMBERS = (Array, np.ndarray, np.generic, float, int)
-_NEAR_ONE = 2  # a penalty that is out by less than this factor hardly changes a fit
 _EXTREME = 1e12  # the squares of weights within this factor of 1 add up in float32
 
 
@@ -79,7 +78,7 @@ def check_problem(
     if observed is not None and not method.supports.missing_labels:
         notify(f"{type(method).__name__} learns only from the rows that have every label")
     groups = None if groups is None else _numbered_groups(groups, len(x))
-    weights = np.ones(len(x), x.dtype) if weights is None else _weights(method, weights, x)
+    weights = _weights(weights, x)
     if space.rules:
         require_probabilities(method, space)
         if not is_traced((y, weights)):
@@ -121,26 +120,11 @@ def report_ignored(owner: Any, reasons: dict[str, str]) -> None:
             notify(f"{type(owner).__name__} ignores {name}, since {reason}")
 
 
-def _weights(method: Method, weights: Any, x: Any) -> Any:
-    scale_free = isinstance(method, ScaleFree) and method.scale_free
-    if scale_free and not is_traced(weights):
-        # Weights that a float32 can sum stay as they are, since scores count rows by them.
-        scale_free = not 1 / _EXTREME < np.max(as_array(weights, "weights"), initial=0) < _EXTREME
-    weights = as_weights(weights, len(x), x.dtype, relative=scale_free)
-    if not is_traced(weights):
-        report_scale(method, np.sum(weights, dtype=float) / np.count_nonzero(weights))
-    return weights
-
-
-def report_scale(method: Method, mean: float) -> None:
-    """Say so if the weights' scale changes the fit, and is far from that of plain rows."""
-    scale_free = isinstance(method, ScaleFree) and method.scale_free
-    if not scale_free and method.supports.weights and not 1 / _NEAR_ONE <= mean <= _NEAR_ONE:
-        notify(
-            f"the weights have a mean of {mean:.3g}, and {type(method).__name__} counts each as so "
-            f"many rows, so it regularises {'more' if mean < 1 else 'less'} than it would without "
-            "them; if only their ratios matter, divide them by their mean"
-        )
+def _weights(weights: Any, x: Any) -> Any:
+    """Check the weights. They keep their scale if float32 can carry it, as reports count by it."""
+    weights = np.ones(len(x)) if weights is None else as_array(weights, "weights")
+    moderate = not is_traced(weights) and 1 / _EXTREME < np.max(weights, initial=0) < _EXTREME
+    return as_weights(weights, len(x), x.dtype, relative=not moderate)
 
 
 def not_a_pytree(node: Any) -> TypeError:

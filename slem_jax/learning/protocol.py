@@ -141,6 +141,11 @@ class Model:
         """The labels (n, q) under the default loss."""
         return self.joint(x).decide()
 
+    def _prepare(self, x: Array) -> Array:
+        """Return the rows of an array as the method saw them in training: filled and scaled."""
+        x = x if self.encoding is None else self.encoding(x)
+        return x if self.transform is None else self.transform(x)
+
     def _report(self) -> None:
         """Give any notice that the fit calls for. `fit` calls this, unless it is traced."""
 
@@ -218,6 +223,7 @@ class Method(abc.ABC, Generic[M]):
         """How to prepare x. With None, `train` sees it as it is, with a table's gaps as NaN.
 
         `default` is None for arrays, `Standardise` for a table, and `Impute` for a scaled one.
+        Our own methods scale arrays too, unless the user gave them a kernel, network or learner.
         """
         return default
 

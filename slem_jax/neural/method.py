@@ -13,9 +13,10 @@ from slem_jax._core.checks import check_choice, check_count, in_range
 from slem_jax._core.pytree import Scalar, cast, pytree, static
 from slem_jax._core.rows import Rows, spread_rows
 from slem_jax._core.status import Status, first_failure
-from slem_jax._core.weights import with_mean_one
 from slem_jax.calibration.holdout import split_validation
 from slem_jax.calibration.sets import fit_thresholds
+from slem_jax.features.base import Features
+from slem_jax.features.scaling import Rescale
 from slem_jax.ilf.grouping import ILF, plan_grouping
 from slem_jax.labels.grouping import (
     freeze_partition,
@@ -91,7 +92,6 @@ class NeuralSLEM(Method[NeuralModel]):
     patience: int | None = static(default=None)
     progress: bool = static(default=False)
     row_shape: tuple[int, ...] | None = static(default=None, repr=False)
-    scale_free: ClassVar[bool] = True
     obeys_rules: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
@@ -129,6 +129,9 @@ class NeuralSLEM(Method[NeuralModel]):
             & in_range("gamma1", self.gamma1, zero=True)
             & in_range("gamma2", self.gamma2, zero=True)
         )
+
+    def features(self, default: Features | None) -> Features | None:
+        return default or (Rescale() if self.apply is mlp.apply else None)
 
     def plan(
         self, key: Array, space: LabelSpace, shape: tuple[int, int], rows: Rows | None
@@ -223,7 +226,6 @@ class NeuralSLEM(Method[NeuralModel]):
     def train(self, key: Array, rows: Rows, space: LabelSpace) -> NeuralModel:
         assert self.epochs is not None, "plan first"
         grouping, dtype = self.grouping, rows.x.dtype
-        rows = rows._replace(weights=with_mean_one(rows.weights))
         layer, recovered = self._layer(key, rows)
         params = self._start(jax.random.fold_in(key, 1), rows.x.shape[1], layer.width)
         if self.init is mlp.init:

@@ -4,6 +4,8 @@ A class may change as it likes, so long as it can be built from its fields here 
 by them. Otherwise raise that record's version and give it an `upgrade`.
 """
 
+from collections.abc import Callable
+
 from slem_jax.auto.forest import ForestScorer
 from slem_jax.auto.kernel import KernelScorer
 from slem_jax.auto.model import PortfolioModel
@@ -71,19 +73,22 @@ for name, cls, fields in (
     add_record(Record(name, cls, tuple(fields.split())))
 
 
-def _upgrade_inputs(fields: dict, version: int) -> dict:
-    return {"embedded" if name == "rich" else name: value for name, value in fields.items()}
+def _renaming(old: str, new: str) -> Callable[[dict, int], dict]:
+    """Make the upgrade of a record whose field has a new name."""
+    return lambda fields, _: {new if name == old else name: v for name, v in fields.items()}
 
 
 _INPUTS = ("ranks", "scaler", "embedded", "gappy")
-add_record(Record("network_inputs", Inputs, _INPUTS, version=2, upgrade=_upgrade_inputs))
+add_record(
+    Record("network_inputs", Inputs, _INPUTS, version=2, upgrade=_renaming("rich", "embedded"))
+)
+_SLEM = _MODEL + "codebook regression calibrator decoder objective rounds apg_steps recovered"
+add_record(Record("slem", SLEMModel, tuple(_SLEM.split()), 3, _renaming("predictor", "regression")))
 
 
 # Version 1 lacks each one's last fields, whose defaults then mean what it did.
 for name, cls, fields in (
     ("space", LabelSpace, "classes rules"),
-    ("slem", SLEMModel, _MODEL + "codebook predictor calibrator decoder objective rounds "
-                                 "apg_steps recovered"),
     ("neural", NeuralModel, _MODEL + "params apply codebook decoder temperature losses "
                                      "validation_losses epochs readout row_shape recovered"),
     ("portfolio", PortfolioModel, _MODEL + "scorers calibrator coupling listing list_share "

@@ -10,6 +10,7 @@ from slem_jax._core.linalg import column_means, matmul, safe_sqrt, weighted_mean
 from slem_jax._core.pytree import Scalar, pytree, static
 from slem_jax._core.rows import BLOCK_ELEMENTS, spread_rows
 from slem_jax._core.shapes import Array, Bool, Float
+from slem_jax._core.weights import lift_zeros
 from slem_jax.kernels.base import Kernel, check_kernel
 from slem_jax.kernels.standard import Mixture
 from slem_jax.regression.base import Basis, Factor, Regressor, Solution, root_mean_square
@@ -41,8 +42,9 @@ class KernelRidge(Regressor):
         origin = column_means(x, weights)
         centres = x - origin[None]
         kernel = self.kernel.adapt(centres, weights)
-        system = self._system.build(kernel, centres, safe_sqrt(weights), ridge)
-        return DualFactor(Basis(origin, kernel, centres), weights, jnp.asarray(ridge), system)
+        root = safe_sqrt(lift_zeros(weights))
+        system = self._system.build(kernel, centres, root, ridge)
+        return DualFactor(Basis(origin, kernel, centres), weights, root, jnp.asarray(ridge), system)
 
     def workspace(self, rows: int, features: int) -> int:
         return 2 * rows * features + (2 * rows**2 if self.solver == "cholesky" else BLOCK_ELEMENTS)
@@ -74,11 +76,12 @@ class DualFactor(Factor):
 
     basis: Basis
     weights: Array
+    root: Array
     ridge: Array
     system: Cholesky | Tiled | Iterative
 
     def solve(self, targets: Float[Array, "n outputs"]) -> Solution:
-        root = safe_sqrt(self.weights)[:, None]
+        root = self.root[:, None]
         mean = weighted_mean(targets, self.weights)
         both = self.system.solve(jnp.hstack([root, root * (targets - mean[None])]))
         sums = matmul(root.T, both)
@@ -90,10 +93,10 @@ class DualFactor(Factor):
         return Solution(coefficients, intercept, fitted, penalty)
 
     def recount(self, kept: Bool[Array, "n"]) -> Factor:
-        kernel, centres, weights = self.basis.kernel, self.basis.centres, self.weights * kept
+        kernel, centres, root = self.basis.kernel, self.basis.centres, self.root * kept
         assert kernel is not None and centres is not None
-        system = self.system.build(kernel, centres, safe_sqrt(weights), self.ridge)
-        return DualFactor(self.basis, weights, self.ridge, system)
+        system = self.system.build(kernel, centres, root, self.ridge)
+        return DualFactor(self.basis, self.weights * kept, root, self.ridge, system)
 
     def error(self, targets: Float[Array, "n outputs"], solution: Solution) -> Float[Array, ""]:
         # The fitted values came from an identity, so evaluating h gives the system's residual.
@@ -112,7 +115,7 @@ class DualFactor(Factor):
             jax.ops.segment_sum(part, originals, len(originals))[rows]
             for part in (self.weights, solution.coefficients)
         )
-        root = safe_sqrt(self.weights)
+        root = self.root
         merged = (originals[:, None] == rows[None]) * root[:, None]
         merged /= jnp.sqrt(jnp.where(weights > 0, weights, 1))[None]
         ones = self.system.solve(root[:, None])[:, 0]

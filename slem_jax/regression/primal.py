@@ -23,6 +23,7 @@ from slem_jax._core.linalg import (
 from slem_jax._core.pytree import Scalar, pytree, static
 from slem_jax._core.rows import BLOCK_ELEMENTS, spread_rows, sum_rows
 from slem_jax._core.shapes import Array, Bool, Float
+from slem_jax._core.weights import lift_zeros
 from slem_jax.kernels.base import Kernel, check_kernel
 from slem_jax.kernels.standard import Mixture
 from slem_jax.regression.base import Basis, Factor, Predictor, Regressor, Solution, root_mean_square
@@ -170,7 +171,7 @@ class PrimalFactor(Factor):
 def _factor(frame: Frame, x: Float[Array, "n d"], weights: Array, ridge: Scalar) -> PrimalFactor:
     """One pass over the rows."""
     basis, shift, whiten = frame.basis, frame.shift, frame.whiten
-    rows = (x, safe_sqrt(weights))
+    rows = (x, safe_sqrt(lift_zeros(weights)))
     first, strips = sum_rows(lambda part: frame.moments(basis(part[0]), part[1]), rows, basis.size)
     total = jnp.sum(weights)
     offset = first / total if whiten is None else matmul(first / total, whiten)

@@ -14,6 +14,7 @@ from slem_jax._core.linalg import matmul, one_at_a_time
 from slem_jax._core.pytree import Scalar, pytree, static
 from slem_jax._core.rows import map_rows
 from slem_jax._core.shapes import Array, Float, Int
+from slem_jax._core.weights import lift_zeros
 from slem_jax.regression.base import Solution, Solver
 from slem_jax.slem.apg import apg, lipschitz, recovery_cost
 
@@ -110,7 +111,7 @@ def _rounds(
     """Whether to go on, how to play a round, and the start."""
     lam, gamma1, gamma2 = objective.lam, objective.gamma1, objective.gamma2
     weights, bound = solver.weights, lipschitz(matrix)
-    used = weights[:, None] > 0
+    used = lift_zeros(weights)[:, None] > 0
 
     def improve(block: tuple[Array, Array]) -> tuple[Array, Array]:
         return objective.recover(matrix, bound, *block)

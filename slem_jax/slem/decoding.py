@@ -15,7 +15,8 @@ from slem_jax.labels.decisions import check_loss
 from slem_jax.labels.grouping import forest_of, labels_of
 from slem_jax.labels.joint import Joint
 from slem_jax.labels.ranking import group_modes
-from slem_jax.labels.segments import IMPOSSIBLE, project_on_simplices, segment_log_softmax
+from slem_jax.labels.segments import IMPOSSIBLE, segment_log_softmax
+from slem_jax.regression.targets import nearest_distributions
 from slem_jax.slem.codebook import Codebook
 from slem_jax.slem.lomp import lomp
 from slem_jax.slem.projection import Recovery, prepare_recovery, recover, recovery_of
@@ -26,7 +27,7 @@ DECODERS = ("lomp", "projection")
 def decode(
     codebook: Codebook,
     z: Any,
-    decoder: str = "lomp",
+    decoder: str = "projection",
     *,
     loss: str = "subset",
     mesh: Mesh | None = None,
@@ -36,13 +37,13 @@ def decode(
     Args:
         codebook: The codebook that encoded the regressor's targets.
         z: The codes. A row that is not finite is an error, or all -1 under jit and vmap.
-        decoder: "lomp", the paper's pursuit, or "projection", which takes the mode of each
-            group's recovered distribution.
+        decoder: "projection" takes the mode of each group's recovered distribution, and undoes
+            `encode` exactly. "lomp" is the paper's pursuit, which loses some rows even then.
         loss: "hamming" and "f1" decide from the recovered distribution, whatever the decoder.
         mesh: Devices to spread the rows over.
 
     >>> codebook = sj.make_codebook(key, sj.LabelSpace((4, 5, 3)))
-    >>> decode(codebook, sj.encode(codebook, [[3, 0, 2]]), "projection").tolist()
+    >>> decode(codebook, sj.encode(codebook, [[3, 0, 2]])).tolist()
     [[3, 0, 2]]
     """
     check_choice("decoder", decoder, DECODERS)
@@ -67,8 +68,8 @@ def decode_proba(codebook: Codebook, z: Any, *, temperature: Scalar | None = Non
     """Class probabilities from codes z: one (n, K_j) array a dimension. Differentiable in z.
 
     By default the recovered scores are projected on the simplex, which suits a regressor trained
-    by squared error and can give exact zeros. With a `temperature` they pass through a softmax,
-    which suits one trained by `cross_entropy_loss` at that temperature.
+    by squared error and leaves next to nothing for some classes. With a `temperature` they pass
+    through a softmax, which suits one trained by `cross_entropy_loss` at that temperature.
 
     >>> codebook = sj.make_codebook(key, sj.LabelSpace((2, 3)))
     >>> np.round(decode_proba(codebook, sj.encode(codebook, [[1, 2]]))[1], 3).tolist()
@@ -98,7 +99,7 @@ def link(
 ) -> Float[Array, "n s"]:
     """The groups' distributions from recovered scores."""
     if temperature is None:
-        return project_on_simplices(scores, codebook.grouping.sizes, codebook.seen)
+        return nearest_distributions(scores, codebook.grouping.sizes, codebook.seen)
     return jnp.exp(log_link(codebook, scores, temperature))
 
 

@@ -14,7 +14,10 @@ from slem_jax._core.pytree import Scalar, pytree, static
 from slem_jax._core.rows import Rows
 from slem_jax.calibration.calibrator import Calibrator
 from slem_jax.calibration.ridge import RidgeFit
+from slem_jax.features.base import Features
+from slem_jax.features.scaling import Rescale
 from slem_jax.ilf.grouping import ILF, plan_grouping
+from slem_jax.kernels.standard import Mixture
 from slem_jax.labels.grouping import (
     Grouping,
     freeze_partition,
@@ -49,14 +52,17 @@ class Encoded(NamedTuple):
 
 @pytree
 class SLEM(Method["SLEMModel"]):
-    """Sparse label encoding (Jia and Zhang, ICML 2021). The defaults are the paper's.
+    """Sparse label encoding (Jia and Zhang, ICML 2021).
+
+    The defaults are the paper's but for two: `SLEM(decoder="lomp", redraw=False)` is the method as
+    published.
 
     Attributes:
         lam: The weight of the data against the regressor's norm.
         gamma1: The weight of the sparse recovery term; 0 leaves plain ridge regression.
         gamma2: The weight of |v^ - v|_1 within that term.
         regressor: `KernelRidge`, `LinearRidge` or `NystromRidge`.
-        decoder: "lomp" or "projection".
+        decoder: "projection", which loses nothing, or "lomp", the paper's pursuit.
         grouping: As for `make_grouping`; "singletons" is the paper's DeV1. Or "ilf", for the
             label factors of the training rows.
         codebook: The kind of matrix: "gaussian", "bernoulli" or "orthogonal".
@@ -67,8 +73,9 @@ class SLEM(Method["SLEMModel"]):
         max_steps: The most APG steps in a round.
         tolerance: Both loops stop once no number moves by this much.
         redraw: Draw another codebook if the first loses many of the training labels even without
-            noise. False is the paper's plain draw.
-    >>> model = sj.fit(sj.SLEM(lam=3.0, decoder="projection"), key, x, y)
+            noise, as it can under LOMP or with a short code. False is the paper's plain draw.
+
+    >>> model = sj.fit(sj.SLEM(lam=3.0), key, x, y)
     >>> bool(sj.hamming_score(y, sj.predict(model, x)) > 0.8)
     True
     """
@@ -77,7 +84,7 @@ class SLEM(Method["SLEMModel"]):
     gamma1: Scalar = 1.0
     gamma2: Scalar = 1.0
     regressor: Regressor = dataclasses.field(default_factory=KernelRidge)
-    decoder: str = static(default="lomp")
+    decoder: str = static(default="projection")
     _: dataclasses.KW_ONLY
     grouping: Any = static(default="pairs")
     codebook: str = static(default="gaussian")
@@ -117,6 +124,12 @@ class SLEM(Method["SLEMModel"]):
             & in_range("gamma2", self.gamma2, zero=True)
             & check_regressor(self.regressor)
         )
+
+    def features(self, default: Features | None) -> Features | None:
+        # A kernel or a bandwidth that the user chose is meant for the array as it stands.
+        kernel = getattr(self.regressor, "kernel", Mixture())
+        chosen = type(kernel) is not Mixture or kernel.bandwidth is not None
+        return default if chosen else default or Rescale()
 
     def plan(
         self, key: Array, space: LabelSpace, shape: tuple[int, int], rows: Rows | None
@@ -188,7 +201,7 @@ class SLEM(Method["SLEMModel"]):
         return SLEMModel(
             calibrator=calibrator,
             codebook=codebook,
-            predictor=ridge.predictor,
+            regression=ridge.predictor,
             decoder=self.decoder,
             objective=result.history,
             rounds=result.rounds,
@@ -208,7 +221,7 @@ class SLEMModel(Model):
 
     Attributes:
         codebook: The encoding, restricted to the joint classes seen in training.
-        predictor: The regressor h; call it on x to get codes.
+        regression: The fitted regressor h, from prepared features to codes.
         calibrator: The link from recovered scores to probabilities, if one was fitted.
         decoder: How `predict` turns codes into labels.
         objective: (max_rounds,), its value after each round; the last value fills the rest.
@@ -219,7 +232,7 @@ class SLEMModel(Model):
     """
 
     codebook: Codebook
-    predictor: Predictor
+    regression: Predictor
     calibrator: Calibrator | None
     decoder: str = static()
     objective: Array
@@ -235,8 +248,12 @@ class SLEMModel(Model):
         """The groups of dimensions that were encoded together."""
         return self.codebook.grouping
 
+    def predictor(self, x: Array) -> Array:
+        """Return the codes h(x), (n, s'), for an array of features as `fit` was given them."""
+        return self.regression(self._prepare(x))
+
     def joint(self, x: Array) -> Joint:
-        scores = recover(prepare_recovery(self.codebook), self.predictor(x))
+        scores = recover(prepare_recovery(self.codebook), self.regression(x))
         groups = (
             link(self.codebook, scores) if self.calibrator is None else self.calibrator([scores])
         )
@@ -245,4 +262,4 @@ class SLEMModel(Model):
     def decide(self, x: Array) -> Array:
         if self.calibrator is not None and self.decoder == "projection":
             return super().decide(x)
-        return decode_labels(self.codebook, self.predictor(x), self.decoder, "subset")
+        return decode_labels(self.codebook, self.regression(x), self.decoder, "subset")

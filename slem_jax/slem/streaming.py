@@ -83,7 +83,7 @@ def solve_batches(
     return {
         "codebook": restrict(codebook, shares > 0),
         "class_shares": (shares @ membership(codebook.grouping, float)).astype(survey.dtype),
-        "predictor": predictor,
+        "regression": predictor,
         "objective": history.astype(survey.dtype),
         "rounds": np.int32(done + 1),
         "apg_steps": steps,
@@ -112,9 +112,9 @@ _seen_classes = program()(seen_classes)
 def draw_frame(regressor: Any, key: Array, batches: Batches, prepare: Any) -> Frame:
     """The basis that the regressor would take, from the same rows, if they were in memory."""
     survey = batches.survey
-    origin = jnp.asarray(survey.columns.mean, survey.dtype)
-    if batches.frontend is not None:  # then the rows are standardised
-        origin = jnp.zeros_like(prepare(origin[None])[0])
+    origin = prepare(jnp.asarray(survey.columns.mean, survey.dtype)[None])[0]
+    if batches.frontend is not None:  # then the flags of its gaps are centred too
+        origin = jnp.zeros_like(origin)
     if not isinstance(regressor, NystromRidge):
         return Frame(Basis(origin), jnp.zeros_like(origin), None)
     ranks = [

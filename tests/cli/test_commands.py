@@ -46,6 +46,12 @@ def test_cv_prints_json(slem, method):
     assert scores["mean"] == pytest.approx(np.mean(scores["folds"])) and scores["mean"] > 0.8
 
 
+def test_cv_weighs_costs(slem):
+    command = ("cv", "penguins", "--method", "slem", "--folds", 2, "--json")
+    plain, wary = (json.loads(slem(*command, *more)) for more in ((), ("--cost", "sex=male:99")))
+    assert wary["accuracy"]["sex"] < plain["accuracy"]["sex"] - 0.05
+
+
 def test_cv_prints_a_table_for_repeated_splits(slem):
     out = slem("cv", "penguins", "--method", "slem", "--set", "lam=3", "--folds", 2, "--repeats", 5)
     assert "10 folds" in out and out.count("±") == 4 and "island" in out
@@ -178,7 +184,7 @@ def test_a_saved_model_takes_known_labels_gives_sets_and_is_scored(slem):
     table.loc[:9, "species"] = "Emperor"
     table.to_csv("new.csv", index=False)
     scored = json.loads(slem("score", "m.npz", "new.csv", "--json"))
-    hits = (sj.predict(sj.load("m.npz"), table) == table[TARGETS])[told]
+    hits = (sj.predict(sj.load("m.npz"), table) == table[TARGETS]) | table[TARGETS].isna()
     assert scored["scores"]["exact_match"] == pytest.approx(hits.all(axis=1).mean())
     assert scored["majority"]["exact_match"] < 0.2 and "majority" in slem(
         "score", "m.npz", "new.csv"

@@ -50,9 +50,9 @@ sharding = jax.NamedSharding(mesh, jax.P(("a", "b")))
 x, y, method = x[:100], y[:100], sj.SLEM(gamma1=0, regressor=sj.LinearRidge())
 own = np.array_split(np.arange(100), jax.process_count())[jax.process_index()]
 parts = [jax.make_array_from_process_local_data(sharding, whole[own]) for whole in (x, y)]
-expected = sj.fit(method, KEY, x, y).predictor.coefficients
+expected = sj.fit(method, KEY, x, y).regression.coefficients
 for given in (parts, [sj.Batches([(x, y)])]):
-    found = sj.fit(method, KEY, *given, mesh=mesh).predictor.coefficients
+    found = sj.fit(method, KEY, *given, mesh=mesh).regression.coefficients
     np.testing.assert_allclose(found, expected, atol=1e-8)
 assert {shard.data.shape for shard in shard_rows(x[:99], mesh).addressable_shards} == {(25, 4)}
 

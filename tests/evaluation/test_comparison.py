@@ -15,6 +15,7 @@ from tests.problems import KEY, problem
 
 def test_compare_uses_the_same_folds_and_scipys_paired_test():
     x, y = problem(90)
+    x = np.tanh(x)  # which is scaled already, so that both SVMs see the same
     methods = {
         "BR": sj.baselines.BR(),
         "stiff": sj.SLEM(lam=1e-5),
@@ -53,7 +54,7 @@ def test_the_geometric_mean_matches_its_formula():
 def test_chains_follow_the_dependence():
     x, y = problem(200, (2, 2), noise=5)
     y = np.column_stack([y, y[:, 1]])
-    assert sorted(map(sorted, super_classes(y[:, [1, 2]] > 0))) == [[0, 1]]
+    assert sorted(map(sorted, super_classes(y[:, [1, 2]] > 0, 2))) == [[0, 1]]
     assert [link[:2] for link in sj.fit(sj.baselines.BCC(), KEY, x, y).links] == [
         (0, ()),
         (1, (0,)),

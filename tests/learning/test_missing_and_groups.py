@@ -28,7 +28,8 @@ def test_learns_from_half_the_labels_and_ignores_the_rest(name):
 
 
 def test_a_ridge_with_missing_labels_is_one_ridge_a_label_on_its_own_rows(x64):
-    x = X[:120].astype(np.float64)
+    x, labelled = X[:120].astype(np.float64), OBSERVED.any(axis=1)
+    x = x / x[labelled].std(axis=0)
     method = sj.SLEM(
         0.5, 0, regressor=sj.LinearRidge(), grouping="singletons", codebook="orthogonal"
     )

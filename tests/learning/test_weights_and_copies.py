@@ -4,6 +4,9 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import KFold
+from sklearn.neighbors import KNeighborsClassifier
 
 import slem_jax as sj
 from slem_jax._core.clusters import clusters_on_host, split_on_host
@@ -24,7 +27,14 @@ def probabilities(method, **given):
 
 
 @pytest.mark.parametrize(
-    "method", [sj.AutoSLEM(steps=5), sj.NeuralSLEM(epochs=2, codebook="sparse")]
+    "method",
+    [
+        sj.AutoSLEM(steps=5),
+        sj.NeuralSLEM(epochs=2, codebook="sparse"),
+        sj.SLEM(),
+        sj.ILFCompo(factors="pairs"),
+        sj.baselines.BR(LogisticRegression()),
+    ],
 )
 def test_only_the_ratios_of_weights_matter(method, caplog):
     expected = probabilities(method, weights=WEIGHTS)
@@ -35,15 +45,34 @@ def test_only_the_ratios_of_weights_matter(method, caplog):
     assert "weights" not in caplog.text
 
 
-def test_where_their_scale_matters_it_is_named(caplog):
-    sj.fit(sj.SLEM(), KEY, X, Y, weights=WEIGHTS)
-    assert "weights" not in caplog.text
-    for rows, given in (((X, Y), {"weights": WEIGHTS / 64}), (([(X, Y, WEIGHTS * 50)],), {})):
-        caplog.clear()
-        sj.fit(sj.SLEM(regressor=sj.LinearRidge()), KEY, *rows, **given)
-        assert caplog.text.count("the weights have a mean of") == 1
-    with pytest.raises(ValueError, match="float32 cannot carry weights"):
-        sj.fit(sj.SLEM(), KEY, X, Y, weights=WEIGHTS * 1e37)
+def test_equal_weights_give_the_unweighted_model_on_every_road():
+    linear, tiny = sj.SLEM(regressor=sj.LinearRidge()), np.full(64, 1e-3)
+    streamed = sj.fit(linear, KEY, [(X[:20], Y[:20], tiny[:20]), (X[20:], Y[20:], tiny[20:])])
+    traced = jax.jit(lambda w: sj.fit(linear, KEY, X, Y, weights=w))(tiny)
+    for model in (streamed, traced):
+        np.testing.assert_allclose(
+            np.hstack(sj.predict_proba(model, X)), probabilities(linear), atol=2e-3
+        )
+    unweighted = (sj.fit(sj.baselines.GMML(), KEY, X, Y, weights=w) for w in (None, tiny))
+    np.testing.assert_array_equal(*(sj.predict(model, X) for model in unweighted))
+
+
+def test_shuffled_folds_keep_copies_together_and_supplied_folds_stay():
+    noise = np.tile(np.random.default_rng(0).integers(2, size=(64, 3)), (3, 1))
+    nearest, given = sj.baselines.BR(KNeighborsClassifier(1)), np.repeat([0, 1, 2], 64)
+    shuffled = sj.cross_validate(nearest, KEY, THRICE.x, noise, 3, repeats=2)
+    assert (shuffled.folds.reshape(2, 3, 64) == shuffled.folds[:, None, :64]).all()
+    assert shuffled.scores["hamming_score"].mean() < 0.62
+    supplied = sj.cross_validate(nearest, KEY, THRICE.x, noise, given)
+    assert supplied.folds.tolist() == given.tolist() and supplied.scores["exact_match"].min() == 1
+
+
+@pytest.mark.parametrize("folds", [3, KFold(3, shuffle=True, random_state=0)])
+def test_tuning_is_not_misled_by_copies(folds):
+    y = np.tile(problem(64, noise=1.5)[1], (3, 1))
+    methods = {k: sj.baselines.BR(KNeighborsClassifier(k)) for k in (1, 21)}
+    tuned = sj.Tuned(methods, folds=folds, metric="log_loss")
+    assert sj.fit(tuned, KEY, THRICE.x, y).chosen == {"method": 21}
 
 
 @pytest.mark.parametrize("scale", [1e-36, 1e37])
@@ -86,8 +115,6 @@ def test_copies_stay_together_in_every_inner_split():
     assert together(kept) and np.sum(kept) == 144
     drawn = split_on_host(np.random.default_rng(0), clusters_on_host(THRICE), 40)[0]
     assert together(np.isin(np.arange(192), drawn)) and len(drawn) == 42
-    folds = sj.Tuned(sj.SLEM())._inner_folds(KEY, THRICE)
-    assert len(folds) == 3 and all(together(held) for _, held in folds)
     # Each row has a word of its own, which only a copy could teach.
     words = THRICE._replace(x=np.c_[THRICE.x, np.tile(np.arange(64), 3)].astype(np.float32))
     encoded = encode_rows(Encoder(5, (), ((4, Items(1, 64, 1)),)), words, SPACE)[1]
@@ -158,5 +185,3 @@ def test_label_weights_mean_the_same_for_any_number_of_rows():
         assert float(head.loss(*given, label_weights=weights)) == pytest.approx(
             each[0] + each[1] / 2
         )
-        with pytest.warns(FutureWarning, match="label_weights"):
-            head.loss(*given, weights=weights)

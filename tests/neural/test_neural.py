@@ -71,6 +71,7 @@ def test_losses_take_vmap_bfloat16_and_zero_weights(loss):
 
 def test_a_linear_network_converges_to_the_closed_form(x64):
     x, lam = X.astype(np.float64), 0.05
+    x = (x - x.mean(axis=0)) / x.std(axis=0)  # as SLEM scales it, and a network of our own does not
 
     def optimizer(rate):
         decay = optax.add_decayed_weights(1 / (lam * len(x)), {"w": True, "b": False})

@@ -12,6 +12,7 @@ import pytest
 
 import slem_jax as sj
 from slem_jax.persist import archive
+from tests.persist import frozen_problems
 from tests.problems import KEY, problem
 
 FROZEN = Path(__file__).with_name("version_1")
@@ -42,6 +43,45 @@ def test_version_2_files_predict_what_they_did(name):
     assert sj.predict(model, rows).to_dict("list") == expected.iloc[:, :3].to_dict("list")
     found = np.hstack([*sj.predict_proba(model, rows), *sj.predict_sets(model, rows)])
     np.testing.assert_allclose(found, expected.iloc[:, 3:], atol=2e-4)
+
+
+VERSION_3 = FROZEN.with_name("version_3")
+
+
+@pytest.mark.parametrize("name", [p.stem[:-8] for p in sorted(VERSION_3.glob("*_answers.npz"))])
+@pytest.mark.newest
+def test_version_3_files_give_the_answers_that_they_gave(name):
+    model = sj.load(VERSION_3 / f"{name}.npz", apply=own_apply)
+    as_text = {"dtype": str, "keep_default_na": False}
+    rows = pd.read_csv(VERSION_3 / "rows.csv")
+    if name == "columns":
+        rows = pd.read_csv(VERSION_3 / "columns_rows.csv", **as_text)
+    expected = np.load(VERSION_3 / f"{name}_answers.npz")
+    labels = pd.read_csv(VERSION_3 / f"{name}.csv", **as_text)
+    assert sj.predict(model, rows).astype(str).to_dict("list") == labels.to_dict("list")
+    found = np.hstack(sj.predict_proba(model, rows))
+    np.testing.assert_allclose(found, expected["probabilities"], atol=2e-4)
+    logs = frozen_problems.log_chances(sj.predict_joint(model, rows), len(rows))
+    np.testing.assert_allclose(np.exp(logs), np.exp(expected["log_chances"]), atol=2e-4)
+    if "sets" in expected:
+        np.testing.assert_array_equal(np.hstack(sj.predict_sets(model, rows)), expected["sets"])
+
+
+HEADS = np.load(VERSION_3 / "heads.npz")
+
+
+@pytest.mark.parametrize("name", frozen_problems.heads(HEADS))
+@pytest.mark.newest
+def test_the_same_arguments_build_a_head_that_reads_outputs_alike(name):
+    key, space, options = frozen_problems.heads(HEADS)[name]
+    head, outputs = sj.Head(key, space, **options), HEADS[f"{name}.outputs"]
+    found = {
+        "bias": head.bias,
+        "log_probabilities": np.hstack(head.log_probabilities(outputs)),
+        "log_chances": frozen_problems.log_chances(head.joint(outputs), len(outputs)),
+    }
+    for part, values in found.items():
+        np.testing.assert_allclose(values, HEADS[f"{name}.{part}"], atol=5e-3, err_msg=part)
 
 
 def test_a_file_with_two_lists_of_columns_reads_tables_and_arrays_as_it_did(tmp_path):

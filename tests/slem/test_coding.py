@@ -85,7 +85,7 @@ def test_lomp_misses_noiseless_rows_at_the_documented_rate(classes, rate):
 
     def recovered(key):
         codebook = sj.make_codebook(key, space)
-        return sj.exact_match(y, sj.decode(codebook, sj.encode(codebook, y)))
+        return sj.exact_match(y, sj.decode(codebook, sj.encode(codebook, y), "lomp"))
 
     rates = jax.jit(jax.vmap(recovered))(jax.random.split(KEY, 200))
     assert rates.mean() == pytest.approx(rate, abs=0.04)

@@ -43,11 +43,12 @@ def test_training_follows_the_paper(x64, regressor, solve, gamma1):
     x, y = problem(dtype=np.float64)
     method = sj.SLEM(2.0, gamma1, 0.4, regressor, max_rounds=3, max_steps=20_000, tolerance=1e-12)
     model = sj.fit(method, KEY, x[:40], y[:40])
+    scaled = (x - x[:40].mean(axis=0)) / x[:40].std(axis=0)
     v = reference.one_hot(y[:40], SPACE.classes, model.grouping.groups)
     h, history = reference.train(
-        solve, x[:40], v, np.array(model.codebook.matrix), 2.0, gamma1, 0.4, 3
+        solve, scaled[:40], v, np.array(model.codebook.matrix), 2.0, gamma1, 0.4, 3
     )
-    np.testing.assert_allclose(model.predictor(x[40:]), h(x[40:]), atol=1e-6)
+    np.testing.assert_allclose(model.predictor(x[40:]), h(scaled[40:]), atol=1e-6)
     np.testing.assert_allclose(model.objective, history, rtol=1e-7)
     assert model.rounds == (3 if gamma1 else 1)
 
@@ -63,7 +64,9 @@ def test_the_objective_never_rises(x64, steps):
 
 def test_jura_scores_as_in_the_paper(data_dir):
     keys = {"key": [jax.random.key(seed) for seed in range(5)]}
-    scores = sj.sweep(sj.SLEM(gamma2=0.1), keys, KEY, sj.load_dataset("jura")).scores
+    scores = sj.sweep(
+        sj.SLEM(gamma2=0.1, decoder="lomp"), keys, KEY, sj.load_dataset("jura")
+    ).scores
     assert [s.mean() for s in scores.values()] == pytest.approx([0.717, 0.552, 0.883], abs=0.03)
 
 
@@ -117,3 +120,11 @@ def test_calibration_lowers_the_log_loss(method):
     models = [sj.fit(method(calibrate=flag), KEY, x[:300], y[:300]) for flag in (False, True)]
     plain, calibrated = (sj.log_loss(y[300:], sj.predict_proba(m, x[300:])) for m in models)
     assert calibrated < plain - 0.02
+
+
+def test_the_default_decoder_loses_no_row_of_many_targets():
+    y = np.random.default_rng(0).integers(2, size=(60, 10))
+    codebook = sj.make_codebook(KEY, sj.LabelSpace((2,) * 10))
+    codes = sj.encode(codebook, y)
+    assert sj.exact_match(y, sj.decode(codebook, codes)) == 1
+    assert sj.exact_match(y, sj.decode(codebook, codes, "lomp")) < 0.9
