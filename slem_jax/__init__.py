@@ -10,11 +10,6 @@ from slem_jax.auto.method import AutoSLEM
 from slem_jax.auto.networks import Networks
 from slem_jax.auto.portfolio import Portfolio
 from slem_jax.auto.trees import BoostedTrees
-from slem_jax.data.benchmarks import load_dataset
-from slem_jax.data.dataset import Dataset
-from slem_jax.data.importances import importances
-from slem_jax.data.reading import read_dataset
-from slem_jax.data.streams import read_batches
 from slem_jax.evaluation.comparison import Comparison, compare
 from slem_jax.evaluation.cross_validation import CrossValidation, cross_validate
 from slem_jax.evaluation.sweep_result import Sweep
@@ -36,16 +31,6 @@ from slem_jax.learning.prediction import (
     probability_table,
 )
 from slem_jax.metrics.catalogue import Metric
-from slem_jax.metrics.labels import (
-    balanced_accuracy,
-    dimension_scores,
-    exact_match,
-    example_f1,
-    hamming_score,
-    macro_f1,
-    micro_f1,
-    sub_exact_match,
-)
 from slem_jax.metrics.likelihood import joint_log_loss, log_loss
 from slem_jax.metrics.ranking import average_precision, precision_at_k, ranking_loss, roc_auc
 from slem_jax.neural.head import Head
@@ -57,6 +42,20 @@ from slem_jax.regression.primal import LinearRidge, NystromRidge
 from slem_jax.slem.codebook import Codebook, encode, make_codebook
 from slem_jax.slem.decoding import decode, decode_proba
 from slem_jax.slem.method import SLEM
+from slem_jax.tables.benchmarks import load_dataset
+from slem_jax.tables.dataset import Dataset
+from slem_jax.tables.importances import importances
+from slem_jax.tables.reading import read_batches, read_dataset
+from slem_jax.tables.scores import (
+    balanced_accuracy,
+    dimension_scores,
+    exact_match,
+    example_f1,
+    hamming_score,
+    macro_f1,
+    micro_f1,
+    sub_exact_match,
+)
 
 __version__ = "0.2.0"
 

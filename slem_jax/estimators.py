@@ -20,23 +20,24 @@ from slem_jax._core.devices import platform
 from slem_jax._core.notices import notify
 from slem_jax._core.values import as_pandas, is_frame
 from slem_jax.auto.method import AutoSLEM
-from slem_jax.data.advice import without_options
-from slem_jax.data.building import learn_features, with_rules
-from slem_jax.data.columns.category import Category
-from slem_jax.data.dataset import Dataset
-from slem_jax.data.frontend import TableFrontend, bare
-from slem_jax.data.limits import check_size
-from slem_jax.data.readers.columnar import from_frame
-from slem_jax.data.schema import unnamed
 from slem_jax.ilf.classifier import ILFCompo
 from slem_jax.labels.decisions import as_costs, dimensions
 from slem_jax.learning.batches import BLOCK_CELLS, Batches
 from slem_jax.learning.fitting import fit
 from slem_jax.learning.prediction import predict, predict_proba
 from slem_jax.learning.protocol import Method
-from slem_jax.metrics.catalogue import KNOWN_METRICS
 from slem_jax.regression.dual import KernelRidge
 from slem_jax.slem.method import SLEM
+from slem_jax.tables import scores
+from slem_jax.tables.advice import without_options
+from slem_jax.tables.cells import Spelling
+from slem_jax.tables.columns.category import Category
+from slem_jax.tables.dataset import Dataset
+from slem_jax.tables.frontend import TableFrontend, bare, read_frame
+from slem_jax.tables.limits import check_size
+from slem_jax.tables.schema import Schema
+from slem_jax.tables.survey import Roles, learn_schema
+from slem_jax.tables.table import Table
 
 __all__ = [
     "ILFClassifier",
@@ -76,14 +77,16 @@ class _Classifier(ClassifierMixin, BaseEstimator):
             )
         validate_data(self, X, skip_check_array=True)
         method = self._method()
-        self._columns, coded, cells = None, None, None
+        self._columns, coded = None, None
         if is_frame(X) and len(X):
-            with without_options():
-                schema, cells = learn_features(table := from_frame(X))
-            self._columns = table.names
+            schema, self._columns = _learn_features(Table.of(X)), Table.of(X).names
+            values = read_frame(schema.read_features, X, schema)
         else:
             coded = self._numbers(X, getattr(method, "streams", False) and self.standardise)
-            schema = unnamed(coded.shape[1], [])
+            schema, values = (
+                Schema.unnamed(coded.shape[1], []),
+                list(coded.T) if isinstance(coded, np.ndarray) else [],
+            )
         targets, self._flat = _target_frame(y)
         self._target_names = list(map(str, targets.columns)) if is_frame(y) else []
         off_on = (-1, 1) if {*pd.unique(targets.to_numpy().ravel())} == {-1, 1} else (0, 1)
@@ -92,8 +95,8 @@ class _Classifier(ClassifierMixin, BaseEstimator):
             Category(str(n), tuple(c.tolist())) for n, c in zip(targets.columns, classes)
         )
         schema, y = dataclasses.replace(schema, labels=labels), np.stack(codes, 1)
-        data: Any = Dataset("X", coded, y, schema, scaled=not self.standardise, cells=cells)
-        data = with_rules(data, self.rules, by_value=True)
+        data: Any = Dataset("X", values, y, schema, scaled=not self.standardise)
+        data = data.with_rules(self.rules, by_value=True)
         self._costs(data)  # which refuses wrong costs before the work of a fit
         if scipy.sparse.issparse(coded):
             data = Batches([(coded, y, sample_weight)], data.space, TableFrontend(data.schema))
@@ -268,6 +271,17 @@ class ILFClassifier(_Classifier):
         return self.learner is None or hasattr(self.learner, "predict_proba")
 
 
+def _learn_features(table: Table) -> Schema:
+    """Type a frame's columns. Those that it declares as numbers or categories are never left out."""
+    kinds = dict(table.frame.dtypes)
+    categorical = [name for name, kind in kinds.items() if kind == "category"]
+    numeric = {name for name, kind in kinds.items() if kind.kind in "biuf"}
+    with without_options():
+        return learn_schema(
+            [table], Roles(categorical=categorical, numeric=numeric), Spelling(), "X"
+        )
+
+
 def _target_frame(y: Any) -> tuple[pd.DataFrame, bool]:
     """The targets as columns, and whether y was one-dimensional."""
     if scipy.sparse.issparse(y):
@@ -314,7 +328,7 @@ class _Scorer:
         fitted, names = _target_names(estimator), list(map(str, truth.columns))
         if is_frame(y) and sorted(fitted) == sorted(names) and len(set(names)) > 1:
             truth = truth.iloc[:, [names.index(name) for name in fitted]]
-        metric = KNOWN_METRICS[self.metric].function
+        metric = getattr(scores, self.metric)
         return float(metric(truth, found.to_numpy(object), sample_weight))
 
     def _accept_sample_weight(self) -> bool:

@@ -11,7 +11,7 @@ import sys
 from pathlib import Path
 
 from slem_jax.cli.app import app
-from slem_jax.data.benchmarks import PENGUINS
+from slem_jax.tables.benchmarks import PENGUINS
 
 
 def run_page(page):

@@ -17,7 +17,7 @@ FLOORS = [
     ["neural"],
     ["auto"],
     ["evaluation"],
-    ["data"],
+    ["tables"],
     ["persist", "estimators"],
     ["cli", "extend"],
     ["__init__", "__main__"],

@@ -10,7 +10,7 @@ import pandas as pd
 import slem_jax as sj
 from experiments.common import isolated, peak_gib, publish, race, table
 from experiments.tables.catalogue import TABLES
-from slem_jax.data.download import find_local
+from slem_jax.tables.download import find_local
 
 
 def measure(who: str, path: str, labels: list[str]) -> dict:

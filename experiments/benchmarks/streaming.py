@@ -8,7 +8,7 @@ import jax
 import slem_jax as sj
 from experiments.common import clock, isolated, publish, table
 from slem_jax.cli.app import app
-from slem_jax.data.benchmarks import PENGUINS
+from slem_jax.tables.benchmarks import PENGUINS
 
 
 def predict(model: str, data: str) -> dict:

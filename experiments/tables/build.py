@@ -20,8 +20,8 @@ import pandas as pd
 import pooch
 
 from experiments.tables.catalogue import TABLES
-from slem_jax.data.download import ADDRESS, cache_dir
-from slem_jax.data.readers.arff_files import read_arff
+from slem_jax.tables.download import ADDRESS, cache_dir
+from slem_jax.tables.readers.arff import read_arff
 
 
 def from_package(name: str, member: str) -> io.BytesIO:

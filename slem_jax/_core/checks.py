@@ -13,6 +13,8 @@ import scipy.sparse
 from slem_jax._core.notices import listing
 from slem_jax._core.pytree import is_traced
 
+_FEWEST_STEPS = 64  # of float32, across a column's range
+_NOISE = 1e-14  # of a value: a range that is smaller is float64's own rounding
 _PROBABILITY_SLACK = 2e-3  # allows for probabilities that were written with a few decimals
 
 
@@ -48,6 +50,32 @@ def as_features(x: Any, name: str = "x", *, dtype: Any = None, missing: bool = F
             found = "NaN" if np.isnan(values[row, column]) else f"infinity (as {x.dtype})"
             raise ValueError(f"{name} holds {found} at row {row}, column {column}")
     return x
+
+
+def rounds_away(low: Any, high: Any) -> Any:
+    """Tell whether float32 has too few steps between a column's ends to keep its values apart."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        step = np.spacing(np.maximum(np.abs(low), np.abs(high)).astype(np.float32))
+    return (high - low < _FEWEST_STEPS * step) & (high - low > _NOISE * np.abs(high))
+
+
+def check_columns(given: Any, x: Any, fewest_rows: int = 1) -> None:
+    """Refuse a bare array in which a column has lost its values, as it was given or as it is now x."""
+    if is_traced(x) or len(x) < fewest_rows:
+        return
+    given = np.asarray(given)
+    low, high = np.fmin.reduce(given).astype(float), np.fmax.reduce(given).astype(float)
+    if (blank := np.isnan(low)).any():
+        raise ValueError(
+            f"column {blank.argmax()} of x is NaN in every row. One gap does that to "
+            "x - x.mean(axis=0); use np.nanmean and np.nanstd, or leave the column out"
+        )
+    for column in np.flatnonzero(rounds_away(low, high)):
+        if not np.array_equal(given[:, column], np.asarray(x)[:, column], equal_nan=True):
+            raise ValueError(
+                f"float32 would round away the differences in column {column} of x, which lies far "
+                "from zero; subtract its mean first, fit to a Dataset, or use jax.enable_x64"
+            )
 
 
 def as_codes(values: Any, name: str) -> Any:

@@ -32,7 +32,7 @@ class Status(enum.IntEnum):
 
 _MESSAGES = {
     Status.OK: "the fit succeeded",
-    Status.BAD_FEATURES: "x holds NaN or infinity; impute or drop those values",
+    Status.BAD_FEATURES: "x holds infinity, or a column that is all NaN; drop those values",
     Status.BAD_LABELS: (
         "y holds a class outside the label space (classes are numbered from 0), or a combination "
         "that is not in the grouping's table"

@@ -11,23 +11,15 @@ from typing import Any
 import numpy as np
 
 TRUTH = {"true": 1, "false": 0}
+_ANSWERS: dict[Any, bool] = dict.fromkeys((1, "yes", "y", "present"), True)
+_ANSWERS |= dict.fromkeys((0, "no", "n", "absent"), False)
+_ESCAPE = re.compile(r"_x(00[01][0-9A-F]|005F)_")  # a control character, or the underscore itself
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+|\d+,(\d\d?|\d{4,}))([eE][-+]?\d{1,3})?", re.ASCII)
 _SIGNED = re.compile(r"[-+]?\d+([.,]\d+)?")
 _FORMULA = re.compile(r"'*(\s*(=|[-+@].)|[\t\r])", re.DOTALL)
 _INTERVAL = re.compile(r"([(\[])([^,]+), ([^,]+)([)\]])")
 _WHOLE = re.compile(r"(-?(?:0|[1-9]\d*))\.0+")
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
-
-
-class Caseless(str):
-    """A predicted class of a table that was read with case="fold". Scores ignore its case."""
-
-
-class TagSet(str):
-    """Predicted tags, joined by `separator`. Scores count each of the `known` tags as a label."""
-
-    separator: str
-    known: tuple[str, ...]
 
 
 def tidy(value: Any) -> Any:
@@ -40,6 +32,11 @@ def decoded(value: Any) -> Any:
     return (
         value.decode(errors="backslashreplace") if isinstance(value, bytes | bytearray) else value
     )
+
+
+def unescaped(text: str) -> str:
+    """Return a text with the control characters that a workbook spells as _x000D_ and the like."""
+    return _ESCAPE.sub(lambda found: chr(int(found[1], 16)), text)
 
 
 def inert(value: Any) -> Any:
@@ -67,9 +64,7 @@ def caseless(value: Any) -> str:
 
 def identity(value: Any) -> Hashable:
     """Equal for 1, 1.0, True, Decimal(1) and "1.0"; and for a date or an interval and its text."""
-    text = unmarked(
-        tidy(value.decode(errors="replace") if isinstance(value, bytes) else str(value))
-    )
+    text = unmarked(tidy(unescaped(str(decoded(value)))))
     if _NUMBER.fullmatch(text):
         exact = decimal.Decimal(text.replace(",", "."))
         if exact == exact.to_integral_value():
@@ -87,11 +82,9 @@ def identity(value: Any) -> Hashable:
     return TRUTH.get(text.casefold(), text.removesuffix(" 00:00:00"))
 
 
-def split_tags(cell: Any, separator: str) -> list[str]:
-    """The distinct tags in a cell, which may also be a list of them already."""
-    items = cell if isinstance(cell, tuple | list | np.ndarray) else str(cell).split(separator)
-    tags = (spelled(decoded(item)) for item in items if item is not None and item == item)
-    return list(dict.fromkeys(filter(None, tags)))
+def answer(value: Any) -> bool | None:
+    """Tell whether a class says yes, as 1, true and present do, or says no. Else return None."""
+    return _ANSWERS.get(identity(caseless(value)))
 
 
 def is_frame(x: Any) -> bool:

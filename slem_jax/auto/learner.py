@@ -50,6 +50,7 @@ class Learned(NamedTuple):
 class OwnFeatures(Method[PortfolioModel]):
     """A method whose learners each prepare the features in their own way."""
 
+    keeps_gaps: ClassVar[bool] = True
     obeys_rules: ClassVar[bool] = True
     compiles_itself: ClassVar[bool] = True
 

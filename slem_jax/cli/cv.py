@@ -11,11 +11,9 @@ import typer
 from slem_jax._core.files import replacing
 from slem_jax._core.progress import show_progress
 from slem_jax.cli import options, output
-from slem_jax.cli.folds import forward_folds, read_groups, sort_by_time
+from slem_jax.cli.folds import forward_folds
 from slem_jax.cli.report import report_page
 from slem_jax.cli.verdict import Verdict, score_by_hamming
-from slem_jax.data.dataset import Dataset
-from slem_jax.data.importances import importances
 from slem_jax.evaluation.cross_validation import CrossValidation, cross_validate
 from slem_jax.labels.decisions import dimensions
 from slem_jax.labels.space import LabelSpace
@@ -23,6 +21,8 @@ from slem_jax.learning.fitting import fit
 from slem_jax.learning.protocol import Method
 from slem_jax.metrics.catalogue import MAIN_METRICS, available
 from slem_jax.metrics.labels import ClassCounts
+from slem_jax.tables.dataset import Dataset
+from slem_jax.tables.importances import importances
 
 Time = Annotated[
     str | None,
@@ -58,10 +58,11 @@ def cv(
             raise ValueError(
                 "--time fixes the folds, so it goes with neither --group nor --repeats"
             )
-        dataset, moments = read.apart(time, sort_by_time)
-        split = forward_folds(dataset.of_complete_rows(moments), folds)
+        dataset, moments = read.apart(time, categorical=False)
+        dataset = dataset.reordered(order := np.argsort(moments, kind="stable"))
+        split = forward_folds(moments[order][dataset.complete], folds)
     elif group is not None:
-        (dataset, groups), split = read.apart(group, read_groups), folds
+        (dataset, groups), split = read.apart(group, categorical=True), folds
     else:
         dataset = read()
         split = options.folds_of(dataset, folds, repeats)
@@ -92,7 +93,7 @@ def cv(
         output.print_verdict(verdict)
     if report is not None:
         last = np.atleast_2d(result.folds)[-1]
-        own = None if groups is None else dataset.of_complete_rows(groups)
+        own = None if groups is None else groups[dataset.complete]
         shares = _held_out_importances(chosen, key, dataset, last == last.max(), own)
         page = report_page(title, result, verdict, shares)
         with replacing(report, "w", encoding="utf-8") as file:

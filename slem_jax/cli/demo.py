@@ -7,10 +7,10 @@ import jax
 from slem_jax._core.progress import show_progress
 from slem_jax.auto.method import AutoSLEM
 from slem_jax.cli.output import mean_and_std, print_table
-from slem_jax.data.benchmarks import load_dataset
 from slem_jax.evaluation.cross_validation import cross_validate
 from slem_jax.metrics.catalogue import KNOWN_METRICS
 from slem_jax.metrics.labels import dimension_scores
+from slem_jax.tables.benchmarks import load_dataset
 
 CREDIT = (
     "Data: Palmer penguins (CC0), collected by Kristen Gorman and the Palmer Station LTER,\n"

@@ -8,9 +8,9 @@ import typer
 
 from slem_jax.cli import options
 from slem_jax.cli.output import check_picture, print_table, save_picture
-from slem_jax.data.dataset import Dataset
 from slem_jax.ilf.factors import RULES, label_factors
 from slem_jax.ilf.statistics import TESTS
+from slem_jax.tables.dataset import Dataset
 
 Rule: Any = options.choice(RULES, "Join two labels if either test rejects, or only if both do.")
 TestName: Any = options.choice(TESTS, "The test of independence.")

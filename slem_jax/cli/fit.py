@@ -9,11 +9,10 @@ import typer
 from slem_jax._core.notices import listing
 from slem_jax.auto.model import PortfolioModel
 from slem_jax.cli import options
-from slem_jax.cli.folds import read_groups
 from slem_jax.cli.output import check_output, printable
-from slem_jax.data.importances import importances
 from slem_jax.learning import fitting
 from slem_jax.persist.archive import save
+from slem_jax.tables.importances import importances
 
 MOST_LABELS, MOST_COLUMNS = 20, 200  # past either, listing importances would be long or slow
 SHUFFLED_ROWS = 512  # enough to rank the columns, and quick beside the fit
@@ -38,11 +37,11 @@ def fit(
         raise ValueError(
             f"a model of --method {method} cannot be saved; use auto, slem, ilf or neural"
         )
-    dataset, groups = (read(), None) if group is None else read.apart(group, read_groups)
+    dataset, groups = (read(), None) if group is None else read.apart(group, categorical=True)
     key = jax.random.key(seed)
     model = fitting.fit(chosen, key, dataset, groups=groups)
     save(model, output)
-    rows = len(dataset.y) + (0 if dataset.partial is None else len(dataset.partial.y))
+    rows = int((dataset.labels >= 0).any(axis=1).sum())
     labels = listing(dataset.label_names)
     print(printable(f"Saved {output}: predicts {labels}, trained on {rows:,} rows."))
     small = len(dataset.label_names) <= MOST_LABELS and len(dataset.schema.columns) <= MOST_COLUMNS

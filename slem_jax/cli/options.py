@@ -13,21 +13,28 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
+import numpy as np
 import typer
 
 from slem_jax import baselines
 from slem_jax._core.notices import LOGGER
 from slem_jax.auto.method import AutoSLEM
-from slem_jax.data.benchmarks import NAMES, PENGUIN_LABELS, PENGUINS, load_dataset
-from slem_jax.data.building import build_dataset, with_rules
-from slem_jax.data.dataset import Dataset
-from slem_jax.data.reading import ENCODING, format_of, open_table, read_dataset, read_rules
 from slem_jax.evaluation.settings import check_grid, replace_settings
 from slem_jax.ilf.classifier import ILFCompo
 from slem_jax.labels.decisions import LOSSES, as_costs
 from slem_jax.learning.protocol import Method, Model
 from slem_jax.neural.method import NeuralSLEM
 from slem_jax.slem.method import SLEM
+from slem_jax.tables.benchmarks import NAMES, PENGUIN_LABELS, PENGUINS, load_dataset
+from slem_jax.tables.cells import Reading
+from slem_jax.tables.columns.category import Category
+from slem_jax.tables.columns.date import Date
+from slem_jax.tables.columns.number import Number
+from slem_jax.tables.dataset import Dataset
+from slem_jax.tables.readers.files import ENCODING, File
+from slem_jax.tables.reading import build_dataset, read_dataset, read_rules, split_options
+from slem_jax.tables.survey import Profile
+from slem_jax.tables.table import Table, place
 
 METHODS: dict[str, Callable[[], Method]] = {
     "auto": AutoSLEM,
@@ -52,7 +59,7 @@ def list_of(text: str) -> Any:
 
 
 Data = Annotated[
-    str, typer.Argument(help="A CSV, .xlsx, .parquet, ARFF or .mat file, or a benchmark.")
+    str, typer.Argument(help="A CSV, .xlsx, Parquet, JSON lines, ARFF or .mat file; a benchmark.")
 ]
 MethodName: Any = choice(METHODS, "auto is AutoSLEM; slem is SLEM.")
 Loss: Any = choice(LOSSES, "What the predictions should be best at.")
@@ -73,6 +80,7 @@ Tags = Annotated[
     typer.Option(metavar="COLUMN=;", help="A column of tags, and what separates them."),
 ]
 Encoding = Annotated[str, typer.Option(help="The file's text encoding.", show_default="UTF-8")]
+Sheet = Annotated[str | None, typer.Option(help="A workbook's sheet, if several hold the table.")]
 ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A file from `slem fit`.")]
 Effort = Annotated[float | None, typer.Option(help="For auto: 0.3 is quicker, 3 more accurate.")]
 Group = Annotated[
@@ -106,6 +114,7 @@ _READING = {
     "decimal": Decimal,
     "dates": Dates,
     "encoding": Encoding,
+    "sheet": Sheet,
 }
 
 
@@ -155,21 +164,44 @@ class Reader:
         with _holding_notices():
             return _read(self.data, self.options)
 
-    def apart(self, column: str, read: Callable[..., tuple[Any, Any]]) -> tuple[Dataset, Any]:
-        """The data without one column, and what `read(table, column, spelling)` makes of that."""
-        source, options = Path(self.data), self.options
+    def apart(self, column: str, categorical: bool) -> tuple[Dataset, np.ndarray]:
+        """Return the data without one column, and a number for each row's group or its time."""
+        source, options = Path(self.data), dict(self.options)
         if self.data.lower() == "penguins" and not source.is_file():
             source, options = PENGUINS, {"labels": PENGUIN_LABELS} | options
-        if format_of(source) == ".mat" or (self.data.lower() in NAMES and not source.is_file()):
+        elif source.suffix == ".mat" or (self.data.lower() in NAMES and not source.is_file()):
             raise ValueError(f"{self.data} fixes its own columns; to split by one, give a table")
         with _holding_notices():
-            table, name, roles, spelling = open_table(source, **options)
-            table.require([column], "given to split by")
-            if column in roles.labels:
+            file = File.at(source, options.pop("encoding"), options.pop("sheet", None))
+            roles, spelling = split_options(options.pop("labels", None), options)
+            pieces = list(file.read(roles.labels))
+            pieces[0].require([column], "given to split by")
+            if column in (roles.labels or pieces[0].labels):
                 raise ValueError(f"{column!r} is a label, so it cannot also split the rows")
-            table, values = read(table, column, spelling)
             roles = dataclasses.replace(roles, ignore=tuple({*roles.ignore, column}))
-            return build_dataset(table, name, roles, spelling), values
+            data = build_dataset(pieces, file.name, roles, spelling)
+            return data, _splitting_values(pieces, column, categorical, data)
+
+
+def _splitting_values(pieces: list[Table], name: str, categorical: bool, data: Dataset) -> Any:
+    """Read the column that splits the rows, as categories or else as numbers or dates."""
+    import pandas as pd
+
+    cells = pd.concat([piece[name] for piece in pieces])
+    spelling, profile = data.schema.spelling, Profile(name, count_all=True)
+    profile.add(cells, np.ones(len(cells), bool))
+    column: Any = (
+        Category.learn(name, profile.counts, spelling, profile.declared) if categorical else None
+    )
+    column = column or Date.learn(name, profile.sample, spelling) or Number(name)
+    reading = Reading(spelling, spelling.decimal, spelling.separator)
+    values = column.read(cells, reading)
+    if (blank := np.isnan(values) & (data.labels >= 0).any(axis=1)).any():
+        where = place(cells, blank.argmax())
+        raise ValueError(
+            f"{where} is blank, so the row has no {'group' if categorical else 'time'}"
+        )
+    return np.unique(values, return_inverse=True)[1]
 
 
 @contextlib.contextmanager
@@ -190,7 +222,7 @@ def _read(data: str, options: dict[str, Any]) -> Dataset:
         return read_dataset(data, **options)
     others = {name: value for name, value in options.items() if name != "rules"}
     if others == {"encoding": ENCODING} or data.lower() not in NAMES:
-        return with_rules(load_dataset(data), options.get("rules"))
+        return load_dataset(data).with_rules(options.get("rules"))
     if data.lower() == "penguins":
         return read_dataset(PENGUINS, **options)
     raise ValueError(f"the benchmark {data} fixes its own columns; to choose others, give its file")

@@ -13,11 +13,10 @@ from rich.text import Text
 
 from slem_jax._core.files import check_writable, replacing
 from slem_jax.cli.verdict import BY_LABEL, Verdict
-from slem_jax.data.benchmarks import PENGUINS
-from slem_jax.data.readers.arff_files import find_xml
-from slem_jax.data.readers.text_files import kind_of
 from slem_jax.evaluation.cross_validation import CrossValidation
 from slem_jax.metrics.catalogue import KNOWN_METRICS, MAIN_METRICS
+from slem_jax.tables.benchmarks import PENGUINS
+from slem_jax.tables.readers.text_files import kind_of
 
 SCORES = ["metric", "better if", "mean ± std", "majority guess"]
 
@@ -81,6 +80,8 @@ def check_output(path: Path | None, *inputs: str | Path) -> None:
     """Before any work, refuse an output that cannot be written or would replace an input."""
     if path is None or not (target := check_writable(path)).is_file():
         return
+    from slem_jax.tables.readers.arff import find_xml
+
     sources = [PENGUINS, *(Path(name).expanduser() for name in inputs)]
     sources += [xml for s in sources if kind_of(s) == ".arff" and (xml := find_xml(s))]
     sources += [part for source in sources if source.is_dir() for part in source.rglob("*")]

@@ -10,18 +10,15 @@ import typer
 
 from slem_jax.cli import options
 from slem_jax.cli.output import check_output
-from slem_jax.cli.tables import reading_schema, table_chunks
-from slem_jax.data.advice import Tally
-from slem_jax.data.coding import code_new_rows
-from slem_jax.data.frontend import bare
-from slem_jax.data.label_coding import code_known_labels, name_labels
-from slem_jax.data.reading import ENCODING
-from slem_jax.data.schema import Schema
-from slem_jax.data.writers import check_format, table_writer
+from slem_jax.cli.tables import start_reading, table_pieces
 from slem_jax.labels.decisions import check_loss, dimensions
 from slem_jax.learning import prediction
 from slem_jax.learning.protocol import Model
 from slem_jax.persist.archive import load
+from slem_jax.tables.frontend import bare, schema_of
+from slem_jax.tables.readers.files import ENCODING
+from slem_jax.tables.schema import Schema
+from slem_jax.tables.writers import check_format, for_copying, table_writer
 
 Proba = Annotated[
     bool, typer.Option("--proba", help="Add each class's probability, and the whole row's.")
@@ -51,13 +48,15 @@ def predict(
     decimal: options.Decimal = None,
     dates: options.Dates = None,
     encoding: options.Encoding = ENCODING,
+    sheet: options.Sheet = None,
 ) -> None:
     """Write a row of predictions for each row of DATA, in order. Columns match by name."""
     check_output(output, model_file, data)
     check_format(output)
-    model, tally = load(model_file), Tally()
+    model = load(model_file)
     given, carried = options.split_list(known or []), options.split_list(carry or [])
-    schema = reading_schema(model, missing, dates)
+    schema = schema_of(model)
+    reading = start_reading(schema, missing, decimal, dates)
     check_loss(loss, model.space)
     dimensions(given, (*schema.label_columns, *model.label_names))
     balanced = dimensions(options.split_list(balance or []), model.label_names)
@@ -74,15 +73,15 @@ def predict(
         raise ValueError(f"cannot carry {twice[0]!r}: the output has a column of that name")
 
     with table_writer(output, header) as write:
-        for table in table_chunks(data, schema, encoding, decimal):
+        for table in table_pieces(data, schema, encoding, sheet):
             table.require(given, "given as known")
             table.require(carried, "given to carry")
-            parts = [code_new_rows(table, schema, tally)]
+            parts = [schema.code(schema.read_features(table, reading))]
             if given:
-                labels = dataclasses.replace(table, columns=[table[name] for name in given])
-                parts.append(code_known_labels(labels, schema, tally))
-            write([*map(table.original, carried), *request.columns(*parts)])
-    tally.report()
+                labels = dataclasses.replace(table, frame=table.frame[given])
+                parts.append(schema.read_known(labels, reading))
+            write([*(for_copying(table[name]) for name in carried), *request.columns(*parts)])
+    reading.tally.report()
 
 
 @dataclasses.dataclass
@@ -105,7 +104,7 @@ class _Request:
     def columns(self, x: np.ndarray, known: np.ndarray | None = None) -> Iterator[Any]:
         model = self.model
         labels = prediction.predict(model, x, known=known, **self.how)
-        yield from (own.tolist() for own in name_labels(np.asarray(labels), self.schema).values())
+        yield from (own.tolist() for own in self.schema.name_labels(np.asarray(labels)).values())
         if self.proba:
             joint = prediction.predict_joint(model, x, known=known)
             whole = np.exp(np.asarray(joint.log_prob(labels)))

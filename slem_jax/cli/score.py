@@ -5,13 +5,8 @@ import numpy as np
 from slem_jax._core.notices import notify
 from slem_jax.cli import options
 from slem_jax.cli.output import print_json, print_table, print_verdict
-from slem_jax.cli.tables import reading_schema, table_chunks
+from slem_jax.cli.tables import start_reading, table_pieces
 from slem_jax.cli.verdict import Verdict, score_by_hamming
-from slem_jax.data.advice import Tally
-from slem_jax.data.coding import code_new_rows
-from slem_jax.data.frontend import bare
-from slem_jax.data.label_coding import code_all_labels
-from slem_jax.data.reading import ENCODING
 from slem_jax.evaluation import scoring
 from slem_jax.labels.decisions import dimensions
 from slem_jax.labels.space import LabelSpace
@@ -19,6 +14,8 @@ from slem_jax.learning import prediction
 from slem_jax.metrics.catalogue import KNOWN_METRICS, available
 from slem_jax.metrics.labels import ClassCounts
 from slem_jax.persist.archive import load
+from slem_jax.tables.frontend import bare, schema_of
+from slem_jax.tables.readers.files import ENCODING
 
 
 def score(
@@ -31,23 +28,25 @@ def score(
     decimal: options.Decimal = None,
     dates: options.Dates = None,
     encoding: options.Encoding = ENCODING,
+    sheet: options.Sheet = None,
     as_json: options.Json = False,
 ) -> None:
     """Score a saved model on a file that has the labels, beside the majority guess."""
     model = load(model_file)
-    schema, classes = reading_schema(model, missing, dates), np.array(model.space.classes)
+    schema, classes = schema_of(model), np.array(model.space.classes)
     balanced = dimensions(options.split_list(balance or []), model.label_names)
     costs = options.numbered_costs(cost, model, str(loss))
-    truths, blocks, tally = [], [], Tally()
-    for table in table_chunks(data, schema, encoding, decimal):
-        y, x = code_all_labels(table, schema, tally), code_new_rows(table, schema, tally)
+    truths, blocks, reading = [], [], start_reading(schema, missing, decimal, dates)
+    for table in table_pieces(data, schema, encoding, sheet):
+        table.require(schema.label_columns, "a label of the model")
+        y, x = schema.read_labels(table, reading), schema.code(schema.read_features(table, reading))
         joint = prediction.predict_joint(bare(model), x)
         log_prob = np.array(joint.log_prob(np.minimum(y, classes - 1)))
         log_prob[(y == classes).any(axis=1)] = -np.inf
         labels = prediction.predict(bare(model), x, loss=str(loss), balance=balanced, costs=costs)
         blocks.append((labels, np.hstack(joint.marginals()), log_prob))
         truths.append(y)
-    tally.report()
+    reading.tally.report()
     y, ours = np.concatenate(truths), scoring.Outputs(*map(np.concatenate, zip(*blocks)))
     if not (n_rows := int((y >= 0).any(axis=1).sum())):
         raise ValueError(f"no row of {data} has a label")
@@ -67,7 +66,7 @@ def score(
     guess = scoring.majority_outputs(space, shares, y)
 
     def scores_of(outputs: scoring.Outputs) -> dict[str, float]:
-        scored = model.class_names, y, outputs, np.ones(len(y))
+        scored = y, outputs, np.ones(len(y))
         return {n: scoring.score(metric, space, *scored) for n, metric in metrics.items()}
 
     scores, majority = scores_of(ours), scores_of(guess)

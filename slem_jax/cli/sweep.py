@@ -11,11 +11,11 @@ import typer
 
 from slem_jax._core.progress import show_progress
 from slem_jax.cli import options, output
-from slem_jax.data.dataset import Dataset
-from slem_jax.data.download import cache_dir
 from slem_jax.evaluation import sweeps
 from slem_jax.evaluation.fingerprint import fingerprint
 from slem_jax.metrics.catalogue import KNOWN_METRICS, MAIN_METRICS
+from slem_jax.tables.dataset import Dataset
+from slem_jax.tables.download import cache_dir
 
 Values = Annotated[list[str] | None, typer.Option(metavar="1,2", help="Values to try.")]
 Swept: Any = options.choice(("slem", "ilf", "neural"), "A method with numeric settings.")
@@ -62,12 +62,7 @@ def sweep(
     split = options.folds_of(dataset, folds)
     about: tuple = (str(method), grid, keys, split, str(loss), seed, jax.numpy.zeros(()))
     more = [] if metric in MAIN_METRICS else [str(metric)]
-    about += (
-        dataset.inputs(),
-        dataset.y,
-        dataset.weights,
-        dataset.partial and dataset.partial.y,
-    )
+    about += (dataset.values, dataset.labels, dataset.weights)
     path = checkpoint or _cached_checkpoint(fingerprint((*about, *more)))
     if keys > 1:
         grid["key"] = [jax.random.key(seed + index) for index in range(keys)]

@@ -1,53 +1,38 @@
 """Reading the rows that a saved model is to predict or to be scored on."""
 
 import dataclasses
-import functools
 from collections.abc import Iterator
 from pathlib import Path
 
 from slem_jax.cli.options import split_list
-from slem_jax.data.benchmarks import NAMES, PENGUINS, load_dataset
-from slem_jax.data.frontend import schema_of
-from slem_jax.data.readers.table import Table
-from slem_jax.data.reading import existing_file, format_of, make_spelling, read_file, report_unused
-from slem_jax.data.schema import Schema
-from slem_jax.data.streams import as_one_file
-from slem_jax.learning.protocol import Model
+from slem_jax.tables.benchmarks import NAMES, PENGUINS, load_dataset
+from slem_jax.tables.cells import Reading
+from slem_jax.tables.limits import chunk_rows
+from slem_jax.tables.readers.files import File
+from slem_jax.tables.reading import make_spelling
+from slem_jax.tables.schema import Schema
+from slem_jax.tables.table import Table
 
 
-def reading_schema(model: Model, missing: list[str] | None, dates: str | None) -> Schema:
-    """The model's own columns, with more words that mean "missing" and any order of dates."""
-    schema, order = schema_of(model), make_spelling({"dates": dates}).dates
-    words = (*schema.spelling.missing, *split_list(missing or []))
-    spelling = dataclasses.replace(schema.spelling, missing=words, dates=order)
-    return dataclasses.replace(schema, spelling=spelling)
+def start_reading(
+    schema: Schema, missing: list[str] | None, decimal: str | None, dates: str | None
+) -> Reading:
+    """Start to read a new table as the model's own was read, but with the command's options."""
+    given = make_spelling(split_list(missing or []), decimal=decimal, dates=dates)
+    words = schema.spelling.missing + given.missing
+    return Reading(dataclasses.replace(schema.spelling, missing=words, dates=dates), decimal)
 
 
-def table_chunks(data: str, schema: Schema, encoding: str, decimal: str | None) -> Iterator[Table]:
-    """A file or a benchmark, in pieces where its format allows."""
-    make_spelling({"decimal": decimal})
+def table_pieces(data: str, schema: Schema, encoding: str, sheet: str | None) -> Iterator[Table]:
+    """Yield a file or a benchmark in pieces that are small enough to code."""
     benchmark = data.lower() if data.lower() in NAMES and not Path(data).is_file() else None
-    if benchmark not in (None, "penguins") or format_of(Path(data).expanduser()) == ".mat":
-        from slem_jax.data.readers.columnar import from_frame
-
+    if benchmark not in (None, "penguins") or Path(data).suffix == ".mat":
         dataset = load_dataset(data)
-        if dataset.schema.features != schema.features:
+        if dataset.feature_names != schema.names.features:
             raise ValueError(f"{data} does not have the features that the model was trained on")
-        report_unused(
-            frame := dataset.to_frame(), encoding, decimal=decimal, dates=schema.spelling.dates
-        )
-        yield from_frame(frame)
-        return
-    path = PENGUINS if benchmark else existing_file(data)
-    names = [column.name for column in schema.columns]
-    report_unused(path, encoding)
-    read = functools.partial(
-        read_file,
-        path,
-        encoding,
-        names,
-        streaming=True,
-        keep_empty=True,
-        verbatim=schema.spelling.verbatim,
-    )
-    yield from as_one_file(read, schema, decimal)
+        pieces = iter([Table.of(dataset.to_frame())])
+    else:
+        file = File.at(PENGUINS if benchmark else data, encoding, sheet)
+        pieces = file.read([c.name for c in schema.columns], streaming=True, keep_empty=True)
+    for piece in pieces:
+        yield from piece.split(chunk_rows(schema.spans[-1].stop))

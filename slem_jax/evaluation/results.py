@@ -83,7 +83,7 @@ class Results:
             own = Outputs(*(None if part is None else part[point, fold, used] for part in outputs))
             rows = truth[fold, used], own, weights[fold, used]
             for name, metric in study.metrics.items():
-                scores[name][point, fold] = score(metric, study.space, study.names.classes, *rows)
+                scores[name][point, fold] = score(metric, study.space, *rows)
         return scores
 
     def by_row(self, values: np.ndarray, blank: Any) -> np.ndarray:

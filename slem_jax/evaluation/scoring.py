@@ -1,16 +1,15 @@
 """Scoring each fold's held-out rows, by our metrics or the user's."""
 
 import inspect
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from slem_jax._core.values import caseless, identity
 from slem_jax.labels.space import LabelSpace
 from slem_jax.learning.protocol import Method
 from slem_jax.metrics.catalogue import Known, Metric, resolve
-from slem_jax.metrics.likelihood import mean_surprise, with_two_classes
+from slem_jax.metrics.likelihood import mean_surprise
 from slem_jax.metrics.ranking import against_the_rest
 
 
@@ -51,24 +50,16 @@ def check_scorable(methods: Mapping[Any, Method], metrics: Any, sets: Iterable[A
 def score(
     metric: Known,
     space: LabelSpace,
-    class_names: Sequence[Sequence[Any]],
     y: np.ndarray,
     out: Outputs,
     weights: Any,
 ) -> float:
-    """Score one fold by one metric.
-
-    A target's only class has the number 0, which scores take to mean off. If its name says that
-    the label is always on, the metric gets it as class 1.
-    """
+    """Score one fold by one metric."""
     if metric.takes == "joint":
         return float(mean_surprise(out.log_prob, y, weights))
-    on = [len(own) == 1 and identity(caseless(own[0])) in (1, "yes") for own in class_names]
-    y, labels = (np.where((side >= 0) & on, 1 - side, side) for side in (y, out.labels))
-    function, second = metric.function, labels.astype(np.int32)
+    function, second = metric.function, out.labels.astype(np.int32)
     if metric.takes != "labels":
-        parts = np.split(out.probabilities, np.cumsum(space.classes)[:-1], axis=1)
-        second = [with_two_classes(p)[:, ::-1] if flip else p for p, flip in zip(parts, on)]
+        second = np.split(out.probabilities, np.cumsum(space.classes)[:-1], axis=1)
     if metric.takes == "scores":
         truth, second = against_the_rest(y, second)
         y = truth.astype(np.int32)

@@ -22,7 +22,7 @@ from slem_jax.evaluation.study import Study
 from slem_jax.features.scaling import Impute
 from slem_jax.kernels.base import Kernel
 from slem_jax.labels.space import LabelSpace
-from slem_jax.learning.preparation import Preparation, fit_features
+from slem_jax.learning.preparation import Preparation, features_of, fit_features
 from slem_jax.learning.protocol import Method
 from slem_jax.regression.dual import KernelRidge
 from slem_jax.regression.spectral import FoldSolver, Spectrum, decompose, training_weights
@@ -120,7 +120,7 @@ def _fold_sets(study: Study, method: SLEM) -> np.ndarray:
 
 def _preparation(study: Study, method: SLEM) -> Preparation:
     """Return the steps that a fit of this method would take, less any that would do nothing."""
-    features = method.features(study.preparation.default)
+    features = features_of(method, study.preparation.default)
     idle = isinstance(features, Impute) and not np.isnan(study.rows.x).any()
     return Preparation(study.preparation.encoder, None if idle else features)
 

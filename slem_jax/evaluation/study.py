@@ -12,6 +12,7 @@ from jax.sharding import Mesh
 from slem_jax._core.checks import check_key, in_range
 from slem_jax._core.devices import platform
 from slem_jax._core.memory import device_memory
+from slem_jax._core.notices import notify
 from slem_jax._core.pytree import cast, is_traced
 from slem_jax.baselines.estimator import as_method
 from slem_jax.evaluation.scoring import check_metrics, check_scorable
@@ -117,6 +118,11 @@ def make_study(
         folds = 10 if own is None else own
     key, method = check_key(key), as_method(method)
     require_method(method)
+    if isinstance(x, Source) and groups is not None and len(groups) == len(x.y) < len(x.labels):  # type: ignore[attr-defined]
+        notify(
+            "leaving out any partly labelled rows, whose groups are not given and might be held out"
+        )
+        x = x.take(slice(None))  # type: ignore[attr-defined]
     method, problem = check_problem(method, x, y, space, weights, observed, groups)
     rows, space, preparation, frontend, partial_places = problem
     rows, can = jax.device_get(rows), method.supports.probabilities

@@ -194,8 +194,8 @@ class Moments(NamedTuple):
         flags = (weight, share, zeros * share, 0 * ones, ones, ones > 0, 0 * ones, zeros)
         return Moments(*map(np.concatenate, zip(self, flags)))
 
-    def scaler(self, features: Features, dtype: np.dtype) -> Scaler:
-        """Return what `Standardise` or `Rescale` would fit to all the rows."""
+    def scaler(self, features: Features | None, dtype: np.dtype) -> Scaler:
+        """Return what `Standardise`, `Rescale` or `Impute` would fit to all the rows."""
         variance = self.squares / np.maximum(self.weight, _TINY)
         spread = np.where(self.two_valued, self.high - self.low, np.sqrt(variance))
         scale = np.divide(1, spread, out=np.zeros_like(spread), where=self.high > self.low)
@@ -203,4 +203,6 @@ class Moments(NamedTuple):
         if isinstance(features, Rescale):
             squares, filled = variance + self.mean**2, 1 - self.zeros / (self.weight + self.gaps)
             scaler = temper(scaler, self.low, self.high, self.two_valued, squares, filled)
+        elif isinstance(features, Impute):
+            scaler = Scaler(0 * scale, 1 + 0 * scale, self.mean)  # type: ignore[arg-type]
         return jax.tree.map(lambda part: jnp.asarray(part, dtype), scaler)

@@ -88,7 +88,7 @@ def label_factors(
     """
     check_test(alpha, test)
     check_choice("rule", rule, RULES)
-    x = as_features(x)
+    x = _without_gaps(as_features(x, missing=True))
     if is_traced(y) and space is None:
         raise ValueError("under jit or vmap y cannot be read: pass space=LabelSpace(...)")
     y, bound = bounded_codes(y, "y", None if space is None else max(space.classes))
@@ -189,3 +189,11 @@ def connected_components(graph: Bool[Array, "q q"]) -> Int[Array, "q"]:
 
     start = (jnp.arange(len(graph), dtype=jnp.int32), jnp.array(True))
     return lax.while_loop(lambda state: state[1], spread, start)[0]
+
+
+def _without_gaps(x: Any) -> Any:
+    """For the tests, a gap takes its column's lower median, which gives a flag no new value."""
+    if is_traced(x) or not (gaps := np.isnan(x)).any():
+        return x
+    middle = np.sort(x, axis=0)[(np.sum(~gaps, axis=0) - 1) // 2, np.arange(x.shape[1])]
+    return np.where(gaps, np.nan_to_num(middle), x)

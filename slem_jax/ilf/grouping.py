@@ -28,19 +28,10 @@ def find_factors(rows: Rows | None, **settings: Any) -> Partition:
             raise ValueError(
                 "finding factors needs rows with every label; give the groups yourself"
             )
-        found = label_factors(_without_gaps(np.asarray(whole.x)), whole.y, **settings)
+        found = label_factors(whole.x, whole.y, **settings)
         if not is_traced(found):
             return found.factors
     raise NeedsRowsError(
         "label factors cannot be found under jit or vmap; find them first, and pass "
         "ilf.label_factors(x, y).factors as factors= or grouping="
     )
-
-
-def _without_gaps(x: np.ndarray) -> np.ndarray:
-    """For the tests, a gap takes its column's lower median, which gives a flag no new value."""
-    gaps = np.isnan(x)
-    if not gaps.any():
-        return x
-    middle = np.sort(x, axis=0)[(np.sum(~gaps, axis=0) - 1) // 2, np.arange(x.shape[1])]
-    return np.where(gaps, np.nan_to_num(middle), x)

@@ -7,11 +7,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from slem_jax._core.checks import suggest
-from slem_jax._core.values import caseless, identity
+from slem_jax._core.values import answer, identity
 
 Conditions: TypeAlias = tuple[tuple[Any, tuple[Any, ...] | None], ...]
 """Pairs of a label and some of its classes. None stands for a binary label's positive class."""
-_ANSWERS: dict[Any, bool] = {1: True, "yes": True, "y": True, 0: False, "no": False, "n": False}
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -159,7 +158,7 @@ def _positive(label: Any, classes: Sequence[Any]) -> tuple[int, ...]:
     """Of classes that say yes or no, the one that says yes; of two others, the second."""
     if len(classes) > 2:
         raise ValueError(f"label {label!r} must be binary, and it has {len(classes)} classes")
-    answers = [_ANSWERS.get(identity(caseless(value))) for value in classes]
+    answers = list(map(answer, classes))
     if None in answers and len(classes) == 2:
         return (1,)
-    return tuple(place for place, answer in enumerate(answers) if answer)
+    return tuple(place for place, says_yes in enumerate(answers) if says_yes)

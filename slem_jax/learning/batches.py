@@ -10,7 +10,7 @@ import jax
 import numpy as np
 import scipy.sparse
 
-from slem_jax._core.checks import as_codes, as_features
+from slem_jax._core.checks import as_codes, as_features, check_columns
 from slem_jax._core.memory import require_memory
 from slem_jax._core.padding import round_rows
 from slem_jax._core.rows import Rows
@@ -30,6 +30,7 @@ class Survey:
     columns: Moments
     space: LabelSpace
     dtype: np.dtype
+    partly_labelled: bool
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -43,7 +44,7 @@ class Batches:
         source: A list of `(x, y)` or `(x, y, weights)`, or a function that starts an iterator of
             them. Batches may differ in size, and x may be sparse.
         space: The label space. By default it is read from the batches.
-        frontend: A table's columns. Then x may hold NaN, and is imputed and standardised.
+        frontend: A table's columns. Then x is standardised, and y may hold -1 for a missing label.
 
     >>> batches = Batches(lambda: ((x[i : i + 20], y[i : i + 20]) for i in (0, 20, 40)))
     >>> sj.fit(sj.SLEM(regressor=sj.LinearRidge()), key, batches).n_features
@@ -82,7 +83,7 @@ class Batches:
         for start in range(0, len(y), size := block_rows(x.shape[1])):
             span = slice(start, start + size)
             if weights[span].any():
-                dense = as_features(x[span], missing=self.frontend is not None)
+                dense = as_features(x[span], missing=True)
                 rows = Rows(dense, y[span], as_weights(weights[span], len(dense), np.float64))
                 yield rows if rows.weights.all() else rows.take(rows.weights > 0)
 
@@ -97,13 +98,23 @@ class Batches:
             if (rows.x.shape[1:], rows.y.shape[1:]) != shapes:
                 raise ValueError("every batch must have the same features and labels as the first")
             if isinstance(self.space, LabelSpace) and self.space.rules:
-                check_rules(self.space, as_labels(rows.y, self.space)[0], "the batches", count)
+                as_labels(np.maximum(rows.y, 0), self.space)
+                check_rules(self.space, rows.y, "the batches", count)
             count, columns = count + len(rows.x), Moments.of(rows.x, rows.weights).merged(columns)
             both = np.concatenate([ends, rows.y])
             ends = np.stack([both.min(axis=0), both.max(axis=0)])
         if columns is None:
             raise ValueError("the batches hold no row of positive weight")
-        return Survey(count, columns, as_labels(ends, self.space)[1], dtype)
+        if self.frontend is None:
+            check_columns(*[np.where(columns.weight > 0, 0, np.nan)[None]] * 2)
+        lacking = self.frontend is not None and ends.min() == -1
+        return Survey(
+            count,
+            columns,
+            as_labels(np.maximum(ends, 0) if lacking else ends, self.space)[1],
+            dtype,
+            lacking,
+        )
 
     def pieces(self) -> Iterator[Rows]:
         """Make a later pass, with weights of mean 1. It must find the rows of the first."""
@@ -112,7 +123,8 @@ class Batches:
         for rows in self._read():
             count += len(rows.x)
             x, weights = rows.x.astype(survey.dtype, copy=False), rows.weights / mean_weight
-            yield Rows(x, rows.y.astype(np.int32, copy=False), weights.astype(survey.dtype))
+            y, observed = rows.y.astype(np.int32), rows.y >= 0 if survey.partly_labelled else None
+            yield Rows(x, y, weights.astype(survey.dtype), observed)
         if count != survey.count:
             raise ValueError(
                 f"the batches gave {survey.count:,} rows, and then {count:,}; each pass must "

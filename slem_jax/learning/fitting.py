@@ -31,7 +31,7 @@ from slem_jax.labels.segments import segment_totals
 from slem_jax.labels.space import LabelSpace, in_space, one_hot_classes
 from slem_jax.learning.batches import Batches, as_batches, block_rows
 from slem_jax.learning.extras import FEW_CLASSES, Chooses, CompilesItself, Pads, Streams, space_for
-from slem_jax.learning.preparation import Preparation, Prepared, fit_features
+from slem_jax.learning.preparation import Preparation, Prepared, features_of, fit_features
 from slem_jax.learning.problem import (
     Problem,
     check_problem,
@@ -93,6 +93,11 @@ def fit(
         with following(x):
             method, problem = check_problem(method, x, y, space, weights, observed, groups)
             model, frontend = fit_rows(method, key, problem, mesh), problem.frontend
+            if frontend is None and is_traced(given := problem.rows.x):  # as `check_columns` does
+                blank = jnp.isnan(given).all(axis=0).any()
+                model = dataclasses.replace(
+                    model, status=jnp.where(blank, jnp.int32(Status.BAD_FEATURES), model.status)
+                )
     else:
         with jax.core.eval_context():  # the host drives this fit, even inside a user's jit
             model, frontend = _fit_batches(method, key, batches, mesh), batches.frontend
@@ -127,7 +132,7 @@ def fit_rows(
         model, transform = _train_traceable(method, key, rows, space, preparation.default, mesh)
     else:
         model, transform = _train_on_host(method, key, rows, space, preparation.default)
-    prepared = Prepared(encoding, transform, n_features, preparation.default is not None)
+    prepared = Prepared(encoding, transform, n_features)
     return prepared.attach(model, space, dtype)
 
 
@@ -182,7 +187,7 @@ def _train_traceable(
     if eager and on_one_device and isinstance(method, CompilesItself) and method.compiles_itself:
         rows = jax.device_put(rows)
         model, transform = _train(method, key, rows, space, default)
-        marks = _judge(method, model.status, rows, space, default, work="brief")
+        marks = _judge(method, model.status, rows, space, work="brief")
         return dataclasses.replace(model, **marks), transform
 
     count, work = len(rows.x), "light" if pads and sum(space.classes) <= FEW_CLASSES else "medium"
@@ -206,14 +211,17 @@ def train_on_device(
     rows = jax.tree.map(lambda part: part[:count], jax.lax.optimization_barrier(rows))
     with rows_over(mesh):
         model, transform = gather(_train(method, key, rows, space, default))
-    marks = _judge(method, model.status, rows, space, default)
+    marks = _judge(method, model.status, rows, space)
     return dataclasses.replace(model, **marks), transform
 
 
 def _train(
     method: Method[M], key: Array, rows: Rows, space: LabelSpace, default: Features | None
 ) -> tuple[M, Transform | None]:
-    features, rows = method.features(default), rows._replace(weights=with_mean_one(rows.weights))
+    features, rows = (
+        features_of(method, default),
+        rows._replace(weights=with_mean_one(rows.weights)),
+    )
     transform, prepared = (None, rows) if features is None else fit_features(features, rows, space)
     if not method.supports.tracing:
         prepared = jax.device_get(prepared)
@@ -226,13 +234,11 @@ def _train(
 
 
 @program()
-def _judge(
-    method: Method, status: Array, rows: Rows, space: LabelSpace, default: Features | None
-) -> dict[str, Any]:
+def _judge(method: Method, status: Array, rows: Rows, space: LabelSpace) -> dict[str, Any]:
     """A model's classes' shares, and its status, which tells of any bad input that tracing hid."""
     x, weights, valid = rows.x, rows.weights, in_space(space, rows.y)
     status = first_failure(
-        (~jnp.any(~jnp.isfinite(x) if default is None else jnp.isinf(x)), Status.BAD_FEATURES),
+        (~jnp.any(jnp.isinf(x)), Status.BAD_FEATURES),
         (jnp.all(valid if rows.observed is None else valid | ~rows.observed), Status.BAD_LABELS),
         (jnp.all((weights >= 0) & (weights < jnp.inf)) & jnp.any(weights > 0), Status.BAD_WEIGHTS),
         (not space.rules or jnp.all(space.allows(rows.y) | (weights == 0)), Status.BROKEN_RULE),
@@ -286,9 +292,8 @@ def _fit_batches(method: Method[M], key: Array, batches: Batches, mesh: Mesh | N
     encoding = None
     if (encoder := preparation.encoder) is not None:  # which only flags gaps: text is not streamed
         columns, encoding = columns.flagged(np.array(encoder.gappy)), Encoding((), (), encoder)
-    features = method.features(preparation.default)
-    transform = None if features is None else columns.scaler(features, survey.dtype)
-    prepared = Prepared(encoding, transform, n_features, preparation.default is not None)
+    transform = columns.scaler(features_of(method, preparation.default), survey.dtype)
+    prepared = Prepared(encoding, transform, n_features)
 
     width = len(columns.mean)
     given = (method, key, space, (survey.count, width), survey.dtype)

@@ -162,7 +162,7 @@ def _answer(
                 [_answer(model, block, what, own, mesh, costs) for block, own in each]
             )
     if model.frontend is not None:
-        x, known = model.frontend.read(x), model.frontend.read_labels(known)
+        x, known = model.frontend.read(x), model.frontend.read_labels(known, x)
     if (shape := model.input_shape) is not None:
         if (x := as_array(x, "x")).shape[1:] != shape:
             raise ValueError(f"x has shape {x.shape}, but the model takes rows of shape {shape}")

@@ -14,7 +14,7 @@ from slem_jax.features.base import Features, Transform
 from slem_jax.features.encoding import Encoder, Encoding, encode_rows
 from slem_jax.features.scaling import Impute
 from slem_jax.labels.space import LabelSpace
-from slem_jax.learning.protocol import Fitted, Frontend
+from slem_jax.learning.protocol import Fitted, Frontend, Method
 
 
 @pytree
@@ -49,6 +49,12 @@ class Preparation:
         return encoding, rows._replace(x=np.asarray(encoded.x)[:count])  # type: ignore[arg-type]
 
 
+def features_of(method: Method, default: Features | None) -> Features | None:
+    """Return the second step for a method. An array that it takes as it is has its gaps filled."""
+    features = method.features(default)
+    return Impute() if features is None and default is None and not method.keeps_gaps else features
+
+
 @jax.jit(static_argnames="space")
 def fit_features(features: Features, rows: Rows, space: LabelSpace) -> tuple[Transform, Rows]:
     """Fit the second step, and apply it to these rows."""
@@ -58,12 +64,11 @@ def fit_features(features: Features, rows: Rows, space: LabelSpace) -> tuple[Tra
 
 @pytree
 class Prepared:
-    """Both steps, fitted to rows of `n_features` columns, which may have gaps or not."""
+    """Both steps, fitted to rows of `n_features` columns."""
 
     encoding: Encoding | None
     transform: Transform | None
     n_features: int = static()
-    takes_missing: bool = static()
 
     def __call__(self, x: Array) -> Array:
         x = x if self.encoding is None else self.encoding(x)
@@ -76,7 +81,7 @@ class Prepared:
             space=space,
             dtype=dtype.name,
             n_features=self.n_features,
-            takes_missing=self.takes_missing,
+            takes_missing=True,
             encoding=model.encoding if self.encoding is None else self.encoding,
             transform=model.transform if self.transform is None else self.transform,
         )

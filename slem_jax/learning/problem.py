@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from slem_jax._core.checks import as_array, as_codes, as_features
+from slem_jax._core.checks import as_array, as_codes, as_features, check_columns
 from slem_jax._core.notices import notify
 from slem_jax._core.pytree import is_traced
 from slem_jax._core.rows import Rows
@@ -66,9 +66,11 @@ def check_problem(
     shaped = x.ndim > 2 and isinstance(method, TakesShapedRows) and method.for_rows_of(x.shape[1:])
     if shaped:
         method, x = shaped, x.reshape(len(x), math.prod(x.shape[1:]))
-    x = as_features(x, missing=bool(table))
+    given, x = x, as_features(x, missing=True)
     if len(x) == 0:
         raise ValueError("x has no rows")
+    if not table:
+        check_columns(given, x)
     if observed is None:
         y, space = as_labels(y, space)
     else:

@@ -61,8 +61,8 @@ class Frontend(abc.ABC):
         """On the host, turn a table into a numeric array, with NaN for what is missing."""
 
     @abc.abstractmethod
-    def read_labels(self, labels: Any) -> Any:
-        """On the host, turn a table of some labels into classes, with -1 for what is missing."""
+    def read_labels(self, labels: Any, x: Any) -> Any:
+        """On the host, turn a table of some labels of the rows x into classes, with -1 for what is missing."""
 
     @property
     @abc.abstractmethod
@@ -107,7 +107,7 @@ class Model:
         space: The label space.
         n_features: The number of columns of x.
         dtype: The name of the float type it was fitted in.
-        takes_missing: Whether x may hold NaN, as it may after a fit on a `Dataset`.
+        takes_missing: Whether x may hold NaN. It is False only in old files of fits on arrays.
         encoding, transform: What prepares x, in turn, before `joint` and `decide` see it.
         class_shares: Each class's share of its dimension in the training rows, side by side.
         thresholds: What `predict_sets` needs, if the method held rows out from itself.
@@ -195,6 +195,9 @@ class Method(abc.ABC, Generic[M]):
     Only `train` is required. `extras.py` has what some of our own methods offer besides.
     """
 
+    keeps_gaps: ClassVar[bool] = False
+    """Whether `train` wants an array's NaN as they are, if `features` asks for no preparation."""
+
     @abc.abstractmethod
     def train(self, key: Array, rows: Rows, space: LabelSpace) -> M:
         """Fit the planned method to checked, prepared rows. Pure, so it traces."""
@@ -220,7 +223,8 @@ class Method(abc.ABC, Generic[M]):
         return True
 
     def features(self, default: Features | None) -> Features | None:
-        """How to prepare x. With None, `train` sees it as it is, with a table's gaps as NaN.
+        """How to prepare x. With None, `train` sees it as it is: a table with its gaps as
+        NaN, and an array with its gaps filled.
 
         `default` is None for arrays, `Standardise` for a table, and `Impute` for a scaled one.
         Our own methods scale arrays too, unless the user gave them a kernel, network or learner.

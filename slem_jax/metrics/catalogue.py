@@ -92,7 +92,7 @@ def resolve(name: str, metric: Any) -> Known:
         return KNOWN_METRICS[metric]
     metric = metric if isinstance(metric, Metric) else Metric(metric)
     function, inner = metric.function, getattr(metric.function, "func", metric.function)
-    found = next((ours for ours in _OURS if ours.function is inner), None)
+    found = next((ours for ours in _OURS if ours.function is inspect.unwrap(inner)), None)
     if found is None:
         second = "".join(list(inspect.signature(function).parameters)[1:2])
         takes = "scores" if second in _SCORES else second if second in TAKES else "labels"

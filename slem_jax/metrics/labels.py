@@ -11,11 +11,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from slem_jax._core.comparing import comparable
 from slem_jax._core.linalg import matmul
 from slem_jax._core.pytree import is_traced
 from slem_jax._core.rows import add_by_cell
 from slem_jax._core.weights import as_weights
+from slem_jax.metrics.checks import comparable
 
 
 def hamming_score(y: Any, y_hat: Any, weights: Any = None) -> Array:

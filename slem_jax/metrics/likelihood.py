@@ -8,8 +8,8 @@ import numpy as np
 from jax import Array
 
 from slem_jax._core.checks import as_probabilities
-from slem_jax._core.comparing import as_classes
 from slem_jax._core.pytree import is_traced
+from slem_jax.metrics.checks import as_classes
 from slem_jax.metrics.labels import ratio_over_rows
 
 SMALLEST_PROBABILITY = 1e-7  # about float32's resolution next to 1

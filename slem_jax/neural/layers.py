@@ -12,12 +12,12 @@ from slem_jax.labels.grouping import Grouping, compatible, finest_grouping
 from slem_jax.labels.joint import Joint
 from slem_jax.labels.segments import segment_totals
 from slem_jax.neural.dependent import DependentReadout
-from slem_jax.neural.losses import cross_entropies, fill_in, squared_losses
+from slem_jax.neural.losses import cross_entropies, squared_losses
 from slem_jax.neural.readout import Readout
 from slem_jax.slem.apg import lipschitz
 from slem_jax.slem.codebook import Codebook
 from slem_jax.slem.decoding import decode_labels, link
-from slem_jax.slem.projection import prepare_recovery, recover
+from slem_jax.slem.projection import fill_in, prepare_recovery, recover
 
 RowLosses = Callable[[Array, Rows], Array]
 """From a batch's outputs and its rows, each row's loss."""

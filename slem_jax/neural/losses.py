@@ -13,12 +13,12 @@ from slem_jax._core.pytree import Scalar, is_traced, once
 from slem_jax._core.shapes import Array, Float
 from slem_jax._core.weights import as_weights
 from slem_jax.labels.grouping import Grouping, compatible
-from slem_jax.labels.segments import IMPOSSIBLE, repeat_segments, segment_logsumexp, segment_sums
+from slem_jax.labels.segments import IMPOSSIBLE, segment_logsumexp, segment_sums
 from slem_jax.labels.space import as_labels
 from slem_jax.slem.apg import apg, lipschitz, recovery_cost
 from slem_jax.slem.codebook import Codebook
 from slem_jax.slem.decoding import as_codes_of, log_link
-from slem_jax.slem.projection import Recovery, recover, recover_linearly, recovery_of
+from slem_jax.slem.projection import Recovery, fill_in, recover, recovery_of
 
 
 def slem_loss(
@@ -133,14 +133,6 @@ def possible_classes(grouping: Grouping, y: Array, mask: Array | None, dtype: An
     agrees = compatible(grouping, y, mask, dtype)
     valid = jnp.all(segment_sums(agrees, grouping.sizes) > 0, axis=1, keepdims=True)
     return jnp.where(valid, agrees, jnp.nan)
-
-
-def fill_in(recovery: Recovery, outputs: Array, possible: Array) -> Array:
-    """The v nearest the recovered scores that sums to 1 over each group's possible classes."""
-    sizes = recovery.codebook.grouping.sizes
-    scores = possible * recover_linearly(recovery, outputs)
-    shortfall = (1 - segment_sums(scores, sizes)) / segment_sums(possible, sizes)
-    return scores + possible * repeat_segments(shortfall, sizes)
 
 
 def _checked(codebook: Codebook, outputs: Any, y: Any, weights: Any, mask: Any) -> tuple[Any, ...]:

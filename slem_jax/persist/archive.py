@@ -17,11 +17,12 @@ from slem_jax._core.pytree import is_traced
 from slem_jax.learning.answers import precision_of, rehearse
 from slem_jax.learning.prediction import check_model
 from slem_jax.learning.protocol import Model
-from slem_jax.persist import model_records, table_records  # noqa: F401 (they register themselves)
+from slem_jax.persist import catalogue  # noqa: F401 (it registers the records)
+from slem_jax.persist.migrations import migrate
 from slem_jax.persist.records import NeedsCodeError
 from slem_jax.persist.tree import flatten, rebuild
 
-FORMAT, VERSION = "slem_jax model", 3
+FORMAT, VERSION = "slem_jax model", 4
 MAX_UNPACKED, MAX_HEADER = 4 * 2**30, 64 * 2**20  # a small file may unpack to any size
 
 _DAMAGE = (
@@ -92,7 +93,7 @@ def _read_model(header: Any, archive: Any, count: int, apply: Callable[..., Any]
     if header["format"] != FORMAT or header["version"] not in range(1, VERSION + 1):
         raise ValueError("unknown format")
     arrays = [archive[f"array_{index}"] for index in range(count)]
-    model = rebuild(header["model"], arrays, apply, header["version"])
+    model = rebuild(migrate(header["model"], arrays, header["version"]), arrays, apply)
     check_model(model)
     with precision_of(model):
         model = jax.device_put(model)

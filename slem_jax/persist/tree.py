@@ -12,7 +12,6 @@ import numpy as np
 from slem_jax._core.checks import is_key
 from slem_jax.neural import mlp
 from slem_jax.persist.records import BY_CLASS, NeedsCodeError, read_record
-from slem_jax.persist.v1 import read_v1
 
 _AS_TEXT = (str, decimal.Decimal, datetime.date, datetime.time, datetime.timedelta)
 
@@ -57,13 +56,11 @@ def flatten(value: Any, arrays: list[np.ndarray]) -> Any:
     )
 
 
-def rebuild(
-    node: Any, arrays: Sequence[np.ndarray], apply: Callable[..., Any] | None, version: int
-) -> Any:
-    """The inverse of `flatten`, for a file of this format `version`."""
+def rebuild(node: Any, arrays: Sequence[np.ndarray], apply: Callable[..., Any] | None) -> Any:
+    """Build the value that `flatten` wrote. `apply` stands in for a network of the user's own."""
 
     def each(items: list[Any]) -> list[Any]:
-        return [rebuild(item, arrays, apply, version) for item in items]
+        return [rebuild(item, arrays, apply) for item in items]
 
     match node:
         case None | bool() | int() | float() | str():
@@ -88,5 +85,5 @@ def rebuild(
             return apply
         case {"record": name, "fields": fields}:
             read = dict(zip(fields, each(list(fields.values()))))
-            return read_v1(name, read) if version == 1 else read_record(name, read, node["version"])
+            return read_record(name, read, node["version"] if "." in name else 1)
     raise ValueError("unknown entry")

@@ -13,7 +13,12 @@ from slem_jax._core.linalg import matmul, svd
 from slem_jax._core.pytree import once, pytree
 from slem_jax._core.rows import map_rows
 from slem_jax._core.shapes import Array, Float
-from slem_jax.labels.segments import project_on_simplices, segment_totals
+from slem_jax.labels.segments import (
+    project_on_simplices,
+    repeat_segments,
+    segment_sums,
+    segment_totals,
+)
 from slem_jax.slem.codebook import Codebook
 
 SIMPLEX_STEPS = 200  # a fixed number, so that reverse mode works
@@ -107,6 +112,14 @@ def recover_linearly(recovery: Recovery, codes: Float[Array, "n code"]) -> Float
     """The p nearest to uniform among those that fit the codes best and sum to 1 in each group."""
     offset = codes - matmul(recovery.uniform, recovery.codebook.matrix.T)
     return recovery.uniform + matmul(offset, recovery.inverse)
+
+
+def fill_in(recovery: Recovery, outputs: Array, possible: Array) -> Array:
+    """The v nearest the recovered scores that sums to 1 over each group's possible classes."""
+    sizes = recovery.codebook.grouping.sizes
+    scores = possible * recover_linearly(recovery, outputs)
+    shortfall = (1 - segment_sums(scores, sizes)) / segment_sums(possible, sizes)
+    return scores + possible * repeat_segments(shortfall, sizes)
 
 
 def _least_squares(recovery: Recovery, codes: Array) -> Array:

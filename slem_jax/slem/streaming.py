@@ -28,7 +28,9 @@ from slem_jax._core.rows import (
 )
 from slem_jax._core.status import FitError, Status
 from slem_jax.kernels.standard import BANDWIDTH_ROWS
-from slem_jax.labels.grouping import Grouping, membership, one_hot_groups, seen_classes
+from slem_jax.labels.grouping import Grouping, compatible, is_covered, seen_classes
+from slem_jax.labels.segments import segment_totals
+from slem_jax.labels.space import one_hot_classes
 from slem_jax.learning.batches import Batches
 from slem_jax.regression.base import Basis, Predictor
 from slem_jax.regression.primal import Frame, NystromRidge
@@ -36,8 +38,10 @@ from slem_jax.slem.alternation import Objective
 from slem_jax.slem.apg import lipschitz
 from slem_jax.slem.codebook import Codebook, restrict
 from slem_jax.slem.drawing import trial_rows
+from slem_jax.slem.projection import fill_in, prepare_recovery
 
 _LONG = 1_000_000  # rows, past which each pass shows its progress
+_FILLING = 3  # times the usual number of passes, where some labels are missing
 
 
 def solve_batches(
@@ -53,11 +57,13 @@ def solve_batches(
     predictor = None
     whiten = None if frame.whiten is None else np.asarray(frame.whiten, np.float64)
     history, steps = np.zeros(objective.max_rounds), np.zeros(objective.max_rounds, np.int32)
-    for done in range(objective.max_rounds):
+    # A missing label is filled in from the last pass's own prediction, which takes more passes.
+    for passes in range(objective.max_rounds * (_FILLING if survey.partly_labelled else 1)):
+        done = min(passes, objective.max_rounds - 1)
         shared = replicate(jax.device_put((objective, frame, codebook, predictor, prepare)), mesh)
-        sums, steps[done] = _one_pass(shared, batches, mesh, f"round {done + 1}")
+        sums, steps[done] = _one_pass(shared, batches, mesh, f"round {passes + 1}")
         if predictor is None:
-            total, shares = sums["total"], sums["classes"] / sums["total"]
+            total, counts = sums["total"], sums["classes"][None]
             offset, covered = sums["first"] / total, sums["uncovered"] == 0
             white_offset = offset if whiten is None else offset @ whiten
             normal = sums["scatter"] - total * np.outer(white_offset, white_offset)
@@ -77,12 +83,16 @@ def solve_batches(
         predictor = Predictor(
             frame.basis, *(a.astype(survey.dtype) for a in (coefficients, intercept))
         )
-        if objective.gamma1 == 0 or not moved >= objective.tolerance:
+        if (
+            objective.gamma1 == 0 and not survey.partly_labelled
+        ) or not moved >= objective.tolerance:
             break
     status = Status.OK if np.isfinite(coefficients).all() else Status.SOLVE_FAILED
     return {
-        "codebook": restrict(codebook, shares > 0),
-        "class_shares": (shares @ membership(codebook.grouping, float)).astype(survey.dtype),
+        "codebook": restrict(codebook, codebook.seen & (sums["seen"] > 0)),
+        "class_shares": (counts / segment_totals(counts, codebook.grouping.space.classes))[
+            0
+        ].astype(survey.dtype),
         "regression": predictor,
         "objective": history.astype(survey.dtype),
         "rounds": np.int32(done + 1),
@@ -93,15 +103,21 @@ def solve_batches(
 
 def survey_labels(grouping: Grouping, batches: Batches, needed: bool) -> tuple[np.ndarray, ...]:
     """The joint classes seen, and `trial_labels` as in memory: by one pass, if they are needed."""
-    count, dtype = batches.survey.count, batches.survey.dtype
+    count, dtype, needed = (
+        batches.survey.count,
+        batches.survey.dtype,
+        needed or batches.survey.partly_labelled,
+    )
     seen, parts, start = np.full(grouping.size, not needed), [], 0
     if not needed:
         return seen, np.zeros((0, grouping.space.n_dims), np.int32), np.zeros(0, dtype)
     ranks = np.asarray(spread_ranks(count, trial_rows(grouping), None))[:count]
     for block in batches.blocks():
-        seen |= np.asarray(_seen_classes(grouping, block.y, None, block.weights))
+        seen |= np.asarray(_seen_classes(grouping, block.y, block.observed, block.weights))
         own = ranks[(ranks >= start) & (ranks < start + len(block.y))] - start
-        parts.append((block.y[own], block.weights[own]))
+        parts.append(
+            (np.maximum(block.y[own], 0), block.weights[own] * (block.y[own] >= 0).all(axis=1))
+        )
         start += len(block.y)
     return seen, *map(np.concatenate, zip(*parts))
 
@@ -160,18 +176,31 @@ def _add_up(
 ) -> dict[str, Array]:
     matrix, grouping = codebook.matrix, codebook.grouping
     gamma1, gamma2, bound = objective.gamma1, objective.gamma2, lipschitz(matrix)
+    recovery = prepare_recovery(codebook)
 
     def of_block(block: Rows) -> dict[str, Any]:
         weights, values = block.weights, frame.basis(prepare(block.x))
-        one_hot = one_hot_groups(grouping, block.y, weights.dtype)
+        fitted = jnp.tile(
+            matmul(recovery.uniform, matrix.T), (len(weights), 1)
+        )  # in the first pass
+        if predictor is not None:
+            fitted = matmul(values, predictor.coefficients) + predictor.intercept[None]
+        one_hot = possible = (
+            compatible(grouping, block.y, block.observed, weights.dtype) * codebook.seen[None]
+        )
+        if block.observed is not None:
+            one_hot = jnp.nan_to_num(fill_in(recovery, fitted, possible))
         targets = matmul(one_hot, matrix.T)
         sums: dict[str, Any] = {"rows": jnp.sum(weights > 0), "parts": 1, "steps": 0, "shifts": 0}
+        sums["seen"] = matmul(weights, possible)
         if predictor is None:
             sums["first"], sums["scatter"] = frame.moments(values, jnp.sqrt(weights))
-            sums["total"], sums["classes"] = jnp.sum(weights), matmul(weights, one_hot)
-            sums["uncovered"] = matmul(weights, len(grouping.groups) - jnp.sum(one_hot, axis=1))
+            sums["total"], sums["classes"] = (
+                jnp.sum(weights),
+                matmul(weights, one_hot_classes(grouping.space, block.y, weights.dtype)),
+            )
+            sums["uncovered"] = ~is_covered(grouping, block.y, weights) * 1
         else:
-            fitted = matmul(values, predictor.coefficients) + predictor.intercept[None]
             residual = jnp.where(weights[:, None] > 0, fitted - targets, 0)
             shift, steps = objective.recover(matrix, bound, residual, jnp.zeros_like(one_hot))
             sums["steps"] = jnp.max(steps)

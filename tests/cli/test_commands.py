@@ -10,7 +10,7 @@ import pytest
 
 import slem_jax as sj
 from slem_jax.cli.app import main
-from slem_jax.data.benchmarks import PENGUINS
+from slem_jax.tables.benchmarks import PENGUINS
 
 TARGETS = ["species", "island", "sex"]
 MODEL = Path(__file__).parents[1] / "persist" / "version_1" / "auto.npz"
@@ -61,7 +61,7 @@ def test_fit_and_predict_keep_rows_and_match_columns_by_name(slem, monkeypatch):
     slem("fit", PENGUINS, "--labels", "species,island,sex", "--method", "slem", "-o", "m.npz")
     table = pd.read_csv(PENGUINS)
     table.iloc[:, ::-1].drop(columns=TARGETS).to_csv("new.csv", sep=";", decimal=",", index=False)
-    monkeypatch.setattr("slem_jax.data.limits.CHUNK_ROWS", 100)
+    monkeypatch.setattr("slem_jax.tables.limits.CHUNK_ROWS", 100)
     slem("predict", "m.npz", "new.csv", "-o", "out.csv", "--loss", "hamming", "--proba")
     found = pd.read_csv("out.csv")
     assert found[TARGETS].equals(sj.predict(sj.load("m.npz"), table, loss="hamming"))
@@ -197,7 +197,7 @@ def test_predictions_keep_empty_rows_carry_columns_and_give_each_notice_once(
     rows = pd.read_csv(MODEL.with_name("rows.csv")).head(6).assign(id="007")
     rows.iloc[[1, 4]] = None
     rows.to_csv("new.csv", index=False)
-    monkeypatch.setattr("slem_jax.data.limits.CHUNK_ROWS", 3)
+    monkeypatch.setattr("slem_jax.tables.limits.CHUNK_ROWS", 3)
     slem("predict", MODEL, "new.csv", "--carry", "id\n", "-o", "out.parquet")
     found = pd.read_parquet("out.parquet")
     assert found["id"].tolist() == ["007", "", "007"] * 2 and caplog.text.count("imputing") == 1
@@ -215,7 +215,7 @@ def test_carried_columns_keep_their_types(slem, monkeypatch):
         "share": np.full(6, 0.1, np.float32),
     }
     rows.assign(**extra).to_parquet("new.parquet")
-    monkeypatch.setattr("slem_jax.data.limits.CHUNK_ROWS", 3)
+    monkeypatch.setattr("slem_jax.tables.limits.CHUNK_ROWS", 3)
     for name in ("out.parquet", "out.csv"):
         slem("predict", MODEL, "new.parquet", "--carry", ",".join(extra), "-o", name)
     pd.testing.assert_frame_equal(

@@ -11,8 +11,8 @@ from sklearn.naive_bayes import GaussianNB
 
 import slem_jax as sj
 from slem_jax.cli.app import app
-from slem_jax.data.benchmarks import PENGUINS
 from slem_jax.estimators import SLEMClassifier
+from slem_jax.tables.benchmarks import PENGUINS
 from tests.problems import KEY, problem
 from tests.reference.rules import allowed, check_queries, enumerated
 

@@ -1,1 +1,0 @@
-"""Files, benchmarks and preprocessing."""

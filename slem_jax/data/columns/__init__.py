@@ -1,1 +1,0 @@
-"""Column types: what the cells of a column mean, and the numbers that stand for them."""

@@ -1,1 +1,0 @@
-"""Readers: from the bytes of a file to a table of cells."""

@@ -1,0 +1,96 @@
+"""The records of a model's parts. These names and fields are the format.
+
+A class may change as it likes, so long as it can be built from its fields here and means the same
+by them. Otherwise raise the format's version, and rewrite older files in `migrations.py`.
+"""
+
+from slem_jax.auto.forest import ForestScorer
+from slem_jax.auto.kernel import KernelScorer
+from slem_jax.auto.model import PortfolioModel
+from slem_jax.auto.networks import Inputs, NetworksScorer
+from slem_jax.auto.trees import TreesScorer
+from slem_jax.calibration.calibrator import Calibrator
+from slem_jax.calibration.latent import Latent
+from slem_jax.features.bins import Bins
+from slem_jax.features.encoding import Encoder, Encoding, Items
+from slem_jax.features.ranks import Ranks
+from slem_jax.features.scaling import Scaler
+from slem_jax.ilf.classifier import ILFModel
+from slem_jax.kernels.base import Product, Scaled, Sum
+from slem_jax.kernels.relevance import Relevance
+from slem_jax.kernels.standard import RBF, Laplace, Linear, Mixture
+from slem_jax.labels.dependence import LearnedGrouping
+from slem_jax.labels.grouping import Grouping
+from slem_jax.labels.raking import Coupling
+from slem_jax.labels.rules import Rule
+from slem_jax.labels.space import LabelSpace
+from slem_jax.neural.dependent import DependentReadout
+from slem_jax.neural.model import NeuralModel
+from slem_jax.neural.readout import Readout
+from slem_jax.persist.records import Record, add_record
+from slem_jax.regression.base import Basis, Predictor
+from slem_jax.slem.codebook import Codebook
+from slem_jax.slem.method import SLEMModel
+from slem_jax.tables.cells import Spelling
+from slem_jax.tables.columns.category import Category, Codes
+from slem_jax.tables.columns.date import Date
+from slem_jax.tables.columns.number import Number, Vector
+from slem_jax.tables.columns.tokens import Tags, Text
+from slem_jax.tables.frontend import TableFrontend
+from slem_jax.tables.schema import Schema
+
+_MODEL = "status space n_features dtype takes_missing encoding transform class_shares thresholds "
+_MODEL += "frontend choices "
+
+cls: type
+for name, cls, fields in (
+    ("latent", Latent, "offsets layout"),
+    ("coupling", Coupling, "layout factors steps"),
+    ("ilf", ILFModel, _MODEL + "grouping predictor seen calibrator"),
+    ("readout", Readout, "prior matrix space width"),
+    ("kernel_scorer", KernelScorer, "transform predictor ridge"),
+    ("networks_scorer", NetworksScorer, "inputs params classes"),
+    ("trees_scorer", TreesScorer, "bins base features thresholds leaves rounds classes"),
+    ("forest_scorer", ForestScorer, "bins shares features thresholds leaves"),
+    ("bins", Bins, "edges steps leaders"),
+    ("rule", Rule, "when then text"),
+    ("dependent_readout", DependentReadout, "readout offsets gates space"),
+    ("grouping", Grouping, "space groups combinations"),
+    ("learned_grouping", LearnedGrouping, "owners table used space sizes"),
+    ("codebook", Codebook, "matrix seen grouping"),
+    ("calibrator", Calibrator, "gains bias mean mixing allowed doubt shares sizes in_logs knee"),
+    ("predictor", Predictor, "basis coefficients intercept"),
+    ("basis", Basis, "origin kernel centres"),
+    ("linear", Linear, ""),
+    ("rbf", RBF, "bandwidth"),
+    ("laplace", Laplace, "bandwidth"),
+    ("mixture", Mixture, "bandwidth"),
+    ("relevance", Relevance, "local linear"),
+    ("sum", Sum, "left right"),
+    ("product", Product, "left right"),
+    ("scaled", Scaled, "scale kernel"),
+    ("ranks", Ranks, "knots values"),
+    ("scaler", Scaler, "mean scale fill"),
+    ("encoding", Encoding, "common effects encoder"),
+    ("encoder", Encoder, "width gappy items"),
+    ("items", Items, "slots size flags"),
+    ("network_inputs", Inputs, "ranks scaler embedded gappy"),
+    ("space", LabelSpace, "classes rules"),
+    ("slem", SLEMModel, _MODEL + "codebook regression calibrator decoder objective rounds "
+                                 "apg_steps recovered"),
+    ("neural", NeuralModel, _MODEL + "params apply codebook decoder temperature losses "
+                                     "validation_losses epochs readout row_shape recovered"),
+    ("portfolio", PortfolioModel, _MODEL + "scorers calibrator coupling listing list_share "
+                                           "relevances latent latent_share"),
+    ("table", TableFrontend, "schema"),
+    ("schema", Schema, "columns labels spelling tag_labels rules"),
+    ("spelling", Spelling, "missing keep case dates decimal separator"),
+    ("number", Number, "name origin coarse"),
+    ("vector", Vector, "name width"),
+    ("category", Category, "name levels"),
+    ("codes", Codes, "name levels"),
+    ("date", Date, "name origin coarse order calendar clock zoned"),
+    ("tags", Tags, "name levels slots separator"),
+    ("text", Text, "name levels slots separator garbled"),
+):  # fmt: skip
+    add_record(Record(name, cls, tuple(fields.split())))

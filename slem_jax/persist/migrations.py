@@ -1,0 +1,160 @@
+"""Rewriting the header of an older model file as today's release would have written it.
+
+This is the only module that knows of earlier formats. It works on the JSON tree, before any object
+is built, so no class has to keep an old field or an old way of reading. The numbers here were
+constants of the releases that wrote those files, and never change.
+
+A *node* is `{"record": name, "fields": {...}}`; `tree.py` has the rest of the syntax.
+"""
+
+import ast
+import math
+import re
+from typing import Any
+
+import numpy as np
+
+_MODELS = ("slem", "auto_slem", "ilf", "neural")  # those of format 1
+
+
+def migrate(node: Any, arrays: list[np.ndarray], version: int) -> Any:
+    """Return a part of a file's header, of format `version`, in today's format.
+
+    Arrays that the new tree needs are appended to `arrays`. A user's own records pass through.
+    """
+    if isinstance(node, list):
+        return [migrate(item, arrays, version) for item in node]
+    if not isinstance(node, dict):
+        return node
+    node = {key: migrate(value, arrays, version) for key, value in node.items()}
+    if isinstance(node.get("record"), str) and "fields" in node:
+        if version < 2:
+            node = _from_1(node["record"], node["fields"], _Arrays(arrays))
+        if version < 4:
+            _from_2_or_3(node["record"], node["fields"], _Arrays(arrays))
+    return node
+
+
+class _Arrays:
+    """The file's arrays, as the tree refers to them."""
+
+    def __init__(self, arrays: list[np.ndarray]) -> None:
+        self._arrays = arrays
+
+    def __getitem__(self, reference: dict) -> np.ndarray:
+        return self._arrays[reference["array"]]
+
+    def add(self, array: np.ndarray) -> dict:
+        """Append an array, and return the reference to it."""
+        self._arrays.append(array)
+        return {"array": len(self._arrays) - 1}
+
+
+def _node(record: str, /, **fields: Any) -> dict:
+    return {"record": record, "fields": fields}
+
+
+def _from_1(name: str, fields: dict, arrays: _Arrays) -> dict:
+    """Rewrite a record of format 1, whose parts are rewritten already, as one of format 2."""
+    if name in _MODELS:
+        scaler = fields["frontend"] and fields["frontend"]["fields"].pop("scaler")
+        fields |= {"transform": scaler, "takes_missing": scaler is not None}
+    match name:
+        case "column" if fields["levels"] is None:
+            return _node("number", name=fields["name"])
+        case "column":
+            name = "category"
+        case "scaler":
+            fields["fill"] = arrays.add(np.zeros_like(arrays[fields["mean"]]))
+        case "calibrator":
+            zero = np.zeros_like(arrays[fields["bias"]])
+            fields |= {"knee": 0.1, "in_logs": {"tuple": [False]}, "shares": arrays.add(zero)}
+            fields["doubt"] = arrays.add(zero[0, ...])
+            if (coupling := fields.pop("coupling")) is not None:
+                # AutoSLEM's also joined the targets, and what it allowed was joint classes.
+                factors = np.exp(arrays[coupling]) * arrays[fields["allowed"]]
+                fields |= {"factors": arrays.add(factors), "allowed": arrays.add(zero == 0)}
+        case "learned_grouping":
+            classes = fields["space"]["fields"]["classes"]["tuple"]
+            capacity = min(64, max(1024 // len(classes), 4), math.prod(classes))
+            fields["sizes"] = {"tuple": [max(capacity, count) for count in classes]}
+        case "ilf":
+            fields["transform"] = _in_turn(fields["transform"], fields.pop("scaler"), arrays)
+        case "auto_slem":
+            own = {part: fields.pop(part) for part in ("predictor", "ridge")}
+            kernel = _node("kernel_scorer", transform=fields.pop("ranks"), **own)
+            factors = fields["calibrator"]["fields"].pop("factors")
+            coupling = _node("coupling", layout=fields.pop("joint"), factors=factors, steps=0)
+            fields |= {"scorers": {"tuple": [kernel]}, "coupling": coupling}
+            return _node("portfolio", listing=None, list_share=None, **fields)
+    return _node(name, **fields)
+
+
+def _in_turn(first: dict | None, second: dict, arrays: _Arrays) -> dict:
+    """Make one scaler that does what two did in turn."""
+    if first is None:
+        return second
+    (mean, scale), (later_mean, later_scale) = (
+        [arrays[scaler["fields"][part]] for part in ("mean", "scale")] for scaler in (first, second)
+    )
+    mean = mean + later_mean / np.where(scale == 0, 1, scale)
+    parts = {"mean": mean, "scale": scale * later_scale, "fill": -later_mean * later_scale}
+    return _node("scaler", **{part: arrays.add(array) for part, array in parts.items()})
+
+
+def _from_2_or_3(name: str, fields: dict, arrays: _Arrays) -> None:
+    """Rewrite the fields of a record of format 2 or 3, in place, as those of format 4."""
+    if name == "network_inputs" and "rich" in fields:
+        fields["embedded"] = fields.pop("rich")
+    elif name == "slem":
+        fields["regression"] = fields.pop("predictor")
+    elif name == "schema" and "features" in fields:
+        # The columns of x were listed apart from a model's, and had dates and text as categories.
+        views = {view["fields"]["name"]: view for view in fields["features"]["tuple"]}
+        rich, plain = fields.pop("rich", None), fields.pop("features")
+        fields["columns"] = rich if rich and rich["tuple"] else plain
+        for column in fields["columns"]["tuple"]:
+            view = views.get(column["fields"]["name"], column)
+            if column["record"] in ("date", "text") and view["record"] == "category":
+                column["fields"]["categories"] = view["fields"]["levels"]
+    if frontend := fields.get("frontend"):
+        schema = frontend["fields"]["schema"]["fields"]
+        if name == "portfolio":
+            shares = _relevances(arrays[fields["relevances"]], schema["columns"]["tuple"])
+            fields["relevances"] = arrays.add(shares)
+        verbatim = schema["spelling"]["fields"].pop("verbatim", True)
+        for column in schema["columns"]["tuple"]:
+            _one_coding(column["record"], column["fields"], verbatim)
+
+
+def _one_coding(kind: str, fields: dict, verbatim: bool) -> None:
+    """Rewrite a column for today's reading. A `verbatim` model saw bytes as Python spells them."""
+    for retired in ("categories", "strict", "emoji"):
+        fields.pop(retired, None)
+    if kind == "date":
+        fields["origin"] /= 86_400
+    elif kind == "text" and verbatim:
+        fields["garbled"] = any(
+            re.match("b |.*_x000d_", word) for word in fields["levels"]["tuple"]
+        )
+    elif kind == "tags" and verbatim:
+        tags = fields["levels"]["tuple"]
+        for index in (i for i, tag in enumerate(tags) if re.fullmatch(r"b'([^'\\]|\\.)*'", tag)):
+            tags[index] = ast.literal_eval(tags[index]).decode(errors="backslashreplace")
+
+
+def _relevances(shares: np.ndarray, columns: list[dict]) -> np.ndarray:
+    """Move relevances from the columns that `data.x` had to those that it has."""
+    parts, start = [shares[:0]], 0
+    for kind, fields in ((column["record"], column["fields"]) for column in columns):
+        count = len((fields.get("categories") or fields.get("levels", {"tuple": "x"}))["tuple"])
+        was = now = fields.get("width", count - (count == 2 and kind != "tags"))
+        if kind == "date":
+            now = (7 if fields["calendar"] else 1) + 3 * fields["clock"]
+        if kind in ("date", "text") and not fields.get("categories", {}).get("tuple"):
+            was = now if fields.get("strict") else 0
+        if kind in ("text", "codes") or fields.get("slots"):
+            was, now = 0 if kind == "tags" else was, 0
+        own, start = shares[start : start + was], start + was
+        parts.append(own if was == now else np.full(now, own.sum() / max(now, 1), shares.dtype))
+    return np.concatenate(parts)

@@ -1,0 +1,1 @@
+"""Tables: reading them, typing their columns, and coding them as the arrays that methods take."""

@@ -1,0 +1,173 @@
+"""What a cell means: a missing value, a number, a list or a word."""
+
+from __future__ import annotations
+
+import ast
+import dataclasses
+import decimal
+import functools
+import re
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from slem_jax._core.values import decoded, tidy
+from slem_jax.tables.advice import Tally
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+MISSING = frozenset({"na", "n/a", "n.a.", "n.a", "#n/a", "#na", "<na>", "nan", "null", "?", "\\n"})
+MISSING_IF_NUMERIC = frozenset(
+    {"none", "nil", "missing", "unknown", "nd", "n.d.", "n/d", ".", "..", "-", "--", "–", "—"}
+    | {"(blank)", "#div/0!", "#value!", "#num!", "#null!", "#ref!"}
+)
+"""These words are missing among numbers, but each could be a real category."""
+
+LISTS = tuple | list | set | np.ndarray
+_NUMBERS = int | float | decimal.Decimal
+_GAPS = " '’\u00a0\u202f"  # which may stand between thousands, as the other decimal mark may
+_NUMBER = {
+    mark: re.compile(
+        rf"[-+−]?(?:(?:(?:\d+|[1-9]\d{{0,2}}(?:[{other}{_GAPS}]\d{{3}})+)(?:[{mark}]\d*)?"
+        rf"|[{mark}]\d+)(?:e[-+]?\d+)?|inf(?:inity)?)",
+        re.ASCII | re.IGNORECASE,
+    )
+    for mark, other in (".,", ",.")
+}
+_TO_PYTHON = {
+    mark: str.maketrans({mark: ".", "−": "-"} | dict.fromkeys(other + _GAPS))
+    for mark, other in (".,", ",.")
+}
+# An item of a list as Python, NumPy or JSON writes it: a quoted text, a number or a truth value.
+_ITEM = r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|-?\d+\.?\d*(?:e[-+]?\d+)?|True|False"""
+_ITEMS = re.compile(rf"\s*(?:(?>{_ITEM})(?:\s*,\s*|\s+|$))*+")
+
+
+@dataclasses.dataclass(frozen=True)
+class Spelling:
+    """How the cells of the training table were read, so that later tables are read alike.
+
+    Attributes:
+        missing: More words that mean "missing".
+        keep: Words that do not, although they usually would.
+        case: "fold" or "keep", for categories that differ only in case. None refuses them.
+        dates: The order of day, month and year, if the user said it.
+        decimal, separator: Those of the training file. Its decimal mark holds for a file with that
+            separator which proves none of its own.
+    """
+
+    missing: tuple[str, ...] = ()
+    keep: tuple[str, ...] = ()
+    case: str | None = None
+    dates: str | None = None
+    decimal: str | None = None
+    separator: str | None = None
+
+
+@dataclasses.dataclass
+class Reading:
+    """The state of one pass over a table, which carries from one piece of it to the next.
+
+    Attributes:
+        decimal: The table's decimal mark, once the user has given it or its cells have proved it.
+        separator: The separator of a delimited file.
+        shown: The decimal mark or the order of dates that each column has shown so far.
+        tally: What there is to report at the end.
+    """
+
+    spelling: Spelling
+    decimal: str | None = None
+    separator: str | None = None
+    shown: dict[str, str] = dataclasses.field(default_factory=dict)
+    tally: Tally = dataclasses.field(default_factory=Tally)
+
+
+def distinct(cells: pd.Series) -> tuple[np.ndarray, list]:
+    """Return each cell's place among the column's distinct values, or -1 for a null; and those.
+
+    Whatever is done cell by cell is done once for each of these values. Text is tidied, except in
+    declared categories, and a list becomes a tuple.
+    """
+    import pandas as pd
+
+    if isinstance(cells.dtype, pd.CategoricalDtype):
+        return cells.array.codes, list(map(decoded, cells.dtype.categories.tolist()))
+    if cells.dtype.kind == "c":
+        raise ValueError(f"column {cells.name!r} holds complex numbers; split it in two")
+    try:
+        codes, values = pd.factorize(cells.array)
+    except (TypeError, NotImplementedError):  # the cells hold lists, arrays or records
+        codes, values = pd.factorize(np.fromiter(map(_hashable, cells.tolist()), object))
+    return codes, [tidy(v if isinstance(v, str) else _hashable(v)) for v in values.tolist()]
+
+
+def _hashable(cell: Any) -> Any:
+    """Turn a cell into plain Python: a list into a tuple, a record or bytes into text."""
+    if isinstance(cell, np.number | np.bool_) or hasattr(cell, "__array_namespace__"):
+        cell = np.asarray(cell).tolist()
+    if isinstance(cell, LISTS):
+        return tuple(map(_hashable, cell))
+    return str(cell) if isinstance(cell, dict) else decoded(cell)
+
+
+def spread(each: Iterable[Any], codes: np.ndarray, null: Any, dtype: Any = None) -> np.ndarray:
+    """Give each row what its distinct value has in `each`, or `null` if its cell is a null."""
+    return np.array([*each, null], dtype)[codes]
+
+
+@functools.lru_cache
+def missing_numbers(spelling: Spelling) -> frozenset[float]:
+    """Return the numbers, such as -999, that the user named among the words for "missing"."""
+    return frozenset(n for word in spelling.missing if (n := to_number(word)) is not None)
+
+
+@functools.lru_cache
+def missing_test(spelling: Spelling, numeric: bool = False) -> Callable[[object], bool]:
+    """Return a test of whether a tidied cell means "missing", in a `numeric` column or another."""
+    words = MISSING | {word.casefold() for word in spelling.missing} | {""}
+    kept = {word.casefold() for word in spelling.keep}
+    words = words | MISSING_IF_NUMERIC if numeric else words - kept
+    codes = missing_numbers(spelling)
+
+    def is_missing(value: object) -> bool:
+        if isinstance(value, str) and value.casefold() in words:
+            return True
+        return bool(codes) and to_number(value) in codes
+
+    return is_missing
+
+
+def to_number(value: Any, mark: str = ".") -> float | None:
+    """Read a tidied cell as a number with this decimal mark. Return None if it is not one."""
+    if not isinstance(value, str):
+        return float(value) if isinstance(value, _NUMBERS) else None
+    return float(value.translate(_TO_PYTHON[mark])) if _NUMBER[mark].fullmatch(value) else None
+
+
+def is_number(value: object) -> bool:
+    """Tell whether a tidied cell is a number with either decimal mark."""
+    return not isinstance(value, bool) and any(to_number(value, m) is not None for m in ".,")
+
+
+def decimal_marks(values: Iterable[object]) -> set[str]:
+    """Return the decimal marks that some of these values prove. `1,234` proves neither."""
+    marks: set[str] = set()
+    for value in values:
+        if isinstance(value, str) and ("." in value or "," in value):
+            fits = [mark for mark, pattern in _NUMBER.items() if pattern.fullmatch(value)]
+            marks.update(fits if len(fits) == 1 else ())
+    return marks
+
+
+def as_list(value: Any) -> tuple | None:
+    """Return the items of a tidied cell that is a list, or a list written as text; else None."""
+    if not isinstance(value, str):
+        return value if isinstance(value, tuple) else None
+    if value[:1] + value[-1:] not in ("[]", "()", "{}") or not _ITEMS.fullmatch(value[1:-1]):
+        return None
+    try:
+        return tuple(map(ast.literal_eval, re.findall(_ITEM, value)))
+    except SyntaxError:  # such as a code with a leading zero
+        return None

@@ -1,0 +1,1 @@
+"""The types of column. Each is learned from cells, reads cells, and codes them as numbers."""

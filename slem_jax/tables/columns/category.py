@@ -1,0 +1,186 @@
+"""Columns of categories. A target is one too."""
+
+from __future__ import annotations
+
+import collections
+import dataclasses
+import re
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+
+from slem_jax._core.notices import listing, notify
+from slem_jax._core.values import answer, caseless, identity, spelled
+from slem_jax.features.encoding import Items
+from slem_jax.tables.advice import option
+from slem_jax.tables.cells import (
+    MISSING_IF_NUMERIC,
+    Reading,
+    Spelling,
+    distinct,
+    missing_test,
+    spread,
+    to_number,
+)
+from slem_jax.tables.columns.base import Column
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+FLAGS = 32  # the commonest categories get a column each; the rest count only by their effects
+_CODE = re.compile("[A-Z]{2,4}")  # such as EU or APAC, among which NA may be North America
+
+
+@dataclasses.dataclass(frozen=True)
+class Category(Column):
+    """A categorical column, which is one-hot coded. Two categories need only one column of x.
+
+    Attributes:
+        levels: The categories, in the user's own values. A cell's value is its place among them.
+    """
+
+    name: str
+    levels: tuple[Any, ...]
+    title: ClassVar[str] = "categorical features, with their numbers of categories"
+
+    @classmethod
+    def learn(
+        cls, name: str, counts: Mapping[Any, int], spelling: Spelling, declared: bool
+    ) -> Category:
+        """Find the categories from how many rows have each distinct cell.
+
+        Those that the source `declared` stay as they are. Of yes and no, yes is always the second.
+        """
+        levels = list(counts)
+        if not declared:
+            _check_missing_words(name, levels, spelling)
+            levels = merge_spellings(name, counts, spelling)
+            _report_equal_numbers(name, levels)
+        if list(map(answer, levels)) == [True, False]:
+            levels.reverse()
+        return cls(name, tuple(levels))
+
+    @property
+    def coded_names(self) -> tuple[str, ...]:
+        if self.levels == ("0", "1"):
+            return (self.name,)
+        shown = self.levels[1:] if len(self.levels) == 2 else self.levels
+        return tuple(f"{self.name}={level}" for level in shown)
+
+    def match(self, cells: pd.Series, reading: Reading, notice: str) -> np.ndarray:
+        """Return each cell's place among the levels: -1 if it is missing, and K if it is new.
+
+        New values are counted under the `notice`.
+        """
+        codes, values = distinct(cells)
+        found = find_levels(self.levels, values, reading.spelling)
+        # Categories that a source declares are never missing, unless the model's table said so.
+        is_missing, size = missing_test(reading.spelling), len(self.levels)
+        if new := [i for i, place in enumerate(found) if place < 0 and not is_missing(values[i])]:
+            found[new], rows = size, np.bincount(codes[codes >= 0], minlength=len(values))
+            reading.tally.add(notice, {repr(values[index]): rows[index] for index in new})
+        return spread(found, codes, -1, np.int32)
+
+    def read(self, cells: pd.Series, reading: Reading) -> np.ndarray:
+        notice = f"column {self.name!r}: not seen in training, so imputed:"
+        places = self.match(cells, reading, notice)
+        known = (places >= 0) & (places < len(self.levels))
+        return np.where(known, places.astype(np.float32), np.float32(np.nan))
+
+    def code(self, values: np.ndarray) -> np.ndarray:
+        hot = values[:, None] == ([1] if len(self.levels) == 2 else np.arange(len(self.levels)))
+        return np.where(np.isnan(values)[:, None], np.float32(np.nan), hot)
+
+    def spell(self, values: np.ndarray) -> Any:
+        import pandas as pd
+
+        places = np.nan_to_num(values, nan=-1).astype(int)
+        return pd.Categorical.from_codes(places, pd.Index(self.levels, object, tupleize_cols=False))
+
+
+@dataclasses.dataclass(frozen=True)
+class Codes(Category):
+    """A column with too many categories to one-hot code. A fit is given each one's number."""
+
+    title: ClassVar[str] = "large categories, which a model uses and data.x leaves out"
+
+    @property
+    def coded_names(self) -> tuple[str, ...]:
+        return (self.name,)
+
+    @property
+    def items(self) -> Items:
+        return Items(1, len(self.levels), FLAGS)
+
+    def code(self, values: np.ndarray) -> np.ndarray:
+        return values[:, None]
+
+
+def find_levels(levels: tuple, values: list, spelling: Spelling) -> np.ndarray:
+    """Return each value's place among the levels, or -1. Ever looser readings are tried in turn."""
+    found, new = np.full(len(values), -1), list(range(len(values)))
+    for key in (str, spelled, identity, caseless)[: 3 if spelling.case == "keep" else 4]:
+        places = {key(level): n for n, level in reversed(list(enumerate(levels)))} if new else {}
+        found[new] = [places.get(key(values[index]), -1) for index in new]
+        new = [
+            i for i in new if found[i] < 0 and (key is str or not missing_test(spelling)(values[i]))
+        ]
+    return found
+
+
+def merge_spellings(name: str, counts: Mapping[Any, int], spelling: Spelling) -> list:
+    """Return the distinct values in order, less those that are missing or are spellings of another.
+
+    Values that differ only in case are refused unless `spelling.case` says what to do. When they
+    are folded, the commonest stands for all.
+    """
+    is_missing = missing_test(spelling)
+    families: dict[str, dict[str, Any]] = collections.defaultdict(dict)
+    for value in sorted(counts, key=lambda value: -counts[value]):
+        if not is_missing(value):
+            apart = spelling.case == "keep" or not isinstance(value, str)
+            families[spelled(value) if apart else caseless(value)].setdefault(spelled(value), value)
+    merged = [list(family.values()) for family in families.values() if len(family) > 1]
+    if merged and spelling.case is None:
+        raise ValueError(
+            f"column {name!r}: {merged[0][1]!r} differs from {merged[0][0]!r} only in how it is "
+            f"typed; merge them with {option('case', 'fold')}, or keep both with "
+            f"{option('case', 'keep')}"
+        )
+    if pairs := [f"{other!r} as {first!r}" for first, *others in merged for other in others]:
+        notify(f"column {name!r}: reading {listing(pairs)}")
+    return sorted((next(iter(family.values())) for family in families.values()), key=_order)
+
+
+def _order(value: Any) -> tuple[bool, float, str]:
+    """Sort numbers by size, and then the rest by their text."""
+    number = to_number(value)
+    return number is None, number or 0, str(value)
+
+
+def _check_missing_words(name: str, values: Iterable[Any], spelling: Spelling) -> None:
+    """Say which words count as missing and which might be meant so. Refuse an NA in doubt."""
+    is_missing, words = missing_test(spelling), {v for v in values if isinstance(v, str) and v}
+    settled = {word.casefold() for word in (*spelling.keep, *spelling.missing)}
+    others = [word for word in words if not is_missing(word)]
+    codes = [word for word in others if _CODE.fullmatch(word) and answer(word) is None]
+    if "NA" in words and "na" not in settled and 2 * len(codes) > len(others):
+        raise ValueError(
+            f"column {name!r}: 'NA' may mean missing, or be a code as {min(codes)!r} is; say which "
+            f"with {option('missing', 'NA')} or {option('keep', 'NA')}"
+        )
+    for word in sorted(words):
+        if is_missing(word):
+            remedy = f"to keep it as a class, use {option('keep', word)}"
+            notify(f"column {name!r}: {word!r} means missing; {remedy}")
+        elif word.casefold() in MISSING_IF_NUMERIC - settled:
+            remedy = f"if it means missing, use {option('missing', word)}"
+            notify(f"column {name!r}: {word!r} is a class; {remedy}")
+
+
+def _report_equal_numbers(name: str, levels: list) -> None:
+    first: dict[Any, Any] = {}
+    pairs = [(first.setdefault(to_number(level), level), level) for level in levels]
+    if twins := [f"{a!r} and {b!r}" for a, b in pairs if a is not b and to_number(b) is not None]:
+        notify(f"column {name!r}: {listing(twins)} are separate classes")

@@ -1,0 +1,189 @@
+"""Columns of numbers, and of equally long lists of numbers."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+
+from slem_jax._core.checks import rounds_away
+from slem_jax._core.values import TRUTH
+from slem_jax.tables.advice import option
+from slem_jax.tables.cells import (
+    Reading,
+    as_list,
+    decimal_marks,
+    distinct,
+    is_number,
+    missing_numbers,
+    missing_test,
+    spread,
+    to_number,
+)
+from slem_jax.tables.columns.base import Column
+from slem_jax.tables.limits import QUOTED, check_size
+from slem_jax.tables.table import place
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_EXACT, _LONGEST = 2**53, 2**64  # whole numbers between these fit 64 bits, but not a float64
+_FAR = 256  # ranges from zero: there float32 would keep under five digits of the differences
+
+
+@dataclasses.dataclass(frozen=True)
+class Number(Column):
+    """A numeric column."""
+
+    name: str
+    origin: float = 0.0
+    coarse: bool = False
+    title: ClassVar[str] = "numbers"
+
+    @classmethod
+    def learn(cls, name: str, values: list, mark: str) -> Number:
+        """Find the origin from some distinct cells. It is their median, or 0 if that will do."""
+        known = np.sort(np.array([_exactly(v, mark) for v in values], np.longdouble))
+        if not len(known := known[np.isfinite(known)]):
+            return cls(name)
+        low, middle, high = (known[(len(known) - 1) * tenths // 10] for tenths in (1, 5, 9))
+        if not abs(middle) > _FAR * (high - low or np.ptp(known)) > 0:
+            return cls(name)
+        return cls(name, float(middle), bool(rounds_away(known[0], known[-1])))
+
+    @property
+    def coded_names(self) -> tuple[str, ...]:
+        return (self.name,)
+
+    def read(self, cells: pd.Series, reading: Reading) -> np.ndarray:
+        mark = reading.decimal or reading.shown.get(self.name)
+        may_be_comma = mark is None and (
+            reading.separator == ";" or reading.spelling.decimal == ","
+        )
+        numbers = (
+            plain_numbers(cells)
+            if cells.dtype.kind in "biuf" or not (mark == "," or may_be_comma)
+            else None
+        )
+        if numbers is None or ((np.abs(numbers) >= _EXACT) & (np.abs(numbers) <= _LONGEST)).any():
+            numbers = self._parse(cells, reading)
+        return without_sentinels(numbers, reading)
+
+    def _parse(self, cells: pd.Series, reading: Reading) -> np.ndarray:
+        """Read each distinct cell in Python, which knows thousands, commas and long integers."""
+        codes, values = distinct(cells)
+        mark = (
+            reading.decimal
+            or reading.shown.get(self.name)
+            or _own_mark(cells, codes, values, reading)
+        )
+        is_missing = missing_test(reading.spelling, numeric=True)
+        parsed = [np.nan if is_missing(value) else _exactly(value, mark) for value in values]
+        for index in (index for index, number in enumerate(parsed) if number is None):
+            parsed[index] = TRUTH.get(str(values[index]).casefold())
+            if parsed[index] is None:
+                raise _not_a_number(
+                    place(cells, np.argmax(codes == index)), values[index], self.name, mark
+                )
+        is_long = any(isinstance(number, np.longdouble) for number in parsed)
+        return spread(parsed, codes, np.nan, np.longdouble if is_long else np.float64)
+
+
+def plain_numbers(cells: pd.Series) -> np.ndarray | None:
+    """Read a column at Arrow's speed if each cell is blank, NA or written as -1.5e3; else None."""
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    if cells.dtype.kind in "biuf":
+        return cells.to_numpy(np.float64, na_value=np.nan)
+    if cells.dtype != "str":
+        return None
+    texts = pa.array(cells.array)
+    with contextlib.suppress(pa.ArrowInvalid):
+        if pc.min(pc.binary_length(texts)).as_py() != 0:  # else the cast would fail only at its end
+            return texts.cast("float64").to_numpy(zero_copy_only=False)
+    with contextlib.suppress(pa.ArrowInvalid):
+        texts = pc.if_else(pc.is_in(texts, pa.array(["", "NA"], texts.type)), None, texts)
+        return texts.cast("float64").to_numpy(zero_copy_only=False)
+    return None
+
+
+def without_sentinels(numbers: np.ndarray, reading: Reading) -> np.ndarray:
+    """Return a copy with NaN for infinities, and for the numbers that mean "missing"."""
+    sentinels = list(missing_numbers(reading.spelling))
+    return np.where(np.isinf(numbers) | np.isin(numbers, sentinels), np.nan, numbers)
+
+
+def _exactly(value: Any, mark: str) -> Any:
+    """Read a cell as `to_number` does, but keep every digit of a 64-bit integer."""
+    number = to_number(value, mark)
+    is_long = number is not None and _EXACT <= abs(number) <= _LONGEST
+    return np.longdouble(int(value)) if is_long and str(value).lstrip("-").isdigit() else number
+
+
+def _own_mark(cells: pd.Series, codes: np.ndarray, values: list, reading: Reading) -> str:
+    """Find a column's decimal mark where its table has none, or refuse a cell that is in doubt."""
+    spelling, name = reading.spelling, str(cells.name)
+    if marks := decimal_marks(values):
+        return reading.shown.setdefault(name, max(marks))  # "." if both occur; "," is then refused
+    if spelling.decimal and reading.separator in (None, spelling.separator):
+        if any(isinstance(value, str) and {".", ","} & set(value) for value in values):
+            reading.shown[name] = spelling.decimal  # so that no later piece can contradict it
+        return spelling.decimal
+    # Spreadsheets separate by semicolons exactly where the comma is the decimal mark.
+    likely, other = ",." if reading.separator == ";" else ".,"
+    for index, value in enumerate(values):
+        if isinstance(value, str) and other in value and is_number(value):
+            raise ValueError(
+                f"{place(cells, np.argmax(codes == index))}: the {other!r} in {value!r} could be a "
+                f"decimal mark or group thousands; give the decimal mark with "
+                f"{option('decimal', ',')} or {option('decimal', '.')}"
+            )
+    return likely
+
+
+def _not_a_number(where: str, value: Any, name: str, mark: str) -> ValueError:
+    text = str(value)[:QUOTED]
+    if is_number(text):
+        return ValueError(
+            f"{where}: {text!r} does not use the decimal mark {mark!r} like the other numbers; "
+            f"correct it, or give the mark with {option('decimal', '.' if mark == ',' else ',')}"
+        )
+    return ValueError(
+        f"{where}: {text!r} is not a number, but this column holds numbers; correct it, count it "
+        f"as missing with {option('missing', text)}, or train with {option('categorical', name)}"
+    )
+
+
+@dataclasses.dataclass(frozen=True)
+class Vector(Column):
+    """A column of lists of `width` numbers, such as embeddings. An empty list is missing."""
+
+    name: str
+    width: int
+    title: ClassVar[str] = "lists of numbers"
+
+    @property
+    def coded_names(self) -> tuple[str, ...]:
+        return tuple(f"{self.name}[{index}]" for index in range(self.width))
+
+    def read(self, cells: pd.Series, reading: Reading) -> np.ndarray:
+        check_size(len(cells), self.width, f"column {self.name!r}, coded,")
+        (codes, values), is_missing = distinct(cells), missing_test(reading.spelling, numeric=True)
+        each = np.full((len(values) + 1, self.width), np.nan)
+        for index, value in enumerate(values):
+            try:
+                if not is_missing(value) and (items := as_list(value)) != ():
+                    each[index] = np.array(items or value, np.float64).reshape(self.width)
+            except (TypeError, ValueError):
+                raise ValueError(
+                    f"{place(cells, np.argmax(codes == index))}: expected a list of {self.width:,} "
+                    "numbers, as in the other rows; make the lists equally long, or leave the "
+                    "column out"
+                ) from None
+        return without_sentinels(each, reading)[codes]
+
+    def spell(self, values: np.ndarray) -> Any:
+        return values.tolist()

@@ -1,0 +1,164 @@
+"""A table's columns as they travel with a model: requests come in, and answers go out."""
+
+import dataclasses
+import sys
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from slem_jax._core.checks import as_array, suggest
+from slem_jax._core.notices import listing
+from slem_jax._core.values import is_frame
+from slem_jax.auto.model import PortfolioModel
+from slem_jax.features.encoding import Encoder
+from slem_jax.learning.protocol import Fitted, Frontend, Model, Names, Source
+from slem_jax.tables.advice import without_options
+from slem_jax.tables.cells import Reading
+from slem_jax.tables.columns.number import Vector
+from slem_jax.tables.columns.tokens import Tags
+from slem_jax.tables.schema import Schema
+from slem_jax.tables.scores import SCORING, check_indexes
+from slem_jax.tables.table import Table, column_name
+
+
+@dataclasses.dataclass(frozen=True)
+class TableFrontend(Frontend):
+    """What a model needs in order to read tables like the one that it was fitted on."""
+
+    schema: Schema
+
+    @property
+    def names(self) -> Names:
+        return self.schema.names
+
+    def read(self, x: Any) -> Any:
+        if isinstance(x, Source):
+            raise TypeError("predict takes a DataFrame, or the array data.x, not a whole Dataset")
+        if is_records(x):
+            x = from_records(x, self.schema.columns)
+        if not is_frame(x):
+            return self._from_array(as_array(x, "x"))
+        return self.schema.code(read_frame(self.schema.read_features, x, self.schema))
+
+    def _from_array(self, x: Any) -> Any:
+        """Turn an array like `data.x` into a model's input, if it can carry every column. It traces."""
+        columns, spans = self.schema.columns, self.schema.spans
+        if lost := [repr(column.name) for column in columns if column.items]:
+            raise ValueError(
+                f"the model uses {listing(lost)}, and an array such as data.x has no place for text "
+                "or a very large category; predict from the table itself, or fit to data.x"
+            )
+        if x.ndim != 2 or x.shape[1] != spans[-1].stop:
+            raise ValueError(f"x has shape {x.shape}, but the model has {spans[-1].stop} features")
+        if x.dtype.itemsize < 8 and (lost := [repr(c.name) for c in columns if c.coarse]):
+            raise ValueError(
+                f"{x.dtype} would round away the differences in {listing(lost)}; predict from the "
+                "table or a float64 array, under jax.enable_x64 if it is traced"
+            )
+        origins = np.zeros((1, x.shape[1]))
+        origins[0, [span.start for span in spans]] = [column.origin for column in columns]
+        return x - origins if origins.any() else x
+
+    def read_labels(self, labels: Any, x: Any) -> Any:
+        check_indexes(x, labels, "x and known")
+        labels = from_records(labels, ()) if is_records(labels) else labels
+        return (
+            read_frame(self.schema.read_known, labels, self.schema) if is_frame(labels) else labels
+        )
+
+    def present(self, labels: Array, x: Any) -> Any:
+        if not (is_frame(x) or is_records(x)):
+            return labels
+        import pandas as pd
+
+        named = self.schema.name_labels(np.asarray(labels))
+        if is_records(x):
+            rows = pd.DataFrame(named).to_dict("records")
+            return rows[0] if isinstance(x, Mapping) else rows
+        if type(x).__module__.startswith("polars") and not self.schema.tag_labels:
+            columns = {name: list(cells) for name, cells in named.items()}
+            return sys.modules["polars"].DataFrame(columns, strict=False)
+        frame = pd.DataFrame(named, x.index if isinstance(x, pd.DataFrame) else None)
+        tags = {
+            c.name: [c.separator, c.separator.join(c.levels)]
+            for c in self.schema.tag_labels
+            if isinstance(c, Tags)
+        }
+        if tags or self.schema.spelling.case == "fold":
+            frame.attrs[SCORING] = {"tags": tags, "fold": self.schema.spelling.case == "fold"}
+        return frame
+
+    def encoder(self, gaps: Any) -> Encoder | None:
+        starts = [span.start for span in self.schema.spans]
+        items = tuple((start, c.items) for start, c in zip(starts, self.schema.columns) if c.items)
+        gappy = tuple(start for start in starts if gaps[start])
+        return Encoder(len(gaps), gappy, items) if items or gappy else None
+
+    def attach(self, model: Fitted) -> Fitted:
+        """Return the model with these names, and with a relevance for each of `feature_names`."""
+        changes: dict[str, Any] = {"frontend": self}
+        if isinstance(model, PortfolioModel) and model.encoding is not None:
+            sources = model.encoding.encoder.sources(model.space)
+            shares = jnp.zeros(model.n_features, model.relevances.dtype)
+            changes["relevances"] = shares.at[sources].add(model.relevances)[
+                model.encoding.encoder.kept
+            ]
+        return dataclasses.replace(model, **changes)
+
+
+def is_records(x: Any) -> bool:
+    """Tell whether x is a request as a service gets it: a dict for one row, or a list of dicts."""
+    listed = isinstance(x, list | tuple) and all(isinstance(row, Mapping) for row in x[:1])
+    return listed or isinstance(x, Mapping)
+
+
+def from_records(x: Any, columns: tuple) -> Any:
+    """Make a DataFrame that keeps each value of a request as it is.
+
+    Every row must name each of the `columns`. Otherwise a misspelt key would be refused in a row
+    alone, and be a gap in a batch.
+    """
+    import pandas as pd
+
+    rows, needed = [x] if isinstance(x, Mapping) else x, [column.name for column in columns]
+    if not all(isinstance(row, Mapping) for row in rows):
+        raise TypeError("every row must be a dict, as the first is")
+    for keys, row in {tuple(row): place for place, row in reversed(list(enumerate(rows)))}.items():
+        names = list(map(column_name, keys))
+        if absent := next((name for name in needed if name not in names), None):
+            raise ValueError(
+                f"row {row} lacks {absent!r}, a feature of the model; give None for a missing "
+                f"value. Among its keys, {suggest(absent, names)}"
+            )
+    single = [c.name for c in columns if not isinstance(c, Tags | Vector)]
+    if (
+        isinstance(x, Mapping)
+        and single
+        and all(np.ndim(x.get(name)) or isinstance(x.get(name), set) for name in single)
+    ):
+        raise ValueError("these look like columns. A dict is one row, so give a DataFrame of them")
+    return pd.DataFrame(list(map(dict, rows)), columns=None if rows else needed, dtype=object)
+
+
+def read_frame(read: Callable[[Table, Reading], Any], frame: Any, schema: Schema) -> Any:
+    """Apply one of a schema's ways of reading to a user's DataFrame, and give its notices."""
+    reading = Reading(schema.spelling)
+    with without_options():
+        found = read(Table.of(frame), reading)
+    reading.tally.report()
+    return found
+
+
+def schema_of(model: Model) -> Schema:
+    """Return a model's own columns. One that was fitted on bare arrays has x0, x1 and so on."""
+    if isinstance(model.frontend, TableFrontend):
+        return model.frontend.schema
+    return Schema.unnamed(model.n_features, model.class_names)
+
+
+def bare(model: Fitted) -> Fitted:
+    """Return the model without its names. It then takes what `Schema.code` gives."""
+    return dataclasses.replace(model, frontend=None)

@@ -1,0 +1,251 @@
+"""ARFF files as Weka reads them, with labels named by Mulan's XML or MEKA's `-C`."""
+
+import dataclasses
+import datetime
+import re
+import xml.etree.ElementTree as ElementTree
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from slem_jax._core.values import tidy
+from slem_jax.tables.limits import QUOTED, check_size
+from slem_jax.tables.readers.text_files import COMPRESSED, numbered_lines, open_text
+from slem_jax.tables.table import Table
+
+_TOKEN = re.compile(r"""'(?:\\.|[^'\\])*+'|"(?:\\.|[^"\\])*+"|%.*|[{}'"]|[^\s,{}%'"][^\s,{}%]*""")
+_SPECIAL = re.compile(r"""['"%{}]""")
+_ESCAPE, _ESCAPED = re.compile(r"\\(u[0-9a-fA-F]{4}|[0-3][0-7]{2}|.)"), dict(zip("nrt", "\n\r\t"))
+_MEKA = re.compile(r"-C\s+(-?\d+)")
+# Java's letters for the parts of a date, as strptime's. A run that is not listed goes by its letter.
+_JAVA_DATE = {"yy": "y", "MMMM": "B", "MMM": "b", "LLLL": "B", "LLL": "b", "EEEE": "A"}
+_JAVA_DATE |= dict(zip("yYMLdDEuwHkhKmsSazZX", "YYmmdjauUHHIIMSfpzzz"))
+_ZONES = {"UTC": 0, "GMT": 0, "BST": 1, "CET": 1, "CEST": 2, "EET": 2, "EEST": 3, "JST": 9}
+_ZONES |= {"EDT": -4, "EST": -5, "CDT": -5, "CST": -6, "MDT": -6, "MST": -7, "PDT": -7, "PST": -8}
+
+
+@dataclasses.dataclass
+class _Attribute:
+    """A declaration. All but numbers are held as their places among `values`."""
+
+    name: str
+    kind: str
+    values: dict[Any, int]
+    pattern: str = ""
+    nodes: dict[str, int] = dataclasses.field(default_factory=dict)  # a hierarchy's, as paths
+
+    def number(self, token: str) -> float:
+        if token in ("?", ""):
+            return np.nan
+        text = _unquote(token)
+        try:
+            if self.kind == "nominal":
+                return self.values[text]
+            if self.kind == "numeric":
+                return float(text)
+            if self.nodes and not self.nodes.keys() >= set(text.split("@")):
+                raise KeyError(text)
+            value = _java_date(text, self.pattern) if self.pattern else text
+        except (KeyError, ValueError):
+            raise ValueError(
+                f"{text[:QUOTED]!r} is no value of the {self.kind} {self.name!r}"
+            ) from None
+        return self.values.setdefault(value, len(self.values))
+
+    def columns(self, numbers: np.ndarray) -> list[tuple[str, Any]]:
+        """Return the named columns for its rows' numbers: one, or one for each node of a hierarchy."""
+        if self.kind == "numeric":
+            return [(self.name, numbers)]
+        codes = np.nan_to_num(numbers, nan=-1).astype(np.int32)
+        if self.kind == "nominal":
+            return [(self.name, pd.Categorical.from_codes(codes, list(self.values)))]
+        if not self.nodes:
+            return [(self.name, np.array([*self.values, None], object)[codes])]
+        # A row names its deepest nodes, and has their ancestors too.
+        check_size(len(numbers), len(self.nodes), f"the hierarchy {self.name!r}")
+        flags = np.zeros((len(self.values) + 1, len(self.nodes)), np.int8)
+        flags[-1] = -1  # for a row that has "?"
+        for own, text in zip(flags, self.values):
+            for path in (node.split("/") for node in text.split("@")):
+                own[[self.nodes["/".join(path[: end + 1])] for end in range(len(path))]] = 1
+        return [
+            (node, pd.Categorical.from_codes(own, ["0", "1"]))
+            for node, own in zip(self.nodes, flags[codes].T)
+        ]
+
+
+def _java_date(text: str, pattern: str) -> datetime.datetime:
+    """Parse a date that Java wrote. It names zones, and has hours that run to 24 or start at 0."""
+    zone = rf"\b({'|'.join(_ZONES)})\b(?![-+])"
+    text = re.sub(zone, lambda found: f"{100 * _ZONES[found[0]]:+05}", text).replace("GMT", "")
+    old, new = ("0?0", "12") if "%I" in pattern else ("24", "00")
+    return datetime.datetime.strptime(re.sub(rf"(?<![-+:\d]){old}(?=:)", new, text), pattern)
+
+
+def read_arff(path: Path, encoding: str) -> Table:
+    """The file's table, with the labels and the rows' weights that it gives."""
+    with open_text(path, encoding) as file:
+        lines = _lines(file, path)
+        relation, attributes = _header(lines, path)
+        count = 0
+        for count, _ in enumerate(lines, 1):
+            check_size(count, len(attributes), str(path))
+    # What a sparse row leaves out is 0, which for a nominal attribute is its first value.
+    numbers, weights = np.zeros((count, len(attributes)), order="F"), np.ones(count)
+    places = np.zeros(count, int)
+    with open_text(path, encoding) as file:
+        lines = _lines(file, path)
+        _header(lines, path)
+        for row, (number, line) in enumerate(lines):
+            places[row] = number
+            try:
+                weights[row] = _read_row(line, attributes, numbers[row])
+            except ValueError as error:
+                raise ValueError(f"{path} is not valid ARFF: {error}, at line {number}") from error
+    names = [attribute.name for attribute in attributes]
+    labels = _meka_labels(relation, names, path)
+    if xml := find_xml(path):
+        named = dict.fromkeys(mulan_labels(xml))
+        # In the table's order, as Mulan reads them; an unknown name goes on to be refused.
+        labels = [n for n in names if n in named] + [n for n in named if n not in names]
+    columns = [
+        pair for attribute, own in zip(attributes, numbers.T) for pair in attribute.columns(own)
+    ]
+    frame = pd.DataFrame(
+        dict(enumerate(cells for _, cells in columns)), pd.Index(places, name="line")
+    )
+    nodes = [node for attribute in attributes for node in attribute.nodes]
+    parents = {node: node.rpartition("/")[0] for node in nodes}
+    given = weights if any(weights != 1) else None
+    return Table(
+        frame.set_axis([name for name, _ in columns], axis=1),
+        labels=(*labels, *nodes),
+        weights=given,
+        parents=parents,
+    )
+
+
+def _lines(file: Any, path: Path) -> Iterator[tuple[int, str]]:
+    return ((number, line) for number, line in numbered_lines(file, path) if line[0] != "%")
+
+
+def _tokens(line: str) -> list[str]:
+    """Commas and white space both separate. A quoted token keeps its quotes."""
+    if not _SPECIAL.search(line):
+        return line.replace(",", " ").split()
+    tokens = [token for token in _TOKEN.findall(line) if token[0] != "%"]
+    if "'" in tokens or '"' in tokens:
+        raise ValueError("a quote is not closed")
+    return tokens
+
+
+def _unquote(token: str) -> str:
+    def unescape(found: re.Match[str]) -> str:
+        code = found[1]
+        if len(code) == 1:
+            return _ESCAPED.get(code, code)
+        return chr(int(code[1:], 16) if code[0] == "u" else int(code, 8))
+
+    return _ESCAPE.sub(unescape, token[1:-1]) if token[0] in "'\"" else token
+
+
+def _header(lines: Iterator[tuple[int, str]], path: Path) -> tuple[str, list[_Attribute]]:
+    relation, number = "", 0
+    attributes: list[_Attribute] = []
+    for number, line in lines:
+        try:
+            word, *rest = _tokens(line) or [","]
+            if word.lower() == "@data" and attributes:
+                return relation, attributes
+            if word.lower() == "@relation":
+                relation = " ".join(map(_unquote, rest))
+            elif word.lower() == "@attribute" and len(rest) > 1:
+                attributes.append(_declared(*rest))
+            else:
+                raise ValueError(f"expected @relation, @attribute or @data, not {line[:QUOTED]!r}")
+        except ValueError as error:
+            raise ValueError(f"{path} is not valid ARFF: {error}, at line {number}") from error
+        check_size(1, len(attributes), str(path))
+    raise ValueError(f"{path} is not valid ARFF: it has no @data" if number else f"{path} is empty")
+
+
+def _declared(name: str, kind: str, *rest: str) -> _Attribute:
+    name, kind = tidy(_unquote(name)), kind.lower()
+    if kind == "{" and "}" in rest:
+        values = dict.fromkeys(map(_unquote, rest[: rest.index("}")]))
+        return _Attribute(name, "nominal", {value: code for code, value in enumerate(values)})
+    if kind.partition("[")[0] in ("numeric", "real", "integer"):  # which may be given a range
+        return _Attribute(name, "numeric", {})
+    if kind == "hierarchical" and rest:
+        paths = [_unquote(token).split("/") for token in rest]
+        ancestors = ("/".join(path[:depth]) for path in paths for depth in range(1, len(path)))
+        nodes = dict.fromkeys([*map("/".join, paths), *ancestors])
+        return _Attribute(name, kind, {}, nodes={node: index for index, node in enumerate(nodes)})
+    if kind not in ("string", "date"):
+        raise ValueError(f"{name!r} is not numeric, nominal, hierarchical, a string or a date")
+
+    def directive(found: re.Match[str]) -> str:
+        if found[1] is not None:  # quoted text, or two quotes for one
+            return found[1] or "'"
+        code = _JAVA_DATE.get(found[0][:4]) or _JAVA_DATE.get(found[0][0])
+        return f"%{code}" if code else {"G": "AD"}.get(found[0][0], found[0])
+
+    java = " ".join(map(_unquote, rest)) or "yyyy-MM-dd'T'HH:mm:ss"
+    pattern = (
+        re.sub(r"'([^']*)'|([A-Za-z])\2*", directive, java.replace("%", "%%"))
+        if kind == "date"
+        else ""
+    )
+    return _Attribute(name, kind, {"": 0}, pattern)
+
+
+def _read_row(line: str, attributes: list[_Attribute], out: np.ndarray) -> float:
+    """Fill in one row, and return its weight."""
+    tokens, weight, width = _tokens(line), 1.0, len(attributes)
+    if len(tokens) > 3 and tokens[-3] == "{" and tokens[-1] == "}":
+        tokens, weight = tokens[:-3], float(tokens[-2])
+    if tokens[:1] == ["{"]:
+        pairs = tokens[1:-1]
+        if tokens[-1] != "}" or len(pairs) % 2:
+            raise ValueError("a sparse row must be pairs of an index and a value, in braces")
+        for index, token in zip(pairs[::2], pairs[1::2]):
+            if not index.isdigit() or int(index) >= width:
+                raise ValueError(f"there is no attribute number {index}")
+            out[int(index)] = attributes[int(index)].number(token)
+        return weight
+    if len(tokens) < width:  # an empty cell is a missing one
+        tokens = _tokens(re.sub(r"^(?=,)|(?<=,)\s*(?=,|$)", "?", line))
+    if len(tokens) != width:
+        raise ValueError(f"{len(tokens)} values for {width} attributes (quote any with spaces)")
+    out[:] = [attribute.number(token) for attribute, token in zip(attributes, tokens)]
+    return weight
+
+
+def mulan_labels(xml: Path) -> list[str]:
+    """The label names in a Mulan XML file, at any depth of its hierarchy."""
+    try:
+        nodes = ElementTree.parse(xml).iterfind(".//{*}label")
+    except ElementTree.ParseError as error:
+        raise ValueError(f"{xml} is not a Mulan label file: {error}") from error
+    return [tidy(node.get("name", "")) for node in nodes]
+
+
+def find_xml(path: Path) -> Path | None:
+    """The XML file beside an ARFF file: `scene.xml` also serves `scene-train.arff`."""
+    path = path.with_suffix("") if path.suffix.lower() in COMPRESSED else path
+    stem = re.sub(r"([-_](train|test|sparse))+$", "", path.stem)
+    options = (path.with_suffix(".xml"), path.with_name(f"{stem}.xml"))
+    return next((option for option in options if option.is_file()), None)
+
+
+def _meka_labels(relation: str, names: list[str], path: Path) -> list[str]:
+    """Return the labels that `-C` names. A Weka filter appends its own options, which do not count."""
+    if not (found := _MEKA.search(relation.partition("weka.filters.")[0])):
+        return []
+    count = int(found.group(1))
+    if abs(count) >= len(names):
+        raise ValueError(f"{path} says -C {count}, but it has only {len(names)} attributes")
+    return names[:count] if count >= 0 else names[count:]

@@ -1,0 +1,183 @@
+"""The types of a table's columns, and the coding of any table by them."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from slem_jax._core.checks import suggest
+from slem_jax._core.notices import listing
+from slem_jax.labels.rules import Rule, number_rules
+from slem_jax.labels.space import LabelSpace
+from slem_jax.learning.protocol import Names
+from slem_jax.tables.cells import Reading, Spelling, decimal_marks, distinct, missing_test, spread
+from slem_jax.tables.columns.base import Column
+from slem_jax.tables.columns.category import Category
+from slem_jax.tables.columns.number import Number, Vector
+from slem_jax.tables.columns.tokens import Tags
+from slem_jax.tables.limits import check_size
+from slem_jax.tables.table import Table, place
+
+_PROOF_ROWS = 256  # the rows of a new table in which its decimal mark is looked for
+
+
+@dataclasses.dataclass(frozen=True)
+class Schema:
+    """A table's feature columns and targets.
+
+    Attributes:
+        columns: The feature columns, in the order in which a model takes their numbers.
+        labels: The targets. Their levels are the classes.
+        spelling: How the training table's cells were written.
+        tag_labels: The columns of tags or of 0/1 lists, each of which stands for several binary
+            targets among `labels`.
+        rules: The rules between the targets, by position.
+    """
+
+    columns: tuple[Column, ...]
+    labels: tuple[Category, ...]
+    spelling: Spelling = dataclasses.field(default_factory=Spelling)
+    tag_labels: tuple[Tags | Vector, ...] = ()
+    rules: tuple[Rule, ...] = dataclasses.field(default=(), compare=False)
+
+    @classmethod
+    def of(cls, columns: tuple[Column, ...], targets: Sequence[Any], spelling: Spelling) -> Schema:
+        """Build a schema from the columns to predict, of which some may be several targets."""
+        several = tuple(column for column in targets if not isinstance(column, Category))
+        labels = (
+            [own] if isinstance(own, Category) else [Category(n, (0, 1)) for n in own.coded_names]
+            for own in targets
+        )
+        return cls(columns, tuple(itertools.chain(*labels)), spelling, several)
+
+    @classmethod
+    def unnamed(cls, n_features: int, classes: Sequence[tuple]) -> Schema:
+        """Build the schema of bare arrays, whose columns are x0, x1, ... and y0, y1, ..."""
+        labels = tuple(Category(f"y{j}", levels) for j, levels in enumerate(classes))
+        return cls(tuple(Number(f"x{j}") for j in range(n_features)), labels)
+
+    def with_rules(self, rules: Any, by_value: bool = False) -> Schema:
+        """Return a copy with more rules, which name targets and classes as for `number_rules`."""
+        numbered = number_rules(rules, self.names.labels, self.names.classes, by_value)
+        return dataclasses.replace(self, rules=self.rules + numbered)
+
+    @functools.cached_property
+    def space(self) -> LabelSpace:
+        """Each target's number of classes, and the rules."""
+        return LabelSpace([len(label.levels) for label in self.labels], self.rules)
+
+    @functools.cached_property
+    def names(self) -> Names:
+        """The names of the columns of `data.x`, of the targets and of their classes."""
+        features = tuple(
+            n for column in self.columns if not column.items for n in column.coded_names
+        )
+        labels = tuple(label.name for label in self.labels)
+        return Names(features, labels, tuple(label.levels for label in self.labels))
+
+    @functools.cached_property
+    def spans(self) -> list[slice]:
+        """Where each column's numbers lie in a model's input."""
+        ends = itertools.accumulate((len(c.coded_names) for c in self.columns), initial=0)
+        return list(itertools.starmap(slice, itertools.pairwise(ends)))
+
+    @functools.cached_property
+    def label_columns(self) -> dict[str, list[int]]:
+        """The user's own columns of labels, and the targets that each stands for."""
+        owners = {name: own.name for own in self.tag_labels for name in own.coded_names}
+        columns: dict[str, list[int]] = {}
+        for target, label in enumerate(self.labels):
+            columns.setdefault(owners.get(label.name, label.name), []).append(target)
+        return columns
+
+    def read_features(self, table: Table, reading: Reading) -> list[np.ndarray]:
+        """Return the values of each feature column of a table, which are matched by name."""
+        absent = listing([repr(column.name) for column in self.columns if column.name not in table])
+        table.require([c.name for c in self.columns], f"a feature of the model; absent: {absent}")
+        reading.separator = table.separator
+        if reading.decimal is None:
+            numbers = [column.name for column in self.columns if isinstance(column, Number)]
+            marks = decimal_marks(table.frame.iloc[:_PROOF_ROWS][numbers].to_numpy(object).flat)
+            reading.decimal = marks.pop() if len(marks) == 1 and not reading.shown else None
+        values = [column.read(table[column.name], reading) for column in self.columns]
+        for column, own in zip(self.columns, values):
+            gaps = np.isnan(own[:, :1] if column.items and own.ndim == 2 else own)
+            notice = "imputing missing values, unless the method can use the gaps, in"
+            reading.tally.add(
+                notice,
+                {
+                    repr(column.name): int(gaps.reshape(len(own), -1).any(axis=1).sum())
+                    if len(own)
+                    else 0
+                },
+            )
+        return values
+
+    def code(self, values: Sequence[np.ndarray], for_model: bool = True) -> np.ndarray:
+        """Set the columns' numbers side by side, as a model takes them or as `data.x` has them.
+
+        The two differ only in that a model also takes the numbers of items, and has the origins
+        taken off.
+        """
+        kept = [(c, own) for c, own in zip(self.columns, values) if for_model or not c.items]
+        rows, width, start = len(values[0]), sum(len(c.coded_names) for c, _ in kept), 0
+        check_size(rows, width, "the table, once its categories are one-hot coded,")
+        coded = np.empty((rows, width), order="F")
+        for column, own in kept:
+            block = column.code(own)
+            coded[:, start : start + block.shape[1]] = block
+            if for_model and column.origin:  # taken off before a long integer is rounded
+                coded[:, start] = block[:, 0] - column.origin
+            start += block.shape[1]
+        return coded
+
+    def read_labels(self, table: Table, reading: Reading) -> np.ndarray:
+        """Return a table's classes: -1 for a blank or an absent column, and K_j for a new class."""
+        y = np.full((len(table), len(self.labels)), -1, np.int32)
+        for column in (own for own in self.tag_labels if own.name in table):
+            flags = column.read(table[column.name], reading)
+            y[:, self.label_columns[column.name]] = np.nan_to_num(flags, nan=-1)
+        for classes, label in zip(y.T, self.labels):
+            if label.name in table:
+                notice = f"label {label.name!r}: not a class of the model:"
+                classes[:] = label.match(table[label.name], reading, notice)
+        return y
+
+    def read_known(self, table: Table, reading: Reading) -> np.ndarray:
+        """Read a table of nothing but known labels, in which a blank is not known, as `read_labels`."""
+        labels = {*self.label_columns, *self.names.labels}
+        if others := [name for name in table.names if name not in labels]:
+            raise ValueError(
+                f"{others[0]!r} is known, but is no label; {suggest(others[0], labels)}"
+            )
+        y = self.read_labels(table, reading)
+        for name in (column.name for column in self.tag_labels if column.name in table):
+            codes, values = distinct(table[name])
+            blank = spread(map(missing_test(self.spelling), values), codes, True)
+            y[np.ix_(blank, np.array(self.label_columns[name]))] = -1
+        for row, target in np.argwhere(y >= np.array(self.space.classes))[:1]:
+            cells = table[self.labels[target].name]
+            raise ValueError(
+                f"{place(cells, row)}: {str(cells.iloc[row])!r} is not a class of the model; "
+                "correct it, or leave the cell blank"
+            )
+        return y
+
+    def name_labels(self, labels: np.ndarray) -> dict[str, Any]:
+        """Turn class numbers, (n, q), into the user's own columns and values."""
+        import pandas as pd
+
+        several, named = {column.name: column for column in self.tag_labels}, {}
+        for name, targets in self.label_columns.items():
+            if name in several:
+                named[name] = pd.Series(several[name].spell(labels[:, targets])).array
+            else:
+                named[name] = pd.Series(self.labels[targets[0]].levels).array.take(
+                    labels[:, targets[0]]
+                )
+        return named

@@ -1,0 +1,155 @@
+"""The scores of labels, for tables and class names as well as for class numbers.
+
+The two sides are first coded as numbers that are equal exactly where the labels are. Columns match
+by name, and cells by meaning, so that 1, 1.0 and "1" are one class.
+"""
+
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+import numpy as np
+
+from slem_jax._core.notices import listing
+from slem_jax._core.values import answer, as_pandas, caseless, identity, is_frame, spelled
+from slem_jax.metrics import labels
+from slem_jax.metrics.checks import check_shapes, no_label
+from slem_jax.tables.cells import Reading, Spelling, distinct, spread
+from slem_jax.tables.columns.number import Vector
+from slem_jax.tables.columns.tokens import Tags
+from slem_jax.tables.table import Table
+
+SCORING = "slem_jax"
+"""The key in a predicted frame's `attrs` of what its model's schema says about comparing it.
+
+Its value is plain JSON, so that it survives a copy, a pickle and Parquet: "fold" says whether case
+counts, and "tags" has the separator and the joined tags of each column of tags.
+"""
+
+
+def check_indexes(first: Any, second: Any, names: str) -> None:
+    """Refuse two pandas frames with different indexes, whose rows may then not belong together."""
+    if all(is_frame(f) and hasattr(f, "index") for f in (first, second)) and not first.index.equals(
+        second.index
+    ):
+        raise ValueError(
+            f"{names} have different indexes, so their rows may not be in one order; line them up "
+            "with .loc, or pair them by position with .reset_index(drop=True)"
+        )
+
+
+def class_numbers(y: Any, y_hat: Any) -> tuple[Any, Any]:
+    """Code true and predicted labels alike, with -1 for a blank. Arrays of numbers pass as they are."""
+    if not any(
+        is_frame(side) or (not isinstance(side, jax.Array) and _holds_objects(side))
+        for side in (y, y_hat)
+    ):
+        return y, y_hat
+    import pandas as pd
+
+    check_indexes(y, y_hat, "y and y_hat")
+    sides = [as_pandas(s) if is_frame(s) else np.asarray(s, object) for s in (y, y_hat)]
+    check_shapes(*sides)
+    truth, found = (Table.of(pd.DataFrame(side)).frame for side in sides)
+    numbered = list(map(str, range(truth.shape[1])))
+    if list(truth) != list(found) and numbered not in (list(truth), list(found)):
+        if sorted(truth) != sorted(found):
+            raise ValueError(
+                f"y has the columns {listing(list(truth))}, and y_hat has {listing(list(found))}; "
+                "give them the same names"
+            )
+        found = found[list(truth)]
+    how = next((s.attrs[SCORING] for s in sides if SCORING in getattr(s, "attrs", ())), {})
+    columns: list[Any] = []
+    for (_, true), (_, predicted) in zip(truth.items(), found.items()):
+        columns += _numbered(true, predicted, how, [is_frame(y), is_frame(y_hat)])
+    return tuple(np.stack(columns, axis=-1))
+
+
+def _holds_objects(side: Any) -> bool:
+    return (side.dtype if hasattr(side, "dtype") else np.asarray(side).dtype).kind in "OUS"
+
+
+def _numbered(true: Any, predicted: Any, how: dict, framed: list[bool]) -> Iterator[np.ndarray]:
+    """Yield the (2, n) class numbers of each target that a pair of columns stands for."""
+    spelling = Spelling(case="fold" if how.get("fold") else "keep")
+    coded = [distinct(true), distinct(predicted)]
+    first = next(iter(coded[1][1]), None)
+    if tags := how.get("tags", {}).get(predicted.name):
+        cells = dict.fromkeys([tags[1], *coded[0][1], *coded[1][1]], 1)
+        column: Any = Tags(true.name, separator=tags[0])
+        column = Tags(true.name, column.learn(cells, spelling).levels, 0, tags[0])
+    elif isinstance(first, tuple) and isinstance(predicted.iloc[0], list | np.ndarray):
+        column = Vector(true.name, len(first))
+    else:
+        yield _classes(true.name, coded, spelling, framed)
+        return
+    flags = [
+        np.nan_to_num(column.read(side, Reading(spelling)), nan=-1) for side in (true, predicted)
+    ]
+    yield from np.moveaxis(np.array(flags, int), 2, 0)
+
+
+def _classes(name: str, coded: list, spelling: Spelling, framed: list[bool]) -> np.ndarray:
+    """Number one target's classes on both sides. A no is 0 and a yes is 1, as F1 needs."""
+    # In a table -1 is a class. In an array it is a blank, unless it predicts that class of a table.
+    is_class = [framed[0], framed[1] or (framed[0] and -1 in coded[0][1])]
+    true, found = (
+        [v for v in values if v != "" and (counts or v != -1)]
+        for (_, values), counts in zip(coded, is_class)
+    )
+    for value in found if true and {*true} <= {0, 1} else ():  # elsewhere 0.5 may be a class
+        if isinstance(value, float) and not value.is_integer():
+            raise no_label(f"a cell of y_hat's column {name}", value)
+    texts = [any(isinstance(value, str) for value in side) for side in (true, found)]
+    if texts[0] != texts[1] and true and found:
+        words, numbers = (true, found) if texts[0] else (found, true)
+        counts = [
+            any(isinstance(identity(v), int | float) for v in side) for side in (words, numbers)
+        ]
+        if not framed[texts[0]] or counts == [False, True]:
+            raise ValueError("one of y and y_hat holds class names, and the other class numbers")
+    meaning = functools.partial(_meaning, spelling=spelling, as_written=all(texts))
+    meanings = {value: meaning(value) for value in true + found}
+    known: dict[Any, int] = {0: 0, 1: 1}
+    if len(answers := {m: answer(m) for m in meanings.values()}) == len(
+        {*answers.values()} - {None}
+    ):
+        known = {m: int(bool(says_yes)) for m, says_yes in answers.items()}
+    numbers_of = {value: known.setdefault(m, len(known)) for value, m in meanings.items()}
+    return np.array(
+        [
+            spread((numbers_of[v] if v in side else -1 for v in values), codes, -1, int)
+            for (codes, values), side in zip(coded, map(set, (true, found)))
+        ]
+    )
+
+
+def _meaning(value: Any, spelling: Spelling, as_written: bool) -> Any:
+    """Return what a cell is compared by. Between two texts digits count `as_written`: 3.10 is not 3.1."""
+    text = caseless(value) if spelling.case == "fold" else spelled(value)
+    meaning = identity(text)
+    rewritten = isinstance(meaning, int | float) and not text.isalpha() and str(meaning) != text
+    return text if as_written and rewritten else meaning
+
+
+def _for_tables(score: Callable[..., jax.Array]) -> Callable[..., jax.Array]:
+    """Let a score of class numbers take tables and class names too."""
+
+    @functools.wraps(score)
+    def matched(y: Any, y_hat: Any, weights: Any = None) -> jax.Array:
+        return score(*class_numbers(y, y_hat), weights)
+
+    matched.__module__ = __name__  # so that it pickles
+    return matched
+
+
+hamming_score = _for_tables(labels.hamming_score)
+exact_match = _for_tables(labels.exact_match)
+sub_exact_match = _for_tables(labels.sub_exact_match)
+dimension_scores = _for_tables(labels.dimension_scores)
+balanced_accuracy = _for_tables(labels.balanced_accuracy)
+macro_f1 = _for_tables(labels.macro_f1)
+micro_f1 = _for_tables(labels.micro_f1)
+example_f1 = _for_tables(labels.example_f1)

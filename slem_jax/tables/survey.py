@@ -1,0 +1,445 @@
+"""Finding the type of each column of a table, in one pass over its pieces.
+
+`read_dataset` and `read_batches` both come through `learn_schema`, so they type alike. The pass
+keeps a `Profile` of each column, whose size does not grow with the rows, and every decision is then
+made from the profiles.
+"""
+
+from __future__ import annotations
+
+import collections
+import dataclasses
+import functools
+import itertools
+import re
+from collections.abc import Collection, Iterable, Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from slem_jax._core.notices import listing, notify
+from slem_jax._core.values import caseless, spelled
+from slem_jax.labels.rules import hierarchy
+from slem_jax.tables import limits
+from slem_jax.tables.advice import option
+from slem_jax.tables.cells import (
+    LISTS,
+    MISSING_IF_NUMERIC,
+    Spelling,
+    as_list,
+    decimal_marks,
+    distinct,
+    is_number,
+    missing_test,
+    spread,
+    to_number,
+)
+from slem_jax.tables.columns.base import Column
+from slem_jax.tables.columns.category import Category, Codes
+from slem_jax.tables.columns.date import ISO, Date
+from slem_jax.tables.columns.number import Number, Vector, plain_numbers
+from slem_jax.tables.columns.tokens import Tags, Text, words_of
+from slem_jax.tables.limits import FEW
+from slem_jax.tables.schema import Schema
+from slem_jax.tables.table import Table
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+SAMPLE = 256  # distinct cells, which show what a column holds and are quick to parse one by one
+_HEAD, _GLANCE = 512, 64  # the rows that are always counted; and those of each later piece if not
+_MOST_WHOLE = 2**15  # distinct whole numbers; among so many, any code such as 007 will have shown
+_MOST_DISTINCT = limits.MAX_ROWS // 4  # a stream counts no more, which bounds its memory
+_NEARLY_ALL = 0.9  # of the rows have a value of their own in an identifier; some may be duplicates
+_PROSE_WORDS = 3  # names of people and places seldom have so many
+_PROSE_ROWS = 5  # rows for each distinct value; with more, the values are categories
+_CLASS_SPAN = 1.25  # class numbers span little more than their count, since few are skipped
+_WIDE, _LARGE = 256, 2**25  # a category with more levels and more one-hot cells becomes `Codes`
+_WITH_UNIT = re.compile(r"[$€£¥]\s?-?[\d.,]+|-?[\d.,]+\s?[%$€£¥]|-?[\d.,]+ ?[A-Za-z°µ]{1,3}")
+_ID_NAME = re.compile(r"(?i:(.*[\W_])?(id|index|key|no|nr)\.?|column 1|unnamed: 0)|.*[a-z]I[Dd]")
+
+
+@dataclasses.dataclass(frozen=True)
+class Roles:
+    """What the user said of the columns. The fields are `read_dataset`'s arguments."""
+
+    labels: tuple[str, ...] = ()
+    ignore: tuple[str, ...] = ()
+    categorical: Collection[str] = ()
+    numeric: Collection[str] = ()
+    text: Collection[str] = ()
+    tags: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    rules: Any = ()
+
+
+class Profile:
+    """What a pass has seen of one column, in the rows that have a label.
+
+    Attributes:
+        counts: How many rows have each distinct cell, in the order in which they first occur. Once
+            the cells have shown themselves to be measurements, only a few more are added.
+        declared: Whether the source declares the column's categories.
+        typed: Whether the source declares it to hold numbers.
+        nested: Whether it holds records, or lists within lists.
+        counts_rows: Whether it has so far numbered the rows, from 0 or from 1.
+    """
+
+    def __init__(self, name: str, count_all: bool) -> None:
+        self.name, self.counts = name, collections.Counter[Any]()
+        self.declared = self.typed = self.nested = False
+        self.counts_rows, self._count_all, self._next = True, count_all, 0
+
+    def add(self, cells: pd.Series, used: np.ndarray) -> None:
+        """Take in the next piece of the column, of which only the `used` rows are to be counted."""
+        self.declared |= cells.dtype == "category"
+        self.typed |= cells.dtype.kind in "biuf"
+        if cells.dtype.kind in "OV" and cells.dtype != "str":
+            self.nested |= any(map(_is_nested, cells.iloc[:_HEAD].tolist()))
+        if self.counts_rows and len(cells):
+            start = self._next or int(spelled(cells.iloc[0]) == "1")
+            self._next = start + len(cells)
+            self.counts_rows = spelled(cells.iloc[-1]) == str(self._next - 1) and np.array_equal(
+                plain_numbers(cells.astype(str)),
+                np.arange(start, self._next),  # type: ignore[arg-type]
+            )
+        head = 0 if self.counts else _HEAD
+        self._count(cells.iloc[:head], used[:head])
+        if len(cells) > head:
+            step = max(len(cells) // _GLANCE, 1) if self._has_seen_enough() else 1
+            self._count(cells.iloc[head::step], used[head::step])
+
+    def _count(self, cells: pd.Series, used: np.ndarray) -> None:
+        codes, values = distinct(cells)
+        rows = np.bincount(codes[used & (codes >= 0)], minlength=len(values))
+        for value, count in zip(values, rows.tolist()):
+            if count or self.declared:
+                self.counts[value] += count
+
+    def _has_seen_enough(self) -> bool:
+        """Tell whether the cells are plainly measurements, whose values need not all be counted."""
+        if self._count_all or self.declared or not SAMPLE < len(self.counts) < _MOST_DISTINCT:
+            return len(self.counts) >= _MOST_DISTINCT and not self.declared
+        values = list(itertools.islice(self.counts, SAMPLE))
+        if all(map(re.compile(ISO).match, map(str, values))) or _vector_width(values):
+            return True
+        numbers = [
+            to_number(value) or to_number(value, ",") or 0 for value in filter(is_number, values)
+        ]
+        fractions = any(number % 1 > 0 for number in numbers)
+        cannot_be_codes = self.typed or self.counts_rows or len(self.counts) > _MOST_WHOLE
+        is_named = bool(_ID_NAME.fullmatch(self.name)) and not fractions
+        return 2 * len(numbers) > SAMPLE and (fractions or cannot_be_codes) and not is_named
+
+    @functools.cached_property
+    def sample(self) -> dict[Any, int]:
+        """The `counts` of the first few distinct cells, and of some from all over the others."""
+        values = list(self.counts)
+        picked = values[:SAMPLE] + values[SAMPLE :: max(len(values) // SAMPLE, 1)]
+        return {value: self.counts[value] for value in picked}
+
+    def nearly_all_differ(self, spelling: Spelling) -> bool:
+        """Tell whether nearly every cell that is not missing has a value of its own."""
+        gaps = [rows for value, rows in self.sample.items() if missing_test(spelling)(value)]
+        values = sum(map(bool, self.counts.values())) - len(gaps)
+        return values > max(FEW, _NEARLY_ALL * (self.counts.total() - sum(gaps)))
+
+
+def _is_nested(cell: Any) -> bool:
+    items = cell if isinstance(cell, LISTS) and getattr(cell, "ndim", 1) else ()
+    return isinstance(cell, dict) or any(isinstance(item, LISTS | dict) for item in items)
+
+
+def learn_schema(pieces: Iterable[Table], roles: Roles, spelling: Spelling, source: str) -> Schema:
+    """Type the columns of a table. What is left out or guessed is said in notices.
+
+    Args:
+        pieces: The table, in order. It is read once, and no piece is kept.
+        roles, spelling: What the user said of its columns and its cells.
+        source: What messages call the table.
+    """
+    rest = iter(pieces)
+    first = next(rest)
+    names = _feature_names(first, roles)
+    discrete = {*roles.labels, *roles.categorical, *roles.text, *roles.tags}
+    profiles = {name: Profile(name, name in discrete) for name in (*names, *roles.labels)}
+    complete, rows = {name: Profile(name, True) for name in roles.labels}, 0
+    for table in itertools.chain([first], rest):
+        has_label = [_has_label(table[name], roles, spelling) for name in roles.labels]
+        some, every = (
+            np.any(has_label or [np.ones(len(table), bool)], axis=0),
+            np.all(has_label, axis=0),
+        )
+        for name, profile in profiles.items():
+            profile.add(table[name], some)
+        for name, profile in complete.items():
+            profile.add(table[name], every)
+        rows += len(table)
+    if not rows:
+        raise ValueError(f"{source} has a header but no rows")
+
+    numeric = [
+        name
+        for name in names
+        if name not in discrete and _is_numeric(profiles[name], roles, spelling)
+    ]
+    spelling = _learn_spelling([profiles[name] for name in numeric], spelling, first.separator)
+    targets = [_target(profiles[name], complete[name], roles, spelling) for name in roles.labels]
+    found = (_feature(profiles[name], name in {*numeric}, roles, spelling) for name in names)
+    columns = _within_limits(list(filter(None, found)), rows)
+    _report_types(columns)
+    return Schema.of(columns, targets, spelling).with_rules(
+        [_hierarchy(first.parents, roles.labels), roles.rules]
+    )
+
+
+def _feature_names(table: Table, roles: Roles) -> list[str]:
+    """Check the names that the user gave, and return those of the other columns."""
+    typed = [*roles.categorical, *roles.numeric, *roles.text, *roles.tags]
+    table.require(roles.labels, "given as a label")
+    table.require([name for name in roles.ignore if name not in table], "given to ignore")
+    table.require([name for name in typed if name not in table], "given a type")
+    for given in ([*roles.labels, *roles.ignore], typed, [*roles.labels, *roles.text]):
+        if twice := [name for name, count in collections.Counter(given).items() if count > 1]:
+            raise ValueError(f"column {twice[0]!r} is named twice; give each column one role")
+    # The other nodes of a hierarchy would give its labels away.
+    taken = {*roles.labels, *roles.ignore, *table.parents}
+    return [name for name in table.names if name not in taken]
+
+
+def _has_label(cells: pd.Series, roles: Roles, spelling: Spelling) -> np.ndarray:
+    """Tell which rows have a label in this target. Among tags, a blank is the empty set."""
+    codes, values = distinct(cells)
+    if cells.dtype == "category":
+        return codes >= 0
+    is_set = cells.name in roles.tags or any(as_list(v) is not None for v in values[:SAMPLE])
+    there = (not missing_test(spelling)(value) or (is_set and value == "") for value in values)
+    return spread(there, codes, is_set, bool)
+
+
+def _is_numeric(profile: Profile, roles: Roles, spelling: Spelling) -> bool:
+    """Tell whether most cells of a feature are numbers. Reading it then refuses the others."""
+    name, is_missing = profile.name, missing_test(spelling, numeric=True)
+    cells = {value: rows for value, rows in profile.sample.items() if not is_missing(value)}
+    if name in roles.numeric or profile.typed or profile.declared:
+        return profile.typed or (name in roles.numeric and not any(map(as_list, cells)))
+    if cells and 2 * sum(rows for value, rows in cells.items() if is_number(value)) <= sum(
+        cells.values()
+    ):
+        with_units = [value for value in cells if _WITH_UNIT.fullmatch(str(value))]
+        if len(with_units) > max(FEW, len(cells) / 2):
+            raise ValueError(
+                f"column {name!r} holds numbers with units, such as {with_units[0]!r}; remove the "
+                f"units, or use {option('categorical', name)}"
+            )
+        return False
+    if code := re.search(r"^0\d+$", "\n".join(map(str, profile.counts)), re.MULTILINE):
+        notify(
+            f"column {name!r} holds codes such as {code[0]!r}, so it is categorical; for numbers "
+            f"use {option('numeric', name)}"
+        )
+    return not code
+
+
+def _learn_spelling(numeric: list[Profile], spelling: Spelling, separator: str | None) -> Spelling:
+    """Add what the numeric columns show: the decimal mark, and words such as "-" for a gap."""
+    texts = [v for profile in numeric for v in profile.sample if isinstance(v, str)]
+    words = MISSING_IF_NUMERIC.intersection(map(str.casefold, texts))
+    marks = decimal_marks(texts)
+    decimal = spelling.decimal or (marks.pop() if len(marks) == 1 else None)
+    missing = (*spelling.missing, *sorted(words))
+    return dataclasses.replace(spelling, missing=missing, decimal=decimal, separator=separator)
+
+
+def _feature(profile: Profile, numeric: bool, roles: Roles, spelling: Spelling) -> Column | None:
+    """Return a feature's type; or None, with a notice, if the column is of no use."""
+    name, counts = profile.name, profile.counts
+    if all(missing_test(spelling, numeric)(v) or v == () for v, rows in counts.items() if rows):
+        return _ignored(name, "has no values")
+    if name in roles.categorical:
+        return _category(profile, spelling)
+    if name in roles.text:
+        return Text(name).learn(counts, spelling)
+    if name in roles.tags:
+        return Tags(name, separator=roles.tags[name]).learn(counts, spelling)
+    if profile.nested:
+        return _ignored(name, "holds records or nested lists; flatten it first")
+    if numeric:
+        if name not in roles.numeric and _is_serial_number(profile):
+            return _ignored(name, f"looks like an identifier; to use it: {option('numeric', name)}")
+        return Number.learn(name, list(profile.sample), spelling.decimal or ".")
+    if not profile.declared:
+        if column := _list_column(profile, spelling, name in roles.numeric):
+            return column
+        if column := Date.learn(name, profile.sample, spelling):
+            return column
+        if _is_prose(profile) and (text := Text(name).learn(counts, spelling)).levels:
+            return text
+    if profile.nearly_all_differ(spelling):
+        return _ignored(name, f"looks like an identifier; to use it: {option('categorical', name)}")
+    return _category(profile, spelling)
+
+
+def _ignored(name: str, reason: str) -> None:
+    notify(f"ignoring column {name!r}, which {reason}")
+
+
+def _category(profile: Profile, spelling: Spelling) -> Category:
+    if profile.declared:
+        folded = set(map(caseless, profile.counts))
+        merges = spelling.case == "fold" and len(folded) < len(profile.counts)
+        if merges or folded.intersection(map(caseless, spelling.missing)):
+            notify(
+                f"column {profile.name!r} declares its categories, so missing and case do not apply"
+            )
+    return Category.learn(profile.name, profile.counts, spelling, profile.declared)
+
+
+def _is_serial_number(profile: Profile) -> bool:
+    """Tell whether numbers only tell the rows apart: they count them, or are named as an ID."""
+    unique = _ID_NAME.fullmatch(profile.name) and len(profile.counts) == profile.counts.total()
+    whole = unique and all((to_number(value) or 0) % 1 == 0 for value in profile.sample)
+    return len(profile.counts) > FEW and bool(profile.counts_rows or whole)
+
+
+def _is_prose(profile: Profile) -> bool:
+    """Tell whether a column has many distinct values, of several words on average."""
+    rows = profile.counts.total() - profile.counts[""]
+    many = len(profile.counts) > max(FEW, min(rows / _PROSE_ROWS, limits.MAX_LEVELS))
+    words = (len(words_of(value)) for value in profile.sample if value != "")
+    return many and np.mean(list(words)).item() >= _PROSE_WORDS
+
+
+def _list_column(profile: Profile, spelling: Spelling, as_numbers: bool) -> Tags | Vector | None:
+    """Type a column whose cells are mostly lists: as numbers if they are, and else as tags."""
+    cells = [value for value in profile.sample if not missing_test(spelling, numeric=True)(value)]
+    lists = [items for items in map(as_list, cells) if items is not None]
+    if 2 * len(lists) <= len(cells):
+        return None
+    if width := max(map(len, lists)) if as_numbers else _vector_width(lists):
+        return Vector(profile.name, width)
+    return Tags(profile.name).learn(profile.counts, spelling)
+
+
+def _vector_width(values: list) -> int:
+    """Return the length of lists of fractions, or of equally long lists of floats; else 0."""
+    lists = [items for items in map(as_list, values) if items]
+    items = [item for own in lists[:FEW] for item in own if item is not None and item == item]
+    if not items or any(isinstance(item, str) or to_number(item) is None for item in items):
+        return 0
+    floats = len(set(map(len, lists))) == 1 and not all(isinstance(item, int) for item in items)
+    return len(lists[0]) if floats or any(item % 1 for item in items) else 0
+
+
+def _target(profile: Profile, complete: Profile, roles: Roles, spelling: Spelling) -> Column:
+    """Type a column that is to be predicted: one target, or several binary ones."""
+    name, counts = profile.name, profile.counts
+    if name in roles.numeric:
+        notify(f"ignoring numeric for {name!r}, since a label's values are classes")
+    if name not in roles.categorical and not profile.declared:
+        if several := _binary_targets(profile, roles, spelling):
+            notify(f"label {name!r} stands for {len(several.coded_names):,} binary targets")
+            return several
+        _refuse_measurements(profile, spelling)
+    levels = _category(profile, spelling).levels
+    if not any(counts[level] for level in levels):
+        raise ValueError(f"the label {name!r} is missing in every row")
+    if len(levels) > limits.MAX_LEVELS:
+        raise ValueError(
+            f"label {name!r} has {len(levels):,} categories, past the limit of "
+            f"{limits.MAX_LEVELS:,}; merge the rare ones"
+        )
+    # Classes that only partly labelled rows have come last, so that those of `data.y` have no gap.
+    seen = set(map(caseless, complete.counts))
+    if len(levels) > 2 and seen:
+        levels = tuple(sorted(levels, key=lambda level: caseless(level) not in seen))
+    return Category(name, _with_both_answers(levels))
+
+
+def _binary_targets(profile: Profile, roles: Roles, spelling: Spelling) -> Tags | Vector | None:
+    """Type a target of tags, or of equally long lists of 0 and 1. Return None for any other."""
+    name, lists = profile.name, [items for items in map(as_list, profile.counts) if items]
+    if len({*map(len, lists)}) == 1 < len(lists[0]) and {*itertools.chain(*lists)} <= {0, 1, None}:
+        return Vector(name, len(lists[0]))
+    if name in roles.tags:
+        column: Any = Tags(name, separator=roles.tags[name]).learn(profile.counts, spelling)
+    elif profile.nested or isinstance(column := _list_column(profile, spelling, False), Vector):
+        raise ValueError(
+            f"label {name!r} holds records, nested lists or lists of floats; give each target a "
+            "column of its own"
+        )
+    if column and not column.levels:
+        raise ValueError(f"the label {name!r} has no tag in any row")
+    return column and dataclasses.replace(column, slots=0)
+
+
+def _with_both_answers(levels: tuple) -> tuple:
+    """Give a target that is always on, or always off, its other class too."""
+    pairs = (
+        (False, True),
+        (0, 1),
+        ("0", "1"),
+        ("False", "True"),
+        ("false", "true"),
+        ("no", "yes"),
+        ("No", "Yes"),
+    )
+    fitting = (p for p in pairs if len(levels) == 1 and repr(levels[0]) in map(repr, p))
+    return next(fitting, levels)
+
+
+def _refuse_measurements(profile: Profile, spelling: Spelling) -> None:
+    """Refuse a target that is a measurement or an identifier."""
+    numbers = np.array(
+        [to_number(v) or to_number(v, ",") or 0 for v in profile.counts if is_number(v)]
+    )
+    problem = "looks like an identifier" if profile.nearly_all_differ(spelling) else None
+    if 2 * len(numbers) > len(profile.counts):
+        whole = (numbers == np.round(numbers)).all()
+        counts_up = whole and numbers.min() <= 1 and np.ptp(numbers) < _CLASS_SPAN * len(numbers)
+        if len(numbers) > (FEW if whole else FEW // 2) and not counts_up:
+            problem = "looks continuous"
+    if problem:
+        raise ValueError(
+            f"label {profile.name!r} {problem}, with {len(profile.counts):,} distinct values in "
+            f"{profile.counts.total():,} rows; cut it into classes, or if these are classes use "
+            f"{option('categorical', profile.name)}"
+        )
+
+
+def _hierarchy(parents: Mapping[str, str], labels: Collection[str]) -> Any:
+    """Put each node that is a target under its nearest ancestor that is one too."""
+    links, targets = {}, set(labels)
+    for node in filter(targets.__contains__, parents):
+        links[node] = parents[node]
+        while links[node] and links[node] not in targets:
+            links[node] = parents[links[node]]
+    return hierarchy({node: parent for node, parent in links.items() if parent})
+
+
+def _within_limits(columns: list[Column], rows: int) -> tuple[Column, ...]:
+    """Give up one-hot coding for large categories, and for more if the table would not fit."""
+    if not columns:
+        raise ValueError("no feature column is left to predict from")
+    width, held = sum(len(column.coded_names) for column in columns), rows <= limits.MAX_ROWS
+    room = min(limits.MAX_COLUMNS, limits.MAX_CELLS // rows) if held else limits.MAX_COLUMNS
+    categories = {i: c for i, c in enumerate(columns) if isinstance(c, Category)}
+    for index, column in sorted(categories.items(), key=lambda item: -len(item[1].levels)):
+        size = len(column.levels)
+        if (
+            size > limits.MAX_LEVELS
+            or (held and size > _WIDE and size * rows > _LARGE)
+            or (width > room and size > 2)
+        ):
+            columns[index], width = Codes(column.name, column.levels), width - size + 1
+    limits.check_size(1, width, "the table, once it is coded,")
+    return tuple(columns)
+
+
+def _report_types(columns: tuple[Column, ...]) -> None:
+    """Say how each column was read, unless all are numbers."""
+    groups = collections.defaultdict(list)
+    for column in columns:
+        size = f" ({len(column.levels):,})" if isinstance(column, Category | Tags) else ""
+        groups[column.title].append(f"{column.name!r}{size}")
+    for title, names in groups.items() if list(groups) != [Number.title] else ():
+        notify(f"{title}: {listing(names, 24)}")

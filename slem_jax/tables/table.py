@@ -1,0 +1,89 @@
+"""A table as a reader gives it: a pandas DataFrame, and what its file says about it."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from slem_jax._core.checks import suggest
+from slem_jax._core.values import as_pandas, tidy, unmarked
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@dataclasses.dataclass
+class Table:
+    """A whole table, or one piece of a long file.
+
+    Attributes:
+        frame: The cells, as the source has them. Its index says where each row is in the user's
+            terms, such as the lines of a file, and is named after that unit.
+        separator: The separator of a delimited file.
+        labels: The targets, where the file itself names them.
+        weights: The rows' weights, where the file gives any.
+        parents: Each node's parent, or "", where the file declares a hierarchy.
+        faults: For each column that cannot be used, the message with which it is refused.
+    """
+
+    frame: pd.DataFrame
+    separator: str | None = None
+    labels: tuple[str, ...] = ()
+    weights: np.ndarray | None = None
+    parents: dict[str, str] = dataclasses.field(default_factory=dict)
+    faults: dict[str, str] = dataclasses.field(default_factory=dict)
+
+    @classmethod
+    def of(cls, frame: Any) -> Table:
+        """Wrap a user's pandas, polars or Arrow table, which is left unchanged."""
+        frame = as_pandas(frame)
+        return cls(frame.set_axis([column_name(name) for name in frame.columns], axis=1))
+
+    def __len__(self) -> int:
+        return len(self.frame)
+
+    def __contains__(self, name: str) -> bool:
+        return column_name(name) in self.frame.columns
+
+    def __getitem__(self, name: str) -> pd.Series:
+        self.require([name], "a column to read")
+        return self.frame[column_name(name)]
+
+    @property
+    def names(self) -> list[str]:
+        """The names of the columns, in order."""
+        return self.frame.columns.tolist()
+
+    def require(self, names: Iterable[str], role: str) -> None:
+        """Refuse a name that is not that of exactly one usable column. `role` says who wants it."""
+        for name in map(column_name, names):
+            if name not in self:
+                indexed = name in map(str, self.frame.index.names)
+                hint = "it is the frame's index, which .reset_index() makes a column"
+                hint = hint if indexed else suggest(name, self.names)
+                raise ValueError(f"there is no column {name!r} ({role}); {hint}")
+            if not self.frame.columns.is_unique and (count := self.names.count(name)) > 1:
+                raise ValueError(f"{count} columns are named {name!r}; rename all but one")
+            if name in self.faults:
+                raise ValueError(self.faults[name])
+
+    def split(self, size: int) -> Iterator[Table]:
+        """Yield the table in pieces of at most `size` rows. An empty table is one piece."""
+        for start in range(0, len(self) or 1, size):
+            rows = slice(start, start + size)
+            weights = None if self.weights is None else self.weights[rows]
+            yield dataclasses.replace(self, frame=self.frame.iloc[rows], weights=weights)
+
+
+def column_name(label: Any) -> str:
+    """Return a column's name as text, without padding or the apostrophe that guards a formula."""
+    return unmarked(tidy(str(label)))
+
+
+def place(cells: pd.Series | pd.DataFrame, row: Any) -> str:
+    """Say where a row is, as "line 7"; for a column, say which column too."""
+    where = f"{cells.index.name or 'row'} {cells.index[int(row)]}"
+    return f"column {cells.name!r}, {where}" if cells.ndim == 1 else where

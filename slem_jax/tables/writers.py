@@ -1,0 +1,159 @@
+"""Writing a table piece by piece, in the format that its name asks for."""
+
+import contextlib
+import csv
+import datetime
+import io
+import sys
+import zipfile
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from slem_jax._core.files import replacing
+from slem_jax._core.packages import optional
+from slem_jax._core.values import inert
+from slem_jax.tables.limits import QUOTED
+from slem_jax.tables.readers.files import JSON, OTHER_FORMATS
+from slem_jax.tables.readers.text_files import COMPRESSED, kind_of
+
+Write = Callable[[Sequence[Sequence[Any]]], None]
+"""Takes some more rows, as a sequence for each column."""
+
+SHEET_ROWS, SHEET_COLUMNS, SHEET_CELL = 2**20, 2**14, 32_767  # Excel's limits
+SHEET_NUMBER = 1e15  # Excel keeps 15 digits, so a longer number is written as text
+
+
+def check_format(path: Path | None) -> None:
+    """Refuse a name that promises a format which cannot be written."""
+    if path is None:
+        return
+    kind = kind_of(path)
+    packed = kind in (".xlsx", ".parquet") and kind != path.suffix.lower()
+    if kind in (*OTHER_FORMATS, *JSON, ".arff", ".mat") or packed:
+        raise ValueError(f"cannot write {path}; name a .csv, .tsv, .csv.gz, .xlsx or .parquet file")
+    if kind == ".xlsx":
+        optional("openpyxl", "writing a workbook")
+
+
+@contextlib.contextmanager
+def table_writer(path: Path | None, names: list[str]) -> Iterator[Write]:
+    """To a file, which is replaced only if all goes well; or as CSV to stdout."""
+    if path is None:
+        yield _delimited(sys.stdout, names, ",")
+        return
+    with replacing(path) as file, contextlib.ExitStack() as stack:
+        if (kind := kind_of(path)) in (".xlsx", ".parquet"):
+            yield stack.enter_context((_workbook if kind == ".xlsx" else _parquet)(file, names))
+            return
+        stream, library = file, COMPRESSED.get(path.suffix.lower())
+        if library is zipfile:
+            archive = stack.enter_context(zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED))
+            stream = stack.enter_context(archive.open(path.stem, "w", force_zip64=True))
+        elif library is not None:
+            stream = stack.enter_context(library.open(file, "wb"))
+        text = io.TextIOWrapper(stream, "utf-8", newline="")
+        stack.callback(text.detach)
+        yield _delimited(text, names, "\t" if kind == ".tsv" else ",")
+
+
+def for_copying(cells: Any) -> Any:
+    """Return a column of an input in a form that `Write` copies faithfully, with its type if any."""
+    if hasattr(cells.dtype, "pyarrow_dtype"):
+        return cells.array.__arrow_array__()
+    return cells.astype(object).where(cells.notna(), None).tolist()
+
+
+def _values(column: Any) -> Sequence[Any]:
+    """An Arrow array's values, in which a float32 gains no digits. Any other column stays."""
+    if not hasattr(column, "to_pylist"):
+        return column
+    if column.type == "float32":
+        column = column.cast("string").cast("float64")
+    return column.to_pylist()
+
+
+def _delimited(file: IO[str], names: list[str], separator: str) -> Write:
+    class Lines:
+        """The csv module quotes a lone carriage return only if lines end in one."""
+
+        def write(self, line: str) -> None:
+            file.write(line[:-2] + "\n")
+
+    writer, header = csv.writer(Lines(), delimiter=separator), [map(inert, names)]
+
+    def cells(column: Sequence[Any]) -> Any:
+        if isinstance(column, np.ndarray) and column.dtype == np.float32:
+            return np.char.mod("%.6g", column)
+        return map(inert, _values(column))
+
+    def write(columns: Sequence[Sequence[Any]]) -> None:
+        writer.writerows(header)  # only now, so that a refused input prints nothing
+        header.clear()
+        writer.writerows(zip(*map(cells, columns)))
+
+    return write
+
+
+@contextlib.contextmanager
+def _parquet(file: IO[bytes], names: list[str]) -> Iterator[Write]:
+    import pyarrow as arrow
+    from pyarrow import parquet
+
+    writers: list[Any] = []
+
+    def typed(column: Sequence[Any], kind: Any) -> Any:
+        """The first piece fixes the types. Values that share none are written as text."""
+        if isinstance(column, arrow.Array | arrow.ChunkedArray):
+            return column
+        if kind != arrow.string():
+            with contextlib.suppress(arrow.ArrowException, OverflowError):
+                if (array := arrow.array(column, kind)).type != arrow.null():
+                    return array
+        return arrow.array([None if v is None else str(v) for v in column], arrow.string())
+
+    def write(columns: Sequence[Sequence[Any]]) -> None:
+        kinds = writers[0].schema.types if writers else [None] * len(names)
+        table = arrow.Table.from_arrays(list(map(typed, columns, kinds)), names)
+        if not writers:
+            writers.append(stack.enter_context(parquet.ParquetWriter(file, table.schema)))
+        writers[0].write_table(table)
+
+    with contextlib.ExitStack() as stack:
+        yield write
+
+
+@contextlib.contextmanager
+def _workbook(file: IO[bytes], names: list[str]) -> Iterator[Write]:
+    openpyxl = optional("openpyxl", "writing .xlsx")
+    book, count = openpyxl.Workbook(write_only=True), 0
+    sheet, remedy = book.create_sheet("predictions"), "write .csv or .parquet instead"
+
+    def cell(value: Any) -> Any:
+        value = value.item() if isinstance(value, np.number | np.bool_) else value
+        is_moment = isinstance(value, datetime.date) and not getattr(value, "tzinfo", None)
+        is_number = isinstance(value, int | float) and abs(value) < SHEET_NUMBER
+        if value is None or is_moment or is_number:
+            return value
+        text = str(value)
+        if len(text) > SHEET_CELL or openpyxl.cell.cell.ILLEGAL_CHARACTERS_RE.search(text):
+            raise ValueError(f"a workbook cannot hold the text {text[:QUOTED]!r}; {remedy}")
+        made = openpyxl.cell.WriteOnlyCell(sheet, text)
+        made.data_type = "s"  # never a formula
+        return made
+
+    def write(columns: Sequence[Sequence[Any]]) -> None:
+        nonlocal count
+        count += len(columns[0])
+        if count > SHEET_ROWS or len(columns) > SHEET_COLUMNS:
+            raise ValueError(f"a sheet holds {SHEET_ROWS:,} rows of {SHEET_COLUMNS:,}; {remedy}")
+        for row in zip(*map(_values, columns)):
+            sheet.append(list(map(cell, row)))
+
+    try:
+        write([[name] for name in names])
+        yield write
+    finally:
+        book.save(file)  # which also removes openpyxl's own scratch file
