@@ -42,8 +42,8 @@ def rival_probabilities(models: list, x: np.ndarray, space: sj.LabelSpace) -> li
 
 
 def run_fold(method: str, data: sj.Dataset, held: np.ndarray) -> dict:
-    x, y = data.coded[~held].astype(np.float32), data.y[~held]
-    x_new, truth = data.coded[held].astype(np.float32), data.y[held]
+    x, y = data.x[~held].astype(np.float32), data.y[~held]
+    x_new, truth = data.x[held].astype(np.float32), data.y[held]
     if method != "LightGBM":  # which has its own way with missing values
         means = np.nanmean(x, axis=0)
         x, x_new = (np.where(np.isnan(part), means, part) for part in (x, x_new))

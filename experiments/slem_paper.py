@@ -69,7 +69,7 @@ def one_fold(method: object, data: sj.Dataset, fold: int) -> list:
     held = (shuffled if data.folds is None else data.folds) == fold
     x = data.x
     if not data.scaled:  # as the authors scale theirs, but by the training rows
-        x = np.where(np.isnan(data.coded), np.nanmean(data.coded[~held], axis=0), data.coded)
+        x = np.where(np.isnan(data.x), np.nanmean(data.x[~held], axis=0), data.x)
         span = np.ptp(x[~held], axis=0)
         x = (x - x[~held].min(axis=0)) / np.where(span > 0, span, 1)
     labels = sj.predict(sj.fit(method, KEY, x[~held], data.y[~held], space=data.space), x[held])

@@ -75,7 +75,7 @@ def train(recipe: Recipe, key: jax.Array, head: sj.Head, rows: Rows, held: Rows 
 
 def standardised(data: sj.Dataset, training: np.ndarray, ranks: bool = False) -> Rows:
     """All the rows, imputed and scaled, or ranked, as the training rows say."""
-    rows = Rows(data.coded.astype(np.float32), data.y, np.ones(len(data.y), np.float32))
+    rows = Rows(data.x.astype(np.float32), data.y, np.ones(len(data.y), np.float32))
     features = sj.features.Rank() if ranks else sj.features.Standardise()
     return rows._replace(x=np.asarray(features.fit(rows.take(training), data.space)(rows.x)))
 

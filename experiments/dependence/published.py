@@ -39,7 +39,7 @@ def split(name: str) -> tuple[sj.LabelSpace, Rows, Rows]:
         rows = standardised(data, ~test)
     else:
         test = np.random.default_rng(0).permutation(len(data.y)) % 5 == 0
-        x = data.coded * word_weights(data.coded[~test], data.y[~test])
+        x = data.x * word_weights(data.x[~test], data.y[~test])
         rows = Rows(x.astype(np.float32), data.y, np.ones(len(data.y), np.float32))
     return data.space, rows.take(~test), rows.take(test)
 

@@ -190,8 +190,7 @@ def cardiotocography() -> pd.DataFrame:
 def water_quality() -> pd.DataFrame:
     table = read_arff(from_commit("water_quality", "data/multi-target/wq.arff"), "latin1")
     taxa = TABLES.labels["water_quality"]
-    names = list(table.names)[:16] + taxa
-    return as_words(pd.DataFrame({n: raw.cells() for n, raw in zip(names, table.columns)}), taxa)
+    return as_words(table.frame[[*table.names[:16], *taxa]], taxa)
 
 
 def as_text(table: pd.DataFrame, labels: list[str]) -> bytes:

@@ -60,7 +60,7 @@ def rounds_away(low: Any, high: Any) -> Any:
 
 
 def check_columns(given: Any, x: Any, fewest_rows: int = 1) -> None:
-    """Refuse a bare array in which a column has lost its values, as it was given or as it is now x."""
+    """Refuse an array in which a column has lost its values, as `given` or as converted to x."""
     if is_traced(x) or len(x) < fewest_rows:
         return
     given = np.asarray(given)

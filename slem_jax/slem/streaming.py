@@ -67,10 +67,7 @@ def solve_batches(
             offset, covered = sums["first"] / total, sums["uncovered"] == 0
             white_offset = offset if whiten is None else offset @ whiten
             normal = sums["scatter"] - total * np.outer(white_offset, white_offset)
-            try:
-                factor = scipy.linalg.cho_factor(normal + ridge * np.eye(len(normal)))
-            except ValueError:
-                raise FitError(Status.SOLVE_FAILED.message) from None
+            factor = _factor(normal, ridge)
         centre = sums["targets"] / total
         moments = sums["moments"] - total * np.outer(offset, centre)
         moments = moments if whiten is None else whiten.T @ moments
@@ -99,6 +96,21 @@ def solve_batches(
         "apg_steps": steps,
         "status": np.int32(status if covered else Status.BAD_LABELS),
     }
+
+
+def _factor(normal: np.ndarray, ridge: float) -> Any:
+    """Return the Cholesky factor of `normal` plus the ridge.
+
+    The blocks were added up in the rows' float type. Where columns are collinear, as one-hot ones
+    are, that rounding can leave an eigenvalue below -ridge. The ridge then grows by twice as much.
+    """
+    if not np.isfinite(normal).all():
+        raise FitError(Status.SOLVE_FAILED.message)
+    try:
+        return scipy.linalg.cho_factor(normal + ridge * np.eye(len(normal)))
+    except np.linalg.LinAlgError:
+        lowest = scipy.linalg.eigvalsh(normal, subset_by_index=[0, 0])[0]
+        return scipy.linalg.cho_factor(normal + (ridge - 2 * lowest) * np.eye(len(normal)))
 
 
 def survey_labels(grouping: Grouping, batches: Batches, needed: bool) -> tuple[np.ndarray, ...]:

@@ -6,7 +6,7 @@ from sklearn.naive_bayes import MultinomialNB
 import slem_jax as sj
 from slem_jax.features.ranks import fit_ranks
 from slem_jax.features.scaling import fit_scaler, weigh_flags
-from slem_jax.tables.schema import unnamed
+from slem_jax.tables.schema import Schema
 from tests.problems import KEY, SPACE, problem
 
 
@@ -69,8 +69,8 @@ def test_scaled_features_are_used_as_they_are_in_a_fit_and_in_its_folds(gap):
     x, y = problem()
     x, folds = np.abs(x), np.arange(60) % 2
     x[1, 0] = np.nan if gap else 1
-    schema = unnamed(4, [tuple(range(k)) for k in SPACE.classes])
+    schema = Schema.unnamed(4, [tuple(range(k)) for k in SPACE.classes])
     method = sj.baselines.BR(MultinomialNB())  # which refuses centred features
-    result = sj.cross_validate(method, KEY, sj.Dataset("all", x, y, schema, folds, True))
-    model = sj.fit(method, KEY, sj.Dataset("half", x[1::2], y[1::2], schema, None, True))
+    result = sj.cross_validate(method, KEY, sj.Dataset("all", list(x.T), y, schema, folds, True))
+    model = sj.fit(method, KEY, sj.Dataset("half", list(x[1::2].T), y[1::2], schema, None, True))
     np.testing.assert_array_equal(sj.predict(model, x[::2]), result.predictions[::2])

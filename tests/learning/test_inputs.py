@@ -19,7 +19,7 @@ def spoiled(array, value):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"x": spoiled(X, np.nan)}, "NaN at row 5, column 2"),
+        ({"x": X - spoiled(X, np.nan).mean(axis=0)}, "column 2.*nanmean"),
         ({"x": spoiled(X, np.inf)}, "infinity.* at row 5, column 2"),
         ({"x": X[:, 0]}, "shape"),
         ({"x": X[1:]}, "59 rows, but y has 60"),
@@ -54,18 +54,22 @@ def test_bad_input_names_its_cause(changes, message):
 def test_under_jit_bad_input_marks_the_model():
     run = jax.jit(lambda x, y, w: sj.fit(sj.SLEM(), KEY, x, y, space=SPACE, weights=w).status)
     ones = np.ones(60)
-    assert run(spoiled(X, np.nan), Y, ones) == sj.Status.BAD_FEATURES
+    assert run(spoiled(X, np.nan), Y, ones) == sj.Status.OK
+    assert run(spoiled(X, np.inf), Y, ones) == sj.Status.BAD_FEATURES
+    assert run(X * [1, np.nan, 1, 1], Y, ones) == sj.Status.BAD_FEATURES
     assert run(X, spoiled(Y, 4), ones) == sj.Status.BAD_LABELS
     assert run(X, Y, -ones) == sj.Status.BAD_WEIGHTS
 
 
 def test_predict_checks_its_rows():
     model = sj.fit(sj.SLEM(), jax.random.PRNGKey(0), jnp.asarray(X), jnp.asarray(Y))
-    with pytest.raises(ValueError, match="NaN at row 5"):
-        sj.predict(model, spoiled(X, np.nan))
+    with pytest.raises(ValueError, match="infinity.* at row 5"):
+        sj.predict(model, spoiled(X, np.inf))
+    filled = spoiled(X, X[:, 2].mean())
+    np.testing.assert_array_equal(sj.predict(model, spoiled(X, np.nan)), sj.predict(model, filled))
     with pytest.raises(ValueError, match="3 features, but the model has 4"):
         sj.predict(model, X[:, :3])
-    labels = jax.jit(lambda x: sj.predict(model, x))(spoiled(X, np.nan))
+    labels = jax.jit(lambda x: sj.predict(model, x))(spoiled(X, np.inf))
     assert np.flatnonzero((labels < 0).any(axis=1)).tolist() == [5]
 
 

@@ -62,14 +62,13 @@ def test_a_source_that_cannot_be_read_again_is_refused():
         sj.fit(LINEAR, KEY, once)
     with pytest.raises(ValueError, match="60 rows, and then 0"):
         sj.fit(LINEAR, KEY, lambda: once)
-    with pytest.raises(ValueError, match="batch 1: x holds NaN"):
-        sj.fit(LINEAR, KEY, [(x, y), (x * np.nan, y)])
+    with pytest.raises(ValueError, match="batch 1: x holds .*infinity"):
+        sj.fit(LINEAR, KEY, [(x, y), (x * np.inf, y)])
 
 
 @pytest.mark.parametrize("method", [LINEAR, sj.SLEM(gamma1=0)], ids=["streamed", "gathered"])
 def test_a_parquet_file_gives_the_model_of_its_table(method, tmp_path, monkeypatch):
     monkeypatch.setattr("slem_jax.tables.limits.CHUNK_ROWS", 16)
-    monkeypatch.setattr("slem_jax.tables.streams.SAMPLE_CELLS", 600)
     x, y = problem()
     table = pd.DataFrame(x * [1, 10, 100, 1]).assign(a=y[:, 0], b=np.array(["p", "q"])[y[:, 1]])
     table["town"] = ["x", "y"] * 29 + ["late", None]

@@ -44,7 +44,7 @@ def own_network():
     ids=["kernel", "bandwidth", "learner", "network"],
 )
 def test_what_the_user_brings_gets_the_array_as_it_is(method):
-    assert sj.fit(method, KEY, 3 * X, Y).transform is None
+    np.testing.assert_array_equal(sj.fit(method, KEY, 3 * X, Y).transform(3 * X), 3 * X)
 
 
 def test_embeddings_and_scaled_arrays_stay_as_they_are_but_for_a_far_narrower_column():

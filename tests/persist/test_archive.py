@@ -84,33 +84,33 @@ def test_the_same_arguments_build_a_head_that_reads_outputs_alike(name):
         np.testing.assert_allclose(values, HEADS[f"{name}.{part}"], atol=5e-3, err_msg=part)
 
 
-def test_a_file_with_two_lists_of_columns_reads_tables_and_arrays_as_it_did(tmp_path):
+def test_a_file_with_two_lists_of_columns_reads_tables_as_it_did(tmp_path):
     """Its table had text, dates, tags, gaps and a number far from zero."""
     folder = FROZEN.with_name("version_2")
     rows, expected = pd.read_csv(folder / "columns_rows.csv"), pd.read_csv(folder / "columns.csv")
     old = sj.load(folder / "columns.npz")
     sj.save(old, tmp_path / "m")
-    x = np.tile(np.eye(8), (1, 6))[:, : len(old.feature_names)]
-    x[:, old.feature_names.index("stamp")] += 1.7e9 + 50
     for model in (old, sj.load(tmp_path / "m")):
         assert sj.predict(model, rows).to_dict("list") == expected.iloc[:, :3].to_dict("list")
-        found = np.hstack([*sj.predict_proba(model, rows), *sj.predict_proba(model, x)])
-        np.testing.assert_allclose(found, expected.iloc[:, 3:], atol=2e-4)
+        found = np.hstack(sj.predict_proba(model, rows))
+        np.testing.assert_allclose(found, expected.iloc[:, 3 : 3 + found.shape[1]], atol=2e-4)
+        with pytest.raises(ValueError, match="'note', 'remark'.* no place for text"):
+            sj.predict(model, np.zeros((1, len(model.feature_names))))
 
 
-def test_an_older_file_reads_emoji_bytes_lists_and_zones_as_it_did(tmp_path):
-    from slem_jax.cli.tables import table_chunks
-
+def test_an_older_file_reads_what_it_read_rightly_and_refuses_what_it_garbled(tmp_path):
+    """Its release skipped emoji, and learned the words of bytes from Python's escapes."""
     folder = FROZEN.with_name("version_2")
     rows, old = pd.read_parquet(folder / "cells_rows.parquet"), sj.load(folder / "cells.npz")
+    as_seen = rows.assign(
+        blob=rows.blob.map(str), note=rows.note.str.replace("[👍👎]", "", regex=True)
+    )
     sj.save(old, tmp_path / "m")
     for model in (old, sj.load(tmp_path / "m")):
-        found = sj.predict_proba(model, rows)[0]
+        found = sj.predict_proba(model, as_seen)[0]
         np.testing.assert_allclose(found, pd.read_csv(folder / "cells.csv"), atol=1e-5)
-    rows[["lines"]].to_excel(tmp_path / "t.xlsx", index=False)
-    for path, name in ((tmp_path / "t.xlsx", "lines"), (folder / "cells_rows.parquet", "blob")):
-        (table,) = table_chunks(str(path), old.frontend.schema, "utf-8-sig", None)
-        assert table[name].cells() == list(rows[name])
+        with pytest.raises(ValueError, match="'blob' holds bytes.*fit the model again"):
+            sj.predict(model, rows)
 
 
 def test_a_version_1_model_can_be_saved_again(tmp_path):
@@ -150,14 +150,14 @@ def test_an_own_network_needs_its_apply_and_plain_parameters(tmp_path):
 
 def test_bad_files_are_refused(tmp_path, monkeypatch):
     good, path = dict(np.load(FROZEN / "slem.npz")), tmp_path / "m.npz"
-    newer = json.loads(good["header"].tobytes()) | {"version": 4, "model": "anything"}
+    newer = json.loads(good["header"].tobytes()) | {"version": 5, "model": "anything"}
     cases = [
         ({"a": 1}, "not a slem_jax model"),
         (good | {"array_1": np.zeros((2, 2, 2))}, "damaged"),
         (good | {"array_1": np.array([object()])}, "damaged"),
         (
             good | {"header": np.frombuffer(json.dumps(newer).encode(), np.uint8)},
-            "version 4.*upgrade",
+            "version 5.*upgrade",
         ),
     ]
     for entries, message in cases:
