@@ -34,7 +34,7 @@ from slem_jax.metrics.catalogue import Metric
 from slem_jax.metrics.likelihood import joint_log_loss, log_loss
 from slem_jax.metrics.ranking import average_precision, precision_at_k, ranking_loss, roc_auc
 from slem_jax.neural.head import Head
-from slem_jax.neural.losses import cross_entropy_loss, slem_loss
+from slem_jax.neural.codes import cross_entropy_loss, slem_loss
 from slem_jax.neural.method import NeuralSLEM
 from slem_jax.persist.archive import load, save
 from slem_jax.regression.dual import KernelRidge

@@ -45,7 +45,7 @@ def fit_dependence(settings: Any, task: Task, marginals: Array, seen: Array) -> 
         holds_group = jnp.isin(jnp.arange(len(layout.sizes)), layout.owners)
         parts = [jnp.sum(jnp.where(holds_group[None], safe_log(chances), 0), axis=1)]
     else:
-        parts = [Joint(layout, coupling(logs)).log_prob(jnp.maximum(y, 0))]
+        parts = [Joint.product(layout, coupling(logs)).log_prob(jnp.maximum(y, 0))]
     if space.solved.forest is None and len(finest.sizes) > 1 and finest.size <= MOST_COLUMNS:
         p, half = coupling(logs) if space.rules else marginals, holdout.folds[holdout.rows] % 2 == 0
         fields["latent"], in_mixture = fit_latent(finest, p, y, share, half)

@@ -18,8 +18,7 @@ from slem_jax.features.base import Features
 from slem_jax.ilf.grouping import ILF
 from slem_jax.labels.segments import segment_log_softmax
 from slem_jax.labels.space import LabelSpace
-from slem_jax.learning.extras import FEW_CLASSES
-from slem_jax.learning.protocol import Method, Support
+from slem_jax.learning.protocol import FEW_CLASSES, Method, Support
 
 FLOOR = 1e-5  # a miss costs at most 11.5 nats
 
@@ -50,13 +49,13 @@ class Learned(NamedTuple):
 class OwnFeatures(Method[PortfolioModel]):
     """A method whose learners each prepare the features in their own way."""
 
-    keeps_gaps: ClassVar[bool] = True
-    obeys_rules: ClassVar[bool] = True
-    compiles_itself: ClassVar[bool] = True
+    takes_padding = False
+    """Whether rows of weight 0 leave the planned method's model the very same."""
 
     @property
     def supports(self) -> Support:
-        return Support(tracing=getattr(self, "grouping", None) != ILF, missing_labels=True)
+        tracing, pads = getattr(self, "grouping", None) != ILF, self.takes_padding
+        return Support(tracing, missing_labels=True, rules=True, gaps=True, padding=pads, stages=True)
 
     def features(self, default: Features | None) -> None:
         return None

@@ -13,6 +13,8 @@ from slem_jax.calibration.calibrator import Calibrator
 from slem_jax.calibration.latent import Latent
 from slem_jax.labels.grouping import Grouping, make_grouping, partition_of
 from slem_jax.labels.joint import Joint
+from slem_jax.labels.parts import Listing, Products
+from slem_jax.labels.segments import IMPOSSIBLE, floored_log
 from slem_jax.labels.raking import Coupling
 from slem_jax.learning.protocol import Model
 
@@ -57,15 +59,16 @@ class PortfolioModel(Model):
     def joint_at(self, marginals: Array) -> Joint:
         """The joint, from the calibrated marginals."""
         logs, layout = safe_log(marginals), self.coupling.layout
-        groups, mixture = self.coupling(logs), None
+        groups, rest, parts = self.coupling(logs), jnp.ones_like(logs[:, 0]), []
+        if self.listing is not None and self.list_share is not None:
+            extra, rest = self.list_share * self.listing(logs), rest - self.list_share
+            gates = jnp.where(self.listing.layout.used[None], floored_log(extra), IMPOSSIBLE)
+            parts.append(Listing(self.listing.layout.table, gates, layout.space))
         if self.latent is not None and self.latent_share is not None:
-            mixture = self.latent(groups if layout.space.rules else marginals, self.latent_share)
-        if self.listing is None or self.list_share is None:
-            return Joint(layout, groups)
-        extra = self.list_share * self.listing(logs)
-        rest = jnp.full((extra.shape[0], 1), 1 - self.list_share)
-        shares = jnp.hstack([rest, extra]) / (rest + jnp.sum(extra, axis=1, keepdims=True))
-        return Joint(layout, groups, self.listing.layout.table, shares, mixture)
+            share = rest[0] * self.latent_share
+            parts.append(self.latent(groups if layout.space.rules else marginals, share))
+            rest -= share
+        return Joint((Products.single(layout, groups, rest), *parts)).normalised()[0]
 
     @property
     def grouping(self) -> Grouping:
@@ -78,17 +81,5 @@ class PortfolioModel(Model):
     @property
     def ridge(self) -> Array:
         """The kernel's learned penalty; NaN if no kernel ran, and 0 if its trial dropped it."""
-        return self._of_kernel("ridge", jnp.full(np.shape(self.status), jnp.nan))
-
-    @property
-    def predictor(self) -> Any:
-        """The kernel's regressor, a function of `ranks(x)`; None if no kernel ran."""
-        return self._of_kernel("predictor", None)
-
-    @property
-    def ranks(self) -> Any:
-        """The kernel's preparation of the features; None if no kernel ran."""
-        return self._of_kernel("transform", None)
-
-    def _of_kernel(self, name: str, default: Any) -> Any:
-        return next((getattr(s, name) for s in self.scorers if not s.in_logs), default)
+        ridges = (scorer.ridge for scorer in self.scorers if hasattr(scorer, "ridge"))
+        return next(ridges, jnp.full(np.shape(self.status), jnp.nan))

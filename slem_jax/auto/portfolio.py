@@ -29,7 +29,6 @@ from slem_jax.labels.grouping import (
 )
 from slem_jax.labels.joint import Joint
 from slem_jax.labels.space import LabelSpace, one_hot_classes
-from slem_jax.learning.extras import Pads
 
 MOST_ROWS = 16_384  # to calibrate on, where no learner pays a solve for each
 MOST_SCORES = 2**19  # rows times classes, likewise: each step of the calibration reads them all
@@ -85,7 +84,7 @@ class Portfolio(OwnFeatures):
 
     @property
     def takes_padding(self) -> bool:
-        return all(isinstance(own, Pads) and own.takes_padding for own in self.learners)
+        return all(getattr(own, "takes_padding", False) for own in self.learners)
 
     def workspace(self, space: LabelSpace, shape: tuple[int, int]) -> int:
         own = 4 * min(shape[0], self._most_rows(space)) * (MAX_COLUMNS + sum(space.classes))
@@ -163,5 +162,5 @@ def _calibrate(
 def _thresholds(model: PortfolioModel | None, marginals: Array, task: Task) -> Array:
     """Without rules the dependence leaves the marginals as they are, so no model is needed."""
     rows, space, holdout = task
-    joint = Joint(finest_grouping(space), marginals) if model is None else model.joint_at(marginals)
+    joint = Joint.product(finest_grouping(space), marginals) if model is None else model.joint_at(marginals)
     return fit_thresholds(joint, rows.y[holdout.rows], holdout.share)

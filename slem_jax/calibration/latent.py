@@ -18,8 +18,8 @@ from slem_jax._core.pytree import pytree, static
 from slem_jax._core.rows import spread_rows
 from slem_jax._core.shapes import Array, Bool, Float, Int
 from slem_jax.labels.grouping import Grouping, one_hot_groups
-from slem_jax.labels.mixture import Components
-from slem_jax.labels.segments import IMPOSSIBLE, log_normalisers, segment_totals
+from slem_jax.labels.parts import Products
+from slem_jax.labels.segments import ZERO, log_normalisers, segment_totals
 
 FACTORS = 4  # with the 16 corners of their cube as values; more overfit 2,000 held-out rows
 PRIOR = 2.0  # the precision of a normal prior on each loading
@@ -38,12 +38,12 @@ class Latent:
     offsets: Array
     layout: Grouping = static()
 
-    def __call__(self, p: Float[Array, "n s"], share: Array) -> Components:
+    def __call__(self, p: Float[Array, "n s"], share: Array) -> Products:
         """The components, with this share beside a product."""
         tables, count = self._tables(self._solve(p, SWEEPS)), len(self.offsets)
-        logs = jnp.where(tables > 0, jnp.log(jnp.maximum(tables, _LEAST**2)), IMPOSSIBLE)
+        logs = jnp.where(tables > 0, jnp.log(jnp.maximum(tables, _LEAST**2)), ZERO)
         gates = jnp.full(tables.shape[:2], jnp.log(share / count))
-        return Components(logs, gates, jnp.full(p.shape[:1], jnp.log1p(-share)), self.layout)
+        return Products(self.layout, logs, gates)
 
     def log_chances(self, p: Float[Array, "n s"], picks: Float[Array, "n s"]) -> Float[Array, "n"]:
         """ln of each row's chance of its one-hot `picks`. The gradient follows the last sweep."""

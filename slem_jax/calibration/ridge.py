@@ -69,4 +69,4 @@ class RidgeFit(NamedTuple):
         scores, y = [read(self.held_out(holdout, rows.x))], rows.y[holdout.rows]
         targets = one_hot_groups(grouping, y, rows.x.dtype)
         calibrator = calibrate(scores, targets, holdout.share, grouping.sizes, seen)
-        return calibrator, fit_thresholds(Joint(grouping, calibrator(scores)), y, holdout.share)
+        return calibrator, fit_thresholds(Joint.product(grouping, calibrator(scores)), y, holdout.share)

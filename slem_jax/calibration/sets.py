@@ -12,8 +12,6 @@ import numpy as np
 from slem_jax._core.pytree import is_traced
 from slem_jax._core.shapes import Array, Float, Int
 from slem_jax._core.weights import effective_share
-from slem_jax.labels.distribution import side_by_side
-from slem_jax.labels.imposing import impose
 from slem_jax.labels.joint import Joint
 from slem_jax.labels.segments import segment_argmax
 from slem_jax.labels.space import LabelSpace, class_layout
@@ -25,7 +23,7 @@ _ALWAYS = 2.0  # the score of the likeliest class, which is past every threshold
 
 def fit_thresholds(joint: Joint, y: Int[Array, "n q"], weights: Array) -> Float[Array, "levels q"]:
     """Line i is the highest threshold that misses at most i / LEVELS of new labels."""
-    classes, p = joint.space.classes, side_by_side(impose(joint, joint.space))
+    classes, p = joint.space.classes, joint.side_by_side()
     own = jnp.take_along_axis(p, y + (np.cumsum(classes) - classes).astype(np.int32)[None], axis=1)
     scores = jnp.where(segment_argmax(p, classes) == y, _ALWAYS, own)
     counts = weights[:, None] * (y >= 0)

@@ -12,6 +12,8 @@ from slem_jax._core.rows import Rows
 from slem_jax.classifiers.learners import FittedLearner, fit_learner
 from slem_jax.labels.grouping import Grouping, Partition, joint_classes, spell_out
 from slem_jax.labels.joint import Joint
+from slem_jax.labels.parts import Listing, Products
+from slem_jax.labels.segments import floored_log
 from slem_jax.learning.protocol import Model
 
 BEAM = 128  # paths kept for each row; more are nearer exact, and each may cost a prediction
@@ -61,10 +63,11 @@ class ChainModel(GroupedModel):
                 paths[..., group] = kept % sizes[group]
         groups = jnp.asarray(np.hstack([parts[group] for group in sorted(parts)]), x.dtype)
         if not chained:
-            return Joint(self.grouping, groups)
+            return Joint.product(self.grouping, groups)
         listed = spell_out(self.grouping, paths.reshape(-1, len(sizes))).reshape(*mass.shape, -1)
-        shares = np.column_stack([np.maximum(1 - mass.sum(axis=1), 0), mass])
-        return Joint(self.grouping, groups, jnp.asarray(listed), jnp.asarray(shares, x.dtype))
+        gates = floored_log(jnp.asarray(mass, x.dtype))
+        rest = Products.single(self.grouping, groups, np.maximum(1 - mass.sum(axis=1), 0))
+        return Joint((rest, Listing(jnp.asarray(listed), gates, self.grouping.space, shared=False)))
 
     def decide(self, x: Array) -> Array:
         joint = np.zeros((len(x), len(self.links)), int)

@@ -19,11 +19,9 @@ from slem_jax.evaluation.results import Results
 from slem_jax.evaluation.scoring import Outputs
 from slem_jax.evaluation.settings import apply_settings
 from slem_jax.evaluation.study import Study
-from slem_jax.labels.distribution import side_by_side
 from slem_jax.labels.grouping import NeedsRowsError
 from slem_jax.labels.space import LabelSpace
 from slem_jax.learning.answers import JOINT, Decision, answer_checked
-from slem_jax.learning.extras import Pads, SharesWork
 from slem_jax.learning.fitting import fit_rows, plan
 from slem_jax.learning.preparation import Preparation
 from slem_jax.learning.problem import Problem
@@ -52,7 +50,7 @@ def plan_folds(study: Study) -> list[Plan] | None:
             method = plan(study.method, study.key, study.space, (count, width), dtype)
         except NeedsRowsError:
             return None
-        pads = isinstance(method, Pads) and method.takes_padding
+        pads = method.supports.padding
         joins = bool(plans) and _same(method, plans[-1].method)
         if not joins or not (pads or count >= _ALIKE * counts[plans[-1].folds[0]]):
             plans.append(Plan(method, []))
@@ -99,7 +97,7 @@ def _outputs(
     if with_probabilities:
         joint = answer_checked(model, held.x, JOINT)
         log_prob = joint.log_prob(held.y)
-        outputs = Outputs(outputs.labels, side_by_side(joint), log_prob)
+        outputs = Outputs(outputs.labels, joint.side_by_side(), log_prob)
     return outputs, model.status, getattr(model, "recovered", None)
 
 
@@ -111,13 +109,11 @@ def _run_in_chunks(results: Results, method: Method, folds: np.ndarray) -> Itera
     study, space, itemsize = results.study, results.study.space, results.study.rows.x.itemsize
     n = int(np.sum(study.train[folds] >= 0, axis=1).max())
     shape = (n, study.preparation.width(study.rows.x.shape[1], space))
-    each = extra = (method.workspace(space, shape) + math.prod(shape)) * itemsize
-    light = []
-    if isinstance(method, SharesWork):
-        light = [name for name in study.grid if name in method.light_settings]
-        extra = (method.workspace(space, shape) - method.shared_workspace(shape)) * itemsize
+    each = (method.workspace(space, shape) + math.prod(shape)) * itemsize
+    extra = (method.workspace(space, shape) - method.shared_workspace(shape)) * itemsize
+    light = [name for name in study.grid if name in method.light_settings]
     heavy, points = [name for name in study.grid if name not in light], study.points_by(light)
-    inner = even_chunk(points.shape[1], max(study.memory, each) // 2 // extra)
+    inner = even_chunk(points.shape[1], max(study.memory, each) // 2 // max(extra, 1))
     outer = study.memory // (each + (inner - 1) * extra)
     if platform() == "cpu" and n > _LONG_FOLD:
         outer = 1

@@ -17,7 +17,6 @@ from slem_jax.evaluation.settings import KEY, check_grid
 from slem_jax.evaluation.splits import make_splits
 from slem_jax.evaluation.sweeps import named_methods, sweep
 from slem_jax.labels.space import LabelSpace
-from slem_jax.learning.extras import TakesShapedRows
 from slem_jax.learning.fitting import fit_rows
 from slem_jax.learning.problem import Problem
 from slem_jax.learning.protocol import Method, Model, Support
@@ -33,7 +32,7 @@ class Tuned(Method[Model]):
 
     Attributes:
         method: A method; or a list or dict of them, to choose structure too.
-        grid: Values for numeric settings, as for `sweep`. Or a list of methods to choose from.
+        grid: Values for numeric settings, as for `sweep`.
         folds: A count, or a scikit-learn splitter. A fit's `groups`, and copies of a row,
             stay together.
         metric: The score to be best at: the name of one of ours, a function or a `Metric`.
@@ -50,11 +49,6 @@ class Tuned(Method[Model]):
     metric: Any = static(default="exact_match")
     loss: str = static(default="subset")
 
-    def __post_init__(self) -> None:
-        if isinstance(self.grid, list):
-            object.__setattr__(self, "method", self.grid)
-            object.__setattr__(self, "grid", None)
-
     @property
     def _candidates(self) -> list[Method]:
         return list((named_methods(self.method) or {"": as_method(self.method)}).values())
@@ -62,7 +56,7 @@ class Tuned(Method[Model]):
     @property
     def supports(self) -> Support:
         each = [dataclasses.astuple(method.supports) for method in self._candidates]
-        return Support(False, *np.all(each, axis=0).tolist()[1:])
+        return Support(False, *np.all(each, axis=0).tolist()[1:5])
 
     def check(self) -> bool:
         if isinstance(self.metric, str):
@@ -70,20 +64,25 @@ class Tuned(Method[Model]):
         if not hasattr(self.folds, "split"):
             check_count("folds", self.folds, 2)
         if not isinstance(grid := self.grid or {}, Mapping) or KEY in grid:
-            raise ValueError("the grid must be a dict of settings, such as {'lam': [0.1, 1, 10]}")
+            raise ValueError(
+                "the grid must be a dict of settings, such as {'lam': [0.1, 1, 10]}; to choose "
+                "among methods, give a list of them as the first argument"
+            )
         for method in self._candidates:
             if not isinstance(method, Method):
                 raise TypeError(f"Tuned takes a method such as SLEM(), not {method!r}")
             check_grid(method, grid, float)
         return True
 
-    def for_rows_of(self, shape: tuple[int, ...]) -> "Tuned | None":
+    def accept(self, x: Any, space: Any) -> tuple["Tuned", Any, Any]:
         named = named_methods(self.method)
-        shaped = [isinstance(m, TakesShapedRows) and m.for_rows_of(shape) for m in self._candidates]
-        method = shaped[0] if named is None else dict(zip(named, shaped))
-        return dataclasses.replace(self, method=method) if all(shaped) else None
+        methods, rows, spaces = zip(*(method.accept(x, space) for method in self._candidates))
+        method = methods[0] if named is None else dict(zip(named, methods))
+        # If one candidate does not take this form, x stays as it is, and is refused.
+        x = rows[0] if all(np.ndim(own) == 2 for own in rows) else x
+        return dataclasses.replace(self, method=method), x, spaces[0]
 
-    def choose(self, key: Array, problem: Problem) -> tuple[Method, dict[str, Any]]:
+    def assemble(self, key: Array, problem: Problem, mesh: Any) -> Model:
         if is_traced((key, problem.rows)):
             raise ValueError("Tuned cannot choose under jit or vmap; sweep first, and fit the best")
         name = self.metric if isinstance(self.metric, str) else "the metric"
@@ -91,12 +90,14 @@ class Tuned(Method[Model]):
         methods = named_methods(self.method) or as_method(self.method)
         with jax.core.eval_context():  # the host drives the sweep, even inside a user's jit
             rows = problem.rows.take(np.flatnonzero(problem.rows.weights))
-            inner = Problem(rows, problem.space, problem.preparation, problem.frontend)
+            inner = Problem(rows, problem.space, problem.preparation, problem.names)
             folds = self._inner_folds(key, jax.device_get(rows))
             result = sweep(
                 methods, self.grid or {}, key, inner, None, folds, loss=self.loss, metrics=more
             )
-        return result.best_method(name), result.best_settings(name)
+        model = fit_rows(result.best_method(name), key, problem, mesh)
+        chosen = (*model.choices, *result.best_settings(name).items())
+        return dataclasses.replace(model, choices=chosen)
 
     def _inner_folds(self, key: Array, rows: Rows) -> Any:
         """Return `folds`, with copies of held-out rows taken out of a splitter's training rows."""

@@ -60,16 +60,15 @@ class ILFCompo(Method[GroupedModel]):
     ridge: Scalar = 0.1
     regressor: Regressor | None = None
     calibrate: bool = static(default=False)
-    obeys_rules: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "factors", freeze_partition(self.factors))
 
     @property
     def supports(self) -> Support:
-        if self.learner is None:
-            return Support(tracing=self.factors is not None, missing_labels=True)
-        return dataclasses.replace(learners.support_of(self.learner), missing_labels=True)
+        own = Support(tracing=self.factors is not None, padding=True)
+        own = own if self.learner is None else learners.support_of(self.learner)
+        return dataclasses.replace(own, missing_labels=True, rules=True)
 
     @property
     def ignored(self) -> dict[str, str]:
@@ -106,10 +105,6 @@ class ILFCompo(Method[GroupedModel]):
             regressor = kernel_regressor(Laplace(), choose_rank(shape, "ILFCompo"))
         return dataclasses.replace(self, factors=grouping, regressor=regressor)
 
-    @property
-    def takes_padding(self) -> bool:
-        return self.learner is None
-
     def workspace(self, space: LabelSpace, shape: tuple[int, int]) -> int:
         if self.regressor is None:
             return super().workspace(space, shape)
@@ -145,5 +140,5 @@ class ILFModel(GroupedModel):
         scores = self.predictor(x)
         if self.calibrator is None:
             groups = nearest_distributions(scores, self.grouping.sizes, self.seen)
-            return Joint(self.grouping, groups)
-        return Joint(self.grouping, self.calibrator([scores]))
+            return Joint.product(self.grouping, groups)
+        return Joint.product(self.grouping, self.calibrator([scores]))

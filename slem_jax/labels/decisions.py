@@ -12,13 +12,10 @@ from slem_jax._core.checks import as_array, check_choice, suggest
 from slem_jax._core.linalg import matmul
 from slem_jax._core.pytree import is_traced
 from slem_jax._core.shapes import Array, Float, Int
-from slem_jax.labels.distribution import (
-    Distribution,
-    side_by_side,
-)
+from slem_jax.labels.distribution import Distribution
 from slem_jax.labels.f1 import best_f1
 from slem_jax.labels.products import best_allowed
-from slem_jax.labels.ranking import mode
+from slem_jax.labels.likeliest import mode
 from slem_jax.labels.rules import find_class
 from slem_jax.labels.segments import IMPOSSIBLE, repeat_segments
 from slem_jax.labels.space import LabelSpace, one_hot_classes
@@ -110,7 +107,7 @@ def decide(
     """
     space, known = joint.space, joint.known
     if costs is not None or loss == "hamming":
-        gains = side_by_side(joint)  # an error that costs 1 is avoided with this probability
+        gains = joint.side_by_side()  # an error that costs 1 is avoided with this probability
         for dim, matrix in (costs or {}).items():
             own = slice(start := sum(space.classes[:dim]), start + space.classes[dim])
             gains = gains.at[:, own].set(-matmul(gains[:, own], matrix.astype(gains.dtype)))
@@ -118,9 +115,9 @@ def decide(
     else:
         labels = best_f1(joint) if loss == "f1" else mode(joint)
         if loss == "f1" and known is not None and space.rules:
-            labels = best_labels(space, one_hot_classes(space, labels, joint.groups.dtype), known)
+            labels = best_labels(space, one_hot_classes(space, labels, joint.gates.dtype), known)
     labels = labels if known is None else jnp.where(known >= 0, known, labels)
-    return jnp.where(jnp.any(jnp.isnan(joint.groups), axis=1, keepdims=True), -1, labels)
+    return jnp.where(joint.undefined(), -1, labels)
 
 
 def best_labels(

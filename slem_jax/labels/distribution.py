@@ -1,118 +1,148 @@
-"""The arrays behind a `Joint`, and the sums over them that every query needs."""
+"""The arithmetic of a `Joint`, for checked arrays with one leading axis of rows.
+
+Each query is written once, as a sum over the parts of `parts.py`. Most are a case of `reweigh`:
+conditioning, the probability of some labels, and each label's probability given the others.
+"""
 
 import dataclasses
-from typing import Any, TypeVar
+from collections.abc import Callable
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
-import numpy as np
+from jax import lax
+from jax.nn import logsumexp
 
-from slem_jax._core.linalg import matmul
-from slem_jax._core.rows import map_rows
-from slem_jax._core.shapes import Array, Float
-from slem_jax.labels.grouping import Layout, is_plain, marginals, one_hot_groups
-from slem_jax.labels.mixture import Components
-from slem_jax.labels.segments import segment_sums
-from slem_jax.labels.space import LabelSpace, class_layout
+from slem_jax._core.pytree import pytree
+from slem_jax._core.rows import BLOCK_ELEMENTS, map_rows
+from slem_jax._core.shapes import Array, Bool, Float, Int
+from slem_jax.labels.grouping import Layout
+from slem_jax.labels.parts import Part, Products
+from slem_jax.labels.segments import IMPOSSIBLE, ZERO, is_possible, repeat_segments, segment_sums
+from slem_jax.labels.space import LabelSpace, in_space, one_hot_classes
+
+_SLIGHT = -46.0  # ln 1e-20: its square counts for nothing, and float32 holds it times 1e-15
 
 
-@dataclasses.dataclass(frozen=True)
+@pytree
 class Distribution:
-    """The fields of a `Joint`, which describes them."""
+    """A weighted sum of parts, for each of n rows.
 
-    layout: Layout
-    groups: Array
-    listed: Array | None = None
-    shares: Array | None = None
-    mixture: Components | None = None
+    Attributes:
+        parts: The parts, of which the first is a `Products`.
+        known: (n, q), the labels that it was conditioned on, with -1 for the others; or None.
+    """
+
+    parts: tuple[Part, ...]
     known: Array | None = None
+
+    @classmethod
+    def product(cls, layout: Layout, p: Float[Array, "n s"]) -> Self:
+        """Build the distribution of independent groups, from each one's p over its joint classes."""
+        return cls((Products.single(layout, p),))
 
     @property
     def space(self) -> LabelSpace:
         """The label space."""
-        return self.layout.space
+        return self.parts[0].space  # type: ignore[attr-defined]
 
     @property
-    def _has_product(self) -> bool:
-        """Whether `groups` is a part of the distribution, and not just the mixture's marginals."""
-        return self.mixture is None or self.mixture.product is not None
+    def gates(self) -> Array:
+        """(n, C), ln of the weight of each component of each part."""
+        return jnp.concatenate([part.gates for part in self.parts], axis=-1)
 
+    def per_row(self) -> tuple:
+        """Return all the arrays that have a line for each row, in the form that `with_rows` takes."""
+        return [part.per_row for part in self.parts], self.known
 
-D = TypeVar("D", bound=Distribution)
+    def with_rows(self, arrays: tuple) -> Self:
+        """Return the same kind of distribution for other rows."""
+        parts = (dataclasses.replace(part, **own) for part, own in zip(self.parts, arrays[0]))  # type: ignore[type-var]
+        return dataclasses.replace(self, parts=tuple(parts), known=arrays[1])
 
+    def with_gates(self, change: Callable[[Array], Array]) -> Self:
+        """Return a copy in which each part's gates have gone through `change`."""
+        arrays = [part.per_row | {"gates": change(part.gates)} for part in self.parts]
+        return self.with_rows((arrays, self.known))
 
-def row_parts(joint: Distribution) -> dict[str, Any]:
-    """The fields that have a line for each row, by name."""
-    parts = {"groups": joint.groups, "shares": joint.shares, "mixture": joint.mixture}
-    parts["known"] = joint.known
-    if joint.listed is not None and joint.listed.ndim == 3:
-        parts["listed"] = joint.listed
-    return {name: part for name, part in parts.items() if part is not None}
+    def in_blocks(self, fn: Callable[[Self], Any], width: int) -> Any:
+        """Call `fn` on blocks of the rows. It holds about `width` numbers for each."""
+        if self.gates.shape[0] == 0:
+            return fn(self)
+        return map_rows(lambda arrays: fn(self.with_rows(arrays)), self.per_row(), width)
 
+    @property
+    def width(self) -> int:
+        """About how many numbers the distribution holds for one row."""
+        return sum(max(a.size // max(len(a), 1) for a in p.per_row.values()) for p in self.parts)
 
-def with_parts(joint: D, parts: dict[str, Any]) -> D:
-    """The same kind of distribution for other rows."""
-    return dataclasses.replace(joint, **parts)
+    def undefined(self) -> Bool[Array, "n 1"]:
+        """Tell which rows have no distribution, because NaN has gone into them."""
+        arrays = jax.tree.leaves(self.per_row()[0])
+        flags = [jnp.isnan(array).any(axis=range(1, array.ndim)) for array in arrays]
+        return jnp.stack(flags, axis=1).any(axis=1, keepdims=True)
 
+    @jax.jit
+    def side_by_side(self) -> Float[Array, "n classes"]:
+        """Return every class's probability, as one array. Rounding never takes one past 1."""
+        p = jnp.asarray(sum(part.marginals() for part in self.parts))
+        return p - lax.stop_gradient(jnp.maximum(p - 1, 0))
 
-def in_blocks(fn: Any, joint: Distribution, width: int) -> Any:
-    """`fn(joint)`, which holds about `width` numbers a row, block by block."""
-    if joint.groups.shape[0] == 0:
-        return fn(joint)
-    width *= 1 if joint.mixture is None else joint.mixture.gates.shape[1]
-    return map_rows(lambda parts: fn(with_parts(joint, parts)), row_parts(joint), width)
+    def log_mass(self, y: Array) -> Float[Array, "n m"]:
+        """Return ln p of m whole combinations, as `Part.log_mass` does."""
+        return logsumexp(jnp.stack([part.log_mass(y) for part in self.parts]), axis=0)
 
+    def normalised(self) -> tuple[Self, Float[Array, " n"]]:
+        """Scale each row's weights to a sum of 1. Also return ln of what they summed to.
 
-def listed_sum(mass: Array, values: Array) -> Array:
-    """The sum of `mass` (n, m) times `values`, which has a vector for each listed combination."""
-    return matmul(mass, values) if values.ndim == 2 else matmul(mass[:, None], values)[:, 0]
+        A row with no mass at all, not even `ZERO`, becomes NaN.
+        """
+        gates = jnp.maximum(self.gates, IMPOSSIBLE)
+        # The largest is taken off first, or a total near ZERO would round the others' ratios away.
+        top = lax.stop_gradient(jnp.max(gates, axis=1, keepdims=True))
+        rest = logsumexp(gates - top, axis=1, keepdims=True)
+        scaled = self.with_gates(
+            lambda own: jnp.where(is_possible(top), jnp.maximum(own - top - rest, IMPOSSIBLE), jnp.nan)
+        )
+        return scaled, (top + rest)[:, 0]
+
+    def reweigh(self, evidence: Float[Array, "n classes"]) -> tuple[Self, Float[Array, " n"]]:
+        """Apply Bayes' rule to some evidence. Also return ln of the evidence's expected value."""
+        parts = tuple(part.reweigh(evidence) for part in self.parts)
+        return dataclasses.replace(self, parts=parts).normalised()
+
+    def _evidence(self, y: Int[Array, "n q"], otherwise: float) -> Float[Array, "n classes"]:
+        """Give `otherwise` to each class that differs from its target's label. -1 is no label."""
+        fits = one_hot_classes(self.space, y, bool) | repeat_segments(y < 0, self.space.classes)
+        return jnp.where(fits, 0, otherwise).astype(self.gates.dtype)
 
 
 @jax.jit
-def side_by_side(joint: Distribution) -> Float[Array, "n classes"]:
-    """The marginals as one array."""
-    result, mixture = marginals(joint.layout, joint.groups), joint.mixture
-    if mixture is not None and mixture.product is not None:
-        mixed = marginals(mixture.layout, jnp.exp(mixture.log_marginals()))
-        result = jnp.exp(mixture.product)[:, None] * result + mixed
-    if joint.listed is not None and joint.shares is not None:
-        dims, classes = class_layout(joint.space)
-        one_hot = (joint.listed[..., dims] == classes).astype(result.dtype)
-        result = joint.shares[:, :1] * result + listed_sum(joint.shares[:, 1:], one_hot)
-    return result - jax.lax.stop_gradient(jnp.maximum(result - 1, 0))
+def condition(joint: Distribution, known: Int[Array, "n q"]) -> Any:
+    """Return the joint given some labels, of which -1 are not known. It remembers them."""
+    given = joint.reweigh(joint._evidence(known, IMPOSSIBLE))[0]
+    known = known if joint.known is None else jnp.where(known >= 0, known, joint.known)
+    return dataclasses.replace(given, known=known)
 
 
-def log_add(a: Array, b: Array) -> Array:
-    """`logaddexp`, with no NaN in its gradient where both are -inf."""
-    neither = jnp.isneginf(a) & jnp.isneginf(b)
-    return jnp.where(neither, -jnp.inf, jnp.logaddexp(jnp.where(neither, 0, a), b))
+@jax.jit
+def log_prob(joint: Distribution, y: Int[Array, "n q"]) -> Float[Array, " n"]:
+    """Return ln p of each row's labels, with -1 summed out; NaN for a class outside the space."""
+    logs = joint.reweigh(joint._evidence(y, IMPOSSIBLE))[1]
+    valid = jnp.all(in_space(joint.space, y) | (y == -1), axis=1) & ~joint.undefined()[:, 0]
+    return jnp.where(valid, jnp.where(logs > ZERO / 2, logs, -jnp.inf), jnp.nan)
 
 
-def log_unlisted(joint: Distribution, y: Array) -> Array:
-    """ln p without the list, at combinations (m, q) or (n, m, q), as (n, m)."""
-    if (mixture := joint.mixture) is None:
-        return _log_product(joint, y)
-    if mixture.product is None:
-        return mixture.log_mass(y)
-    return log_add(mixture.product[:, None] + _log_product(joint, y), mixture.log_mass(y))
+@jax.jit
+def draw(joint: Distribution, keys: Array) -> Int[Array, "n m q"]:
+    """Draw each row's labels once for each of m keys: first a part, and then from that part."""
+    shares = jnp.stack([logsumexp(part.gates, axis=1) for part in joint.parts], axis=1)
 
+    def once(key: Array) -> Array:
+        choice, *own = jax.random.split(key, 1 + len(joint.parts))
+        drawn = jnp.stack([part.draw(k) for part, k in zip(joint.parts, own)])
+        return drawn[jax.random.categorical(choice, shares), jnp.arange(len(shares))]
 
-def _log_product(joint: Distribution, y: Array) -> Array:
-    layout, dtype = joint.layout, joint.groups.dtype
-    picks = one_hot_groups(layout, y.reshape(-1, y.shape[-1]), dtype)
-    listed = np.ones(picks.shape[1], bool) if is_plain(layout) else (layout.table >= 0).any(axis=1)
-    filled = segment_sums(jnp.asarray(listed)[None], layout.sizes) > 0
-    whole = (jnp.sum(picks, axis=1) == jnp.sum(filled)).reshape(y.shape[:-1])
-    picks = picks.reshape(*y.shape[:-1], picks.shape[1]).swapaxes(-1, -2)
-    # A product with -inf would give NaN, so the zeros are counted apart.
-    zero = joint.groups == 0
-    logs = listed_sum(jnp.log(jnp.where(zero, 1, joint.groups)), picks)
-    return jnp.where(whole & (listed_sum(zero.astype(dtype), picks) == 0), logs, -jnp.inf)
-
-
-def listed_at(joint: Distribution, places: Array) -> Array:
-    """The combinations at (n, k) places of each row's list."""
-    assert joint.listed is not None
-    if joint.listed.ndim == 2:
-        return jnp.asarray(joint.listed)[places]
-    return joint.listed[jnp.arange(places.shape[0])[:, None], places]
+    at_once = max(BLOCK_ELEMENTS // max(len(shares) * joint.width, 1), 1)
+    labels = lax.map(once, keys, batch_size=at_once).swapaxes(0, 1)
+    return jnp.where(joint.undefined()[:, None], -1, labels)

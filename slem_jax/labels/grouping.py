@@ -17,7 +17,7 @@ from slem_jax._core.linalg import matmul
 from slem_jax._core.pytree import is_traced
 from slem_jax._core.shapes import Array, Bool, Float, Int
 from slem_jax.labels.forest import Forest
-from slem_jax.labels.segments import segment_totals
+from slem_jax.labels.segments import segment_argmax, segment_totals
 from slem_jax.labels.space import LabelSpace, as_labels, class_layout, one_hot_classes
 
 MAX_PRODUCT = 512  # the most joint classes for which a group lists every combination
@@ -299,6 +299,11 @@ def labels_of(layout: Layout, joint_classes: Int[Array, "n k"]) -> Int[Array, "n
     starts = np.cumsum(layout.sizes) - layout.sizes
     columns = (joint_classes + starts[None].astype(np.int32))[:, layout.owners]
     return jnp.asarray(layout.table)[columns, np.arange(layout.space.n_dims)[None]]
+
+
+def group_modes(layout: Layout, scores: Float[Array, "n s"]) -> Int[Array, "n q"]:
+    """Return the labels of each group's highest score."""
+    return labels_of(layout, segment_argmax(scores, layout.sizes))
 
 
 def marginals(layout: Layout, joint: Float[Array, "n s"]) -> Float[Array, "n classes"]:

@@ -22,10 +22,13 @@ from slem_jax.labels.grouping import (
     forest_of,
     is_plain,
     labels_of,
+    marginals,
     membership,
 )
 from slem_jax.labels.segments import (
     IMPOSSIBLE,
+    ZERO,
+    floored_log,
     is_possible,
     repeat_segments,
     segment_argmax,
@@ -33,6 +36,12 @@ from slem_jax.labels.segments import (
     segment_logsumexp,
 )
 from slem_jax.labels.space import LabelSpace
+
+
+TINY = 1e-30  # a class of no probability stays possible, since the rules may leave no other
+DOUBT = 0.005  # the share of a parent's mass that a likelier child still leaves to its absence
+STEPS = 8  # of raking a node's table; a hierarchy needs only the first
+_LEAST = 1e-12  # a divisor whose square, as in a gradient, float32 still holds
 
 
 class Nodes(NamedTuple):
@@ -71,6 +80,37 @@ def _nodes(grouping: Grouping) -> Nodes:
     )
 
 
+def log_tables(layout: Layout, p: Float[Array, "n s"]) -> Float[Array, "n s"]:
+    """Return ln of the tables under which each group has the distribution p, as the rules allow."""
+    if (nodes := nodes_of(layout)) is None:
+        used = jnp.asarray(getattr(layout, "used", True))
+        return jnp.where(jnp.broadcast_to(used, p.shape), floored_log(p), IMPOSSIBLE)
+    tables = _given_parents(nodes.forest, nodes.take(p, 0))
+    return segment_log_softmax(jnp.log(nodes.put(p, tables) + TINY), layout.sizes)
+
+
+def _given_parents(forest: Forest, p: Float[Array, "nodes K n"]) -> Float[Array, "nodes K n"]:
+    """Return tables under which each node keeps its marginal p, as far as its parent's lets it.
+
+    In a hierarchy that is p(child) / p(parent). Simply dropping the forbidden combinations would
+    make a parent likelier with each child that it has.
+    """
+    at_root = jnp.zeros_like(p[0]).at[0].set(1)
+    above = jnp.where((forest.parents < 0)[:, None, None], at_root[None], p[forest.parents])
+    offers = above[:, :, None] * forest.allowed[..., None]  # (nodes, parent's class, class, n)
+    forced = (forest.allowed.sum(axis=2) == 1)[:, :, None, None]
+    free = jnp.where(forced, 0, offers)
+    left = p - jnp.sum(jnp.where(forced, offers, 0), axis=1)
+    wanted = jnp.maximum(left, DOUBT * jnp.minimum(p, jnp.sum(free, axis=1))) + TINY
+
+    def rake(_: int, tables: Array) -> Array:
+        totals = jnp.sum(forest.allowed[..., None] * tables[:, None], axis=2, keepdims=True)
+        tables = wanted / (jnp.sum(free / jnp.maximum(totals, _LEAST), axis=1) + _LEAST)
+        return tables / jnp.sum(tables, axis=1, keepdims=True)
+
+    return lax.fori_loop(0, STEPS, rake, jnp.ones_like(p))
+
+
 def potentials(layout: Layout, logs: Float[Array, "n s"]) -> Float[Array, "n s"]:
     """Terms whose sum over an allowed combination's columns is its ln p."""
     nodes = nodes_of(layout)
@@ -94,9 +134,16 @@ def options(layout: Layout, joint_classes: Int[Array, "n k"]) -> Bool[Array, "n 
 def reweigh(
     layout: Layout, logs: Float[Array, "n s"], evidence: Float[Array, "n s"]
 ) -> tuple[Float[Array, "n s"], Float[Array, " n"]]:
-    """The tables once each joint class is weighted by exp(evidence), and ln of the mean weight."""
+    """Weight each joint class by exp(evidence). Return the new tables, and ln of the mean weight.
+
+    Where a group gave the evidence no probability, its other targets keep their own probabilities.
+    """
     terms = jnp.maximum(potentials(layout, logs) + evidence, IMPOSSIBLE)
     totals = segment_logsumexp(terms, layout.sizes)
+    if not is_plain(layout):
+        apart = by_joint_class(layout, jnp.log(marginals(layout, jnp.exp(logs)) + _LEAST))
+        ruled_out = repeat_segments(totals < ZERO / 2, layout.sizes) & is_possible(terms)
+        terms = jnp.where(ruled_out, apart, terms)
     if (nodes := nodes_of(layout)) is None:
         return segment_log_softmax(terms, layout.sizes), jnp.sum(totals, axis=1)
     beliefs, total = nodes.forest.upward(nodes.take(terms), logsumexp)
@@ -120,10 +167,8 @@ def _look_ahead(layout: Layout, terms: Array) -> Array:
     return nodes.put(terms, nodes.forest.upward(nodes.take(terms), jnp.max)[0])
 
 
-def best_sums(
-    layout: Layout, terms: Float[Array, "n s"], count: int
-) -> tuple[Int[Array, "n count q"], Bool[Array, "n count"]]:
-    """The allowed combinations with the highest sums of terms, and which of them exist.
+def best_sums(layout: Layout, terms: Float[Array, "n s"], count: int) -> Int[Array, "n count q"]:
+    """Return the allowed combinations with the highest sums of terms, padded with -1.
 
     Each is an earlier one with one more deviation from the best choices, in a later group than
     its others (Nilsson, 1998). So a deviation's cost is known beforehand, and none comes twice.
@@ -131,14 +176,14 @@ def best_sums(
     scores, sizes = _look_ahead(layout, lax.stop_gradient(terms)), np.array(layout.sizes)
     (n, s), rows = scores.shape, jnp.arange(scores.shape[0])
     if count == 1:
-        return labels_of(layout, pick(layout, scores))[:, None], jnp.ones((n, 1), bool)
+        return labels_of(layout, pick(layout, scores))[:, None]
     turns = np.arange(len(sizes))
     if (nodes := nodes_of(layout)) is not None:
         turns[nodes.groups] = len(sizes) + np.arange(len(nodes.groups))  # parents first
     order, columns = jnp.asarray(np.repeat(turns, sizes)), jnp.arange(s)[None]
     starts = (np.cumsum(sizes) - sizes)[None]
 
-    def add(state: Any, index: Array) -> tuple[Any, tuple[Array, Array]]:
+    def add(state: Any, index: Array) -> tuple[Any, Array]:
         # For each combination so far: its deviations, the totals of one more, and their best.
         deviations, totals, best = state
         source = jnp.argmax(best, axis=1)
@@ -159,11 +204,10 @@ def best_sums(
             totals,
             best.at[:, index].set(own.max(axis=1)),
         )
-        return state, (labels_of(layout, picks), total > -jnp.inf)
+        return state, jnp.where(total[:, None] > -jnp.inf, labels_of(layout, picks), -1)
 
     blank = jnp.full((n, count, s), -jnp.inf, scores.dtype)
-    labels, exist = lax.scan(add, (blank > 0, blank, blank[..., 0]), jnp.arange(count))[1]
-    return labels.swapaxes(0, 1), exist.T
+    return lax.scan(add, (blank > 0, blank, blank[..., 0]), jnp.arange(count))[1].swapaxes(0, 1)
 
 
 def by_joint_class(layout: Layout, values: Float[Array, "n classes"]) -> Float[Array, "n s"]:
@@ -174,4 +218,4 @@ def by_joint_class(layout: Layout, values: Float[Array, "n classes"]) -> Float[A
 def best_allowed(space: LabelSpace, gains: Float[Array, "n classes"]) -> Int[Array, "n q"]:
     """The labels whose classes' gains have the highest sum that the rules allow."""
     layout = finest_grouping(space)
-    return best_sums(layout, by_joint_class(layout, gains), 1)[0][:, 0]
+    return best_sums(layout, by_joint_class(layout, gains), 1)[:, 0]

@@ -12,6 +12,8 @@ from slem_jax._core.linalg import unfused
 from slem_jax._core.shapes import Array, Float, Int, Shaped
 
 IMPOSSIBLE = -1e30  # the logit of a forbidden class; -inf would put NaN in gradients
+ZERO = -1e15  # stands for ln 0 where a class is allowed, so that knowing it outranks IMPOSSIBLE
+_LEAST = 1e-35  # float32 holds the slope of ln p, and a little more, down to this probability
 _FEW_CLASSES = 4  # written out, so few terms fuse into one pass, which beats a batch of products
 _FEW_RUNS = 8  # each is traced apart, so with more a gather compiles quicker
 
@@ -19,6 +21,11 @@ _FEW_RUNS = 8  # each is traced apart, so with more a gather compiles quicker
 def is_possible(logs: Array) -> Array:
     """Whether no `IMPOSSIBLE` has gone into these logarithms."""
     return logs > IMPOSSIBLE / 2
+
+
+def floored_log(p: Array) -> Array:
+    """Return ln p, or `ZERO` where p is too small for the logarithm to have a finite slope."""
+    return jnp.where(p < _LEAST, ZERO, jnp.log(jnp.where(p < _LEAST, 1, p)))
 
 
 def _runs(sizes: tuple[int, ...]) -> list[tuple[int, int, int, int]]:

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -89,6 +89,21 @@ class LabelSpace:
     def __repr__(self) -> str:
         rules = f", rules=[{listing([*map(str, self.rules)], 3)}]" if self.rules else ""
         return f"LabelSpace(classes={self.classes}{rules})"
+
+
+class Names(NamedTuple):
+    """A name for each column of x, each target, and each class of each target."""
+
+    features: tuple[str, ...]
+    labels: tuple[str, ...]
+    classes: tuple[tuple[Any, ...], ...]
+
+    @classmethod
+    def numbered(cls, n_features: int, space: LabelSpace) -> "Names":
+        """Build the names of bare arrays: x0, x1, ...; y0, y1, ...; and 0, 1, ..."""
+        features = tuple(f"x{j}" for j in range(n_features))
+        labels = tuple(f"y{j}" for j in range(space.n_dims))
+        return cls(features, labels, tuple(tuple(range(count)) for count in space.classes))
 
 
 @functools.lru_cache(8)

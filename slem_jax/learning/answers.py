@@ -18,10 +18,9 @@ from slem_jax._core.pytree import is_traced
 from slem_jax._core.rows import gather, map_rows, replicate, rows_over, shard_rows
 from slem_jax._core.status import Status
 from slem_jax.labels.decisions import as_costs, best_labels, check_loss, decide, dimensions
-from slem_jax.labels.distribution import row_parts, side_by_side, with_parts
 from slem_jax.labels.imposing import impose
 from slem_jax.labels.joint import Joint
-from slem_jax.labels.queries import condition
+from slem_jax.labels.distribution import condition
 from slem_jax.labels.space import LabelSpace
 from slem_jax.learning.protocol import Model, Names
 
@@ -137,11 +136,11 @@ def join_answers(blocks: list[Any]) -> Any:
 
 
 def _parts(answer: Any) -> Any:
-    return row_parts(answer) if isinstance(answer, Joint) else answer
+    return answer.per_row() if isinstance(answer, Joint) else answer
 
 
 def _from_parts(like: Any, parts: Any) -> Any:
-    return with_parts(like, parts) if isinstance(like, Joint) else parts
+    return like.with_rows(parts) if isinstance(like, Joint) else parts
 
 
 def _answer_block(
@@ -159,10 +158,11 @@ def _answer_block(
     # A model that knows nothing of rules must see the space that it was trained in.
     model = dataclasses.replace(model, space=space.without_rules)
     joint = impose(model.joint(x), space)
-    joint = dataclasses.replace(joint, groups=jnp.where(sound, joint.groups, jnp.nan))
+    defined = sound & ~joint.undefined()
+    joint = joint.with_gates(lambda gates: jnp.where(defined, gates, jnp.nan))
     joint = joint if known is None else condition(joint, known)
     if not isinstance(what, Decision):
-        return joint if what == JOINT else side_by_side(joint)
+        return joint if what == JOINT else joint.side_by_side()
 
     labels = decide(joint, what.loss, costs)
     failed = labels < 0
@@ -175,5 +175,5 @@ def _answer_block(
     if what.balance and model.class_shares is not None:
         shares = jnp.where(model.class_shares > 0, model.class_shares, jnp.inf)
         free = np.isin(np.arange(space.n_dims), what.balance)[None] & (known is None or known < 0)
-        labels = best_labels(space, side_by_side(joint) / shares[None], jnp.where(free, -1, labels))
+        labels = best_labels(space, joint.side_by_side() / shares[None], jnp.where(free, -1, labels))
     return jnp.where(failed, -1, labels)

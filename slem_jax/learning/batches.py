@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import numpy as np
@@ -17,7 +17,7 @@ from slem_jax._core.rows import Rows
 from slem_jax._core.weights import as_weights
 from slem_jax.features.scaling import Moments
 from slem_jax.labels.space import LabelSpace, as_labels, check_rules
-from slem_jax.learning.protocol import Frontend
+from slem_jax.learning.preparation import Preparation
 
 BLOCK_CELLS, BLOCK_ROWS = 2**23, 2**16  # 32 MiB of features, which dwarf the cost of a call
 
@@ -44,7 +44,6 @@ class Batches:
         source: A list of `(x, y)` or `(x, y, weights)`, or a function that starts an iterator of
             them. Batches may differ in size, and x may be sparse.
         space: The label space. By default it is read from the batches.
-        frontend: A table's columns. Then x is standardised, and y may hold -1 for a missing label.
 
     >>> batches = Batches(lambda: ((x[i : i + 20], y[i : i + 20]) for i in (0, 20, 40)))
     >>> sj.fit(sj.SLEM(regressor=sj.LinearRidge()), key, batches).n_features
@@ -53,7 +52,13 @@ class Batches:
 
     source: Callable[[], Iterable[tuple]] | Iterable[tuple]
     space: LabelSpace | None = None
-    frontend: Frontend | None = None
+    coded: ClassVar[bool] = False
+    """Whether we coded the rows. Then a column may be empty, and y holds -1 for a missing label."""
+
+    @property
+    def preparation(self) -> Preparation:
+        """What is done to the features before a method sees them."""
+        return Preparation()
 
     def __post_init__(self) -> None:
         if isinstance(self.source, Iterator):
@@ -105,9 +110,9 @@ class Batches:
             ends = np.stack([both.min(axis=0), both.max(axis=0)])
         if columns is None:
             raise ValueError("the batches hold no row of positive weight")
-        if self.frontend is None:
+        if not self.coded:
             check_columns(*[np.where(columns.weight > 0, 0, np.nan)[None]] * 2)
-        lacking = self.frontend is not None and ends.min() == -1
+        lacking = self.coded and ends.min() == -1
         return Survey(
             count,
             columns,

@@ -12,7 +12,7 @@ from slem_jax._core.pytree import is_traced
 from slem_jax._core.status import FitError, raise_if_failed
 from slem_jax.calibration.sets import sets_at
 from slem_jax.labels.joint import Joint, as_known
-from slem_jax.labels.space import split_dims
+from slem_jax.labels.space import check_rules, split_dims
 from slem_jax.learning.answers import (
     JOINT,
     PROBABILITIES,
@@ -147,6 +147,13 @@ def check_model(model: Model) -> None:
         raise_if_failed(model.status, "this model's fit failed: ")
 
 
+def _failed(answer: Any) -> np.ndarray:
+    """Tell on the host which rows of an answer are NaN, or have labels of -1."""
+    if isinstance(answer, Joint):
+        return np.isnan(np.asarray(answer.parts[0].gates)[:, 0])
+    return ~(np.asarray(answer) >= 0).all(axis=1)
+
+
 def _answer(
     model: Model, x: Any, what: Decision | str, known: Any, mesh: Mesh | None, costs: Any = None
 ) -> Any:
@@ -170,11 +177,11 @@ def _answer(
     x = as_features(x, dtype=np.dtype(model.dtype), missing=model.takes_missing)
     if x.shape[1] != model.n_features:
         raise ValueError(f"x has {x.shape[1]} features, but the model has {model.n_features}")
-    known = None if known is None else as_known(known, model.space, x.shape[0])
+    if known is not None:
+        check_rules(model.space, known := as_known(known, model.space, x.shape[:1]), "known")
     with precision_of(model):
         answer = answer_checked(without_names(model), x, what, known, mesh, costs)
-    values = answer.groups if what == JOINT else answer
-    if not is_traced(values) and (bad := ~(np.asarray(values) >= 0).all(axis=1)).any():
+    if not is_traced(answer) and (bad := _failed(answer)).any():
         also = "" if known is None else ", or are its known labels a combination that it lacks"
         raise FitError(
             f"the model's output for row {int(bad.argmax())} is not finite; "

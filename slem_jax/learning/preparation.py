@@ -1,20 +1,32 @@
 """What is done to x before a method sees it. A fit, a fold and a stream all do it here."""
 
-import dataclasses
+from typing import Any, Protocol
 
 import jax
-import numpy as np
 from jax import Array
 
-from slem_jax._core.padding import training_size
-from slem_jax._core.programs import is_eager
-from slem_jax._core.pytree import is_traced, pytree, static
+from slem_jax._core.pytree import pytree, static
 from slem_jax._core.rows import Rows
 from slem_jax.features.base import Features, Transform
-from slem_jax.features.encoding import Encoder, Encoding, encode_rows
-from slem_jax.features.scaling import Impute
+from slem_jax.features.scaling import Impute, Moments
 from slem_jax.labels.space import LabelSpace
-from slem_jax.learning.protocol import Fitted, Frontend, Method
+from slem_jax.learning.protocol import Method
+
+
+class Expander(Protocol):
+    """A first step that adds columns, and codes the training rows otherwise than it does new ones.
+
+    A table's `Encoder` is one: it codes a word by its effect on the labels of the *other* rows.
+    """
+
+    def sources(self, space: LabelSpace) -> Any:
+        """Return, for each column of the result, the column of x that it comes from."""
+
+    def fit(self, rows: Rows, space: LabelSpace) -> tuple[Transform, Rows]:
+        """Return the step for new rows, and these rows with their own coding."""
+
+    def fit_stream(self, columns: Moments) -> tuple[Transform, Moments]:
+        """Return the step, and the moments of its result, from the moments of x alone."""
 
 
 @pytree
@@ -22,37 +34,27 @@ class Preparation:
     """Two steps, of which bare arrays have neither.
 
     Attributes:
-        encoder: The first, which turns a table's words, large categories and gaps into columns.
-        default: The second, unless the method picks its own `features`: imputing, and mostly
-            standardising too.
+        encoder: The first, which every method gets.
+        default: The second, unless the method picks its own `features`. It fills gaps, and mostly
+            standardises too.
     """
 
-    encoder: Encoder | None = static(default=None)
+    encoder: Expander | None = static(default=None)
     default: Features | None = None
 
-    @classmethod
-    def of_table(cls, frontend: Frontend, default: Features, gaps: np.ndarray) -> "Preparation":
-        """For a table, given which columns of x have gaps."""
-        # Features that came scaled are used as they are, so their gaps get no flags.
-        return cls(frontend.encoder(gaps & (not isinstance(default, Impute))), default)
-
     def width(self, n_features: int, space: LabelSpace) -> int:
-        """The number of columns that a method sees."""
+        """Return the number of columns that a method sees."""
         return n_features if self.encoder is None else len(self.encoder.sources(space))
 
-    def encode(self, rows: Rows, space: LabelSpace) -> tuple[Encoding | None, Rows]:
+    def encode(self, rows: Rows, space: LabelSpace) -> tuple[Transform | None, Rows]:
         """Fit the first step, and apply it to these rows."""
-        if self.encoder is None or not is_eager() or is_traced(rows):
-            return encode_rows(self.encoder, rows, space)
-        count = len(rows.x)
-        encoding, encoded = encode_rows(self.encoder, rows.padded(training_size(count)), space)
-        return encoding, rows._replace(x=np.asarray(encoded.x)[:count])  # type: ignore[arg-type]
+        return (None, rows) if self.encoder is None else self.encoder.fit(rows, space)
 
 
 def features_of(method: Method, default: Features | None) -> Features | None:
     """Return the second step for a method. An array that it takes as it is has its gaps filled."""
     features = method.features(default)
-    return Impute() if features is None and default is None and not method.keeps_gaps else features
+    return Impute() if features is None and default is None and not method.supports.gaps else features
 
 
 @jax.jit(static_argnames="space")
@@ -63,25 +65,16 @@ def fit_features(features: Features, rows: Rows, space: LabelSpace) -> tuple[Tra
 
 
 @pytree
-class Prepared:
-    """Both steps, fitted to rows of `n_features` columns."""
+class InTurn:
+    """Two transforms, of which the `first` runs first."""
 
-    encoding: Encoding | None
-    transform: Transform | None
-    n_features: int = static()
+    first: Transform
+    second: Transform
 
     def __call__(self, x: Array) -> Array:
-        x = x if self.encoding is None else self.encoding(x)
-        return x if self.transform is None else self.transform(x)
+        return self.second(self.first(x))
 
-    def attach(self, model: Fitted, space: LabelSpace, dtype: np.dtype) -> Fitted:
-        """A model that was trained on prepared rows, as one that takes the rows themselves."""
-        return dataclasses.replace(
-            model,
-            space=space,
-            dtype=dtype.name,
-            n_features=self.n_features,
-            takes_missing=True,
-            encoding=model.encoding if self.encoding is None else self.encoding,
-            transform=model.transform if self.transform is None else self.transform,
-        )
+
+def in_turn(first: Transform | None, second: Transform | None) -> Transform | None:
+    """Join two transforms, of which either may be absent."""
+    return InTurn(first, second) if first is not None and second is not None else first or second

@@ -14,10 +14,9 @@ from slem_jax._core.notices import notify
 from slem_jax._core.pytree import is_traced
 from slem_jax._core.rows import Rows
 from slem_jax._core.weights import as_weights
-from slem_jax.labels.space import LabelSpace, as_labels, check_rules
-from slem_jax.learning.extras import Ignores, TakesShapedRows
+from slem_jax.labels.space import LabelSpace, Names, as_labels, check_rules
 from slem_jax.learning.preparation import Preparation
-from slem_jax.learning.protocol import Frontend, M, Method, Source
+from slem_jax.learning.protocol import M, Method
 
 _NUMBERS = (Array, np.ndarray, np.generic, float, int)
 _EXTREME = 1e12  # the squares of weights within this factor of 1 add up in float32
@@ -27,15 +26,15 @@ class Problem(NamedTuple):
     """Checked rows, and what is to be done with them.
 
     Attributes:
-        frontend: A table's columns.
-        partial_places: A table's partly labelled rows come last, and are never scored. This has
+        names: The names of the columns, targets and classes, if the rows came with any.
+        partial_places: Some partly labelled rows may come last, and are never scored. This has
             the place among the others where each stood.
     """
 
     rows: Rows
     space: LabelSpace
     preparation: Preparation = Preparation()
-    frontend: Frontend | None = None
+    names: Names | None = None
     partial_places: np.ndarray = np.zeros(0, int)
 
 
@@ -47,29 +46,17 @@ def check_problem(
     weights: Any,
     observed: Any,
     groups: Any,
+    coded: bool = False,
 ) -> tuple[Method[M], Problem]:
-    """Check everything that can be read. Rows that are not vectors change the method too."""
-    if isinstance(x, Problem):
-        return method, x
-    table: tuple = ()
-    if isinstance(x, Source):
-        if y is not None or space is not None:
-            raise ValueError("a Dataset brings its own y and space; pass it alone, or pass data.x")
-        space, default, frontend = x.describe()
-        rows, places = x.unpack(weights, observed, groups, method.supports.missing_labels)
-        x, y, weights, observed, groups = rows
-        table = Preparation.of_table(frontend, default, np.isnan(x).any(axis=0)), frontend, places
-    elif y is None:
-        raise TypeError("y is required unless x is a Dataset or Batches")
+    """Check all of `fit`'s arrays that can be read. The form of x may change the method too.
 
-    x = as_array(x, "x")
-    shaped = x.ndim > 2 and isinstance(method, TakesShapedRows) and method.for_rows_of(x.shape[1:])
-    if shaped:
-        method, x = shaped, x.reshape(len(x), math.prod(x.shape[1:]))
-    given, x = x, as_features(x, missing=True)
+    If x was `coded` by us from a table, a column of it may be empty.
+    """
+    method, x, space = method.accept(x, space)
+    x = as_features(given := as_array(x, "x"), missing=True)
     if len(x) == 0:
         raise ValueError("x has no rows")
-    if not table:
+    if not coded:
         check_columns(given, x)
     if observed is None:
         y, space = as_labels(y, space)
@@ -86,7 +73,7 @@ def check_problem(
         if not is_traced((y, weights)):
             check_rules(space, np.where(weights[:, None] > 0, y, -1))
     rows = Rows(x, y, weights, observed, groups)
-    return method, Problem(rows, space, *table)
+    return method, Problem(rows, space)
 
 
 def require_probabilities(method: Method, space: LabelSpace) -> None:
@@ -107,8 +94,7 @@ def require_method(method: Method) -> None:
     for leaf in jax.tree.leaves(method):  # which is the method itself, if it is no pytree
         if not isinstance(leaf, _NUMBERS):
             raise not_a_pytree(leaf)
-    if isinstance(method, Ignores):
-        report_ignored(method, method.ignored)
+    report_ignored(method, method.ignored)
 
 
 def report_ignored(owner: Any, reasons: dict[str, str]) -> None:

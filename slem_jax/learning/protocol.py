@@ -11,14 +11,16 @@ from slem_jax._core.pytree import static
 from slem_jax._core.rows import Rows
 from slem_jax._core.status import Status
 from slem_jax.features.base import Features, Transform
-from slem_jax.features.encoding import Encoder, Encoding
 from slem_jax.labels.joint import Joint
-from slem_jax.labels.space import LabelSpace
+from slem_jax.labels.space import LabelSpace, Names
+
+
+FEW_CLASSES = 32  # with more, even a fit of few rows runs long enough to repay optimising
 
 
 @dataclasses.dataclass(frozen=True)
 class Support:
-    """What a method can do.
+    """What a method can do. By default it can do the first four of these.
 
     Attributes:
         tracing: `fit` runs under jit and vmap. If not, `train` may be plain Python, and is given
@@ -27,6 +29,12 @@ class Support:
         probabilities: The model has a `joint`, so `predict_proba` works, and so does every loss.
         saving: `save` can write the model.
         missing_labels: `train` heeds `rows.observed`. If not, it gets only complete rows.
+        rules: `train` is given the space with its rules. If not, they are imposed afterwards.
+        gaps: `train` is given an array's NaN as they are, if `features` asks for no preparation.
+        padding: Rows of weight 0 leave the planned method's model the very same. An eager fit then
+            rounds the number of rows up to one that may have been compiled already.
+        streaming: `train_batches` learns from one block of rows at a time.
+        stages: `train` compiles its own parts, so an eager fit calls it as it is, without jit.
     """
 
     tracing: bool = True
@@ -34,66 +42,11 @@ class Support:
     probabilities: bool = True
     saving: bool = True
     missing_labels: bool = False
-
-
-class Names(NamedTuple):
-    """A name for each column of x, each dimension, and each class of each dimension."""
-
-    features: tuple[str, ...]
-    labels: tuple[str, ...]
-    classes: tuple[tuple[Any, ...], ...]
-
-    @classmethod
-    def numbered(cls, n_features: int, space: LabelSpace) -> "Names":
-        """The names of bare arrays: x0, x1, ...; y0, y1, ...; and 0, 1, ..."""
-        features, labels = (
-            tuple(f"{letter}{j}" for j in range(count))
-            for letter, count in (("x", n_features), ("y", space.n_dims))
-        )
-        return cls(features, labels, tuple(tuple(range(count)) for count in space.classes))
-
-
-class Frontend(abc.ABC):
-    """The names and column types that travel with a model fitted on a user's table."""
-
-    @abc.abstractmethod
-    def read(self, x: Any) -> Any:
-        """On the host, turn a table into a numeric array, with NaN for what is missing."""
-
-    @abc.abstractmethod
-    def read_labels(self, labels: Any, x: Any) -> Any:
-        """On the host, turn a table of some labels of the rows x into classes, with -1 for what is missing."""
-
-    @property
-    @abc.abstractmethod
-    def names(self) -> Names:
-        """The names of the features, the labels and the classes."""
-
-    @abc.abstractmethod
-    def present(self, labels: Array, x: Any) -> Any:
-        """Give predictions in the form that suits the input x."""
-
-    @abc.abstractmethod
-    def encoder(self, gaps: Any) -> Encoder | None:
-        """What a fit first makes of the array that `read` gives, given which columns have gaps."""
-
-    @abc.abstractmethod
-    def attach(self, model: "Fitted") -> "Fitted":
-        """The fitted model, with this as its frontend."""
-
-
-class Source(abc.ABC):
-    """Rows that bring their own labels and names: a `Dataset`."""
-
-    folds: Any
-
-    @abc.abstractmethod
-    def describe(self) -> tuple[LabelSpace, Features, Frontend]:
-        """The space, the default features, and the names."""
-
-    @abc.abstractmethod
-    def unpack(self, weights: Any, observed: Any, groups: Any, partly: bool) -> tuple[Rows, Any]:
-        """Unchecked rows and `Problem.partial_places`; partly labelled ones only with `partly`."""
+    rules: bool = False
+    gaps: bool = False
+    padding: bool = False
+    streaming: bool = False
+    stages: bool = False
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, repr=False)
@@ -107,11 +60,9 @@ class Model:
         space: The label space.
         n_features: The number of columns of x.
         dtype: The name of the float type it was fitted in.
-        takes_missing: Whether x may hold NaN. It is False only in old files of fits on arrays.
-        encoding, transform: What prepares x, in turn, before `joint` and `decide` see it.
+        transform: What prepares x before `joint` and `decide` see it.
         class_shares: Each class's share of its dimension in the training rows, side by side.
         thresholds: What `predict_sets` needs, if the method held rows out from itself.
-        frontend: The columns' names and types, for a model fitted on a `Dataset`.
         choices: The items of `chosen`.
     """
 
@@ -119,12 +70,9 @@ class Model:
     space: LabelSpace = static(default=None)
     n_features: int = static(default=0)
     dtype: str = static(default="float32")
-    takes_missing: bool = static(default=False)
-    encoding: Encoding | None = None
     transform: Transform | None = None
     class_shares: Array | None = None
     thresholds: Array | None = None
-    frontend: Frontend | None = static(default=None)
     choices: tuple[tuple[str, Any], ...] = static(default=())
 
     traces: ClassVar[bool] = True
@@ -141,18 +89,16 @@ class Model:
         """The labels (n, q) under the default loss."""
         return self.joint(x).decide()
 
-    def _prepare(self, x: Array) -> Array:
+    def prepare(self, x: Array) -> Array:
         """Return the rows of an array as the method saw them in training: filled and scaled."""
-        x = x if self.encoding is None else self.encoding(x)
         return x if self.transform is None else self.transform(x)
 
-    def _report(self) -> None:
+    def report(self) -> None:
         """Give any notice that the fit calls for. `fit` calls this, unless it is traced."""
 
-    @property
-    def input_shape(self) -> tuple[int, ...] | None:
-        """The shape of one row of x, if it is not a vector."""
-        return None
+    def accept(self, x: Any) -> Any:
+        """Turn what a user gives `predict` into (n, d) rows, as the method's `accept` did."""
+        return x
 
     @property
     def chosen(self) -> dict[str, Any]:
@@ -161,7 +107,7 @@ class Model:
 
     @property
     def _names(self) -> Names:
-        return self.frontend.names if self.frontend else Names.numbered(self.n_features, self.space)
+        return Names.numbered(self.n_features, self.space)
 
     @property
     def feature_names(self) -> tuple[str, ...]:
@@ -192,11 +138,11 @@ Fitted = TypeVar("Fitted", bound=Model)
 class Method(abc.ABC, Generic[M]):
     """A way to learn: a frozen pytree whose leaves are its numeric settings.
 
-    Only `train` is required. `extras.py` has what some of our own methods offer besides.
+    Only `train` is required. Our own methods use no other members than these.
     """
 
-    keeps_gaps: ClassVar[bool] = False
-    """Whether `train` wants an array's NaN as they are, if `features` asks for no preparation."""
+    light_settings: tuple[str, ...] = ()
+    """The settings that do not change the costly part of a fit, which a sweep then shares."""
 
     @abc.abstractmethod
     def train(self, key: Array, rows: Rows, space: LabelSpace) -> M:
@@ -234,3 +180,31 @@ class Method(abc.ABC, Generic[M]):
     def workspace(self, space: LabelSpace, shape: tuple[int, int]) -> int:
         """About how many numbers the planned method holds at once while it trains."""
         return 2 * shape[0] * (shape[1] + sum(space.classes))
+
+    def shared_workspace(self, shape: tuple[int, int]) -> int:
+        """Return the part of `workspace` that the `light_settings` share."""
+        return 0
+
+    @property
+    def ignored(self) -> dict[str, str]:
+        """The settings that others make idle, with the reasons. `fit` names any that were set."""
+        return {}
+
+    def accept(self, x: Any, space: Any) -> tuple[Self, Any, Any]:
+        """Turn what a user gives `fit` into (n, d) rows, if the method takes other forms too.
+
+        It returns the method, the rows and the space, of which the form may have settled any.
+        """
+        return self, x, space
+
+    def assemble(self, key: Array, problem: Any, mesh: Any) -> M | None:
+        """Return the model, if it is made of other methods' fits; else None, and `train` runs.
+
+        The `problem` holds the checked rows before any preparation, so that each inner fit can
+        prepare its own. `Tuned` works in this way.
+        """
+        return None
+
+    def train_batches(self, key: Array, batches: Any, prepare: Transform, mesh: Any) -> M:
+        """Do as `train` does for `Batches`, each block of which is to go through `prepare`."""
+        raise NotImplementedError("a method that supports streaming must write train_batches")

@@ -1,6 +1,6 @@
 """From a network's outputs to labels that depend on each other: by components, rules or both.
 
-The outputs are a `Readout`'s, which give logits u, and then a gate for each component. Component c
+The outputs are a `IndependentHead`'s, which give logits u, and then a gate for each component. Component c
 has the logits u + offsets[c], and draws as in `labels/products.py`, so it obeys the rules.
 """
 
@@ -21,8 +21,9 @@ from slem_jax.labels.grouping import (
     membership,
     one_hot_groups,
 )
+from slem_jax.labels.distribution import log_prob
 from slem_jax.labels.joint import Joint
-from slem_jax.labels.mixture import Components
+from slem_jax.labels.parts import Products
 from slem_jax.labels.products import by_joint_class, options
 from slem_jax.labels.segments import (
     IMPOSSIBLE,
@@ -32,23 +33,24 @@ from slem_jax.labels.segments import (
     segment_log_softmax,
 )
 from slem_jax.labels.space import LabelSpace
+from slem_jax.neural.protocol import BaseHead
 from slem_jax.neural.offsets import fit_tables
-from slem_jax.neural.readout import CERTAIN, Readout
+from slem_jax.neural.independent import CERTAIN, IndependentHead
 
 MOST_COMPONENTS = 4096  # each row of a `Joint` holds a table of every class for each
 _LOWEST = -1e4  # a logit of -inf would leave a node nothing to draw, if the rules force its class
 
 
 @pytree
-class DependentReadout:
-    """What a `Head` with components or rules computes with, for checked (n, ...) arrays.
+class DependentHead(BaseHead):
+    """A head with components, with rules, or with both.
 
     Attributes:
         offsets: (C, s), for the joint classes of `layout`. With rules alone, C is 1.
         gates: (C,), ln of the components' shares; None with rules alone.
     """
 
-    readout: Readout
+    readout: IndependentHead
     offsets: Array
     gates: Array | None
     space: LabelSpace = static()
@@ -80,24 +82,18 @@ class DependentReadout:
             gates
         )
 
-    def components(self, outputs: Float[Array, "n width"]) -> Components:
-        """Each row's mixture."""
+    def components(self, outputs: Float[Array, "n width"]) -> Products:
+        """Return each row's mixture."""
         logits, gates = self._logits(outputs)
-        logits = logits[:, None] + self.offsets[None].astype(logits.dtype)
-        logs = Components(logits, gates, None, self.layout).each(_normalised)
-        return Components(logs, gates, None, self.layout)
+        raw = Products(self.layout, logits[:, None] + self.offsets[None].astype(gates.dtype), gates)
+        return Products(self.layout, raw.each(_normalised), gates)
 
-    def log_likelihood(
+    def log_prob(
         self, outputs: Float[Array, "n width"], y: Int[Array, "n q"], partial: bool
     ) -> Float[Array, "n"]:
-        """ln p of each row; -inf if it is forbidden. With `partial`, -1 is summed out."""
         layout, dtype = self.layout, outputs.dtype
         if partial:
-            evidence = jnp.where(compatible(layout, y, y >= 0, dtype) > 0, 0, IMPOSSIBLE).astype(
-                dtype
-            )
-            logs = self.components(outputs).reweigh(evidence)[1]
-            return jnp.where(is_possible(logs), logs, -jnp.inf)
+            return log_prob(self.joint(outputs), y)
         # A whole row says which classes each node could choose among, so no message is passed.
         (logits, gates), offsets = self._logits(outputs), self.offsets.astype(dtype)
         picks = one_hot_groups(layout, y, dtype)
@@ -109,9 +105,7 @@ class DependentReadout:
         return jnp.where(jnp.sum(picks, axis=1) == len(layout.sizes), logs, -jnp.inf)
 
     def joint(self, outputs: Float[Array, "n width"]) -> Joint:
-        """The labels' distribution."""
-        mixture = self.components(outputs)
-        return Joint(self.layout, jnp.exp(mixture.log_marginals()), mixture=mixture)
+        return Joint((self.components(outputs),))
 
     def log_probabilities(self, outputs: Float[Array, "n width"]) -> Float[Array, "n classes"]:
         """Of all the classes, side by side."""
@@ -126,7 +120,7 @@ class DependentReadout:
         return map_rows(of_block, outputs, self.offsets.size)
 
     def encode(self, y: Int[Array, "n q"]) -> Float[Array, "n width"]:
-        """As for `Readout`, and sure enough to outweigh any offset."""
+        """As for `IndependentHead`, and sure enough to outweigh any offset."""
         sure = self.readout.encode(y) * (1 + 2 * jnp.max(jnp.abs(self.offsets)) / CERTAIN)
         outputs = jnp.pad(sure, ((0, 0), (0, self.width - self.readout.width)))
         return jnp.where(self.space.allows(y)[:, None], outputs, jnp.nan)
@@ -139,21 +133,21 @@ def _normalised(layout: Grouping, logits: Array) -> Array:
 @program("space", "components")
 def make_dependent(
     key: Array,
-    readout: Readout,
+    readout: IndependentHead,
     y: Array,
     weights: Array,
     space: LabelSpace,
     components: int | None,
-) -> DependentReadout:
+) -> DependentHead:
     """Fit the offsets, with -1 for a missing label. Without any row they are 0."""
     layout = finest_grouping(space)
     if len(y) == 0:
-        return DependentReadout(readout, jnp.zeros((1, layout.size), weights.dtype), None, space)
+        return DependentHead(readout, jnp.zeros((1, layout.size), weights.dtype), None, space)
     y, weights = jax.lax.optimization_barrier((y, jax.lax.stop_gradient(weights)))
     tables, shares = fit_tables(jax.random.fold_in(key, 5), layout, y, weights, components or 1)
     at_bias = by_joint_class(layout, readout.log_probabilities(readout.bias[None]))
     offsets = jnp.log(tables) - _normalised(layout, at_bias)
-    return DependentReadout(readout, offsets, jnp.log(shares) if components else None, space)
+    return DependentHead(readout, offsets, jnp.log(shares) if components else None, space)
 
 
 def check_components(components: int | None) -> None:

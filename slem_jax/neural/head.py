@@ -17,10 +17,10 @@ from slem_jax._core.programs import program
 from slem_jax._core.pytree import is_traced
 from slem_jax.labels.joint import Joint
 from slem_jax.labels.space import LabelSpace, as_labels, check_rules, in_space, split_dims
-from slem_jax.neural.dependent import DependentReadout, check_components, make_dependent
-from slem_jax.neural.readout import Readout, logit_order
-from slem_jax.neural.sparse_codes import CODEBOOKS, make_readout, warn_if_short
-from slem_jax.neural.weighting import is_level, label_amounts, per_label, require_whole_rows
+from slem_jax.neural.dependent import DependentHead, check_components, make_dependent
+from slem_jax.neural.independent import IndependentHead, logit_order
+from slem_jax.neural.sparse_codes import CODEBOOKS, make_independent, warn_if_short
+from slem_jax.neural.weighting import is_level, label_amounts, mean_loss, per_label, require_whole_rows
 
 _ARRAYS = ("_gates", "_matrix", "_offsets", "_prior")  # sorted, as Flax has them
 _ROUNDING = 1e-5  # by which a probability that was computed in float32 may pass 1
@@ -86,7 +86,7 @@ class Head:
         y = self._labels(y, per_label(True if mask is None else mask, "mask", y.shape) != 0)
         ones, learned = np.ones(len(y), np.float32), codebook == "learned"
         key, plain = check_key(key), self.space.without_rules
-        readout, recovered = make_readout(key, y, ones, plain, code_size, learned)
+        readout, recovered = make_independent(key, y, ones, plain, code_size, learned)
         warn_if_short(recovered, readout.width, "raise code_size")
         self.width, arrays = readout.width, (readout.prior, readout.matrix)
         self._prior, self._matrix = jax.tree.map(_with_unit, arrays)
@@ -101,8 +101,8 @@ class Head:
             _without_unit, [getattr(self, n) for n in _ARRAYS]
         )
         width = self.width - (0 if gates is None else len(gates))
-        readout = Readout(prior, matrix, self.space.without_rules, width)
-        return readout if offsets is None else DependentReadout(readout, offsets, gates, self.space)
+        readout = IndependentHead(prior, matrix, self.space.without_rules, width)
+        return readout if offsets is None else DependentHead(readout, offsets, gates, self.space)
 
     @property
     def bias(self) -> Array:
@@ -310,20 +310,19 @@ def _row_loss(head: Head, outputs: Array, y: Array, weights: Array | None, parti
     """For a head with components or rules."""
     outputs = _rows(outputs)
     if weights is None:
-        logs = head._readout.log_likelihood(outputs, y, False)
+        logs = head._readout.log_prob(outputs, y, False)
         loss = -jnp.sum(logs) / jnp.maximum(outputs.shape[0], 1)
         return _unless_refused(jnp.all(logs > -jnp.inf), loss, outputs)
     by_row = jnp.max(weights, axis=1).astype(outputs.dtype)
-    logs = head._readout.log_likelihood(jnp.where(by_row[:, None] > 0, outputs, 0), y, partial)
-    logs, total = jnp.where(by_row > 0, logs, 0), jnp.sum(by_row)
+    logs = head._readout.log_prob(jnp.where(by_row[:, None] > 0, outputs, 0), y, partial)
     valid = (weights >= 0) & is_level(weights) & (in_space(head.space, y) | (weights == 0))
-    loss = -jnp.sum(by_row * logs) / jnp.where(total > 0, total, 1)
-    return _unless_refused(jnp.all(valid) & jnp.all(logs > -jnp.inf), loss, outputs)
+    possible = jnp.all((logs > -jnp.inf) | (by_row == 0))
+    return _unless_refused(jnp.all(valid) & possible, mean_loss(-logs, by_row), outputs)
 
 
 @program()
 def _log_prob(head: Head, outputs: Array, y: Array) -> Array:
-    logs = head._readout.log_likelihood(_rows(outputs), y, False)
+    logs = head._readout.log_prob(_rows(outputs), y, False)
     return jnp.where(in_space(head.space, y).all(axis=1), logs, jnp.nan).reshape(outputs.shape[:-1])
 
 

@@ -1,6 +1,7 @@
 """NeuralSLEM: SLEM's encoding and decoding around any network."""
 
 import dataclasses
+import math
 from collections.abc import Callable
 from typing import Any, ClassVar, Self
 
@@ -9,7 +10,7 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from slem_jax._core.checks import check_choice, check_count, in_range
+from slem_jax._core.checks import as_array, check_choice, check_count, in_range
 from slem_jax._core.pytree import Scalar, cast, pytree, static
 from slem_jax._core.rows import Rows, spread_rows
 from slem_jax._core.status import Status, first_failure
@@ -27,10 +28,13 @@ from slem_jax.labels.space import LabelSpace
 from slem_jax.learning.protocol import Method, Support
 from slem_jax.neural import mlp
 from slem_jax.neural.dependent import check_components, make_dependent
-from slem_jax.neural.layers import CodebookLayer, OutputLayer, ReadoutLayer
+from slem_jax.neural.codes import CodeHead, squared_losses
+from slem_jax.neural.protocol import BaseHead
+from slem_jax.slem.apg import lipschitz
+from slem_jax.slem.projection import fill_in
 from slem_jax.neural.model import NeuralModel
 from slem_jax.neural.network import is_stateful, run_network
-from slem_jax.neural.sparse_codes import BLOCK, CODEBOOKS, make_readout
+from slem_jax.neural.sparse_codes import BLOCK, CODEBOOKS, make_independent
 from slem_jax.neural.training import ASSUMED_WIDTH, Trainer
 from slem_jax.slem.codebook import Codebook, check_layout, make_codebook, restrict
 from slem_jax.slem.decoding import DECODERS
@@ -92,14 +96,13 @@ class NeuralSLEM(Method[NeuralModel]):
     patience: int | None = static(default=None)
     progress: bool = static(default=False)
     row_shape: tuple[int, ...] | None = static(default=None, repr=False)
-    obeys_rules: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "grouping", freeze_partition(self.grouping))
 
     @property
     def supports(self) -> Support:
-        return Support(tracing=self.grouping != ILF, missing_labels=True)
+        return Support(self.grouping != ILF, missing_labels=True, rules=True, stages=self.progress)
 
     def check(self) -> Array | bool:
         check_choice("loss", self.loss, LOSSES)
@@ -155,10 +158,6 @@ class NeuralSLEM(Method[NeuralModel]):
         )
 
     @property
-    def compiles_itself(self) -> bool:
-        return self.progress
-
-    @property
     def _ends_in_head(self) -> bool:
         return self.codebook in CODEBOOKS or self.components is not None
 
@@ -175,8 +174,12 @@ class NeuralSLEM(Method[NeuralModel]):
             reasons["codebook"] = "components take a head's code"
         return reasons
 
-    def for_rows_of(self, shape: tuple[int, ...]) -> Self:
-        return dataclasses.replace(self, row_shape=shape)
+    def accept(self, x: Any, space: Any) -> tuple[Self, Any, Any]:
+        """Rows that are not vectors, such as images, travel flat and are reshaped for `apply`."""
+        if (x := as_array(x, "x")).ndim <= 2:
+            return self, x, space
+        flat = x.reshape(len(x), math.prod(x.shape[1:]))
+        return dataclasses.replace(self, row_shape=x.shape[1:]), flat, space
 
     def _start(self, key: Array, n_features: int, width: int) -> Any:
         if self.init is mlp.init:
@@ -197,40 +200,37 @@ class NeuralSLEM(Method[NeuralModel]):
         # The optimiser, the average and the best epoch each keep copies of the weights.
         return 8 * weights + 2 * shape[0] * (shape[1] + size) + 4 * ASSUMED_WIDTH * self.batch_size
 
-    @property
-    def _temperature(self) -> float | None:
-        return 1.0 if self.loss == "cross_entropy" else None
-
-    def _layer(self, key: Array, rows: Rows) -> tuple[OutputLayer, Array | None]:
-        """The output layer, and the share of the rows that its code gives back, if it was tried."""
+    def _head(self, key: Array, rows: Rows) -> tuple[BaseHead, Array | None]:
+        """Return the head, and the share of the rows that its code gives back, if it was tried."""
         grouping, space = self.grouping, self.grouping.space
         if self._ends_in_head:
             code = (space.without_rules, self.code_size, self.codebook != "sparse")
-            readout, recovered = make_readout(key, rows.y, rows.weights, *code)
+            readout, recovered = make_independent(key, rows.y, rows.weights, *code)
             if space.rules or self.components:
                 readout = make_dependent(key, readout, rows.y, rows.weights, space, self.components)
-            return ReadoutLayer(readout), recovered
+            return readout, recovered
         seen = seen_classes(grouping, rows.y, rows.observed, rows.weights)
 
         def draw(key: Array) -> Codebook:
             form: Any = {"grouping": grouping, "kind": self.codebook, "code_size": self.code_size}
             return restrict(make_codebook(key, space, dtype=rows.x.dtype, **form), seen)
 
+        temperature = 1.0 if self.loss == "cross_entropy" else None
         if always_decodes(grouping, self.codebook, self.code_size, self.decoder):
-            return CodebookLayer(draw(key), self.decoder, self._temperature), None
+            return CodeHead(draw(key), self.decoder, temperature), None
         codebook, recovered = choose_codebook(
             key, draw, self.decoder, *trial_labels(grouping, rows)
         )
-        return CodebookLayer(codebook, self.decoder, self._temperature), recovered
+        return CodeHead(codebook, self.decoder, temperature), recovered
 
     def train(self, key: Array, rows: Rows, space: LabelSpace) -> NeuralModel:
         assert self.epochs is not None, "plan first"
         grouping, dtype = self.grouping, rows.x.dtype
-        layer, recovered = self._layer(key, rows)
-        params = self._start(jax.random.fold_in(key, 1), rows.x.shape[1], layer.width)
+        head, recovered = self._head(key, rows)
+        params = self._start(jax.random.fold_in(key, 1), rows.x.shape[1], head.width)
         if self.init is mlp.init:
             params = cast(params, dtype)
-        trainer = _trainer(self, key, rows, layer)
+        trainer = _trainer(self, key, rows, head)
         picked, valid = spread_rows(rows.weights, self.batch_size)
         sample = rows.take(picked)._replace(weights=valid.astype(dtype))
         untrained = trainer.mean_loss(params, sample)
@@ -244,11 +244,8 @@ class NeuralSLEM(Method[NeuralModel]):
         model = NeuralModel(
             params=progress.kept,
             apply=self.apply,
-            codebook=getattr(layer, "codebook", None),
-            readout=getattr(layer, "readout", None),
+            head=head,
             row_shape=self.row_shape,
-            decoder=self.decoder,
-            temperature=self._temperature,
             losses=progress.losses,
             validation_losses=progress.validation_losses,
             epochs=progress.epochs,
@@ -261,15 +258,26 @@ class NeuralSLEM(Method[NeuralModel]):
         return dataclasses.replace(model, thresholds=thresholds)
 
 
-def _trainer(method: NeuralSLEM, key: Array, rows: Rows, layer: OutputLayer) -> Trainer:
-    losses, stateful = layer.row_losses(method.gamma1, method.gamma2), is_stateful(method.apply)
+def _trainer(method: NeuralSLEM, key: Array, rows: Rows, head: Any) -> Trainer:
+    """Set up the training of the method's network under this head, and hold out any validation."""
+    head = head.inverted() if isinstance(head, CodeHead) else head
+    bound = lipschitz(head.codebook.matrix) if method.loss == "slem" else None
+    stateful, partial = is_stateful(method.apply), rows.observed is not None
+
+    def losses(outputs: Array, batch: Rows) -> Array:
+        if bound is None:
+            logs = head.log_prob(outputs + head.bias[None], batch.y, partial)
+            return -jnp.where(batch.weights > 0, logs, 0)  # padding may break a rule
+        v = head.possible(batch.y, partial)
+        v = fill_in(head.recovery, outputs, v) if partial else v
+        return squared_losses(head.codebook.matrix, bound, outputs, v, method.gamma1, method.gamma2)
 
     def total_loss(params: Any, batch: Rows, seed: Array | None) -> tuple[Array, Any]:
         x, used = batch.x, batch.weights > 0
         if stateful:  # a row of no weight must not reach the batch's statistics
             others = jnp.argsort(~used)[jnp.arange(len(x)) % jnp.maximum(jnp.sum(used), 1)]
             x = jnp.where(used[:, None], x, x[others])
-        outputs, state = run_network(method.apply, params, x, method.row_shape, layer.width, seed)
+        outputs, state = run_network(method.apply, params, x, method.row_shape, head.width, seed)
         return jnp.sum(batch.weights * losses(outputs, batch)), state
 
     validation = None

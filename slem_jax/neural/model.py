@@ -5,15 +5,15 @@ from typing import Any
 
 from jax import Array
 
+from slem_jax._core.checks import as_array
 from slem_jax._core.pytree import pytree, static
 from slem_jax._core.rows import map_rows
-from slem_jax.labels.grouping import Grouping
+from slem_jax.labels.grouping import Grouping, finest_grouping
 from slem_jax.labels.joint import Joint
 from slem_jax.learning.protocol import Model
-from slem_jax.neural.dependent import DependentReadout
-from slem_jax.neural.layers import CodebookLayer, OutputLayer, ReadoutLayer
+from slem_jax.neural.codes import CodeHead
 from slem_jax.neural.network import run_network
-from slem_jax.neural.readout import Readout
+from slem_jax.neural.protocol import BaseHead
 from slem_jax.neural.sparse_codes import warn_if_short
 from slem_jax.neural.training import ASSUMED_WIDTH
 from slem_jax.slem.codebook import Codebook
@@ -26,7 +26,8 @@ class NeuralModel(Model):
 
     Attributes:
         params: The network's parameters; paired with its state, if it has one.
-        codebook, readout: What turns the outputs into labels. One of them is None.
+        apply: The network, as `NeuralSLEM` was given it.
+        head: What turns the outputs, plus its `bias`, into labels.
         losses: The mean training loss in each epoch; NaN after an early stop.
         validation_losses: Likewise on the validation rows, if there were any.
         epochs: The number of epochs run.
@@ -35,52 +36,49 @@ class NeuralModel(Model):
 
     params: Any
     apply: Callable[..., Array] = static()
-    codebook: Codebook | None
-    decoder: str = static()
-    temperature: float | None = static()
+    head: BaseHead
     losses: Array
     validation_losses: Array
     epochs: Array
-    readout: Readout | DependentReadout | None = None
     row_shape: tuple[int, ...] | None = static(default=None)
     recovered: Array | None = None
 
-    def _report(self) -> None:
+    def report(self) -> None:
+        remedy, grouping = "raise code_size", self.grouping
         if self.codebook is None:
-            warn_if_short(self.recovered, self.layer.width, "raise code_size")
-        elif self.layer.width < self.grouping.size - len(self.grouping.groups):
-            remedy = "raise code_size, or use codebook='learned'"
-            warn_if_short(self.recovered, self.layer.width, remedy)
+            warn_if_short(self.recovered, self.head.width, remedy)
+        elif self.head.width < grouping.size - len(grouping.groups):
+            warn_if_short(self.recovered, self.head.width, f"{remedy}, or use codebook='learned'")
         else:
             report_losses(self.recovered)
 
-    @property
-    def input_shape(self) -> tuple[int, ...] | None:
-        return self.row_shape
+    def accept(self, x: Any) -> Any:
+        if self.row_shape is None:
+            return x
+        if (x := as_array(x, "x")).shape[1:] != self.row_shape:
+            raise ValueError(f"x has shape {x.shape}, but the model takes rows of shape {self.row_shape}")
+        return x.reshape(x.shape[0], self.n_features)
 
     @property
-    def layer(self) -> OutputLayer:
-        """What follows the network."""
-        if self.codebook is not None:
-            return CodebookLayer(self.codebook, self.decoder, self.temperature)
-        assert self.readout is not None
-        return ReadoutLayer(self.readout)
+    def codebook(self) -> Codebook | None:
+        """The codebook whose codes the network gives; None if it ends in a `Head`."""
+        return self.head.codebook if isinstance(self.head, CodeHead) else None
 
     @property
     def grouping(self) -> Grouping:
-        """The groups of dimensions that were encoded together."""
-        return self.layer.grouping
+        """The groups of targets that were encoded together."""
+        return finest_grouping(self.head.space) if self.codebook is None else self.codebook.grouping
 
     def codes(self, x: Array) -> Array:
-        """The network's output."""
+        """Return what the head reads for some prepared rows: the network's output plus the bias."""
 
         def outputs(block: Array) -> Array:
-            return run_network(self.apply, self.params, block, self.row_shape, self.layer.width)[0]
+            return run_network(self.apply, self.params, block, self.row_shape, self.head.width)[0]
 
-        return map_rows(outputs, x, ASSUMED_WIDTH)
+        return map_rows(outputs, x, ASSUMED_WIDTH) + self.head.bias[None]
 
     def joint(self, x: Array) -> Joint:
-        return self.layer.joint(self.codes(x))
+        return self.head.joint(self.codes(x))
 
     def decide(self, x: Array) -> Array:
-        return self.layer.decide(self.codes(x))
+        return self.head.decide(self.codes(x))

@@ -14,7 +14,7 @@ from slem_jax._core.pytree import is_traced
 from slem_jax._core.rows import add_by_cell, spread_rows
 from slem_jax.labels.segments import repeat_segments, segment_argmax, segment_totals
 from slem_jax.labels.space import LabelSpace, class_layout, one_hot_classes
-from slem_jax.neural.readout import Readout, logit_order
+from slem_jax.neural.independent import IndependentHead, logit_order
 from slem_jax.slem.drawing import best_draw
 
 CODEBOOKS = ("learned", "sparse")
@@ -28,9 +28,9 @@ _LEVELLING = 0.35  # 0.5 would give every class an equal say, and 0 the common o
 
 
 @program("space", "code_size", "learned")
-def make_readout(
+def make_independent(
     key: Array, y: Array, weights: Array, space: LabelSpace, code_size: int | None, learned: bool
-) -> tuple[Readout, Array | None]:
+) -> tuple[IndependentHead, Array | None]:
     """From any number of labelled rows, even none, with -1 for a missing label.
 
     For a code, also the share of the rows that it gives back.
@@ -48,7 +48,7 @@ def make_readout(
     top = segment_totals(logs * commonest, sizes)
     prior = logs[0, columns] - jnp.where(is_binary, logs[0, columns - 1], top[0, columns])
     if code_size is None or code_size == width:
-        return Readout(prior, None, space, width), None
+        return IndependentHead(prior, None, space, width), None
     signs, active = jnp.where(commonest[0, columns], -1.0 * is_binary, 1).astype(dtype), None
     if learned and len(y):
         rows, valid = spread_rows(weights, LEARNING_ROWS)
@@ -57,15 +57,15 @@ def make_readout(
         active *= jnp.sqrt(share / jnp.max(share))[:, None]
         active *= (jnp.sum(active**2, axis=0, keepdims=True) + 1e-3) ** -_LEVELLING
 
-    def draw(key: Array) -> Readout:
-        return Readout(prior, _matrix(key, signs, active, code_size), space, code_size)
+    def draw(key: Array) -> IndependentHead:
+        return IndependentHead(prior, _matrix(key, signs, active, code_size), space, code_size)
 
     if len(y) == 0:
         return draw(key), None
     picked, valid = spread_rows(weights, CHECKED_ROWS)
     labels = jnp.where(y[picked] < 0, segment_argmax(logs, sizes), y[picked])
 
-    def recovered(readout: Readout) -> Array:
+    def recovered(readout: IndependentHead) -> Array:
         right = (readout.joint(readout.encode(labels)).decide() == labels) | (y[picked] < 0)
         return weighted_mean(jnp.all(right, axis=1).astype(dtype), weights[picked] * valid)
 

@@ -75,6 +75,12 @@ def require_whole_rows(
         raise ValueError(f"{head} soft labels; give each label's class")
 
 
+def mean_loss(losses: Any, weights: Any) -> Any:
+    """Return the weighted mean of the rows' losses. A row of no weight may have any loss."""
+    total = jnp.sum(weights)
+    return jnp.sum(weights * jnp.where(weights > 0, losses, 0)) / jnp.where(total > 0, total, 1)
+
+
 def is_level(weights: Any) -> Any:
     """Whether each weight is 0 or the largest of its row."""
     return (weights == 0) | (weights == weights.max(axis=-1, keepdims=True))

@@ -24,9 +24,9 @@ from slem_jax.labels.grouping import Grouping
 from slem_jax.labels.raking import Coupling
 from slem_jax.labels.rules import Rule
 from slem_jax.labels.space import LabelSpace
-from slem_jax.neural.dependent import DependentReadout
+from slem_jax.neural.dependent import DependentHead
 from slem_jax.neural.model import NeuralModel
-from slem_jax.neural.readout import Readout
+from slem_jax.neural.independent import IndependentHead
 from slem_jax.persist.records import Record, add_record
 from slem_jax.regression.base import Basis, Predictor
 from slem_jax.slem.codebook import Codebook
@@ -47,14 +47,14 @@ for name, cls, fields in (
     ("latent", Latent, "offsets layout"),
     ("coupling", Coupling, "layout factors steps"),
     ("ilf", ILFModel, _MODEL + "grouping predictor seen calibrator"),
-    ("readout", Readout, "prior matrix space width"),
+    ("readout", IndependentHead, "prior matrix space width"),
     ("kernel_scorer", KernelScorer, "transform predictor ridge"),
     ("networks_scorer", NetworksScorer, "inputs params classes"),
     ("trees_scorer", TreesScorer, "bins base features thresholds leaves rounds classes"),
     ("forest_scorer", ForestScorer, "bins shares features thresholds leaves"),
     ("bins", Bins, "edges steps leaders"),
     ("rule", Rule, "when then text"),
-    ("dependent_readout", DependentReadout, "readout offsets gates space"),
+    ("dependent_readout", DependentHead, "readout offsets gates space"),
     ("grouping", Grouping, "space groups combinations"),
     ("learned_grouping", LearnedGrouping, "owners table used space sizes"),
     ("codebook", Codebook, "matrix seen grouping"),

@@ -14,7 +14,7 @@ from slem_jax._core.shapes import Array, Float, Int
 from slem_jax.labels.decisions import check_loss
 from slem_jax.labels.grouping import forest_of, labels_of
 from slem_jax.labels.joint import Joint
-from slem_jax.labels.ranking import group_modes
+from slem_jax.labels.grouping import group_modes
 from slem_jax.labels.segments import IMPOSSIBLE, segment_log_softmax
 from slem_jax.regression.targets import nearest_distributions
 from slem_jax.slem.codebook import Codebook
@@ -127,13 +127,13 @@ def decode_labels(
             scores = recover(recovery, block)
             if loss == "subset":
                 return group_modes(grouping, jnp.where(codebook.seen[None], scores, -jnp.inf))
-            return Joint(grouping, link(codebook, scores)).decide(loss)
+            return Joint.product(grouping, link(codebook, scores)).decide(loss)
 
         labels = map_rows(project, codes, grouping.size)
     if loss == "subset" and forest_of(space, grouping) is not None:
         # Both decoders take the groups apart, so a tree of rules between them must be imposed.
         groups = link(codebook, recover(recovery or prepare_recovery(codebook), codes))
-        nearest = Joint(grouping, groups).decide()
+        nearest = Joint.product(grouping, groups).decide()
         labels = jnp.where(space.allows(labels)[:, None], labels, nearest)
     return jnp.where(jnp.all(jnp.isfinite(codes), axis=1, keepdims=True), labels, -1)
 
@@ -142,4 +142,4 @@ def decode_labels(
 def _decode_proba(recovery: Recovery, codes: Array, temperature: Scalar | None) -> list[Array]:
     recovery = jax.lax.optimization_barrier(recovery)
     joint = link(recovery.codebook, recover(recovery, codes), temperature)
-    return Joint(recovery.codebook.grouping, joint).marginals()
+    return Joint.product(recovery.codebook.grouping, joint).marginals()

@@ -17,7 +17,7 @@ from slem_jax._core.notices import notify
 from slem_jax._core.pytree import is_traced, select
 from slem_jax._core.rows import Rows, spread_rows
 from slem_jax.labels.grouping import Grouping, compatible, one_hot_groups
-from slem_jax.labels.ranking import group_modes
+from slem_jax.labels.grouping import group_modes
 from slem_jax.slem.codebook import Codebook
 from slem_jax.slem.decoding import decode_labels
 

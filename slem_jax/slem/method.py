@@ -95,15 +95,15 @@ class SLEM(Method["SLEMModel"]):
     max_steps: int = static(default=apg.MAX_STEPS)
     tolerance: float = static(default=apg.TOLERANCE)
     redraw: bool = static(default=True)
-    takes_padding: ClassVar[bool] = True
-    obeys_rules: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "grouping", freeze_partition(self.grouping))
 
     @property
     def supports(self) -> Support:
-        return Support(tracing=self.grouping != ILF, missing_labels=True)
+        tracing, primal = self.grouping != ILF, isinstance(self.regressor, LinearRidge | NystromRidge)
+        streams = tracing and primal and not self.calibrate
+        return Support(tracing, missing_labels=True, rules=True, padding=True, streaming=streams)
 
     @property
     def objective(self) -> Objective:
@@ -135,11 +135,6 @@ class SLEM(Method["SLEMModel"]):
         self, key: Array, space: LabelSpace, shape: tuple[int, int], rows: Rows | None
     ) -> Self:
         return dataclasses.replace(self, grouping=plan_grouping(space, self.grouping, rows))
-
-    @property
-    def streams(self) -> bool:
-        primal = isinstance(self.regressor, LinearRidge | NystromRidge)
-        return primal and not self.calibrate and self.grouping != ILF
 
     def train_batches(self, key: Array, batches: Batches, prepare: Any, mesh: Any) -> "SLEMModel":
         frame = draw_frame(self.regressor, jax.random.fold_in(key, 1), batches, prepare)
@@ -240,7 +235,7 @@ class SLEMModel(Model):
     apg_steps: Array
     recovered: Array | None = None
 
-    def _report(self) -> None:
+    def report(self) -> None:
         report_losses(self.recovered)
 
     @property
@@ -250,14 +245,14 @@ class SLEMModel(Model):
 
     def predictor(self, x: Array) -> Array:
         """Return the codes h(x), (n, s'), for an array of features as `fit` was given them."""
-        return self.regression(self._prepare(x))
+        return self.regression(self.prepare(x))
 
     def joint(self, x: Array) -> Joint:
         scores = recover(prepare_recovery(self.codebook), self.regression(x))
         groups = (
             link(self.codebook, scores) if self.calibrator is None else self.calibrator([scores])
         )
-        return Joint(self.grouping, groups)
+        return Joint.product(self.grouping, groups)
 
     def decide(self, x: Array) -> Array:
         if self.calibrator is not None and self.decoder == "projection":

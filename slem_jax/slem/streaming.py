@@ -141,7 +141,7 @@ def draw_frame(regressor: Any, key: Array, batches: Batches, prepare: Any) -> Fr
     """The basis that the regressor would take, from the same rows, if they were in memory."""
     survey = batches.survey
     origin = prepare(jnp.asarray(survey.columns.mean, survey.dtype)[None])[0]
-    if batches.frontend is not None:  # then the flags of its gaps are centred too
+    if batches.coded:  # then the flags of its gaps are centred too
         origin = jnp.zeros_like(origin)
     if not isinstance(regressor, NystromRidge):
         return Frame(Basis(origin), jnp.zeros_like(origin), None)

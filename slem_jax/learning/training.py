@@ -1,4 +1,4 @@
-"""`fit`, and the one road from checked rows to a model, which folds and sweeps take too.
+"""The one road from checked rows to a model, which `fit`, folds and sweeps all take.
 
 The steps are: check (problem.py), encode, plan on the host, and then scale and train on the device.
 """
@@ -24,14 +24,12 @@ from slem_jax._core.rows import Rows, gather, replicate, rows_over, shard_rows
 from slem_jax._core.status import Status, first_failure, raise_if_failed
 from slem_jax._core.weights import with_mean_one
 from slem_jax.features.base import Features, Transform
-from slem_jax.features.encoding import Encoding
 from slem_jax.features.scaling import Standardise
 from slem_jax.labels.grouping import NeedsRowsError
 from slem_jax.labels.segments import segment_totals
 from slem_jax.labels.space import LabelSpace, in_space, one_hot_classes
 from slem_jax.learning.batches import Batches, as_batches, block_rows
-from slem_jax.learning.extras import FEW_CLASSES, Chooses, CompilesItself, Pads, Streams, space_for
-from slem_jax.learning.preparation import Preparation, Prepared, features_of, fit_features
+from slem_jax.learning.preparation import features_of, fit_features, in_turn
 from slem_jax.learning.problem import (
     Problem,
     check_problem,
@@ -40,90 +38,25 @@ from slem_jax.learning.problem import (
     require_probabilities,
     usable_rows,
 )
-from slem_jax.learning.protocol import M, Method, Model
+from slem_jax.learning.protocol import FEW_CLASSES, M, Method, Model
 
 _NEARLY = 1.1  # a workspace that grows in proportion to the rows still has a fixed part
-
-
-def fit(
-    method: Method[M],
-    key: Array,
-    x: Any,
-    y: Any = None,
-    *,
-    space: LabelSpace | None = None,
-    weights: Any = None,
-    observed: Any = None,
-    groups: Any = None,
-    mesh: Mesh | None = None,
-) -> M:
-    """Train `method` and return its model.
-
-    Args:
-        method: Such as `SLEM()` or `AutoSLEM()`.
-        key: A PRNG key, the only source of randomness.
-        x: Features, (n, d), which are scaled unless you gave the method a kernel, a network or a
-            learner. Or a `Dataset`, without `y`: then the model predicts from tables, in their own
-            class names, and partly labelled rows train too. Or `Batches`, for more rows than fit in
-            memory.
-        y: Classes numbered from 0, (n, q).
-        space: Each dimension's number of classes. It is read from `y` by default, so it must be
-            given when `y` is traced.
-        weights: One a row. Only their ratios count, and a weight of 0 drops the row. With a
-            `Dataset`, this and the next two may follow either `data.y` or the table that was read.
-        observed: (n, q), False where a label is missing. There `y` is ignored.
-        groups: One value a row, such as its subject. Where a method holds rows out to tune or
-            calibrate itself, rows of one group stay together.
-        mesh: Devices to share out the rows, for a linear, Nystrom or neural fit. The rows may be
-            global arrays, of which each process holds only its own part.
-
-    Raises:
-        ValueError: For bad input, with its place.
-        MemoryError: At once, if the fit cannot be held.
-        FitError: If training failed. Under jit and vmap, `model.status` says so instead.
-
-    >>> sj.fit(sj.SLEM(), key, x, y).space
-    LabelSpace(classes=(3, 2, 4))
-    """
-    key, batches = check_key(key), None
-    require_method(method)
-    if y is None or scipy.sparse.issparse(x):
-        batches = _batches_to_read(method, key, x, y, space, weights, observed, groups)
-    if batches is None:
-        with following(x):
-            method, problem = check_problem(method, x, y, space, weights, observed, groups)
-            model, frontend = fit_rows(method, key, problem, mesh), problem.frontend
-            if frontend is None and is_traced(given := problem.rows.x):  # as `check_columns` does
-                blank = jnp.isnan(given).all(axis=0).any()
-                model = dataclasses.replace(
-                    model, status=jnp.where(blank, jnp.int32(Status.BAD_FEATURES), model.status)
-                )
-    else:
-        with jax.core.eval_context():  # the host drives this fit, even inside a user's jit
-            model, frontend = _fit_batches(method, key, batches, mesh), batches.frontend
-    if not is_traced(model.status):
-        raise_if_failed(model.status)
-        model._report()
-    return model if frontend is None else frontend.attach(model)
 
 
 def fit_rows(
     method: Method[M], key: Array, problem: Problem, mesh: Mesh | None = None, planned: bool = False
 ) -> M:
     """Fit a method to checked rows. It may have been `planned` already, for several folds."""
-    if isinstance(method, Chooses):
-        best, chosen = method.choose(key, problem)
-        model = fit_rows(best, key, problem, mesh)
-        return dataclasses.replace(model, choices=(*model.choices, *chosen.items()))
+    if (assembled := method.assemble(key, problem, mesh)) is not None:
+        return assembled
 
     rows, space, preparation = problem.rows, problem.space, problem.preparation
-    n_features, dtype, encoding = rows.x.shape[1], rows.x.dtype, None
+    n_features, dtype = rows.x.shape[1], rows.x.dtype
     if rows.observed is not None:
         rows = usable_rows(method, rows)
     if not is_traced(rows.weights) and 0 < np.count_nonzero(rows.weights) < len(rows.x):
         rows = rows.take(np.flatnonzero(rows.weights))
-    if preparation.encoder is not None:
-        encoding, rows = preparation.encode(rows, space)
+    encoding, rows = preparation.encode(rows, space)
 
     if not planned:
         readable = None if is_traced(rows[1:]) else rows
@@ -132,8 +65,18 @@ def fit_rows(
         model, transform = _train_traceable(method, key, rows, space, preparation.default, mesh)
     else:
         model, transform = _train_on_host(method, key, rows, space, preparation.default)
-    prepared = Prepared(encoding, transform, n_features)
-    return prepared.attach(model, space, dtype)
+    return finished(model, space, n_features, dtype, in_turn(encoding, transform))
+
+
+def finished(model: M, space: LabelSpace, n_features: int, dtype: Any, transform: Any) -> M:  # type: ignore[misc]
+    """Turn a model that was trained on prepared rows into one that takes the rows themselves."""
+    fixed = {"space": space, "n_features": n_features, "dtype": dtype.name}
+    return dataclasses.replace(model, transform=in_turn(transform, model.transform), **fixed)
+
+
+def space_for(method: Method, space: LabelSpace) -> LabelSpace:
+    """Return the space in which a method plans and trains."""
+    return space if method.supports.rules else space.without_rules
 
 
 def plan(
@@ -180,11 +123,11 @@ def _train_traceable(
 ) -> tuple[M, Transform | None]:
     """Train as one program, or let the method compile its own."""
     eager = is_eager() and not is_traced(rows)
-    pads = isinstance(method, Pads) and method.takes_padding
+    pads = method.supports.padding
     if eager and pads:
         rows = rows.padded(training_size(len(rows.x)))
     on_one_device = mesh is None and len(devices_of((method, key, rows))) <= 1
-    if eager and on_one_device and isinstance(method, CompilesItself) and method.compiles_itself:
+    if eager and on_one_device and method.supports.stages:
         rows = jax.device_put(rows)
         model, transform = _train(method, key, rows, space, default)
         marks = _judge(method, model.status, rows, space, work="brief")
@@ -266,34 +209,20 @@ def _marks(status: Any, rows: Rows, space: LabelSpace) -> dict[str, Any]:
     return {"class_shares": shares, "status": jnp.int32(status)}
 
 
-def _batches_to_read(
-    method: Method, key: Array, x: Any, y: Any, space: Any, weights: Any, *per_row: Any
-) -> Batches | None:
-    """The batches that were given; or those of a large sparse x, if the method can stream it."""
-    batches = as_batches(x, y, space, weights)
-    plain = all(part is None for part in per_row) and not is_traced((method, key, y, weights))
-    if y is not None:
-        return batches if plain and isinstance(method, Streams) and method.streams else None
-    if batches is not None and (weights is not None or not plain):
-        raise ValueError("a fit on batches cannot be traced, and takes its weights from them")
-    return batches
+def fit_batches(method: Method[M], key: Array, batches: Batches, mesh: Mesh | None) -> M:
+    """Fit a method block by block if it can stream, and else to all the rows at once.
 
-
-def _fit_batches(method: Method[M], key: Array, batches: Batches, mesh: Mesh | None) -> M:
-    """`fit_rows`, with the preparation taken from the survey's moments; or on all the rows."""
-    survey, preparation = batches.survey, Preparation()
-    space, columns, n_features = survey.space, survey.columns, len(survey.columns.mean)
-    if batches.frontend is not None:
-        preparation = Preparation.of_table(batches.frontend, Standardise(), columns.gaps > 0)
+    A streamed fit takes its preparation from the moments that the first pass found.
+    """
+    survey, preparation = batches.survey, batches.preparation
+    space, columns, encoding = survey.space, survey.columns, None
     require_probabilities(method, space)
-    if not (isinstance(method, Streams) and method.streams):
+    if not method.supports.streaming:
         return fit_rows(method, key, Problem(batches.gather(), space, preparation), mesh)
 
-    encoding = None
-    if (encoder := preparation.encoder) is not None:  # which only flags gaps: text is not streamed
-        columns, encoding = columns.flagged(np.array(encoder.gappy)), Encoding((), (), encoder)
-    transform = columns.scaler(features_of(method, preparation.default), survey.dtype)
-    prepared = Prepared(encoding, transform, n_features)
+    if preparation.encoder is not None:
+        encoding, columns = preparation.encoder.fit_stream(columns)
+    prepare = in_turn(encoding, columns.scaler(features_of(method, preparation.default), survey.dtype))
 
     width = len(columns.mean)
     given = (method, key, space, (survey.count, width), survey.dtype)
@@ -301,4 +230,5 @@ def _fit_batches(method: Method[M], key: Array, batches: Batches, mesh: Mesh | N
         planned: Any = plan(*given, held=block_rows(width))
     except NeedsRowsError:  # for a large group's table of joint classes
         planned = plan(*given, batches.combinations(), held=block_rows(width))
-    return prepared.attach(planned.train_batches(key, batches, prepared, mesh), space, survey.dtype)
+    model = planned.train_batches(key, batches, prepare, mesh)
+    return finished(model, space, len(survey.columns.mean), survey.dtype, prepare)

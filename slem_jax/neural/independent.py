@@ -16,10 +16,13 @@ from slem_jax._core.linalg import matmul
 from slem_jax._core.pytree import pytree, static
 from slem_jax.labels.grouping import Grouping, make_grouping
 from slem_jax.labels.joint import Joint
+from slem_jax.labels.parts import Products
 from slem_jax.labels.segments import (
+    ZERO,
     segment_log_softmax,
     segment_sums,
 )
+from slem_jax.neural.protocol import BaseHead
 from slem_jax.labels.space import LabelSpace, class_layout, one_hot_classes
 
 CERTAIN = 20.0  # the logit that stands for certainty
@@ -57,8 +60,8 @@ def _pick(values: Array, columns: np.ndarray) -> Array:
 
 
 @pytree
-class Readout:
-    """What a `Head` computes with, for checked (n, ...) arrays.
+class IndependentHead(BaseHead):
+    """A head under which the labels are independent, given the outputs.
 
     Attributes:
         prior: The logits of the labels' overall shares.
@@ -88,16 +91,15 @@ class Readout:
         parts = [matmul(part, own) for part, own in zip(jnp.split(padded, blocks, axis=1), matrix)]
         return jnp.hstack(parts)[:, : len(self.prior)]
 
-    def _by_class(self, outputs: Array, log: bool) -> Array:
+    def log_probabilities(self, outputs: Array) -> Array:
+        """Return ln p of all the classes, side by side."""
         order, logits = logit_order(self.space), self.logits(outputs)
         count, parts = len(order.binary), []
         if count:
             both = jnp.stack([-logits[:, :count], logits[:, :count]], axis=-1)
-            both = jax.nn.log_sigmoid(both) if log else jax.nn.sigmoid(both)
-            parts.append(both.reshape(both.shape[0], 2 * count))
+            parts.append(jax.nn.log_sigmoid(both).reshape(both.shape[0], 2 * count))
         if order.sizes:
-            logs = segment_log_softmax(logits[:, count:], order.sizes)
-            parts.append(logs if log else jnp.exp(logs))
+            parts.append(segment_log_softmax(logits[:, count:], order.sizes))
         return self._in_class_order(parts)
 
     def _in_class_order(self, parts: list[Array]) -> Array:
@@ -113,14 +115,10 @@ class Readout:
         both = jnp.stack([jnp.where(ones > 0, -ones, 0), jnp.where(ones > 0, 0, ones)], axis=-1)
         return self._in_class_order([both.reshape(both.shape[0], 2 * count), logits[:, count:]])
 
-    def log_likelihood(self, outputs: Array, y: Array, partial: bool) -> Array:
+    def log_prob(self, outputs: Array, y: Array, partial: bool) -> Array:
         """ln p of each row's labels. With `partial`, those of -1 are left out."""
         losses = self.losses(outputs, self.targets(y, outputs.dtype))
         return -jnp.sum(losses * (y >= 0) if partial else losses, axis=1)
-
-    def log_probabilities(self, outputs: Array) -> Array:
-        """Of all the classes, side by side."""
-        return self._by_class(outputs, log=True)
 
     def joint(self, outputs: Array) -> Joint:
         """Independent labels."""

@@ -1,5 +1,6 @@
-"""Losses for any network that outputs codes. Both work under jit, vmap and grad."""
+"""Networks that output SLEM's codes: their head, and the two losses that train them."""
 
+import dataclasses
 from typing import Any
 
 import jax
@@ -9,16 +10,70 @@ from jax import lax
 
 from slem_jax._core.checks import as_array, in_range
 from slem_jax._core.linalg import matmul, row_dots
-from slem_jax._core.pytree import Scalar, is_traced, once
-from slem_jax._core.shapes import Array, Float
+from slem_jax._core.pytree import Scalar, is_traced, once, pytree, static
+from slem_jax._core.shapes import Array, Float, Int
 from slem_jax._core.weights import as_weights
 from slem_jax.labels.grouping import Grouping, compatible
-from slem_jax.labels.segments import IMPOSSIBLE, segment_logsumexp, segment_sums
+from slem_jax.labels.segments import IMPOSSIBLE, segment_logsumexp, segment_sums, segment_totals
+from slem_jax.labels.joint import Joint
+from slem_jax.neural.protocol import BaseHead
+from slem_jax.neural.weighting import mean_loss
 from slem_jax.labels.space import as_labels
 from slem_jax.slem.apg import apg, lipschitz, recovery_cost
 from slem_jax.slem.codebook import Codebook
-from slem_jax.slem.decoding import as_codes_of, log_link
-from slem_jax.slem.projection import Recovery, fill_in, recover, recovery_of
+from slem_jax.slem.decoding import as_codes_of, decode_labels, link, log_link
+from slem_jax.slem.projection import Recovery, fill_in, prepare_recovery, recover, recovery_of
+
+
+@pytree
+class CodeHead(BaseHead):
+    """A head that takes the outputs for codes z = A v, and recovers v from them.
+
+    Attributes:
+        codebook: The matrix A and its groups.
+        decoder: How `decide` turns codes into labels, as for `decode`.
+        temperature: With one, the recovered scores are logits, as the cross-entropy makes them.
+            With None they are estimates of probabilities, as the paper's loss makes them.
+        recovery: The inverse of A, if `inverted` has computed it ahead of a training loop.
+    """
+
+    codebook: Codebook
+    decoder: str = static(default="projection")
+    temperature: Any = static(default=None)
+    recovery: Recovery | None = None
+
+    @property
+    def width(self) -> int:  # type: ignore[override]
+        return self.codebook.code_size
+
+    @property
+    def bias(self) -> Array:  # type: ignore[override]
+        return jnp.zeros_like(self.codebook.matrix[:, 0])
+
+    def inverted(self) -> "CodeHead":
+        """Return a copy that holds the inverse, so that no step of training computes it again."""
+        return dataclasses.replace(self, recovery=self.recovery or prepare_recovery(self.codebook))
+
+    def possible(self, y: Int[Array, "n q"], partial: bool) -> Float[Array, "n s"]:
+        """Return 1 for each joint class that was seen in training and agrees with a row's labels.
+
+        A group that cannot express them counts as missing, or as empty in a row of padding.
+        """
+        grouping, seen = self.codebook.grouping, self.codebook.seen[None]
+        agrees = compatible(grouping, y, y >= 0 if partial else None, self.bias.dtype) * seen
+        lost = segment_totals(agrees, grouping.sizes) == 0
+        return jnp.where(lost, seen, agrees) if partial else agrees
+
+    def log_prob(self, outputs: Array, y: Array, partial: bool) -> Array:
+        possible, recovery = self.possible(y, partial), self.inverted().recovery
+        return -cross_entropies(recovery, outputs, possible, self.temperature, partial)
+
+    def joint(self, outputs: Array) -> Joint:
+        scores = recover(self.inverted().recovery, outputs)
+        return Joint.product(self.codebook.grouping, link(self.codebook, scores, self.temperature))
+
+    def decide(self, outputs: Array) -> Array:
+        return decode_labels(self.codebook, outputs, self.decoder, "subset")
 
 
 def slem_loss(
@@ -55,7 +110,7 @@ def slem_loss(
     one_hot = possible_classes(codebook.grouping, y, mask, outputs.dtype)
     if recovery is not None:
         one_hot = fill_in(recovery, outputs, one_hot)
-    return _mean(squared_losses(codebook.matrix, bound, outputs, one_hot, gamma1, gamma2), weights)
+    return mean_loss(squared_losses(codebook.matrix, bound, outputs, one_hot, gamma1, gamma2), weights)
 
 
 def cross_entropy_loss(
@@ -80,7 +135,7 @@ def cross_entropy_loss(
     codebook, outputs, y, weights, mask = _checked(codebook, outputs, y, weights, mask)
     recovery = recovery_of(codebook)
     possible = possible_classes(codebook.grouping, y, mask, outputs.dtype)
-    return _mean(
+    return mean_loss(
         cross_entropies(recovery, outputs, possible, temperature, mask is not None), weights
     )
 
@@ -156,8 +211,3 @@ def _checked(codebook: Codebook, outputs: Any, y: Any, weights: Any, mask: Any) 
         outputs = jnp.where(weights[:, None] > 0, outputs, 0)
     y, _ = as_labels(y, codebook.grouping.space)
     return codebook, outputs, y, weights if mask is None else weights * mask.any(axis=1), mask
-
-
-def _mean(losses: Array, weights: Array) -> Array:
-    total = jnp.sum(weights)
-    return jnp.sum(jnp.where(weights > 0, weights * losses, 0)) / jnp.where(total > 0, total, 1)

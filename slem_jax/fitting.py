@@ -1,0 +1,118 @@
+"""`fit`: from arrays, a table or batches to a model. This is the one place that tells them apart."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import scipy.sparse
+from jax import Array
+from jax.sharding import Mesh
+
+from slem_jax._core.checks import check_key
+from slem_jax._core.devices import devices_of, following
+from slem_jax._core.linalg import matmul
+from slem_jax._core.memory import require_memory
+from slem_jax._core.padding import training_size
+from slem_jax._core.programs import is_eager, program
+from slem_jax._core.pytree import cast, is_traced
+from slem_jax._core.rows import Rows, gather, replicate, rows_over, shard_rows
+from slem_jax._core.status import Status, first_failure, raise_if_failed
+from slem_jax._core.weights import with_mean_one
+from slem_jax.features.base import Features, Transform
+from slem_jax.features.scaling import Standardise
+from slem_jax.labels.grouping import NeedsRowsError
+from slem_jax.labels.segments import segment_totals
+from slem_jax.labels.space import LabelSpace, in_space, one_hot_classes
+from slem_jax.learning.batches import Batches, as_batches, block_rows
+from slem_jax.learning.preparation import features_of, fit_features, in_turn
+from slem_jax.learning.problem import (
+    Problem,
+    check_problem,
+    not_a_pytree,
+    require_method,
+    require_probabilities,
+    usable_rows,
+)
+from slem_jax.learning.protocol import FEW_CLASSES, M, Method, Model
+
+from slem_jax.learning.training import fit_batches, fit_rows
+from slem_jax.tables.dataset import Dataset, TableBatches, as_problem
+from slem_jax.tables.model import with_columns
+
+
+def fit(
+    method: Method,
+    key: Array,
+    x: Any,
+    y: Any = None,
+    *,
+    space: LabelSpace | None = None,
+    weights: Any = None,
+    observed: Any = None,
+    groups: Any = None,
+    mesh: Mesh | None = None,
+) -> Any:
+    """Train `method` and return its model.
+
+    Args:
+        method: Such as `SLEM()` or `AutoSLEM()`.
+        key: A PRNG key, the only source of randomness.
+        x: Features, (n, d), which are scaled unless you gave the method a kernel, a network or a
+            learner. Or a `Dataset`, without `y`: then the model predicts from tables, in their own
+            class names, and partly labelled rows train too. Or `Batches`, for more rows than fit in
+            memory.
+        y: Classes numbered from 0, (n, q).
+        space: Each dimension's number of classes. It is read from `y` by default, so it must be
+            given when `y` is traced.
+        weights: One a row. Only their ratios count, and a weight of 0 drops the row. With a
+            `Dataset`, this and the next two may follow either `data.y` or the table that was read.
+        observed: (n, q), False where a label is missing. There `y` is ignored.
+        groups: One value a row, such as its subject. Where a method holds rows out to tune or
+            calibrate itself, rows of one group stay together.
+        mesh: Devices to share out the rows, for a linear, Nystrom or neural fit. The rows may be
+            global arrays, of which each process holds only its own part.
+
+    Raises:
+        ValueError: For bad input, with its place.
+        MemoryError: At once, if the fit cannot be held.
+        FitError: If training failed. Under jit and vmap, `model.status` says so instead.
+
+    >>> sj.fit(sj.SLEM(), key, x, y).space
+    LabelSpace(classes=(3, 2, 4))
+    """
+    key, batches = check_key(key), None
+    require_method(method)
+    if y is None or scipy.sparse.issparse(x):
+        batches = _batches_to_read(method, key, x, y, space, weights, observed, groups)
+    if batches is None:
+        with following(x):
+            method, problem = as_problem(method, x, y, space, weights, observed, groups)
+            model, preparation = fit_rows(method, key, problem, mesh), problem.preparation
+        if is_traced(given := problem.rows.x):  # as `check_columns` does for readable rows
+            status = jnp.where(jnp.isnan(given).all(axis=0).any(), Status.BAD_FEATURES, model.status)
+            model = dataclasses.replace(model, status=status.astype(jnp.int32))
+    else:
+        with jax.core.eval_context():  # the host drives this fit, even inside a user's jit
+            model, preparation = fit_batches(method, key, batches, mesh), batches.preparation
+    if not is_traced(model.status):
+        raise_if_failed(model.status)
+        model.report()
+    named = isinstance(x, Dataset | TableBatches)
+    return with_columns(model, x.schema, preparation.encoder) if named else model
+
+
+def _batches_to_read(
+    method: Method, key: Array, x: Any, y: Any, space: Any, weights: Any, *per_row: Any
+) -> Batches | None:
+    """The batches that were given; or those of a large sparse x, if the method can stream it."""
+    batches = as_batches(x, y, space, weights)
+    plain = all(part is None for part in per_row) and not is_traced((method, key, y, weights))
+    if y is not None:
+        return batches if plain and method.supports.streaming else None
+    if batches is not None and (weights is not None or not plain):
+        raise ValueError("a fit on batches cannot be traced, and takes its weights from them")
+    return batches
+
+
