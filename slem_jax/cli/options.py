@@ -27,13 +27,14 @@ from slem_jax.neural.method import NeuralSLEM
 from slem_jax.slem.method import SLEM
 from slem_jax.tables.benchmarks import NAMES, PENGUIN_LABELS, PENGUINS, load_dataset
 from slem_jax.tables.cells import Reading
+from slem_jax.tables.columns.base import Column
 from slem_jax.tables.columns.category import Category
 from slem_jax.tables.columns.date import Date
 from slem_jax.tables.columns.number import Number
 from slem_jax.tables.dataset import Dataset
+from slem_jax.tables.profile import Profile
 from slem_jax.tables.readers.files import ENCODING, File
 from slem_jax.tables.reading import build_dataset, read_dataset, read_rules, split_options
-from slem_jax.tables.survey import Profile
 from slem_jax.tables.table import Table, place
 
 METHODS: dict[str, Callable[[], Method]] = {
@@ -190,17 +191,16 @@ def _splitting_values(pieces: list[Table], name: str, categorical: bool, data: D
     cells = pd.concat([piece[name] for piece in pieces])
     spelling, profile = data.schema.spelling, Profile(name, count_all=True)
     profile.add(cells, np.ones(len(cells), bool))
-    column: Any = (
-        Category.learn(name, profile.counts, spelling, profile.declared) if categorical else None
-    )
-    column = column or Date.learn(name, profile.sample, spelling) or Number(name)
+    column: Column
+    if categorical:
+        column = Category.learn(name, profile.counts, spelling, profile.declared)
+    else:
+        column = Date.learn(name, profile.sample, spelling) or Number(name)
     reading = Reading(spelling, spelling.decimal, spelling.separator)
     values = column.read(cells, reading)
     if (blank := np.isnan(values) & (data.labels >= 0).any(axis=1)).any():
-        where = place(cells, blank.argmax())
-        raise ValueError(
-            f"{where} is blank, so the row has no {'group' if categorical else 'time'}"
-        )
+        what = "group" if categorical else "time"
+        raise ValueError(f"{place(cells, blank.argmax())} is blank, so the row has no {what}")
     return np.unique(values, return_inverse=True)[1]
 
 
@@ -257,9 +257,8 @@ def numbered_costs(
             )
         fitting = [label for label in model.label_names if named.startswith(f"{label}=")]
         label = max(fitting, key=len, default=named.partition("=")[0])
-        (costs.setdefault(label, {})[named[len(label) + 1 :]],) = numbers(
-            "--cost", [number], most=1
-        )
+        (cost,) = numbers("--cost", [number], most=1)
+        costs.setdefault(label, {})[named.removeprefix(f"{label}=")] = cost
     return as_costs(costs or None, model.label_names, model.class_names, loss)
 
 

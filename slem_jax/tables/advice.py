@@ -23,7 +23,7 @@ _MOST_VALUES = 10_000  # counted apart in one notice, so that an endless file ta
 
 
 def option(name: str, value: str) -> str:
-    """How to give an option; or, to a caller that has none, how to change the frame."""
+    """Say how to give an option; or tell a caller that has none how to change the frame."""
     if not _HAS_OPTIONS.get():
         return _IN_A_FRAME[name].format(value)
     return f"--{name} {value!r} ({name}={[value] if name in _LISTED else value!r})"
@@ -31,7 +31,7 @@ def option(name: str, value: str) -> str:
 
 @contextlib.contextmanager
 def without_options() -> Iterator[None]:
-    """A scope for `predict` and the estimators, which take a frame and no reading options."""
+    """Open a scope for `predict` and the estimators, which take a frame and no reading options."""
     token = _HAS_OPTIONS.set(False)
     try:
         yield
@@ -40,7 +40,7 @@ def without_options() -> Iterator[None]:
 
 
 class Tally:
-    """For each notice, how many rows each item concerns, over all the pieces of a table."""
+    """Counts how many rows each item of a notice concerns, over all the pieces of a table."""
 
     def __init__(self) -> None:
         self.counts: dict[str, collections.Counter] = collections.defaultdict(collections.Counter)

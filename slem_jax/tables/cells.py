@@ -96,11 +96,21 @@ def distinct(cells: pd.Series) -> tuple[np.ndarray, list]:
         return cells.array.codes, list(map(decoded, cells.dtype.categories.tolist()))
     if cells.dtype.kind == "c":
         raise ValueError(f"column {cells.name!r} holds complex numbers; split it in two")
+    if _is_arrow_text(cells):
+        coded = cells.array.__arrow_array__().combine_chunks().dictionary_encode()
+        texts = coded.dictionary.to_numpy(zero_copy_only=False)
+        places = coded.indices.fill_null(-1) if coded.null_count else coded.indices
+        return places.to_numpy(), list(map(tidy, texts))
     try:
         codes, values = pd.factorize(cells.array)
     except (TypeError, NotImplementedError):  # the cells hold lists, arrays or records
         codes, values = pd.factorize(np.fromiter(map(_hashable, cells.tolist()), object))
     return codes, [tidy(v if isinstance(v, str) else _hashable(v)) for v in values.tolist()]
+
+
+def _is_arrow_text(cells: pd.Series) -> bool:
+    kind = cells.dtype
+    return kind.type is str and getattr(kind, "storage", None) == "pyarrow"
 
 
 def _hashable(cell: Any) -> Any:
@@ -110,6 +120,25 @@ def _hashable(cell: Any) -> Any:
     if isinstance(cell, LISTS):
         return tuple(map(_hashable, cell))
     return str(cell) if isinstance(cell, dict) else decoded(cell)
+
+
+def cast(cells: pd.Series, kind: Any) -> np.ndarray | None:
+    """Read a column of text at Arrow's speed, as one of its types. Return None if a cell is none.
+
+    Only a blank or NA may stand for a gap. Columns with other spellings are read cell by cell.
+    """
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    if not _is_arrow_text(cells):
+        return None
+    texts = cells.array.__arrow_array__()
+    if pc.min(pc.binary_length(texts)).as_py() in (0, 1, 2):  # else no cell is a gap
+        texts = pc.if_else(pc.is_in(texts, pa.array(["", "NA"], texts.type)), None, texts)
+    try:
+        return texts.cast(kind).to_numpy()
+    except pa.ArrowInvalid:
+        return None
 
 
 def spread(each: Iterable[Any], codes: np.ndarray, null: Any, dtype: Any = None) -> np.ndarray:
@@ -148,17 +177,30 @@ def to_number(value: Any, mark: str = ".") -> float | None:
 
 def is_number(value: object) -> bool:
     """Tell whether a tidied cell is a number with either decimal mark."""
-    return not isinstance(value, bool) and any(to_number(value, m) is not None for m in ".,")
+    if isinstance(value, str):
+        return bool(_NUMBER["."].fullmatch(value) or _NUMBER[","].fullmatch(value))
+    return isinstance(value, _NUMBERS) and not isinstance(value, bool)
 
 
-def decimal_marks(values: Iterable[object]) -> set[str]:
-    """Return the decimal marks that some of these values prove. `1,234` proves neither."""
-    marks: set[str] = set()
-    for value in values:
-        if isinstance(value, str) and ("." in value or "," in value):
-            fits = [mark for mark, pattern in _NUMBER.items() if pattern.fullmatch(value)]
-            marks.update(fits if len(fits) == 1 else ())
-    return marks
+def numbers_among(values: Iterable[object]) -> np.ndarray:
+    """Return those of some tidied cells that are numbers with either decimal mark, as numbers."""
+    return np.array([to_number(v) or to_number(v, ",") or 0 for v in values if is_number(v)])
+
+
+def proved_mark(values: Iterable[object]) -> str | None:
+    """Return the decimal mark that some of these values prove, unless others prove the other.
+
+    `1,234` proves neither.
+    """
+    texts = [value for value in values if isinstance(value, str)]
+    marks = [mark for mark in ".," if any(_proves(text, mark) for text in texts)]
+    return marks[0] if len(marks) == 1 else None
+
+
+def _proves(text: str, mark: str) -> bool:
+    other = "," if mark == "." else "."
+    may_prove = mark in text or text.count(other) > 1
+    return may_prove and bool(_NUMBER[mark].fullmatch(text)) and not _NUMBER[other].fullmatch(text)
 
 
 def as_list(value: Any) -> tuple | None:

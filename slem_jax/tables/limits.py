@@ -38,5 +38,5 @@ def check_packing(packed: int, unpacked: int, what: object) -> None:
 
 
 def chunk_rows(width: int) -> int:
-    """How many rows are read at a time."""
+    """Return how many rows are read at a time."""
     return min(CHUNK_ROWS, 1 + CHUNK_CELLS // max(width, 1))

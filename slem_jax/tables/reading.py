@@ -11,11 +11,11 @@ import numpy as np
 
 from slem_jax._core.checks import check_choice
 from slem_jax._core.notices import listing
-from slem_jax._core.values import is_frame
+from slem_jax._core.values import is_frame, tidy
 from slem_jax.labels.rules import Rule, flatten_rules, never
 from slem_jax.labels.space import check_rules
 from slem_jax.learning.batches import Batches
-from slem_jax.tables.cells import Reading, Spelling, distinct
+from slem_jax.tables.cells import Reading, Spelling
 from slem_jax.tables.dataset import Dataset
 from slem_jax.tables.frontend import TableFrontend
 from slem_jax.tables.limits import check_size, chunk_rows
@@ -26,6 +26,7 @@ from slem_jax.tables.survey import Roles, learn_schema
 from slem_jax.tables.table import Table, column_name, place
 
 OneOrMore = str | Iterable[str]
+_PARTLY_LABELLED = "rows that lack some labels train the others, but are not in x and y; they lack"
 
 
 def read_dataset(
@@ -110,7 +111,7 @@ def read_batches(
     roles, spelling = split_options(labels, options)
     file = File.at(path, encoding, sheet)
     pieces = functools.partial(file.read, roles.labels, streaming=True)
-    schema, passes = _learn(pieces(), file.name, roles, spelling), 0
+    schema, passes = _learn(pieces(), file.name, roles, spelling), itertools.count()
     if wide := [column.name for column in schema.columns if column.items]:
         raise ValueError(
             f"column {wide[0]!r} is text or has too many categories to stream; leave it out with "
@@ -118,16 +119,13 @@ def read_batches(
         )
 
     def source() -> Iterator[tuple]:
-        nonlocal passes
-        reading, size = (
-            Reading(schema.spelling, schema.spelling.decimal),
-            chunk_rows(schema.spans[-1].stop),
-        )
-        for table in (part for piece in pieces() for part in piece.split(size)):
-            values, y = _read_rows(table, schema, reading, file.name)
-            weights = (y >= 0).any(axis=1) * (1.0 if table.weights is None else table.weights)
-            yield schema.code(values), y, weights
-        if (passes := passes + 1) == 1:  # every pass finds the same
+        reading = Reading(schema.spelling, schema.spelling.decimal)
+        for piece in pieces():
+            for table in piece.split(chunk_rows(schema.spans[-1].stop)):
+                values, y = _read_rows(table, schema, reading, file.name)
+                weights = (y >= 0).any(axis=1) * (1.0 if table.weights is None else table.weights)
+                yield schema.code(values), y, weights
+        if next(passes) == 0:  # every pass finds the same
             reading.tally.report()
 
     return Batches(source, schema.space, TableFrontend(schema))
@@ -156,19 +154,15 @@ def _learn(pieces: Iterable[Table], name: str, roles: Roles, spelling: Spelling)
     return learn_schema(itertools.chain([first], rest), roles, spelling, name)
 
 
-def _read_rows(
-    table: Table, schema: Schema, reading: Reading, name: str
-) -> tuple[list, np.ndarray]:
+def _read_rows(table: Table, schema: Schema, reading: Reading, name: str) -> tuple[list, Any]:
     """Read the values and the labels of training rows, and count those that lack labels."""
     y = schema.read_labels(table, reading)
     y[y >= np.array(schema.space.classes)] = -1  # a word for "missing" that a source declared
     check_rules(schema.space, y, name, functools.partial(place, table.frame))
     some = (y >= 0).any(axis=1)
     reading.tally.add("dropping", {"the rows that have no label": int(np.sum(~some))})
-    notice = "rows that lack some labels train for the others, but are not in x and y; they lack"
-    reading.tally.add(
-        notice, dict(zip(map(repr, schema.names.labels), np.sum(y[some] < 0, axis=0)))
-    )
+    lacking = dict(zip(map(repr, schema.names.labels), np.sum(y[some] < 0, axis=0)))
+    reading.tally.add(_PARTLY_LABELLED, lacking)
     if some.all():
         return schema.read_features(table, reading), y
     # A row with no label is not read, since it may be a note. It keeps its place, as a gap.
@@ -213,21 +207,14 @@ def _names(given: Any) -> tuple[str, ...]:
 
 
 def read_rules(path: Path, encoding: str) -> list[Rule]:
-    """Make a rule of each row of a table of labels: its classes never go together. A blank is any."""
+    """Make a rule of each row of a table: its classes never go together. A blank is any class."""
     rules = []
     for table in File.at(path, encoding).read():
-        columns = {name: distinct(table[name]) for name in table.names}
-        for row in range(len(table)):
-            cells = {
-                name: values[codes[row]]
-                for name, (codes, values) in columns.items()
-                if codes[row] >= 0
-            }
-            if classes := {name: cell for name, cell in cells.items() if cell != ""}:
+        table.require(table.names, "a label in a rule")
+        for row, cells in enumerate(table.frame.astype(object).fillna("").to_dict("records")):
+            if classes := {name: tidy(cell) for name, cell in cells.items() if tidy(cell) != ""}:
                 text = f"{never(classes)} ({path.name}, {place(table.frame, row)})"
                 rules.append(dataclasses.replace(never(classes), text=text))
     if not rules:
-        raise ValueError(
-            f"{path} holds no rule; its first row names labels, and each other classes"
-        )
+        raise ValueError(f"{path} holds no rule; write classes under a header of labels")
     return rules

@@ -15,7 +15,7 @@ from slem_jax._core.notices import listing
 from slem_jax.labels.rules import Rule, number_rules
 from slem_jax.labels.space import LabelSpace
 from slem_jax.learning.protocol import Names
-from slem_jax.tables.cells import Reading, Spelling, decimal_marks, distinct, missing_test, spread
+from slem_jax.tables.cells import Reading, Spelling, distinct, missing_test, proved_mark, spread
 from slem_jax.tables.columns.base import Column
 from slem_jax.tables.columns.category import Category
 from slem_jax.tables.columns.number import Number, Vector
@@ -24,6 +24,7 @@ from slem_jax.tables.limits import check_size
 from slem_jax.tables.table import Table, place
 
 _PROOF_ROWS = 256  # the rows of a new table in which its decimal mark is looked for
+_IMPUTING = "imputing missing values, unless the method can use the gaps, in"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -74,9 +75,8 @@ class Schema:
     @functools.cached_property
     def names(self) -> Names:
         """The names of the columns of `data.x`, of the targets and of their classes."""
-        features = tuple(
-            n for column in self.columns if not column.items for n in column.coded_names
-        )
+        in_x = [column for column in self.columns if not column.items]
+        features = tuple(name for column in in_x for name in column.coded_names)
         labels = tuple(label.name for label in self.labels)
         return Names(features, labels, tuple(label.levels for label in self.labels))
 
@@ -100,22 +100,16 @@ class Schema:
         absent = listing([repr(column.name) for column in self.columns if column.name not in table])
         table.require([c.name for c in self.columns], f"a feature of the model; absent: {absent}")
         reading.separator = table.separator
-        if reading.decimal is None:
-            numbers = [column.name for column in self.columns if isinstance(column, Number)]
-            marks = decimal_marks(table.frame.iloc[:_PROOF_ROWS][numbers].to_numpy(object).flat)
-            reading.decimal = marks.pop() if len(marks) == 1 and not reading.shown else None
+        if reading.decimal is None and not reading.shown:
+            numbers = {column.name for column in self.columns if isinstance(column, Number)}
+            head = table.frame.head(_PROOF_ROWS).to_numpy(object)
+            reading.decimal = proved_mark(head[:, [name in numbers for name in table.names]].flat)
         values = [column.read(table[column.name], reading) for column in self.columns]
         for column, own in zip(self.columns, values):
-            gaps = np.isnan(own[:, :1] if column.items and own.ndim == 2 else own)
-            notice = "imputing missing values, unless the method can use the gaps, in"
-            reading.tally.add(
-                notice,
-                {
-                    repr(column.name): int(gaps.reshape(len(own), -1).any(axis=1).sum())
-                    if len(own)
-                    else 0
-                },
+            gaps = np.isnan(
+                own if own.ndim == 1 else own[:, 0] if column.items else own.sum(axis=1)
             )
+            reading.tally.add(_IMPUTING, {repr(column.name): np.count_nonzero(gaps)})
         return values
 
     def code(self, values: Sequence[np.ndarray], for_model: bool = True) -> np.ndarray:
@@ -149,12 +143,11 @@ class Schema:
         return y
 
     def read_known(self, table: Table, reading: Reading) -> np.ndarray:
-        """Read a table of nothing but known labels, in which a blank is not known, as `read_labels`."""
+        """Read a table that holds nothing but known labels. A blank label is not known."""
         labels = {*self.label_columns, *self.names.labels}
         if others := [name for name in table.names if name not in labels]:
-            raise ValueError(
-                f"{others[0]!r} is known, but is no label; {suggest(others[0], labels)}"
-            )
+            hint = suggest(others[0], labels)
+            raise ValueError(f"{others[0]!r} is known, but is no label; {hint}")
         y = self.read_labels(table, reading)
         for name in (column.name for column in self.tag_labels if column.name in table):
             codes, values = distinct(table[name])
@@ -177,7 +170,6 @@ class Schema:
             if name in several:
                 named[name] = pd.Series(several[name].spell(labels[:, targets])).array
             else:
-                named[name] = pd.Series(self.labels[targets[0]].levels).array.take(
-                    labels[:, targets[0]]
-                )
+                classes = pd.Series(self.labels[targets[0]].levels).array
+                named[name] = classes.take(labels[:, targets[0]])
         return named

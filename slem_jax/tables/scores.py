@@ -30,9 +30,8 @@ counts, and "tags" has the separator and the joined tags of each column of tags.
 
 def check_indexes(first: Any, second: Any, names: str) -> None:
     """Refuse two pandas frames with different indexes, whose rows may then not belong together."""
-    if all(is_frame(f) and hasattr(f, "index") for f in (first, second)) and not first.index.equals(
-        second.index
-    ):
+    indexed = all(is_frame(side) and hasattr(side, "index") for side in (first, second))
+    if indexed and not first.index.equals(second.index):
         raise ValueError(
             f"{names} have different indexes, so their rows may not be in one order; line them up "
             "with .loc, or pair them by position with .reset_index(drop=True)"
@@ -40,11 +39,8 @@ def check_indexes(first: Any, second: Any, names: str) -> None:
 
 
 def class_numbers(y: Any, y_hat: Any) -> tuple[Any, Any]:
-    """Code true and predicted labels alike, with -1 for a blank. Arrays of numbers pass as they are."""
-    if not any(
-        is_frame(side) or (not isinstance(side, jax.Array) and _holds_objects(side))
-        for side in (y, y_hat)
-    ):
+    """Code true and predicted labels alike, with -1 for a blank. Arrays of numbers stay."""
+    if not (_needs_coding(y) or _needs_coding(y_hat)):
         return y, y_hat
     import pandas as pd
 
@@ -67,7 +63,9 @@ def class_numbers(y: Any, y_hat: Any) -> tuple[Any, Any]:
     return tuple(np.stack(columns, axis=-1))
 
 
-def _holds_objects(side: Any) -> bool:
+def _needs_coding(side: Any) -> bool:
+    if is_frame(side) or isinstance(side, jax.Array):
+        return is_frame(side)
     return (side.dtype if hasattr(side, "dtype") else np.asarray(side).dtype).kind in "OUS"
 
 
@@ -78,56 +76,48 @@ def _numbered(true: Any, predicted: Any, how: dict, framed: list[bool]) -> Itera
     first = next(iter(coded[1][1]), None)
     if tags := how.get("tags", {}).get(predicted.name):
         cells = dict.fromkeys([tags[1], *coded[0][1], *coded[1][1]], 1)
-        column: Any = Tags(true.name, separator=tags[0])
-        column = Tags(true.name, column.learn(cells, spelling).levels, 0, tags[0])
+        levels = Tags(true.name, separator=tags[0]).learn(cells, spelling).levels
+        column: Any = Tags(true.name, levels, separator=tags[0])
     elif isinstance(first, tuple) and isinstance(predicted.iloc[0], list | np.ndarray):
         column = Vector(true.name, len(first))
     else:
         yield _classes(true.name, coded, spelling, framed)
         return
-    flags = [
-        np.nan_to_num(column.read(side, Reading(spelling)), nan=-1) for side in (true, predicted)
-    ]
-    yield from np.moveaxis(np.array(flags, int), 2, 0)
+    flags = np.array([column.read(side, Reading(spelling)) for side in (true, predicted)])
+    yield from np.moveaxis(np.nan_to_num(flags, nan=-1).astype(int), 2, 0)
 
 
 def _classes(name: str, coded: list, spelling: Spelling, framed: list[bool]) -> np.ndarray:
     """Number one target's classes on both sides. A no is 0 and a yes is 1, as F1 needs."""
+    (_, true), (_, found) = coded
     # In a table -1 is a class. In an array it is a blank, unless it predicts that class of a table.
-    is_class = [framed[0], framed[1] or (framed[0] and -1 in coded[0][1])]
-    true, found = (
-        [v for v in values if v != "" and (counts or v != -1)]
-        for (_, values), counts in zip(coded, is_class)
-    )
+    true = [value for value in true if value != "" and (framed[0] or value != -1)]
+    found = [value for value in found if value != "" and (framed[1] or -1 in true or value != -1)]
     for value in found if true and {*true} <= {0, 1} else ():  # elsewhere 0.5 may be a class
         if isinstance(value, float) and not value.is_integer():
             raise no_label(f"a cell of y_hat's column {name}", value)
     texts = [any(isinstance(value, str) for value in side) for side in (true, found)]
     if texts[0] != texts[1] and true and found:
-        words, numbers = (true, found) if texts[0] else (found, true)
-        counts = [
-            any(isinstance(identity(v), int | float) for v in side) for side in (words, numbers)
-        ]
-        if not framed[texts[0]] or counts == [False, True]:
+        words, others = (true, found) if texts[0] else (found, true)
+        if not framed[texts[0]] or (_has_numbers(others) and not _has_numbers(words)):
             raise ValueError("one of y and y_hat holds class names, and the other class numbers")
-    meaning = functools.partial(_meaning, spelling=spelling, as_written=all(texts))
-    meanings = {value: meaning(value) for value in true + found}
-    known: dict[Any, int] = {0: 0, 1: 1}
-    if len(answers := {m: answer(m) for m in meanings.values()}) == len(
-        {*answers.values()} - {None}
-    ):
-        known = {m: int(bool(says_yes)) for m, says_yes in answers.items()}
-    numbers_of = {value: known.setdefault(m, len(known)) for value, m in meanings.items()}
-    return np.array(
-        [
-            spread((numbers_of[v] if v in side else -1 for v in values), codes, -1, int)
-            for (codes, values), side in zip(coded, map(set, (true, found)))
-        ]
-    )
+    meanings = {value: _meaning(value, spelling, all(texts)) for value in true + found}
+    answers = {meaning: answer(meaning) for meaning in meanings.values()}
+    are_answers = len(set(answers.values()) - {None}) == len(answers)
+    numbers: dict[Any, Any] = answers if are_answers else {0: 0, 1: 1}
+    sides = []
+    for (codes, values), classes in zip(coded, (true, found)):
+        own = {value: numbers.setdefault(meanings[value], len(numbers)) for value in classes}
+        sides.append(spread((own.get(value, -1) for value in values), codes, -1, int))
+    return np.array(sides)
+
+
+def _has_numbers(values: list) -> bool:
+    return any(isinstance(identity(value), int | float) for value in values)
 
 
 def _meaning(value: Any, spelling: Spelling, as_written: bool) -> Any:
-    """Return what a cell is compared by. Between two texts digits count `as_written`: 3.10 is not 3.1."""
+    """Return what a cell is compared by. If digits count `as_written`, 3.10 is not 3.1."""
     text = caseless(value) if spelling.case == "fold" else spelled(value)
     meaning = identity(text)
     rewritten = isinstance(meaning, int | float) and not text.isalpha() and str(meaning) != text

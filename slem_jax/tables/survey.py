@@ -1,15 +1,13 @@
 """Finding the type of each column of a table, in one pass over its pieces.
 
 `read_dataset` and `read_batches` both come through `learn_schema`, so they type alike. The pass
-keeps a `Profile` of each column, whose size does not grow with the rows, and every decision is then
-made from the profiles.
+keeps a `Profile` of each column, and every decision is then made from the profiles.
 """
 
 from __future__ import annotations
 
 import collections
 import dataclasses
-import functools
 import itertools
 import re
 from collections.abc import Collection, Iterable, Mapping
@@ -18,45 +16,41 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from slem_jax._core.notices import listing, notify
-from slem_jax._core.values import caseless, spelled
+from slem_jax._core.values import caseless
 from slem_jax.labels.rules import hierarchy
 from slem_jax.tables import limits
 from slem_jax.tables.advice import option
 from slem_jax.tables.cells import (
-    LISTS,
     MISSING_IF_NUMERIC,
     Spelling,
     as_list,
-    decimal_marks,
     distinct,
     is_number,
     missing_test,
+    numbers_among,
+    proved_mark,
     spread,
-    to_number,
 )
 from slem_jax.tables.columns.base import Column
 from slem_jax.tables.columns.category import Category, Codes
-from slem_jax.tables.columns.date import ISO, Date
-from slem_jax.tables.columns.number import Number, Vector, plain_numbers
+from slem_jax.tables.columns.date import Date
+from slem_jax.tables.columns.number import Number, Vector
 from slem_jax.tables.columns.tokens import Tags, Text, words_of
 from slem_jax.tables.limits import FEW
+from slem_jax.tables.profile import SAMPLE, Profile, vector_width
 from slem_jax.tables.schema import Schema
 from slem_jax.tables.table import Table
 
 if TYPE_CHECKING:
     import pandas as pd
 
-SAMPLE = 256  # distinct cells, which show what a column holds and are quick to parse one by one
-_HEAD, _GLANCE = 512, 64  # the rows that are always counted; and those of each later piece if not
-_MOST_WHOLE = 2**15  # distinct whole numbers; among so many, any code such as 007 will have shown
-_MOST_DISTINCT = limits.MAX_ROWS // 4  # a stream counts no more, which bounds its memory
-_NEARLY_ALL = 0.9  # of the rows have a value of their own in an identifier; some may be duplicates
 _PROSE_WORDS = 3  # names of people and places seldom have so many
 _PROSE_ROWS = 5  # rows for each distinct value; with more, the values are categories
 _CLASS_SPAN = 1.25  # class numbers span little more than their count, since few are skipped
 _WIDE, _LARGE = 256, 2**25  # a category with more levels and more one-hot cells becomes `Codes`
+_ANSWERS: list[tuple] = [(False, True), (0, 1), ("0", "1"), ("False", "True"), ("false", "true")]
+_ANSWERS += [("no", "yes"), ("No", "Yes")]
 _WITH_UNIT = re.compile(r"[$€£¥]\s?-?[\d.,]+|-?[\d.,]+\s?[%$€£¥]|-?[\d.,]+ ?[A-Za-z°µ]{1,3}")
-_ID_NAME = re.compile(r"(?i:(.*[\W_])?(id|index|key|no|nr)\.?|column 1|unnamed: 0)|.*[a-z]I[Dd]")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -72,83 +66,6 @@ class Roles:
     rules: Any = ()
 
 
-class Profile:
-    """What a pass has seen of one column, in the rows that have a label.
-
-    Attributes:
-        counts: How many rows have each distinct cell, in the order in which they first occur. Once
-            the cells have shown themselves to be measurements, only a few more are added.
-        declared: Whether the source declares the column's categories.
-        typed: Whether the source declares it to hold numbers.
-        nested: Whether it holds records, or lists within lists.
-        counts_rows: Whether it has so far numbered the rows, from 0 or from 1.
-    """
-
-    def __init__(self, name: str, count_all: bool) -> None:
-        self.name, self.counts = name, collections.Counter[Any]()
-        self.declared = self.typed = self.nested = False
-        self.counts_rows, self._count_all, self._next = True, count_all, 0
-
-    def add(self, cells: pd.Series, used: np.ndarray) -> None:
-        """Take in the next piece of the column, of which only the `used` rows are to be counted."""
-        self.declared |= cells.dtype == "category"
-        self.typed |= cells.dtype.kind in "biuf"
-        if cells.dtype.kind in "OV" and cells.dtype != "str":
-            self.nested |= any(map(_is_nested, cells.iloc[:_HEAD].tolist()))
-        if self.counts_rows and len(cells):
-            start = self._next or int(spelled(cells.iloc[0]) == "1")
-            self._next = start + len(cells)
-            self.counts_rows = spelled(cells.iloc[-1]) == str(self._next - 1) and np.array_equal(
-                plain_numbers(cells.astype(str)),
-                np.arange(start, self._next),  # type: ignore[arg-type]
-            )
-        head = 0 if self.counts else _HEAD
-        self._count(cells.iloc[:head], used[:head])
-        if len(cells) > head:
-            step = max(len(cells) // _GLANCE, 1) if self._has_seen_enough() else 1
-            self._count(cells.iloc[head::step], used[head::step])
-
-    def _count(self, cells: pd.Series, used: np.ndarray) -> None:
-        codes, values = distinct(cells)
-        rows = np.bincount(codes[used & (codes >= 0)], minlength=len(values))
-        for value, count in zip(values, rows.tolist()):
-            if count or self.declared:
-                self.counts[value] += count
-
-    def _has_seen_enough(self) -> bool:
-        """Tell whether the cells are plainly measurements, whose values need not all be counted."""
-        if self._count_all or self.declared or not SAMPLE < len(self.counts) < _MOST_DISTINCT:
-            return len(self.counts) >= _MOST_DISTINCT and not self.declared
-        values = list(itertools.islice(self.counts, SAMPLE))
-        if all(map(re.compile(ISO).match, map(str, values))) or _vector_width(values):
-            return True
-        numbers = [
-            to_number(value) or to_number(value, ",") or 0 for value in filter(is_number, values)
-        ]
-        fractions = any(number % 1 > 0 for number in numbers)
-        cannot_be_codes = self.typed or self.counts_rows or len(self.counts) > _MOST_WHOLE
-        is_named = bool(_ID_NAME.fullmatch(self.name)) and not fractions
-        return 2 * len(numbers) > SAMPLE and (fractions or cannot_be_codes) and not is_named
-
-    @functools.cached_property
-    def sample(self) -> dict[Any, int]:
-        """The `counts` of the first few distinct cells, and of some from all over the others."""
-        values = list(self.counts)
-        picked = values[:SAMPLE] + values[SAMPLE :: max(len(values) // SAMPLE, 1)]
-        return {value: self.counts[value] for value in picked}
-
-    def nearly_all_differ(self, spelling: Spelling) -> bool:
-        """Tell whether nearly every cell that is not missing has a value of its own."""
-        gaps = [rows for value, rows in self.sample.items() if missing_test(spelling)(value)]
-        values = sum(map(bool, self.counts.values())) - len(gaps)
-        return values > max(FEW, _NEARLY_ALL * (self.counts.total() - sum(gaps)))
-
-
-def _is_nested(cell: Any) -> bool:
-    items = cell if isinstance(cell, LISTS) and getattr(cell, "ndim", 1) else ()
-    return isinstance(cell, dict) or any(isinstance(item, LISTS | dict) for item in items)
-
-
 def learn_schema(pieces: Iterable[Table], roles: Roles, spelling: Spelling, source: str) -> Schema:
     """Type the columns of a table. What is left out or guessed is said in notices.
 
@@ -162,34 +79,31 @@ def learn_schema(pieces: Iterable[Table], roles: Roles, spelling: Spelling, sour
     names = _feature_names(first, roles)
     discrete = {*roles.labels, *roles.categorical, *roles.text, *roles.tags}
     profiles = {name: Profile(name, name in discrete) for name in (*names, *roles.labels)}
-    complete, rows = {name: Profile(name, True) for name in roles.labels}, 0
+    complete = {name: Profile(name, True) for name in roles.labels}
+    rows = 0
     for table in itertools.chain([first], rest):
-        has_label = [_has_label(table[name], roles, spelling) for name in roles.labels]
-        some, every = (
-            np.any(has_label or [np.ones(len(table), bool)], axis=0),
-            np.all(has_label, axis=0),
-        )
+        has_label = np.ones((max(len(roles.labels), 1), len(table)), bool)
+        for own, name in zip(has_label, roles.labels):
+            own[:] = _has_label(table[name], roles, spelling)
+        some, every = has_label.any(axis=0), has_label.all(axis=0)
         for name, profile in profiles.items():
-            profile.add(table[name], some)
+            # A target is counted in every row, so that its words for "missing" are checked.
+            profile.add(table[name], some | (name in complete))
         for name, profile in complete.items():
             profile.add(table[name], every)
         rows += len(table)
     if not rows:
         raise ValueError(f"{source} has a header but no rows")
 
-    numeric = [
-        name
-        for name in names
-        if name not in discrete and _is_numeric(profiles[name], roles, spelling)
-    ]
+    undecided = (name for name in names if name not in discrete)
+    numeric = {name for name in undecided if _is_numeric(profiles[name], roles, spelling)}
     spelling = _learn_spelling([profiles[name] for name in numeric], spelling, first.separator)
     targets = [_target(profiles[name], complete[name], roles, spelling) for name in roles.labels]
-    found = (_feature(profiles[name], name in {*numeric}, roles, spelling) for name in names)
+    found = (_feature(profiles[name], name in numeric, roles, spelling) for name in names)
     columns = _within_limits(list(filter(None, found)), rows)
     _report_types(columns)
-    return Schema.of(columns, targets, spelling).with_rules(
-        [_hierarchy(first.parents, roles.labels), roles.rules]
-    )
+    rules = [_hierarchy(first.parents, roles.labels), roles.rules]
+    return Schema.of(columns, targets, spelling).with_rules(rules)
 
 
 def _feature_names(table: Table, roles: Roles) -> list[str]:
@@ -222,9 +136,8 @@ def _is_numeric(profile: Profile, roles: Roles, spelling: Spelling) -> bool:
     cells = {value: rows for value, rows in profile.sample.items() if not is_missing(value)}
     if name in roles.numeric or profile.typed or profile.declared:
         return profile.typed or (name in roles.numeric and not any(map(as_list, cells)))
-    if cells and 2 * sum(rows for value, rows in cells.items() if is_number(value)) <= sum(
-        cells.values()
-    ):
+    numbers = sum(rows for value, rows in cells.items() if is_number(value))
+    if cells and 2 * numbers <= sum(cells.values()):
         with_units = [value for value in cells if _WITH_UNIT.fullmatch(str(value))]
         if len(with_units) > max(FEW, len(cells) / 2):
             raise ValueError(
@@ -244,8 +157,7 @@ def _learn_spelling(numeric: list[Profile], spelling: Spelling, separator: str |
     """Add what the numeric columns show: the decimal mark, and words such as "-" for a gap."""
     texts = [v for profile in numeric for v in profile.sample if isinstance(v, str)]
     words = MISSING_IF_NUMERIC.intersection(map(str.casefold, texts))
-    marks = decimal_marks(texts)
-    decimal = spelling.decimal or (marks.pop() if len(marks) == 1 else None)
+    decimal = spelling.decimal or proved_mark(texts)
     missing = (*spelling.missing, *sorted(words))
     return dataclasses.replace(spelling, missing=missing, decimal=decimal, separator=separator)
 
@@ -264,7 +176,7 @@ def _feature(profile: Profile, numeric: bool, roles: Roles, spelling: Spelling) 
     if profile.nested:
         return _ignored(name, "holds records or nested lists; flatten it first")
     if numeric:
-        if name not in roles.numeric and _is_serial_number(profile):
+        if name not in roles.numeric and profile.is_serial_number():
             return _ignored(name, f"looks like an identifier; to use it: {option('numeric', name)}")
         return Number.learn(name, list(profile.sample), spelling.decimal or ".")
     if not profile.declared:
@@ -288,17 +200,8 @@ def _category(profile: Profile, spelling: Spelling) -> Category:
         folded = set(map(caseless, profile.counts))
         merges = spelling.case == "fold" and len(folded) < len(profile.counts)
         if merges or folded.intersection(map(caseless, spelling.missing)):
-            notify(
-                f"column {profile.name!r} declares its categories, so missing and case do not apply"
-            )
+            notify(f"column {profile.name!r} declares its categories, so they stay as they are")
     return Category.learn(profile.name, profile.counts, spelling, profile.declared)
-
-
-def _is_serial_number(profile: Profile) -> bool:
-    """Tell whether numbers only tell the rows apart: they count them, or are named as an ID."""
-    unique = _ID_NAME.fullmatch(profile.name) and len(profile.counts) == profile.counts.total()
-    whole = unique and all((to_number(value) or 0) % 1 == 0 for value in profile.sample)
-    return len(profile.counts) > FEW and bool(profile.counts_rows or whole)
 
 
 def _is_prose(profile: Profile) -> bool:
@@ -315,19 +218,9 @@ def _list_column(profile: Profile, spelling: Spelling, as_numbers: bool) -> Tags
     lists = [items for items in map(as_list, cells) if items is not None]
     if 2 * len(lists) <= len(cells):
         return None
-    if width := max(map(len, lists)) if as_numbers else _vector_width(lists):
+    if width := max(map(len, lists)) if as_numbers else vector_width(lists):
         return Vector(profile.name, width)
     return Tags(profile.name).learn(profile.counts, spelling)
-
-
-def _vector_width(values: list) -> int:
-    """Return the length of lists of fractions, or of equally long lists of floats; else 0."""
-    lists = [items for items in map(as_list, values) if items]
-    items = [item for own in lists[:FEW] for item in own if item is not None and item == item]
-    if not items or any(isinstance(item, str) or to_number(item) is None for item in items):
-        return 0
-    floats = len(set(map(len, lists))) == 1 and not all(isinstance(item, int) for item in items)
-    return len(lists[0]) if floats or any(item % 1 for item in items) else 0
 
 
 def _target(profile: Profile, complete: Profile, roles: Roles, spelling: Spelling) -> Column:
@@ -358,7 +251,8 @@ def _target(profile: Profile, complete: Profile, roles: Roles, spelling: Spellin
 def _binary_targets(profile: Profile, roles: Roles, spelling: Spelling) -> Tags | Vector | None:
     """Type a target of tags, or of equally long lists of 0 and 1. Return None for any other."""
     name, lists = profile.name, [items for items in map(as_list, profile.counts) if items]
-    if len({*map(len, lists)}) == 1 < len(lists[0]) and {*itertools.chain(*lists)} <= {0, 1, None}:
+    equally_long = len(set(map(len, lists))) == 1 and len(lists[0]) > 1
+    if equally_long and set().union(*lists) <= {0, 1, None}:
         return Vector(name, len(lists[0]))
     if name in roles.tags:
         column: Any = Tags(name, separator=roles.tags[name]).learn(profile.counts, spelling)
@@ -374,24 +268,15 @@ def _binary_targets(profile: Profile, roles: Roles, spelling: Spelling) -> Tags 
 
 def _with_both_answers(levels: tuple) -> tuple:
     """Give a target that is always on, or always off, its other class too."""
-    pairs = (
-        (False, True),
-        (0, 1),
-        ("0", "1"),
-        ("False", "True"),
-        ("false", "true"),
-        ("no", "yes"),
-        ("No", "Yes"),
-    )
-    fitting = (p for p in pairs if len(levels) == 1 and repr(levels[0]) in map(repr, p))
-    return next(fitting, levels)
+    for pair in _ANSWERS:
+        if [*map(repr, levels)] in ([repr(pair[0])], [repr(pair[1])]):  # True is not 1 here
+            return pair
+    return levels
 
 
 def _refuse_measurements(profile: Profile, spelling: Spelling) -> None:
     """Refuse a target that is a measurement or an identifier."""
-    numbers = np.array(
-        [to_number(v) or to_number(v, ",") or 0 for v in profile.counts if is_number(v)]
-    )
+    numbers = numbers_among(profile.counts)
     problem = "looks like an identifier" if profile.nearly_all_differ(spelling) else None
     if 2 * len(numbers) > len(profile.counts):
         whole = (numbers == np.round(numbers)).all()
@@ -425,11 +310,8 @@ def _within_limits(columns: list[Column], rows: int) -> tuple[Column, ...]:
     categories = {i: c for i, c in enumerate(columns) if isinstance(c, Category)}
     for index, column in sorted(categories.items(), key=lambda item: -len(item[1].levels)):
         size = len(column.levels)
-        if (
-            size > limits.MAX_LEVELS
-            or (held and size > _WIDE and size * rows > _LARGE)
-            or (width > room and size > 2)
-        ):
+        is_large = size > limits.MAX_LEVELS or (held and size > _WIDE and size * rows > _LARGE)
+        if is_large or (width > room and size > 2):
             columns[index], width = Codes(column.name, column.levels), width - size + 1
     limits.check_size(1, width, "the table, once it is coded,")
     return tuple(columns)

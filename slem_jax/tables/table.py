@@ -3,16 +3,21 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterable, Iterator
+import functools
+from collections.abc import Collection, Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from slem_jax._core.checks import suggest
+from slem_jax._core.notices import notify
 from slem_jax._core.values import as_pandas, tidy, unmarked
+from slem_jax.tables.limits import check_size
 
 if TYPE_CHECKING:
     import pandas as pd
+
+HEAD_ROWS = 200  # the header is among these, since titles and notes above it are seldom longer
 
 
 @dataclasses.dataclass
@@ -46,11 +51,16 @@ class Table:
         return len(self.frame)
 
     def __contains__(self, name: str) -> bool:
-        return column_name(name) in self.frame.columns
+        return column_name(name) in self._columns
 
     def __getitem__(self, name: str) -> pd.Series:
         self.require([name], "a column to read")
-        return self.frame[column_name(name)]
+        return self._columns[column_name(name)]
+
+    @functools.cached_property
+    def _columns(self) -> dict[str, pd.Series]:
+        """The columns by name. pandas would build each anew whenever it is asked for."""
+        return dict(self.frame.items())
 
     @property
     def names(self) -> list[str]:
@@ -60,12 +70,12 @@ class Table:
     def require(self, names: Iterable[str], role: str) -> None:
         """Refuse a name that is not that of exactly one usable column. `role` says who wants it."""
         for name in map(column_name, names):
-            if name not in self:
+            if name not in self._columns:
                 indexed = name in map(str, self.frame.index.names)
                 hint = "it is the frame's index, which .reset_index() makes a column"
                 hint = hint if indexed else suggest(name, self.names)
                 raise ValueError(f"there is no column {name!r} ({role}); {hint}")
-            if not self.frame.columns.is_unique and (count := self.names.count(name)) > 1:
+            if len(self._columns) < self.frame.shape[1] and (count := self.names.count(name)) > 1:
                 raise ValueError(f"{count} columns are named {name!r}; rename all but one")
             if name in self.faults:
                 raise ValueError(self.faults[name])
@@ -87,3 +97,19 @@ def place(cells: pd.Series | pd.DataFrame, row: Any) -> str:
     """Say where a row is, as "line 7"; for a column, say which column too."""
     where = f"{cells.index.name or 'row'} {cells.index[int(row)]}"
     return f"column {cells.name!r}, {where}" if cells.ndim == 1 else where
+
+
+def find_header(rows: list[list[str]], wanted: Collection[str]) -> int:
+    """Return the first row with most of the wanted names, among those that are over half full."""
+    filled, names = [sum(map(bool, row)) for row in rows], set(wanted)
+    wide = [index for index, count in enumerate(filled) if 2 * count > max(filled)]
+    return max(wide, key=lambda index: (len(names.intersection(rows[index])), -index))
+
+
+def header_names(rows: list[list[str]], header: int, source: str, unit: str) -> list[str]:
+    """Return the columns' names, up to the last column that has one."""
+    check_size(1, len(rows[header]), source)
+    if skipped := sum(map(any, rows[:header])):
+        notify(f"{source}: the header is on {unit} {header + 1}; skipping {skipped} above it")
+    last = max(index for index, name in enumerate(rows[header]) if name)
+    return [name or f"column {index + 1}" for index, name in enumerate(rows[header][: last + 1])]

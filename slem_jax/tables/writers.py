@@ -20,7 +20,7 @@ from slem_jax.tables.readers.files import JSON, OTHER_FORMATS
 from slem_jax.tables.readers.text_files import COMPRESSED, kind_of
 
 Write = Callable[[Sequence[Sequence[Any]]], None]
-"""Takes some more rows, as a sequence for each column."""
+"""A writer takes some more rows, as a sequence for each column."""
 
 SHEET_ROWS, SHEET_COLUMNS, SHEET_CELL = 2**20, 2**14, 32_767  # Excel's limits
 SHEET_NUMBER = 1e15  # Excel keeps 15 digits, so a longer number is written as text
@@ -40,7 +40,7 @@ def check_format(path: Path | None) -> None:
 
 @contextlib.contextmanager
 def table_writer(path: Path | None, names: list[str]) -> Iterator[Write]:
-    """To a file, which is replaced only if all goes well; or as CSV to stdout."""
+    """Write to a file, which is replaced only if all goes well; or write CSV to stdout."""
     if path is None:
         yield _delimited(sys.stdout, names, ",")
         return
@@ -60,14 +60,14 @@ def table_writer(path: Path | None, names: list[str]) -> Iterator[Write]:
 
 
 def for_copying(cells: Any) -> Any:
-    """Return a column of an input in a form that `Write` copies faithfully, with its type if any."""
+    """Return a column of an input in a form that `Write` copies faithfully, with its type."""
     if hasattr(cells.dtype, "pyarrow_dtype"):
         return cells.array.__arrow_array__()
     return cells.astype(object).where(cells.notna(), None).tolist()
 
 
 def _values(column: Any) -> Sequence[Any]:
-    """An Arrow array's values, in which a float32 gains no digits. Any other column stays."""
+    """Return an Arrow array's values, in which a float32 gains no digits. Other columns stay."""
     if not hasattr(column, "to_pylist"):
         return column
     if column.type == "float32":

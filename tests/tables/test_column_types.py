@@ -81,7 +81,7 @@ def test_bytes_are_text():
 
 
 def test_declared_categories_that_only_look_alike_stay_apart():
-    assert read(pd.Categorical(["a", "a "] * 30)).x[:, :2].tolist() == [[1, 0], [0, 1]] * 30
+    assert read(pd.Categorical(["a", "a "] * 30)).x[:, 0].tolist() == [0, 1] * 30
 
 
 @pytest.mark.parametrize("name", ["id", "user_id", "OrderID", "accountId"])

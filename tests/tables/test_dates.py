@@ -102,7 +102,7 @@ def test_ambiguous_times_are_refused_unless_called_categories(cells, cause):
     column = (cells * 30)[:60]
     with refused("'c'", cause):
         read(column)
-    assert len(read(column, categorical="c").feature_names) == len(cells) + 1
+    assert read(column, categorical="c").to_frame()["c"].tolist() == column
 
 
 def test_versions_that_resemble_dates_stay_categories():

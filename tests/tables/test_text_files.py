@@ -110,7 +110,7 @@ def test_another_encoding_must_be_named(encoding):
 def test_na_is_missing_unless_kept_and_nothing_is_merged(caplog):
     text = "x,c\n1,NA\n2,None\n3,01\n4,1\n"
     assert read(text, "c").class_names == (("01", "1", "None"),)
-    assert noticed(caplog, "keep", "'NA'") and noticed(caplog, "1 of 4 rows")
+    assert noticed(caplog, "keep", "'NA'") and noticed(caplog, r"no label \(1\)")
     assert noticed(caplog, "'01'", "'1'")
     assert read(text, "c", keep="NA").class_names == (("01", "1", "NA", "None"),)
 
@@ -165,8 +165,8 @@ def test_json_lines_are_read(name):
         {"zip": "007", "y": [], "n": 4},
     ]
     data = read("".join(json.dumps(row) + "\n" for row in rows), "y", name=name)
-    assert data.feature_names == ("n", "zip=007", "zip=120") and data.label_names == ("y=p", "y=q")
-    np.testing.assert_array_equal(data.x, [[1.5, 1, 0], [np.nan, 0, 1], [4, 1, 0]])
+    assert data.feature_names == ("n", "zip=120") and data.label_names == ("y=p", "y=q")
+    np.testing.assert_array_equal(data.x, [[1.5, 0], [np.nan, 1], [4, 0]])
     assert data.y.tolist() == [[1, 1], [0, 1], [0, 0]]
 
 

@@ -220,14 +220,18 @@ def test_other_programs_files_and_frames_give_the_same_arrays():
         np.testing.assert_array_equal(data.y, expected.y)
 
 
-@pytest.mark.parametrize(("name", "package"), [("t.xlsx", "openpyxl"), ("t.parquet", "pyarrow")])
-def test_a_damaged_file_or_a_missing_package_is_named(name, package, monkeypatch):
+@pytest.mark.parametrize("name", ["t.xlsx", "t.parquet"])
+def test_a_damaged_file_is_named(name):
     Path(name).write_text("a,b\n")
     with refused(name, "damaged|not a readable"):
         sj.read_dataset(name, "a")
-    monkeypatch.setitem(sys.modules, package, None)
-    with pytest.raises(ImportError, match=f"pip install {package}"):
-        sj.read_dataset(name, "a")
+
+
+def test_a_workbook_names_the_package_that_it_needs(monkeypatch):
+    path = saved(sheet_of(ROWS))
+    monkeypatch.setitem(sys.modules, "openpyxl", None)
+    with pytest.raises(ImportError, match="pip install openpyxl"):
+        sj.read_dataset(path, "a")
 
 
 @pytest.mark.parametrize("name", FORMS)

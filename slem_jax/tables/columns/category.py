@@ -45,9 +45,7 @@ class Category(Column):
     title: ClassVar[str] = "categorical features, with their numbers of categories"
 
     @classmethod
-    def learn(
-        cls, name: str, counts: Mapping[Any, int], spelling: Spelling, declared: bool
-    ) -> Category:
+    def learn(cls, name: str, counts: Mapping, spelling: Spelling, declared: bool) -> Category:
         """Find the categories from how many rows have each distinct cell.
 
         Those that the source `declared` stay as they are. Of yes and no, yes is always the second.
@@ -120,12 +118,11 @@ class Codes(Category):
 def find_levels(levels: tuple, values: list, spelling: Spelling) -> np.ndarray:
     """Return each value's place among the levels, or -1. Ever looser readings are tried in turn."""
     found, new = np.full(len(values), -1), list(range(len(values)))
+    is_missing = missing_test(spelling)
     for key in (str, spelled, identity, caseless)[: 3 if spelling.case == "keep" else 4]:
         places = {key(level): n for n, level in reversed(list(enumerate(levels)))} if new else {}
         found[new] = [places.get(key(values[index]), -1) for index in new]
-        new = [
-            i for i in new if found[i] < 0 and (key is str or not missing_test(spelling)(values[i]))
-        ]
+        new = [i for i in new if found[i] < 0 and (key is str or not is_missing(values[i]))]
     return found
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from slem_jax._core.checks import rounds_away
 from slem_jax.tables.advice import option
-from slem_jax.tables.cells import Reading, Spelling, distinct, missing_test
+from slem_jax.tables.cells import Reading, Spelling, cast, distinct, missing_test
 from slem_jax.tables.columns.base import Column
 from slem_jax.tables.limits import FEW, QUOTED
 from slem_jax.tables.table import place
@@ -33,9 +33,11 @@ _MOMENT = (  # an optional weekday, the day, and an optional clock and zone
 )
 _DURATION = (
     r"^(?:(?P<days>-?\d+) days?,? ?\+?|(?P<sign>[-−]))?"
-    r"(?:(?P<hours>\d{1,4}):(?P<minutes>[0-5]\d)(?::(?P<seconds>[0-5]\d(?:\.\d+)?))? ?(?P<half>[ap]m)?)?$"
+    r"(?:(?P<hours>\d{1,4}):(?P<minutes>[0-5]\d)(?::(?P<seconds>[0-5]\d(?:\.\d+)?))?"
+    r" ?(?P<half>[ap]m)?)?$"
 )
 _CLOCK, _ZONE = r".*(?::|\dt)\d\d", r".*(?::\d\d|t\d+)[\d.,]* ?(?:[ap]m )?(?:z|utc|gmt|[-+]\d\d)"
+_ENDINGS = r"(?<=\d)(st|nd|rd|th)\b|(?<=[a-z]{3})[a-z]+"  # of an ordinal, and of a month's name
 _YEAR_LAST = re.compile(r"(\d\d?)([-/.])(\d\d?)\2(\d{4}|\d\d),?( .+)?")
 _VERSION = r"(?=[\d.]{0,7}$)\d+\.\d+\.\d\d$"  # such as 1.13.10, which is too short for a date
 # A date and a time with the name of a zone, or a duration as ISO 8601 writes it.
@@ -75,9 +77,8 @@ class Date(Column):
             ValueError: If the cells are plainly meant as such, and cannot be read beyond doubt.
         """
         values = [value for value in counts if not missing_test(spelling, numeric=True)(value)]
-        if 2 * sum(
-            bool(re.search(_TIMELIKE, str(value)[:QUOTED].lower())) for value in values
-        ) <= len(values):
+        timelike = [value for value in values if re.search(_TIMELIKE, str(value)[:QUOTED].lower())]
+        if 2 * len(timelike) <= len(values):
             return None
         texts, rows = _texts(values), [counts[value] for value in values]
         moments = ~np.isnan([_moments(texts, order) for order in ORDERS]).all(axis=0)
@@ -96,17 +97,16 @@ class Date(Column):
 
     def _fitted(self, texts: pd.Series, spelling: Spelling) -> Date:
         """Fill in the fields from cells that are all dates in some order, or all durations."""
-        if not self.calendar and {1, 2} <= {*texts.str.count(":")}:
+        colons = texts.str.count(":")
+        if not self.calendar and {1, 2} <= set(colons):
             raise ValueError(
-                f"column {self.name!r} has times of two parts and of three; write them all as "
-                f"hours:minutes:seconds, or use {option('categorical', self.name)}"
+                f"column {self.name!r} has times such as {texts[colons == 1].iloc[0]!r} among "
+                f"hours:minutes:seconds; write all alike, or use {option('categorical', self.name)}"
             )
         order = spelling.dates or proved_order(texts)
         seconds = _moments(texts, order) if self.calendar else _durations(texts)
-        days = (
-            np.nan_to_num(seconds[~np.isnan(seconds)] if (seconds == seconds).any() else seconds)
-            / DAY
-        )
+        known = seconds[~np.isnan(seconds)]
+        days = known / DAY if len(known) else np.zeros(1)  # `read` refuses dates of unknown order
         timed = texts[texts.str.match(_CLOCK)]
         zoned = bool(timed.str.match(_ZONE).mean() > 0.5) if self.calendar and len(timed) else None
         origin, coarse = float(np.median(days)), bool(rounds_away(days.min(), days.max()))
@@ -118,15 +118,34 @@ class Date(Column):
         return tuple(f"{self.name}: {part}" for part in parts)
 
     def read(self, cells: pd.Series, reading: Reading) -> np.ndarray:
+        if self.calendar and (moments := _plain_moments(cells, bool(self.zoned))) is not None:
+            return _since_1970(moments)
         codes, values = distinct(cells)
         texts = _texts(values)
         order = self._order(texts, reading)
         seconds = _moments(texts, order) if self.calendar else _durations(texts)
-        if self.zoned is not None:
-            self._check_zones(cells, codes, texts.where(~np.isnan(seconds), ""))
+        unread = np.isnan(seconds)
+
+        def refuse(faulty: pd.Series, fault: str) -> None:
+            for index in np.flatnonzero(faulty)[:1]:
+                where = place(cells, np.argmax(codes == index))
+                raise ValueError(f"{where}: {str(values[index])[:QUOTED]!r} {fault}")
+
+        if self.zoned is not None:  # the hour of a time would shift
+            odd = ~unread & texts.str.match(_CLOCK) & (texts.str.match(_ZONE) != self.zoned)
+            fault = f"has {'no' if self.zoned else 'a'} time zone, unlike the training times"
+            refuse(odd, f"{fault}; give all a zone or none, as .dt.tz_localize does")
+        if order is None:
+            fault = f"does not show which part is the day; say so with {option('dates', 'dmy')}"
+            refuse(unread & texts.str.fullmatch(_YEAR_LAST.pattern), fault)
         is_missing = missing_test(reading.spelling, numeric=True)
-        if bad := [i for i in np.flatnonzero(np.isnan(seconds)) if not is_missing(texts.iloc[i])]:
-            self._report_unread(cells, codes, texts.iloc[bad], np.isfinite(seconds), order, reading)
+        bad = unread & ~np.array(list(map(is_missing, values)), bool)
+        rows = np.bincount(codes[codes >= 0], minlength=len(values))
+        if rows[bad].sum() > rows[~unread].sum():
+            remedy = f"correct them, or use {option('missing', str(values[bad.argmax()])[:QUOTED])}"
+            refuse(bad, f"is no date or time, and nor are most of this column's cells; {remedy}")
+        notice = f"column {self.name!r}: no date or time like the others, so imputed:"
+        reading.tally.add(notice, {repr(values[i])[:QUOTED]: rows[i] for i in np.flatnonzero(bad)})
         return np.append(seconds, np.nan)[codes]
 
     def _order(self, texts: pd.Series, reading: Reading) -> str | None:
@@ -139,42 +158,6 @@ class Date(Column):
                 f"correct them, or use {option('dates', proved)}"
             )
         return order and reading.shown.setdefault(self.name, order)
-
-    def _check_zones(self, cells: pd.Series, codes: np.ndarray, texts: pd.Series) -> None:
-        """Refuse a time with a zone among times without, or the reverse: its hour would shift."""
-        if (odd := texts.str.match(_CLOCK) & (texts.str.match(_ZONE) != self.zoned)).any():
-            own, others = ("no", "have one") if self.zoned else ("a", "have none")
-            raise ValueError(
-                f"{place(cells, np.argmax(codes == odd.argmax()))}: this time has {own} time zone, "
-                f"and the training times {others}, so their hours cannot be compared; give all a "
-                "zone or none, as .dt.tz_localize does"
-            )
-
-    def _report_unread(
-        self,
-        cells: pd.Series,
-        codes: np.ndarray,
-        bad: pd.Series,
-        read: np.ndarray,
-        order: str | None,
-        reading: Reading,
-    ) -> None:
-        """Count a few cells that are no dates as gaps. Refuse many, or any of unknown order."""
-        rows = np.bincount(codes[codes >= 0], minlength=len(read))
-        doubtful = bad[bad.str.fullmatch(_YEAR_LAST.pattern) & (order is None)]
-        if len(doubtful) or rows[bad.index].sum() > rows[read].sum():
-            index = (doubtful if len(doubtful) else bad).index[0]
-            row = np.argmax(codes == index)
-            text = str(cells.iloc[row])[:QUOTED]
-            fault = f"does not show which part is the day; give the order, as with {option('dates', 'dmy')}"
-            if not len(doubtful):
-                fault = (
-                    "is no date or time like those of the training rows, and nor are most of this "
-                    f"column's cells; correct them, or use {option('missing', text)}"
-                )
-            raise ValueError(f"{place(cells, row)}: {text!r} {fault}")
-        notice = f"column {self.name!r}: no date or time like the others, so imputed:"
-        reading.tally.add(notice, {repr(text[:QUOTED]): rows[i] for i, text in bad.items()})
 
     def code(self, values: np.ndarray) -> np.ndarray:
         days, seconds = np.divmod(np.nan_to_num(values), DAY)
@@ -214,36 +197,53 @@ def _texts(values: Any) -> pd.Series:
     return pd.Series(list(map(str, values)), dtype=str).str.lower()
 
 
+def _plain_moments(cells: pd.Series, zoned: bool) -> np.ndarray | None:
+    """Read timestamps or ISO 8601 at Arrow's speed, if all are `zoned` or none is, as asked."""
+    import pyarrow as pa
+
+    if cells.dtype.kind != "M":
+        return cast(cells, pa.timestamp("us", "UTC" if zoned else None))
+    moments = pa.array(cells)
+    has_zone = getattr(moments.type, "tz", None) is not None
+    return moments.to_numpy(zero_copy_only=False) if has_zone == zoned else None
+
+
 def _moments(texts: pd.Series, order: str | None) -> np.ndarray:
     """Return each text's seconds since 1970, or NaN if it is no moment in this order of parts."""
     seconds = _seconds(texts.str.upper().where(texts.str.match(ISO)), "ISO8601")
     if (rest := np.isnan(seconds) & (texts != "") & ~texts.str.match(_VERSION)).any():
         parts = texts[rest].str.extract(_MOMENT)
-        # Ordinals' endings go, and all but the first three letters of a month.
-        days = parts["day"].str.replace(
-            r"(?<=\d)(st|nd|rd|th)\b|(?<=[a-z]{3})[a-z]+", "", regex=True
-        )
-        numeric = days.str.fullmatch(r"\d+([-/.])\d+\1\d+") | days.str.contains("[a-z]")
-        days = days.where(numeric).str.replace(r"[-/., ]+", " ", regex=True)
-        found = [_seconds(days, form) for form in (*_FORMATS, *ORDERS.get(order or "", ()))]
-        if order is None:  # a day such as 03/03/2024 is the same in either order
-            first, second = (
-                np.fmax(*(_seconds(days, f) for f in ORDERS[o])) for o in ("dmy", "mdy")
-            )
-            found.append(np.where(first == second, first, np.nan))
-        clocks = np.where(parts["clock"].isna(), 0, _durations(parts["clock"].fillna("")))
+        clocks = _durations(parts["clock"].fillna("0:00"))
         offsets = parts[["hours", "minutes"]].astype(float).fillna(0).to_numpy() @ [3600, 60]
-        seconds[rest] = (
-            np.fmax.reduce(found) + clocks - np.where(parts["sign"] == "-", -offsets, offsets)
-        )
+        offsets[parts["sign"] == "-"] *= -1
+        seconds[rest] = _midnights(parts["day"], order) + clocks - offsets
     return seconds
+
+
+def _midnights(days: pd.Series, order: str | None) -> np.ndarray:
+    """Return the seconds since 1970 at which each day starts, or NaN."""
+    days = days.str.replace(_ENDINGS, "", regex=True)
+    is_day = days.str.fullmatch(r"\d+([-/.])\d+\1\d+") | days.str.contains("[a-z]")
+    days = days.where(is_day).str.replace(r"[-/., ]+", " ", regex=True)
+
+    def read(forms: tuple[str, ...]) -> np.ndarray:
+        return np.fmax.reduce([_seconds(days, form) for form in _FORMATS + forms])
+
+    if order:
+        return read(ORDERS[order])
+    first, second = read(ORDERS["dmy"]), read(ORDERS["mdy"])
+    return np.where(first == second, first, np.nan)  # as 03/03/2024 is the same in either order
 
 
 def _seconds(texts: pd.Series, form: str) -> np.ndarray:
     import pandas as pd
 
-    moments = pd.to_datetime(texts, format=form, utc=True, errors="coerce").dt.tz_localize(None)
-    return (moments.to_numpy("M8[us]") - np.datetime64(0, "us")) / np.timedelta64(1, "s")
+    moments = pd.to_datetime(texts, format=form, utc=True, errors="coerce")
+    return _since_1970(moments.dt.tz_localize(None).to_numpy())
+
+
+def _since_1970(moments: np.ndarray) -> np.ndarray:
+    return (moments.astype("M8[us]") - np.datetime64(0, "us")) / np.timedelta64(1, "s")
 
 
 def _durations(texts: pd.Series) -> np.ndarray:

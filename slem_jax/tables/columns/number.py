@@ -14,11 +14,12 @@ from slem_jax.tables.advice import option
 from slem_jax.tables.cells import (
     Reading,
     as_list,
-    decimal_marks,
+    cast,
     distinct,
     is_number,
     missing_numbers,
     missing_test,
+    proved_mark,
     spread,
     to_number,
 )
@@ -45,8 +46,12 @@ class Number(Column):
     @classmethod
     def learn(cls, name: str, values: list, mark: str) -> Number:
         """Find the origin from some distinct cells. It is their median, or 0 if that will do."""
-        known = np.sort(np.array([_exactly(v, mark) for v in values], np.longdouble))
-        if not len(known := known[np.isfinite(known)]):
+        known = None
+        with contextlib.suppress(TypeError, ValueError):  # NumPy is quick, but knows few spellings
+            known = np.array(values, np.longdouble) if mark == "." else None
+        if known is None:
+            known = np.array([_exactly(value, mark) for value in values], np.longdouble)
+        if not len(known := np.sort(known[np.isfinite(known)])):
             return cls(name)
         low, middle, high = (known[(len(known) - 1) * tenths // 10] for tenths in (1, 5, 9))
         if not abs(middle) > _FAR * (high - low or np.ptp(known)) > 0:
@@ -59,75 +64,53 @@ class Number(Column):
 
     def read(self, cells: pd.Series, reading: Reading) -> np.ndarray:
         mark = reading.decimal or reading.shown.get(self.name)
-        may_be_comma = mark is None and (
-            reading.separator == ";" or reading.spelling.decimal == ","
-        )
-        numbers = (
-            plain_numbers(cells)
-            if cells.dtype.kind in "biuf" or not (mark == "," or may_be_comma)
-            else None
-        )
-        if numbers is None or ((np.abs(numbers) >= _EXACT) & (np.abs(numbers) <= _LONGEST)).any():
-            numbers = self._parse(cells, reading)
+        may_be_comma = reading.separator == ";" or reading.spelling.decimal == ","
+        numbers = None
+        if cells.dtype.kind in "biuf":
+            numbers = cells.to_numpy(np.float64, na_value=np.nan)
+        elif mark == "." or not (mark or may_be_comma):
+            numbers = cast(cells, "float64")
+        if numbers is None or _is_long(numbers).any():
+            numbers = self._parse(cells, mark, reading)
         return without_sentinels(numbers, reading)
 
-    def _parse(self, cells: pd.Series, reading: Reading) -> np.ndarray:
+    def _parse(self, cells: pd.Series, mark: str | None, reading: Reading) -> np.ndarray:
         """Read each distinct cell in Python, which knows thousands, commas and long integers."""
         codes, values = distinct(cells)
-        mark = (
-            reading.decimal
-            or reading.shown.get(self.name)
-            or _own_mark(cells, codes, values, reading)
-        )
-        is_missing = missing_test(reading.spelling, numeric=True)
-        parsed = [np.nan if is_missing(value) else _exactly(value, mark) for value in values]
-        for index in (index for index, number in enumerate(parsed) if number is None):
-            parsed[index] = TRUTH.get(str(values[index]).casefold())
-            if parsed[index] is None:
-                raise _not_a_number(
-                    place(cells, np.argmax(codes == index)), values[index], self.name, mark
-                )
-        is_long = any(isinstance(number, np.longdouble) for number in parsed)
-        return spread(parsed, codes, np.nan, np.longdouble if is_long else np.float64)
-
-
-def plain_numbers(cells: pd.Series) -> np.ndarray | None:
-    """Read a column at Arrow's speed if each cell is blank, NA or written as -1.5e3; else None."""
-    import pyarrow as pa
-    import pyarrow.compute as pc
-
-    if cells.dtype.kind in "biuf":
-        return cells.to_numpy(np.float64, na_value=np.nan)
-    if cells.dtype != "str":
-        return None
-    texts = pa.array(cells.array)
-    with contextlib.suppress(pa.ArrowInvalid):
-        if pc.min(pc.binary_length(texts)).as_py() != 0:  # else the cast would fail only at its end
-            return texts.cast("float64").to_numpy(zero_copy_only=False)
-    with contextlib.suppress(pa.ArrowInvalid):
-        texts = pc.if_else(pc.is_in(texts, pa.array(["", "NA"], texts.type)), None, texts)
-        return texts.cast("float64").to_numpy(zero_copy_only=False)
-    return None
+        mark = mark or _own_mark(cells, codes, values, reading)
+        is_missing, parsed = missing_test(reading.spelling, numeric=True), []
+        for index, value in enumerate(values):
+            number = np.nan if is_missing(value) else _exactly(value, mark)
+            if number is None and (number := TRUTH.get(str(value).casefold())) is None:
+                raise _not_a_number(place(cells, np.argmax(codes == index)), value, self.name, mark)
+            parsed.append(number)
+        return spread(parsed, codes, np.nan)  # as float64, unless a number needs more digits
 
 
 def without_sentinels(numbers: np.ndarray, reading: Reading) -> np.ndarray:
     """Return a copy with NaN for infinities, and for the numbers that mean "missing"."""
-    sentinels = list(missing_numbers(reading.spelling))
-    return np.where(np.isinf(numbers) | np.isin(numbers, sentinels), np.nan, numbers)
+    gaps = np.isinf(numbers)
+    for sentinel in missing_numbers(reading.spelling):
+        gaps |= numbers == sentinel
+    return np.where(gaps, np.nan, numbers)
+
+
+def _is_long(numbers: Any) -> Any:
+    return (abs(numbers) >= _EXACT) & (abs(numbers) <= _LONGEST)
 
 
 def _exactly(value: Any, mark: str) -> Any:
     """Read a cell as `to_number` does, but keep every digit of a 64-bit integer."""
     number = to_number(value, mark)
-    is_long = number is not None and _EXACT <= abs(number) <= _LONGEST
-    return np.longdouble(int(value)) if is_long and str(value).lstrip("-").isdigit() else number
+    is_long = number and _is_long(number) and str(value).lstrip("-").isdigit()
+    return np.longdouble(int(value)) if is_long else number
 
 
 def _own_mark(cells: pd.Series, codes: np.ndarray, values: list, reading: Reading) -> str:
     """Find a column's decimal mark where its table has none, or refuse a cell that is in doubt."""
     spelling, name = reading.spelling, str(cells.name)
-    if marks := decimal_marks(values):
-        return reading.shown.setdefault(name, max(marks))  # "." if both occur; "," is then refused
+    if mark := proved_mark(values):
+        return reading.shown.setdefault(name, mark)
     if spelling.decimal and reading.separator in (None, spelling.separator):
         if any(isinstance(value, str) and {".", ","} & set(value) for value in values):
             reading.shown[name] = spelling.decimal  # so that no later piece can contradict it

@@ -88,7 +88,7 @@ class Tags(Column):
         return Items(self.slots, len(self.levels), FLAGS) if self.slots else None
 
     def split(self, cell: Any) -> list[str]:
-        """Return a cell's distinct items. A text that looks like a list is one, unless it is tags."""
+        """Return a cell's distinct items. A text that looks like a list is read as one."""
         items: Any = str(cell).split(self.separator)
         if (listed := as_list(cell)) is not None and spelled(items[0]) not in self.levels:
             items = listed
@@ -103,9 +103,7 @@ class Tags(Column):
         width, is_missing = self.slots or len(self.levels), missing_test(reading.spelling)
         check_size(len(cells), width, f"column {self.name!r}, coded,")
         codes, values = distinct(cells)
-        sets = [
-            None if value != "" and is_missing(value) else self.split(value) for value in values
-        ]
+        sets = [None if cell != "" and is_missing(cell) else self.split(cell) for cell in values]
         numbers = self._numbers(list(set().union(*filter(None, sets))), reading.spelling)
         each = np.full((len(sets) + 1, width), np.nan if self.slots else 0, np.float32)
         for line, items, rows in zip(each, sets, np.bincount(codes[codes >= 0])):

@@ -1,7 +1,9 @@
 """ARFF files as Weka reads them, with labels named by Mulan's XML or MEKA's `-C`."""
 
+import array
 import dataclasses
 import datetime
+import itertools
 import re
 import xml.etree.ElementTree as ElementTree
 from collections.abc import Iterator
@@ -13,14 +15,14 @@ import pandas as pd
 
 from slem_jax._core.values import tidy
 from slem_jax.tables.limits import QUOTED, check_size
-from slem_jax.tables.readers.text_files import COMPRESSED, numbered_lines, open_text
+from slem_jax.tables.readers.text_files import numbered_lines, open_text, unpacked
 from slem_jax.tables.table import Table
 
 _TOKEN = re.compile(r"""'(?:\\.|[^'\\])*+'|"(?:\\.|[^"\\])*+"|%.*|[{}'"]|[^\s,{}%'"][^\s,{}%]*""")
 _SPECIAL = re.compile(r"""['"%{}]""")
 _ESCAPE, _ESCAPED = re.compile(r"\\(u[0-9a-fA-F]{4}|[0-3][0-7]{2}|.)"), dict(zip("nrt", "\n\r\t"))
 _MEKA = re.compile(r"-C\s+(-?\d+)")
-# Java's letters for the parts of a date, as strptime's. A run that is not listed goes by its letter.
+# These turn Java's letters for a date into strptime's. A run that is not listed goes by its letter.
 _JAVA_DATE = {"yy": "y", "MMMM": "B", "MMM": "b", "LLLL": "B", "LLL": "b", "EEEE": "A"}
 _JAVA_DATE |= dict(zip("yYMLdDEuwHkhKmsSazZX", "YYmmdjauUHHIIMSfpzzz"))
 _ZONES = {"UTC": 0, "GMT": 0, "BST": 1, "CET": 1, "CEST": 2, "EET": 2, "EEST": 3, "JST": 9}
@@ -29,7 +31,7 @@ _ZONES |= {"EDT": -4, "EST": -5, "CDT": -5, "CST": -6, "MDT": -6, "MST": -7, "PD
 
 @dataclasses.dataclass
 class _Attribute:
-    """A declaration. All but numbers are held as their places among `values`."""
+    """A declared attribute. All but numbers are held as their places among `values`."""
 
     name: str
     kind: str
@@ -50,20 +52,18 @@ class _Attribute:
                 raise KeyError(text)
             value = _java_date(text, self.pattern) if self.pattern else text
         except (KeyError, ValueError):
-            raise ValueError(
-                f"{text[:QUOTED]!r} is no value of the {self.kind} {self.name!r}"
-            ) from None
+            raise ValueError(f"{text[:QUOTED]!r} is no value of {self.name!r}") from None
         return self.values.setdefault(value, len(self.values))
 
-    def columns(self, numbers: np.ndarray) -> list[tuple[str, Any]]:
-        """Return the named columns for its rows' numbers: one, or one for each node of a hierarchy."""
+    def columns(self, numbers: np.ndarray) -> list[pd.Series]:
+        """Turn its rows' numbers into a column, or into one for each node of a hierarchy."""
         if self.kind == "numeric":
-            return [(self.name, numbers)]
+            return [pd.Series(numbers, name=self.name)]
         codes = np.nan_to_num(numbers, nan=-1).astype(np.int32)
         if self.kind == "nominal":
-            return [(self.name, pd.Categorical.from_codes(codes, list(self.values)))]
+            return [pd.Series(pd.Categorical.from_codes(codes, list(self.values)), name=self.name)]
         if not self.nodes:
-            return [(self.name, np.array([*self.values, None], object)[codes])]
+            return [pd.Series(np.array([*self.values, None], object)[codes], name=self.name)]
         # A row names its deepest nodes, and has their ancestors too.
         check_size(len(numbers), len(self.nodes), f"the hierarchy {self.name!r}")
         flags = np.zeros((len(self.values) + 1, len(self.nodes)), np.int8)
@@ -71,10 +71,8 @@ class _Attribute:
         for own, text in zip(flags, self.values):
             for path in (node.split("/") for node in text.split("@")):
                 own[[self.nodes["/".join(path[: end + 1])] for end in range(len(path))]] = 1
-        return [
-            (node, pd.Categorical.from_codes(own, ["0", "1"]))
-            for node, own in zip(self.nodes, flags[codes].T)
-        ]
+        nodes = (pd.Categorical.from_codes(own, ["0", "1"]) for own in flags[codes].T)
+        return [pd.Series(own, name=node) for node, own in zip(self.nodes, nodes)]
 
 
 def _java_date(text: str, pattern: str) -> datetime.datetime:
@@ -86,46 +84,29 @@ def _java_date(text: str, pattern: str) -> datetime.datetime:
 
 
 def read_arff(path: Path, encoding: str) -> Table:
-    """The file's table, with the labels and the rows' weights that it gives."""
+    """Read the file's table, with the labels and the rows' weights that it gives."""
     with open_text(path, encoding) as file:
         lines = _lines(file, path)
         relation, attributes = _header(lines, path)
-        count = 0
-        for count, _ in enumerate(lines, 1):
-            check_size(count, len(attributes), str(path))
+        places = array.array("q")  # the rows are counted before any is held
+        for number, _ in lines:
+            places.append(number)
+            check_size(len(places), len(attributes), str(path))
     # What a sparse row leaves out is 0, which for a nominal attribute is its first value.
-    numbers, weights = np.zeros((count, len(attributes)), order="F"), np.ones(count)
-    places = np.zeros(count, int)
+    numbers, weights = np.zeros((len(places), len(attributes)), order="F"), np.ones(len(places))
     with open_text(path, encoding) as file:
         lines = _lines(file, path)
         _header(lines, path)
         for row, (number, line) in enumerate(lines):
-            places[row] = number
             try:
                 weights[row] = _read_row(line, attributes, numbers[row])
             except ValueError as error:
                 raise ValueError(f"{path} is not valid ARFF: {error}, at line {number}") from error
-    names = [attribute.name for attribute in attributes]
-    labels = _meka_labels(relation, names, path)
-    if xml := find_xml(path):
-        named = dict.fromkeys(mulan_labels(xml))
-        # In the table's order, as Mulan reads them; an unknown name goes on to be refused.
-        labels = [n for n in names if n in named] + [n for n in named if n not in names]
-    columns = [
-        pair for attribute, own in zip(attributes, numbers.T) for pair in attribute.columns(own)
-    ]
-    frame = pd.DataFrame(
-        dict(enumerate(cells for _, cells in columns)), pd.Index(places, name="line")
-    )
-    nodes = [node for attribute in attributes for node in attribute.nodes]
-    parents = {node: node.rpartition("/")[0] for node in nodes}
-    given = weights if any(weights != 1) else None
-    return Table(
-        frame.set_axis([name for name, _ in columns], axis=1),
-        labels=(*labels, *nodes),
-        weights=given,
-        parents=parents,
-    )
+    columns = itertools.chain(*map(_Attribute.columns, attributes, numbers.T))
+    frame = pd.concat(columns, axis=1).set_axis(pd.Index(np.array(places), name="line"))
+    parents = {node: node.rpartition("/")[0] for own in attributes for node in own.nodes}
+    labels = (*_labels(relation, [own.name for own in attributes], path), *parents)
+    return Table(frame, None, labels, weights if any(weights != 1) else None, parents)
 
 
 def _lines(file: Any, path: Path) -> Iterator[tuple[int, str]]:
@@ -194,12 +175,8 @@ def _declared(name: str, kind: str, *rest: str) -> _Attribute:
         return f"%{code}" if code else {"G": "AD"}.get(found[0][0], found[0])
 
     java = " ".join(map(_unquote, rest)) or "yyyy-MM-dd'T'HH:mm:ss"
-    pattern = (
-        re.sub(r"'([^']*)'|([A-Za-z])\2*", directive, java.replace("%", "%%"))
-        if kind == "date"
-        else ""
-    )
-    return _Attribute(name, kind, {"": 0}, pattern)
+    pattern = re.sub(r"'([^']*)'|([A-Za-z])\2*", directive, java.replace("%", "%%"))
+    return _Attribute(name, kind, {"": 0}, pattern if kind == "date" else "")
 
 
 def _read_row(line: str, attributes: list[_Attribute], out: np.ndarray) -> float:
@@ -224,28 +201,26 @@ def _read_row(line: str, attributes: list[_Attribute], out: np.ndarray) -> float
     return weight
 
 
-def mulan_labels(xml: Path) -> list[str]:
-    """The label names in a Mulan XML file, at any depth of its hierarchy."""
-    try:
-        nodes = ElementTree.parse(xml).iterfind(".//{*}label")
-    except ElementTree.ParseError as error:
-        raise ValueError(f"{xml} is not a Mulan label file: {error}") from error
-    return [tidy(node.get("name", "")) for node in nodes]
-
-
 def find_xml(path: Path) -> Path | None:
-    """The XML file beside an ARFF file: `scene.xml` also serves `scene-train.arff`."""
-    path = path.with_suffix("") if path.suffix.lower() in COMPRESSED else path
+    """Find the XML file beside an ARFF file. `scene.xml` also serves `scene-train.arff`."""
+    path = unpacked(path)
     stem = re.sub(r"([-_](train|test|sparse))+$", "", path.stem)
     options = (path.with_suffix(".xml"), path.with_name(f"{stem}.xml"))
     return next((option for option in options if option.is_file()), None)
 
 
-def _meka_labels(relation: str, names: list[str], path: Path) -> list[str]:
-    """Return the labels that `-C` names. A Weka filter appends its own options, which do not count."""
-    if not (found := _MEKA.search(relation.partition("weka.filters.")[0])):
-        return []
-    count = int(found.group(1))
-    if abs(count) >= len(names):
+def _labels(relation: str, names: list[str], path: Path) -> list[str]:
+    """Return the labels that a Mulan XML file names, at any depth, or else MEKA's `-C` does."""
+    if xml := find_xml(path):
+        try:
+            nodes = ElementTree.parse(xml).iterfind(".//{*}label")
+        except ElementTree.ParseError as error:
+            raise ValueError(f"{xml} is not a Mulan label file: {error}") from error
+        # They come in the table's order, as Mulan reads them. An unknown name is refused later.
+        named = {tidy(node.get("name", "")) for node in nodes}
+        return [name for name in names if name in named] + sorted(named.difference(names))
+    # A Weka filter appends its own options, which do not count.
+    found = _MEKA.search(relation.partition("weka.filters.")[0])
+    if abs(count := int(found[1]) if found else 0) >= len(names):
         raise ValueError(f"{path} says -C {count}, but it has only {len(names)} attributes")
     return names[:count] if count >= 0 else names[count:]

@@ -5,6 +5,7 @@ Every cell is read as text, so that 007 keeps its zeros until the column's type 
 
 import collections
 import csv
+import io
 import itertools
 import re
 from collections.abc import Collection, Iterator
@@ -20,21 +21,24 @@ import pyarrow.csv
 from slem_jax._core.notices import notify
 from slem_jax._core.values import unmarked
 from slem_jax.tables.limits import LONGEST_LINE, check_size, chunk_rows
-from slem_jax.tables.readers.header import HEAD_ROWS, find_header, header_names
 from slem_jax.tables.readers.text_files import next_line, open_text
-from slem_jax.tables.table import Table, column_name
+from slem_jax.tables.table import HEAD_ROWS, Table, column_name, find_header, header_names
 
 SEPARATORS = "\t;|,"  # on a tie the rarer one wins: commas also occur inside numbers
-LONGEST_CELL = 2**22  # characters; past it, a quote is taken to be unclosed
+_HEAD_SIZE = 2**19  # characters, in which the header is looked for
 _CELL_SIZE = 32  # characters that a piece allows for each of its cells
 _MOST_LINES = 0.9  # of a quoted cell's lines, if as wide as the header, show it to be rows
-_COUNT_AFTER = 2**23  # cells; then the lines are counted ahead, so that a refusal comes soon
+_COUNT_AFTER = 2**24  # cells; then the rows are counted ahead, so that a refusal takes no memory
+_END = "\0"  # the first cell of a row that we add to a block, and that an open quote swallows
+_TEXT = pa.large_string()  # which pandas takes without a copy
+_STRAY_QUOTE = "a stray quote, or a ditto mark, swallows the rows below it; remove or quote it"
 
 
 class Dialect(NamedTuple):
     """A file's separator, its lines up to and including the header, and its columns' names."""
 
     path: Path
+    encoding: str
     separator: str
     skip: int
     names: list[str]
@@ -45,50 +49,44 @@ def read_delimited(
     path: Path, encoding: str, wanted: Collection[str], streaming: bool, keep_empty: bool
 ) -> Iterator[Table]:
     """Yield the file in pieces of bounded size. The arguments are those of `File.read`."""
-    dialect, rows, short, counted = _find_dialect(path, encoding, wanted), 0, 0, streaming
-    width = len(dialect.names)
-    for text, lines in _blocks(dialect, encoding):
-        cells, lacking = _parse(text, lines, dialect)
-        frame = _without_empty_rows(cells, text, lines, keep_empty)
-        _refuse_shifted(frame, lacking, path)
-        rows, short = rows + len(frame), short + len(lacking)
+    dialect = _find_dialect(path, encoding, wanted)
+    width, rows, short_rows, counted = len(dialect.names), 0, 0, streaming
+    for frame, short in _blocks(dialect, keep_empty):
+        _refuse_shifted(frame, short, path)
+        rows, short_rows = rows + len(frame), short_rows + short.sum()
         check_size(0 if streaming else rows, width, str(path))
         if rows * width > _COUNT_AFTER and not counted:
-            _count_ahead(dialect, encoding)
+            for total in itertools.accumulate(len(own) for own, _ in _blocks(dialect, keep_empty)):
+                check_size(total, width, str(path))
             counted = True
-        if "'" in text:  # which may guard a formula, as our own writer makes it
-            frame = frame.apply(lambda c: c.map(unmarked) if c.str.startswith("'").any() else c)
-        yield Table(frame.iloc[:, int(dialect.row_names) :], dialect.separator)
-    if short:
-        notify(f"{path.name}: {short:,} rows have too few cells; their last columns count as blank")
+        yield Table(frame.iloc[:, 1:] if dialect.row_names else frame, dialect.separator)
+    if short_rows:
+        notify(f"{path.name}: {short_rows:,} rows have too few cells; their last ones are blank")
 
 
-class _Lines(NamedTuple):
-    """The number of a block's first line, and the places of the lines that go on a quoted cell."""
-
-    first: int
-    continued: list[int]
-
-    def of_rows(self, count: int) -> np.ndarray:
-        """Return the line on which each of the block's rows starts."""
-        return self.first + np.delete(np.arange(count + len(self.continued)), self.continued)
-
-
-def _blocks(dialect: Dialect, encoding: str) -> Iterator[tuple[str, _Lines]]:
-    """Yield the text under the header in blocks of whole rows; at least one block, even if empty."""
-    path, width, line = dialect.path, len(dialect.names), dialect.skip + 1
-    with open_text(path, encoding) as file:
+def _blocks(dialect: Dialect, keep_empty: bool) -> Iterator[tuple[pd.DataFrame, np.ndarray]]:
+    """Yield the rows under the header in one block or more, and which rows had too few cells."""
+    path, width = dialect.path, len(dialect.names)
+    line, unfinished = dialect.skip + 1, ""
+    with open_text(path, dialect.encoding) as file:
         for number in range(dialect.skip):
             next_line(file, path, number + 1)
-        while (
-            text := _more(file, _CELL_SIZE * width * chunk_rows(width), path, line)
-        ) or line == dialect.skip + 1:
-            while (continued := _continued_lines(text, line, dialect, ended=False)) is None:
-                more = _more(file, LONGEST_CELL, path, line)
-                _continued_lines(text, line, dialect, ended=not more)
-                text += more
-            yield _unpadded(text, dialect.separator), _Lines(line, continued)
-            line += text.count(_newline(text)) or 1
+        while True:
+            more = _more(file, _CELL_SIZE * width * chunk_rows(width), path, line)
+            if not (text := unfinished + more) and line > dialect.skip + 1:
+                return
+            cells, surplus, closed = _parse(text, dialect)
+            starts = _row_starts(cells, surplus, text, line, dialect)
+            # A block may end within a quoted cell, whose row then starts the next block.
+            unfinished = "" if closed else "".join(_lines(text)[starts[-1] :])
+            if unfinished and (not more or len(unfinished) > LONGEST_LINE):
+                raise ValueError(f"{path}, line {line + starts[-1]}: {_STRAY_QUOTE}")
+            kept = ~_empty_rows(cells, text, starts[:-1], keep_empty)
+            frame = cells.to_pandas().set_axis(pd.Index(line + starts[:-1], name="line"))
+            if "'" in text:  # which may guard a formula, as our own writer makes it
+                frame = frame.apply(lambda c: c.map(unmarked) if c.str.startswith("'").any() else c)
+            yield frame if kept.all() else frame[kept], surplus[kept] < 0
+            line += starts[-1]
 
 
 def _more(file: IO[str], size: int, path: Path, line: int) -> str:
@@ -97,143 +95,127 @@ def _more(file: IO[str], size: int, path: Path, line: int) -> str:
     return text + next_line(file, path, lambda: line + text.count("\n"))
 
 
-def _newline(text: str) -> str:
-    return "\n" if "\n" in text else "\r"
+def _parse(text: str, dialect: Dialect) -> tuple[pa.Table, np.ndarray, bool]:
+    """Parse a block, and pad or cut the rows that have another width than the header.
 
-
-def _unpadded(text: str, separator: str) -> str:
-    """Remove the spaces before an opening quote, after which Arrow would not see it as one."""
-    return (
-        re.sub(rf'(?<=[{separator}]) +(?="(?!"))', "", text)
-        if '"' in text and ' "' in text
-        else text
-    )
-
-
-def _continued_lines(text: str, first: int, dialect: Dialect, ended: bool) -> list[int] | None:
-    """Find the lines that go on a quoted cell. Return None if the last such cell is still open.
-
-    This is the check that no parser makes. A stray quote silently swallows every row up to the next
-    one, so a cell whose lines look like rows of the table is refused. So is an open cell, if the
-    file has `ended` or the cell is too long.
+    Returns:
+        The cells; how many cells each row had too many, not counting blank ones, or too few; and
+        whether the last quote is closed. If it is not, its row is left out.
     """
-    if '"' not in text:
-        return []
-    separator, text, newline = dialect.separator, _unpadded(text, dialect.separator), _newline(text)
-    quoted = r'"(?:[^"{}]++|"")*+'
-    within_a_line = rf'(?:[^"]++|(?<=[^{separator}\r\n])"|{quoted.format(newline)}")*+'
-    continued, line, done = list[int](), 0, 0
-    for found in re.finditer(rf'{within_a_line}(?:({quoted.format("")})("?)|\Z)', text):
-        if found[1] is None:
-            break
-        line, done = line + text.count(newline, done, found.start(1)), found.start(1)
-        if not found[2] and not ended and len(found[1]) <= LONGEST_CELL:
-            return None
-        stop = text.find(newline, found.end())
-        row = text[text.rfind(newline, 0, done) + 1 : None if stop < 0 else stop]
-        if not found[2] or _looks_like_rows(row, dialect):
-            raise ValueError(
-                f"{dialect.path}, line {first + line}: an unclosed quote, or a ditto mark, swallows "
-                'the rows below it; remove it, or write a cell that is one quote as """"'
-            )
-        continued += range(line + 1, line + 1 + found[1].count(newline))
-    return continued
-
-
-def _looks_like_rows(text: str, dialect: Dialect) -> bool:
-    """Tell whether the lines of one row look like several rows of the table, and not like prose."""
-    separator, gaps = dialect.separator, len(dialect.names) - 1
-    lines = [line for line in text.splitlines() if line.strip()]
-    tight = sum(len(re.findall(f"[{separator}](?! )", line)) == gaps for line in lines)
-    alike = sum(line.count(separator) == gaps for line in lines)
-    return gaps > 0 and (
-        tight >= max(2, len(lines) / 2) or alike >= max(3, _MOST_LINES * len(lines))
-    )
-
-
-def _parse(text: str, lines: _Lines, dialect: Dialect) -> tuple[pa.Table, np.ndarray]:
-    """Parse a block. Rows of another width are mended; also return the lines of the short ones."""
-    separator, columns = dialect.separator, list(map(str, range(len(dialect.names))))
-    ragged: list[Any] = []
-
-    def parse(text: str) -> pa.Table:
-        data = text.encode() or b"\n"
-        return pyarrow.csv.read_csv(
-            pa.BufferReader(data),
-            pyarrow.csv.ReadOptions(use_threads=False, block_size=len(data) + 1, column_names=columns),
-            pyarrow.csv.ParseOptions(
-                delimiter=separator, newlines_in_values=True, ignore_empty_lines=False,
-                invalid_row_handler=lambda row: ragged.append(row) or "skip",  # type: ignore[func-returns-value]
-            ),
-            pyarrow.csv.ConvertOptions(check_utf8=False, column_types=dict.fromkeys(columns, pa.large_string())),
-        )  # fmt: skip
-
-    cells, mended, short = parse(text), [], []
-    starts = lines.of_rows(len(cells) + len(ragged))
+    separator, width, has_quotes = dialect.separator, len(dialect.names), '"' in text
+    if has_quotes:  # Arrow does not see an opening quote after a space
+        text = re.sub(rf'{re.escape(separator)} +(?="(?!"))', separator, text)
+        text += "\n" * (text[-1] not in "\r\n") + _END + separator * (width - 1)
+    cells, ragged = _arrow(text, dialect)
+    surplus, mended = np.zeros(len(cells) + len(ragged), int), []
     for row in ragged:
-        surplus = row.actual_columns - row.expected_columns
-        kept, *extra = row.text.rsplit(separator, max(surplus, 0))
-        if "".join(extra).strip(' "'):
-            raise ValueError(
-                f"{dialect.path}, line {starts[row.number - 1]}: more cells than the header has "
-                f"names; does a value hold {separator!r} without quotes?"
-            )
-        mended.append(kept + separator * -surplus + "\n")
-        short += [starts[row.number - 1]] if surplus < 0 and kept.strip(f"{separator} ") else []
+        count = row.actual_columns - width
+        kept, *extra = row.text.rsplit(separator, max(count, 0))
+        surplus[row.number - 1] = count if count < 0 or "".join(extra).strip(' "') else 0
+        is_sound = surplus[row.number - 1] <= 0 and _END not in row.text
+        mended.append((kept + separator * -count if is_sound else separator * (width - 1)) + "\n")
     if ragged:
         places = [row.number - 1 for row in ragged]
-        order = np.argsort(np.r_[np.delete(np.arange(len(starts)), places), places])
-        cells = pa.concat_tables([cells, parse("".join(mended))]).take(order)
-    return cells.rename_columns(dialect.names), np.array(short, int)
+        order = np.argsort(np.r_[np.delete(np.arange(len(surplus)), places), places])
+        cells = pa.concat_tables([cells, _arrow("".join(mended), dialect)[0]]).take(order)
+    if not has_quotes:
+        return cells, surplus, True
+    return cells[:-1], surplus[:-1], cells[0][-1].as_py() == _END
 
 
-def _without_empty_rows(
-    cells: pa.Table, text: str, lines: _Lines, keep_empty: bool
-) -> pd.DataFrame:
-    """Make the frame, less its empty rows. With `keep_empty`, only blank lines are left out."""
-    starts, empty = lines.of_rows(len(cells)), np.ones(len(cells), bool)
-    for column in itertools.takewhile(lambda _: empty.any(), cells.columns):
+def _arrow(text: str, dialect: Dialect) -> tuple[pa.Table, list]:
+    """Return the rows that are as wide as the header, and what Arrow says of the others."""
+    data, ragged = text.encode() or b"\n", []
+
+    def set_aside(row: Any) -> str:
+        ragged.append(row)
+        return "skip"
+
+    cells = pa.csv.read_csv(
+        pa.BufferReader(data),
+        pa.csv.ReadOptions(use_threads=False, block_size=len(data) + 1, column_names=dialect.names),
+        pa.csv.ParseOptions(
+            delimiter=dialect.separator,
+            newlines_in_values='"' in text,
+            ignore_empty_lines=False,
+            invalid_row_handler=set_aside,
+        ),
+        pa.csv.ConvertOptions(check_utf8=False, column_types=dict.fromkeys(dialect.names, _TEXT)),
+    )
+    return cells, ragged
+
+
+def _lines(text: str) -> list[str]:
+    return io.StringIO(text, newline="").readlines()
+
+
+def _row_starts(
+    cells: pa.Table, surplus: np.ndarray, text: str, first: int, dialect: Dialect
+) -> np.ndarray:
+    """Return the line of the block on which each row starts, and the line after the last row.
+
+    This also makes the check that no parser makes. A stray quote silently swallows every row up to
+    the next one, so a row whose lines look like several rows of the table is refused.
+    """
+    spans, lines = np.ones(len(cells), int), _lines(text) if '"' in text else []
+    for column in cells.columns if len(lines) > len(cells) else ():
+        spans += pc.count_substring_regex(column, "\r\n|\r|\n").to_numpy()
+    starts = np.r_[0, np.cumsum(spans)]
+    for row in np.flatnonzero((spans > 1) | (surplus > 0)):
+        where = f"{dialect.path}, line {first + starts[row]}"
+        if surplus[row] > 0:
+            raise ValueError(
+                f"{where}: more cells than the header has names; does a value hold "
+                f"{dialect.separator!r} without quotes?"
+            )
+        if _looks_like_rows(lines[starts[row] : starts[row + 1]], dialect):
+            raise ValueError(f"{where}: {_STRAY_QUOTE}")
+    return starts
+
+
+def _looks_like_rows(lines: list[str], dialect: Dialect) -> bool:
+    """Tell whether the lines of one row look like several rows of the table, and not like prose."""
+    separator, gaps = dialect.separator, len(dialect.names) - 1
+    lines = [line for line in lines if line.strip()]
+    tight = sum(len(re.findall(f"[{separator}](?! )", line)) == gaps for line in lines)
+    alike = sum(line.count(separator) == gaps for line in lines)
+    are_rows = tight >= max(2, len(lines) / 2) or alike >= max(3, _MOST_LINES * len(lines))
+    return gaps > 0 and are_rows
+
+
+def _empty_rows(cells: pa.Table, text: str, starts: np.ndarray, keep_empty: bool) -> np.ndarray:
+    """Tell which rows to leave out: those of empty cells, or with `keep_empty` only blank lines."""
+    empty = np.ones(len(cells), bool)
+    for column in cells.itercolumns():
         empty &= pc.equal(pc.utf8_trim_whitespace(column), "").to_numpy()
-    if keep_empty and empty.any():
-        written = text.split(_newline(text))
-        blank = [
-            not "".join(written[at : at + 1]).strip("\r ") for at in starts[empty] - lines.first
-        ]
-        empty[empty] = np.array(blank) & (cells.num_columns > 1 or not text)
-    frame = cells.to_pandas().set_axis(pd.Index(starts, name="line"))
-    return frame[~empty] if empty.any() else frame
+        if not empty.any():
+            return empty
+    if keep_empty and text:
+        lines = _lines(text)
+        blank = [not lines[start].strip("\r\n ") for start in starts[empty]]
+        empty[empty] = np.array(blank, bool) & (cells.num_columns > 1)  # else a blank line is a row
+    return empty
 
 
-def _refuse_shifted(frame: pd.DataFrame, short_lines: np.ndarray, path: Path) -> None:
+def _refuse_shifted(frame: pd.DataFrame, short: np.ndarray, path: Path) -> None:
     """Refuse a short row that has a word which otherwise only the next column has."""
-    short = frame.index.isin(short_lines)
-    for (name, cells), (following, theirs) in itertools.pairwise(
-        frame.items() if short.any() else ()
-    ):
+    if not short.any():
+        return
+    for (name, cells), (following, theirs) in itertools.pairwise(frame.items()):
         own = cells[short]
-        shifted = own[
-            own.isin(theirs[~short]) & ~own.isin(cells[~short]) & own.str.contains(r"[^\d\s.,-].")
-        ]
-        for line, cell in shifted.items():
+        is_foreign = own.isin(theirs[~short]) & ~own.isin(cells[~short])
+        for line, cell in own[is_foreign & own.str.contains(r"[^\d\s.,-].")].items():
             raise ValueError(
                 f"{path}, line {line} has too few cells: {cell!r} stands under {name!r}, but looks "
                 f"like a {following!r}; add the missing cell"
             )
 
 
-def _count_ahead(dialect: Dialect, encoding: str) -> None:
-    """Refuse a file that is past the limits, without taking memory for it."""
-    rows = 0
-    for text, lines in _blocks(dialect, encoding):
-        rows += text.count(_newline(text)) - len(lines.continued)
-        check_size(rows, len(dialect.names), str(dialect.path))
-
-
 def _find_dialect(path: Path, encoding: str, wanted: Collection[str]) -> Dialect:
-    """Try each separator on the first lines, which need not be equally long, and find the header."""
+    """Find the separator and the header from the first lines, which may differ in width."""
     lines: list[str] = []
     with open_text(path, encoding) as file:
-        while len(lines) < HEAD_ROWS and sum(map(len, lines)) < LONGEST_CELL:
+        while len(lines) < HEAD_ROWS and sum(map(len, lines)) < _HEAD_SIZE:
             lines.append(next_line(file, path, len(lines) + 1))
         if any("\0" in line for line in lines):
             raise UnicodeError("NUL in text")
@@ -256,17 +238,15 @@ def _find_dialect(path: Path, encoding: str, wanted: Collection[str]) -> Dialect
     )
     if row_names:
         notify(f"{path.name}: the first column has no header, so it is taken as row names")
-    return Dialect(path, separator, ends[header], [""] * row_names + names, row_names)
+    return Dialect(path, encoding, separator, ends[header], [""] * row_names + names, row_names)
 
 
 def _head(lines: list[str], separator: str) -> tuple[list[list[str]], list[int]]:
-    """Return the rows in these lines as the names that they would give, and each one's last line."""
-    reader, previous = (
-        csv.reader(lines, delimiter=separator, skipinitialspace=True),
-        csv.field_size_limit(2 * LONGEST_LINE),
-    )
+    """Return each row in these lines as the names that it would give, and its last line."""
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    previous = csv.field_size_limit(2 * LONGEST_LINE)
     try:
-        found = [([*map(column_name, row)], reader.line_num) for row in reader]
+        found = [([column_name(cell) for cell in row], reader.line_num) for row in reader]
     finally:
         csv.field_size_limit(previous)
     return [row for row, _ in found], [end for _, end in found]

@@ -9,7 +9,7 @@ from typing import Any
 
 from slem_jax._core.notices import listing, notify
 from slem_jax.tables.limits import check_size
-from slem_jax.tables.readers.text_files import COMPRESSED, kind_of, numbered_lines, open_text
+from slem_jax.tables.readers.text_files import kind_of, numbered_lines, open_text, unpacked
 from slem_jax.tables.table import Table
 
 ENCODING = "utf-8-sig"  # UTF-8, with or without a byte-order mark
@@ -38,17 +38,14 @@ class File:
         if (kind := ".parquet" if _is_parquet(path) else kind_of(path)) in OTHER_FORMATS:
             raise ValueError(f"{path}: save it as CSV, .xlsx or Parquet, or pass a DataFrame")
         is_text = kind not in (".parquet", ".mat", *WORKBOOKS)
-        report_unused(
-            encoding=encoding != ENCODING and not is_text, sheet=kind not in WORKBOOKS and sheet
-        )
+        has_sheets = kind in WORKBOOKS
+        report_unused(encoding=encoding != ENCODING and not is_text, sheet=sheet and not has_sheets)
         return cls(path, kind, encoding, sheet)
 
     @property
     def name(self) -> str:
         """The file's name without its suffixes."""
-        return (
-            self.path.with_suffix("") if self.path.suffix.lower() in COMPRESSED else self.path
-        ).stem
+        return unpacked(self.path).stem
 
     def read(
         self, wanted: Collection[str] = (), streaming: bool = False, keep_empty: bool = False
@@ -62,7 +59,8 @@ class File:
             keep_empty: Whether rows whose cells are all empty keep their place.
         """
         # The readers import pandas and Arrow, which `import slem_jax` must not wait for.
-        from slem_jax.tables.readers import arff, delimited, parquet, workbook
+        from slem_jax.tables.readers import arff, parquet, workbook
+        from slem_jax.tables.readers.delimited import read_delimited
 
         if self.format == ".parquet":
             yield from parquet.read_parquet(self.path, streaming)
@@ -73,9 +71,7 @@ class File:
         elif self.format in JSON:
             yield _read_json_lines(self.path, self.encoding)
         else:
-            yield from delimited.read_delimited(
-                self.path, self.encoding, wanted, streaming, keep_empty
-            )
+            yield from read_delimited(self.path, self.encoding, wanted, streaming, keep_empty)
 
 
 def _is_parquet(path: Path) -> bool:

@@ -26,27 +26,22 @@ def read_matlab(path: Path) -> Dataset:
     try:
         contents = scipy.io.loadmat(path)
     except Exception as error:  # SciPy raises half a dozen types for a damaged file
-        raise ValueError(
-            f"{path} is not a readable MATLAB file of version 7 or older ({error})"
-        ) from error
+        raise ValueError(f"{path} is not a readable MATLAB 7 file ({error})") from error
     x, target = _features(contents, path), as_codes(contents["target"], "target")
     if x.ndim != 2 or target.ndim != 2 or len(x) != len(target) or target.size == 0:
-        raise ValueError(
-            f"{path}: data.norm {x.shape} and target {target.shape} must have the same rows"
-        )
+        raise ValueError(f"{path}: data.norm {x.shape} and target {target.shape} differ in rows")
     x = np.where(np.isfinite(x), x, np.nan).astype(np.float64)
     if missing := int(np.isnan(x).sum()):
         notify(f"{path.name}: imputing {missing:,} missing feature values")
     levels, codes = zip(*(np.unique(column, return_inverse=True) for column in target.T))
     schema = Schema.unnamed(x.shape[1], [tuple(found.tolist()) for found in levels])
     folds = _folds(contents["idx_folds"], len(x), path) if "idx_folds" in contents else None
-    return Dataset(
-        path.stem, list(x.T), np.stack(codes, axis=1).astype(np.int32), schema, folds, True
-    )
+    labels = np.stack(codes, axis=1).astype(np.int32)
+    return Dataset(path.stem, list(x.T), labels, schema, folds, scaled=True)
 
 
 def _unpacked(path: Path) -> int:
-    """The bytes that the compressed variables declare. SciPy tells them only by loading them."""
+    """Return the bytes that the compressed variables declare. SciPy would have to load them."""
     total = 0
     # The file's end stops the search, and so does damage, which loading then reports.
     with path.open("rb") as file, contextlib.suppress(struct.error, zlib.error):

@@ -41,19 +41,15 @@ def _pieces(path: Path, streaming: bool) -> Iterator[Table]:
     _check_unpacked(parts, streaming, path)
     done, names = 0, set[str]()
     for part in parts:
-        folders = (
-            urllib.parse.unquote(name).partition("=") for name in part.relative_to(path).parts[:-1]
-        )
-        keys = {
-            key: None if value == _NULL_KEY else value for key, is_key, value in folders if is_key
-        }
+        folders = map(urllib.parse.unquote, part.relative_to(path).parts[:-1])
+        keys = dict(name.split("=", 1) for name in sorted(folders) if "=" in name)
         with pq.ParquetFile(part, **_OPTIONS) as file:
             start, batched = done, streaming and file.metadata.num_rows
-            for piece in (
-                file.iter_batches(chunk_rows(len(file.schema_arrow))) if batched else [file.read()]
-            ):
+            size = chunk_rows(len(file.schema_arrow))
+            for piece in file.iter_batches(size) if batched else [file.read()]:
                 frame = _as_frame(piece, done - start)
-                frame = frame.assign(**{key: keys[key] for key in sorted(keys) if key not in frame})
+                for key in (key for key in keys if key not in frame):
+                    frame[key] = None if keys[key] == _NULL_KEY else keys[key]
                 frame.index = pd.RangeIndex(done + 1, done + len(frame) + 1)
                 done, names = done + len(frame), names or set(frame)
                 if odd := names.symmetric_difference(frame):
@@ -72,7 +68,7 @@ def _parts(folder: Path) -> list[Path]:
 
 
 def _as_frame(piece: Any, start: int) -> pd.DataFrame:
-    """Convert a piece that begins at a part's row `start`. A saved index with a name is a column."""
+    """Convert a piece that begins at a part's row `start`. A named index becomes a column."""
 
     def kept_as_it_is(kind: pa.DataType) -> Any:
         """Arrow's own types lose nothing, so that a column can be copied to an output."""
@@ -95,9 +91,8 @@ def _check_unpacked(parts: dict[Path, Any], streaming: bool, path: Path) -> None
     packed, held = sum(part.stat().st_size for part in parts), 0
     for part, metadata in parts.items():
         names = metadata.schema.to_arrow_schema().names
-        texts = [
-            c.path for c in metadata.schema if c.physical_type == "BYTE_ARRAY" and c.path in names
-        ]
+        plain = (column for column in metadata.schema if column.path in names)
+        texts = [column.path for column in plain if column.physical_type == "BYTE_ARRAY"]
         with pq.ParquetFile(part, read_dictionary=texts, **_OPTIONS) as file:
             for number in range(metadata.num_row_groups):
                 group, held = metadata.row_group(number), 0 if streaming else held

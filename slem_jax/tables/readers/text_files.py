@@ -18,15 +18,24 @@ from slem_jax.tables.limits import LONGEST_LINE, check_packing
 COMPRESSED: dict[str, Any] = {".gz": gzip, ".bz2": bz2, ".xz": lzma, ".zip": zipfile}
 
 
+def unpacked(path: Path) -> Path:
+    """Return a file's path without the suffix of its compression."""
+    return path.with_suffix("") if path.suffix.lower() in COMPRESSED else path
+
+
 def kind_of(path: Path) -> str:
-    """The suffix that names the format: ".csv" for "table.CSV.gz"."""
-    return (path.with_suffix("") if path.suffix.lower() in COMPRESSED else path).suffix.lower()
+    """Return the suffix that names the format: ".csv" for "table.CSV.gz"."""
+    return unpacked(path).suffix.lower()
 
 
 @contextlib.contextmanager
 def open_text(path: Path, encoding: str) -> Iterator[IO[str]]:
     """Open a file as text, with its line endings as they are. Errors name their remedy."""
     library = COMPRESSED.get(path.suffix.lower(), io)
+    try:
+        "".encode(encoding)
+    except LookupError as error:
+        raise ValueError(str(error)) from error
     try:
         with contextlib.ExitStack() as stack:
             if library is zipfile:
@@ -39,10 +48,6 @@ def open_text(path: Path, encoding: str) -> Iterator[IO[str]]:
             f"{path} is not {encoding.removesuffix('-sig')} text; save it as UTF-8, or name its "
             f"encoding, as with {option('encoding', 'cp1252')} or --encoding utf-16"
         ) from error
-    except LookupError as error:
-        if type(error) is not LookupError:
-            raise
-        raise ValueError(str(error)) from error
     except (EOFError, OSError, zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
         if library is io or getattr(error, "errno", None):
             raise
