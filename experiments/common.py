@@ -50,6 +50,14 @@ def _short(number: str) -> float:
     return float(f"{float(number):.6g}")
 
 
+def cached_arrays(name: str, compute: Callable[[], dict]) -> dict[str, np.ndarray]:
+    """Return the arrays that `compute` gives, which are kept on disk from one run to the next."""
+    if not (path := RESULTS / "raw" / f"{name}.npz").exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        np.savez(path, **compute())
+    return dict(np.load(path))
+
+
 def clock(fn: Callable[..., Any], *args: Any) -> tuple[Any, float]:
     """The result of `fn(*args)`, and the seconds until the device has finished it."""
     start = time.perf_counter()

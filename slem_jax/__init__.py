@@ -12,9 +12,10 @@ from slem_jax.auto.portfolio import Portfolio
 from slem_jax.auto.trees import BoostedTrees
 from slem_jax.evaluation.comparison import Comparison, compare
 from slem_jax.evaluation.cross_validation import CrossValidation, cross_validate
-from slem_jax.evaluation.sweep_result import Sweep
-from slem_jax.evaluation.sweeps import sweep
+from slem_jax.evaluation.importances import importances
+from slem_jax.evaluation.sweeps import Sweep, sweep
 from slem_jax.evaluation.tuned import Tuned
+from slem_jax.fitting import fit
 from slem_jax.ilf.classifier import ILFCompo
 from slem_jax.kernels.standard import RBF, Laplace, Linear, Mixture
 from slem_jax.labels.grouping import make_grouping
@@ -22,21 +23,20 @@ from slem_jax.labels.joint import Joint
 from slem_jax.labels.rules import hierarchy, implies, never
 from slem_jax.labels.space import LabelSpace
 from slem_jax.learning.batches import Batches
-from slem_jax.learning.fitting import fit
-from slem_jax.learning.prediction import (
+from slem_jax.metrics.catalogue import Metric
+from slem_jax.metrics.likelihood import joint_log_loss, log_loss
+from slem_jax.metrics.ranking import average_precision, precision_at_k, ranking_loss, roc_auc
+from slem_jax.neural.codes import cross_entropy_loss, slem_loss
+from slem_jax.neural.head import Head
+from slem_jax.neural.method import NeuralSLEM
+from slem_jax.persist.archive import load, save
+from slem_jax.prediction import (
     predict,
     predict_joint,
     predict_proba,
     predict_sets,
     probability_table,
 )
-from slem_jax.metrics.catalogue import Metric
-from slem_jax.metrics.likelihood import joint_log_loss, log_loss
-from slem_jax.metrics.ranking import average_precision, precision_at_k, ranking_loss, roc_auc
-from slem_jax.neural.head import Head
-from slem_jax.neural.codes import cross_entropy_loss, slem_loss
-from slem_jax.neural.method import NeuralSLEM
-from slem_jax.persist.archive import load, save
 from slem_jax.regression.dual import KernelRidge
 from slem_jax.regression.primal import LinearRidge, NystromRidge
 from slem_jax.slem.codebook import Codebook, encode, make_codebook
@@ -44,7 +44,6 @@ from slem_jax.slem.decoding import decode, decode_proba
 from slem_jax.slem.method import SLEM
 from slem_jax.tables.benchmarks import load_dataset
 from slem_jax.tables.dataset import Dataset
-from slem_jax.tables.importances import importances
 from slem_jax.tables.reading import read_batches, read_dataset
 from slem_jax.tables.scores import (
     balanced_accuracy,

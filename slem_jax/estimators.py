@@ -18,26 +18,26 @@ from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 from slem_jax._core.checks import as_array
 from slem_jax._core.devices import platform
 from slem_jax._core.notices import notify
-from slem_jax._core.values import as_pandas, is_frame
 from slem_jax.auto.method import AutoSLEM
+from slem_jax.fitting import fit
 from slem_jax.ilf.classifier import ILFCompo
-from slem_jax.labels.decisions import as_costs, dimensions
-from slem_jax.learning.batches import BLOCK_CELLS, Batches
-from slem_jax.learning.fitting import fit
-from slem_jax.learning.prediction import predict, predict_proba
+from slem_jax.labels.decisions import as_costs
+from slem_jax.learning.batches import BLOCK_CELLS
 from slem_jax.learning.protocol import Method
+from slem_jax.prediction import predict, predict_proba
 from slem_jax.regression.dual import KernelRidge
 from slem_jax.slem.method import SLEM
 from slem_jax.tables import scores
 from slem_jax.tables.advice import without_options
 from slem_jax.tables.cells import Spelling
 from slem_jax.tables.columns.category import Category
-from slem_jax.tables.dataset import Dataset
-from slem_jax.tables.frontend import TableFrontend, bare, read_frame
+from slem_jax.tables.dataset import Dataset, TableBatches
 from slem_jax.tables.limits import check_size
+from slem_jax.tables.model import read_frame
 from slem_jax.tables.schema import Schema
 from slem_jax.tables.survey import Roles, learn_schema
 from slem_jax.tables.table import Table
+from slem_jax.tables.values import as_pandas, is_frame
 
 __all__ = [
     "ILFClassifier",
@@ -82,7 +82,7 @@ class _Classifier(ClassifierMixin, BaseEstimator):
             schema, self._columns = _learn_features(Table.of(X)), Table.of(X).names
             values = read_frame(schema.read_features, X, schema)
         else:
-            coded = self._numbers(X, getattr(method, "streams", False) and self.standardise)
+            coded = self._numbers(X, method.supports.streaming and self.standardise)
             schema, values = (
                 Schema.unnamed(coded.shape[1], []),
                 list(coded.T) if isinstance(coded, np.ndarray) else [],
@@ -99,7 +99,7 @@ class _Classifier(ClassifierMixin, BaseEstimator):
         data = data.with_rules(self.rules, by_value=True)
         self._costs(data)  # which refuses wrong costs before the work of a fit
         if scipy.sparse.issparse(coded):
-            data = Batches([(coded, y, sample_weight)], data.space, TableFrontend(data.schema))
+            data = TableBatches([(coded, y, sample_weight)], data.space, schema=data.schema)
             sample_weight = None
         seed = self.random_state
         if not isinstance(seed, int | np.integer):
@@ -116,7 +116,7 @@ class _Classifier(ClassifierMixin, BaseEstimator):
         """The classes, in the values and the shape that `fit` was given."""
         x = self._features(X)
         costs = self._costs(self.model_)
-        codes = np.asarray(predict(bare(self.model_), x, loss=self.loss, costs=costs))
+        codes = np.asarray(predict(self.model_.inner, x, loss=self.loss, costs=costs))
         if self._flat:
             return self.classes_[codes[:, 0]]
         columns = [classes[column] for classes, column in zip(self.classes_, codes.T)]
@@ -127,7 +127,7 @@ class _Classifier(ClassifierMixin, BaseEstimator):
     def predict_proba(self, X: Any) -> Any:
         """A list with one (n, classes) array a target; for a one-dimensional y, that array."""
         x = self._features(X)
-        probabilities = [np.array(p) for p in predict_proba(bare(self.model_), x)]
+        probabilities = [np.array(p) for p in predict_proba(self.model_.inner, x)]
         return probabilities[0] if self._flat else probabilities
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
@@ -136,15 +136,15 @@ class _Classifier(ClassifierMixin, BaseEstimator):
 
     def _costs(self, named: Any) -> dict[int, Any] | None:
         """Turn `costs` into matrices, by the names of a data set or a model."""
-        costs, names = self.costs, named.label_names
+        costs, names = self.costs, named.names
         if isinstance(costs, Mapping):  # a target that is given by name has its classes by value
-            costs = {names[j]: own for j, own in zip(dimensions([*costs], names), costs.values())}
-        return as_costs(costs, names, named.class_names, self.loss)
+            costs = {names.labels[names.target(label)]: own for label, own in costs.items()}
+        return as_costs(costs, names, self.loss)
 
     def _features(self, X: Any) -> np.ndarray:
         check_is_fitted(self)
         if self._columns is not None and is_frame(X):
-            return self.model_.frontend.read(X)
+            return self.model_.read(X)
         if self._columns is not None and isinstance(X, np.ndarray) and X.dtype.kind in "OU":
             x = X
         else:
@@ -152,7 +152,7 @@ class _Classifier(ClassifierMixin, BaseEstimator):
         validate_data(self, X, reset=False, skip_check_array=True)
         if self._columns is None:
             return x
-        return self.model_.frontend.read(pd.DataFrame(x, columns=self._columns).infer_objects())
+        return self.model_.read(pd.DataFrame(x, columns=self._columns).infer_objects())
 
     def _numbers(self, X: Any, may_stay_sparse: bool) -> Any:
         checked = check_array(X, accept_sparse="csr", dtype=np.float64, ensure_all_finite=False)

@@ -5,38 +5,20 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 import scipy.sparse
 from jax import Array
 from jax.sharding import Mesh
 
 from slem_jax._core.checks import check_key
-from slem_jax._core.devices import devices_of, following
-from slem_jax._core.linalg import matmul
-from slem_jax._core.memory import require_memory
-from slem_jax._core.padding import training_size
-from slem_jax._core.programs import is_eager, program
-from slem_jax._core.pytree import cast, is_traced
-from slem_jax._core.rows import Rows, gather, replicate, rows_over, shard_rows
-from slem_jax._core.status import Status, first_failure, raise_if_failed
-from slem_jax._core.weights import with_mean_one
-from slem_jax.features.base import Features, Transform
-from slem_jax.features.scaling import Standardise
-from slem_jax.labels.grouping import NeedsRowsError
-from slem_jax.labels.segments import segment_totals
-from slem_jax.labels.space import LabelSpace, in_space, one_hot_classes
-from slem_jax.learning.batches import Batches, as_batches, block_rows
-from slem_jax.learning.preparation import features_of, fit_features, in_turn
+from slem_jax._core.devices import following
+from slem_jax._core.pytree import is_traced
+from slem_jax._core.status import Status, raise_if_failed
+from slem_jax.labels.space import LabelSpace
+from slem_jax.learning.batches import Batches, as_batches
 from slem_jax.learning.problem import (
-    Problem,
-    check_problem,
-    not_a_pytree,
     require_method,
-    require_probabilities,
-    usable_rows,
 )
-from slem_jax.learning.protocol import FEW_CLASSES, M, Method, Model
-
+from slem_jax.learning.protocol import Method
 from slem_jax.learning.training import fit_batches, fit_rows
 from slem_jax.tables.dataset import Dataset, TableBatches, as_problem
 from slem_jax.tables.model import with_columns
@@ -91,7 +73,9 @@ def fit(
             method, problem = as_problem(method, x, y, space, weights, observed, groups)
             model, preparation = fit_rows(method, key, problem, mesh), problem.preparation
         if is_traced(given := problem.rows.x):  # as `check_columns` does for readable rows
-            status = jnp.where(jnp.isnan(given).all(axis=0).any(), Status.BAD_FEATURES, model.status)
+            status = jnp.where(
+                jnp.isnan(given).all(axis=0).any(), Status.BAD_FEATURES, model.status
+            )
             model = dataclasses.replace(model, status=status.astype(jnp.int32))
     else:
         with jax.core.eval_context():  # the host drives this fit, even inside a user's jit
@@ -114,5 +98,3 @@ def _batches_to_read(
     if batches is not None and (weights is not None or not plain):
         raise ValueError("a fit on batches cannot be traced, and takes its weights from them")
     return batches
-
-

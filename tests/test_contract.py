@@ -11,7 +11,7 @@ from sklearn.tree import DecisionTreeClassifier
 
 import slem_jax as sj
 from slem_jax.evaluation.settings import replace_settings
-from slem_jax.learning.fitting import train_on_device
+from slem_jax.learning.training import train_on_device
 from tests.problems import KEY, SPACE, problem
 
 TREES = sj.BoostedTrees(members=2, rounds=20, depth=2)

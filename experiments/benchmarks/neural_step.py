@@ -35,7 +35,7 @@ def plain_answer(labels: int, row: jax.Array) -> tuple:
 
 
 def our_answer(head: sj.Head, row: jax.Array) -> tuple:
-    return (joint := head.joint(row)).groups, joint.decide()
+    return (joint := head.joint(row)).side_by_side(), joint.decide()
 
 
 def stepper(loss: object, width: int, x: jax.Array, y: jax.Array) -> tuple[float, object]:

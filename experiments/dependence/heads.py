@@ -15,7 +15,7 @@ def agreement(joint: sj.Joint) -> list[float]:
     """How often the approximate `decide` and `top(5)` find what scoring every combination does."""
     every = np.array(list(np.ndindex(joint.space.classes)), np.int32)
     rows = jax.tree.map(lambda part: part[:200], joint)
-    best = every[np.argsort(-np.asarray(rows.mixture.log_mass(every)), axis=1)[:, :5]]
+    best = every[np.argsort(-np.asarray(rows.log_mass(every)), axis=1)[:, :5]]
     found = np.asarray(rows.top(5)[0])
     among = (found[:, :, None] == best[:, None]).all(axis=3).any(axis=1)
     return [(np.asarray(rows.decide()) == best[:, 0]).all(axis=1).mean(), among.mean()]

@@ -59,17 +59,21 @@ def rounds_away(low: Any, high: Any) -> Any:
     return (high - low < _FEWEST_STEPS * step) & (high - low > _NOISE * np.abs(high))
 
 
-def check_columns(given: Any, x: Any, fewest_rows: int = 1) -> None:
-    """Refuse an array in which a column has lost its values, as `given` or as converted to x."""
-    if is_traced(x) or len(x) < fewest_rows:
-        return
-    given = np.asarray(given)
-    low, high = np.fmin.reduce(given).astype(float), np.fmax.reduce(given).astype(float)
-    if (blank := np.isnan(low)).any():
+def refuse_blank(x: Any, fewest_rows: int = 1) -> None:
+    """Refuse readable features, of at least so many rows, in which a column is all NaN."""
+    if not is_traced(x) and len(x) >= fewest_rows and (blank := np.isnan(x).all(axis=0)).any():
         raise ValueError(
             f"column {blank.argmax()} of x is NaN in every row. One gap does that to "
             "x - x.mean(axis=0); use np.nanmean and np.nanstd, or leave the column out"
         )
+
+
+def check_columns(given: Any, x: Any) -> None:
+    """Refuse an array in which a column has lost its values, as `given` or as converted to x."""
+    if is_traced(x):
+        return
+    refuse_blank(given := np.asarray(given))
+    low, high = np.fmin.reduce(given).astype(float), np.fmax.reduce(given).astype(float)
     for column in np.flatnonzero(rounds_away(low, high)):
         if not np.array_equal(given[:, column], np.asarray(x)[:, column], equal_nan=True):
             raise ValueError(

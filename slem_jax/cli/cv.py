@@ -15,14 +15,13 @@ from slem_jax.cli.folds import forward_folds
 from slem_jax.cli.report import report_page
 from slem_jax.cli.verdict import Verdict, score_by_hamming
 from slem_jax.evaluation.cross_validation import CrossValidation, cross_validate
-from slem_jax.labels.decisions import dimensions
+from slem_jax.evaluation.importances import importances
+from slem_jax.fitting import fit
 from slem_jax.labels.space import LabelSpace
-from slem_jax.learning.fitting import fit
 from slem_jax.learning.protocol import Method
 from slem_jax.metrics.catalogue import MAIN_METRICS, available
 from slem_jax.metrics.labels import ClassCounts
 from slem_jax.tables.dataset import Dataset
-from slem_jax.tables.importances import importances
 
 Time = Annotated[
     str | None,
@@ -68,7 +67,7 @@ def cv(
         split = options.folds_of(dataset, folds, repeats)
     suitable = available(dataset.space.classes, chosen.supports.probabilities)
     more = [name for name in suitable if name not in MAIN_METRICS]
-    balanced = dimensions(options.split_list(balance or []), dataset.label_names)
+    balanced = dataset.names.targets(options.split_list(balance or []))
     costs = options.numbered_costs(cost, dataset, str(loss))
     result = cross_validate(
         chosen, key, dataset, folds=split, repeats=repeats, groups=groups, metrics=more,

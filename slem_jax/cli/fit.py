@@ -6,13 +6,13 @@ from typing import Annotated
 import jax
 import typer
 
+from slem_jax import fitting
 from slem_jax._core.notices import listing
 from slem_jax.auto.model import PortfolioModel
 from slem_jax.cli import options
 from slem_jax.cli.output import check_output, printable
-from slem_jax.learning import fitting
+from slem_jax.evaluation.importances import importances
 from slem_jax.persist.archive import save
-from slem_jax.tables.importances import importances
 
 MOST_LABELS, MOST_COLUMNS = 20, 200  # past either, listing importances would be long or slow
 SHUFFLED_ROWS = 512  # enough to rank the columns, and quick beside the fit
@@ -45,7 +45,7 @@ def fit(
     labels = listing(dataset.label_names)
     print(printable(f"Saved {output}: predicts {labels}, trained on {rows:,} rows."))
     small = len(dataset.label_names) <= MOST_LABELS and len(dataset.schema.columns) <= MOST_COLUMNS
-    if isinstance(model, PortfolioModel) and small:
+    if isinstance(model.inner, PortfolioModel) and small:
         print("Most relevant features, by the rise in log loss on the training rows when shuffled:")
         for label, rises in importances(model, key, dataset, rows=SHUFFLED_ROWS).items():
             largest = rises[rises >= LEAST_RISE].nlargest(LISTED)

@@ -22,7 +22,7 @@ from slem_jax.auto.method import AutoSLEM
 from slem_jax.evaluation.settings import check_grid, replace_settings
 from slem_jax.ilf.classifier import ILFCompo
 from slem_jax.labels.decisions import LOSSES, as_costs
-from slem_jax.learning.protocol import Method, Model
+from slem_jax.learning.protocol import Method, Named
 from slem_jax.neural.method import NeuralSLEM
 from slem_jax.slem.method import SLEM
 from slem_jax.tables.benchmarks import NAMES, PENGUIN_LABELS, PENGUINS, load_dataset
@@ -244,9 +244,7 @@ def build_method(name: str, settings: list[str] | None, effort: float | None = N
     return replace_settings(method, values)
 
 
-def numbered_costs(
-    given: list[str] | None, model: Model | Dataset, loss: str
-) -> dict[int, Any] | None:
+def numbered_costs(given: list[str] | None, model: Named, loss: str) -> dict[int, Any] | None:
     """`--cost` values, as matrices. A label's own name may hold "=", as a tag's does."""
     costs: dict[str, Any] = {}
     for text in given or ():
@@ -259,7 +257,7 @@ def numbered_costs(
         label = max(fitting, key=len, default=named.partition("=")[0])
         (cost,) = numbers("--cost", [number], most=1)
         costs.setdefault(label, {})[named.removeprefix(f"{label}=")] = cost
-    return as_costs(costs or None, model.label_names, model.class_names, loss)
+    return as_costs(costs or None, model.names, loss)
 
 
 def numbers(option: str, given: list[str], most: int | None = None) -> list[float]:

@@ -8,14 +8,14 @@ from typing import Annotated, Any
 import numpy as np
 import typer
 
+from slem_jax import prediction
 from slem_jax.cli import options
 from slem_jax.cli.output import check_output
 from slem_jax.cli.tables import start_reading, table_pieces
-from slem_jax.labels.decisions import check_loss, dimensions
-from slem_jax.learning import prediction
+from slem_jax.labels.decisions import check_loss
 from slem_jax.learning.protocol import Model
 from slem_jax.persist.archive import load
-from slem_jax.tables.frontend import bare, schema_of
+from slem_jax.tables.model import as_table_model
 from slem_jax.tables.readers.files import ENCODING
 from slem_jax.tables.schema import Schema
 from slem_jax.tables.writers import check_format, for_copying, table_writer
@@ -53,13 +53,13 @@ def predict(
     """Write a row of predictions for each row of DATA, in order. Columns match by name."""
     check_output(output, model_file, data)
     check_format(output)
-    model = load(model_file)
+    model = as_table_model(load(model_file))
     given, carried = options.split_list(known or []), options.split_list(carry or [])
-    schema = schema_of(model)
+    schema = model.schema
     reading = start_reading(schema, missing, decimal, dates)
     check_loss(loss, model.space)
-    dimensions(given, (*schema.label_columns, *model.label_names))
-    balanced = dimensions(options.split_list(balance or []), model.label_names)
+    model.names.targets([name for name in given if name not in schema.label_columns])
+    balanced = model.names.targets(options.split_list(balance or []))
     if coverage is not None:
         prediction.check_coverage(model, coverage)
     how = {
@@ -67,7 +67,7 @@ def predict(
         "balance": balanced,
         "costs": options.numbered_costs(cost, model, str(loss)),
     }
-    request = _Request(bare(model), schema, how, proba, coverage)
+    request = _Request(model.inner, schema, how, proba, coverage)
     header = carried + request.header()
     if twice := [name for name in carried if header.count(name) > 1]:
         raise ValueError(f"cannot carry {twice[0]!r}: the output has a column of that name")

@@ -2,19 +2,18 @@
 
 import numpy as np
 
+from slem_jax import prediction
 from slem_jax._core.notices import notify
 from slem_jax.cli import options
 from slem_jax.cli.output import print_json, print_table, print_verdict
 from slem_jax.cli.tables import start_reading, table_pieces
 from slem_jax.cli.verdict import Verdict, score_by_hamming
 from slem_jax.evaluation import scoring
-from slem_jax.labels.decisions import dimensions
 from slem_jax.labels.space import LabelSpace
-from slem_jax.learning import prediction
 from slem_jax.metrics.catalogue import KNOWN_METRICS, available
 from slem_jax.metrics.labels import ClassCounts
 from slem_jax.persist.archive import load
-from slem_jax.tables.frontend import bare, schema_of
+from slem_jax.tables.model import as_table_model
 from slem_jax.tables.readers.files import ENCODING
 
 
@@ -32,18 +31,18 @@ def score(
     as_json: options.Json = False,
 ) -> None:
     """Score a saved model on a file that has the labels, beside the majority guess."""
-    model = load(model_file)
-    schema, classes = schema_of(model), np.array(model.space.classes)
-    balanced = dimensions(options.split_list(balance or []), model.label_names)
+    model = as_table_model(load(model_file))
+    schema, classes = model.schema, np.array(model.space.classes)
+    balanced = model.names.targets(options.split_list(balance or []))
     costs = options.numbered_costs(cost, model, str(loss))
     truths, blocks, reading = [], [], start_reading(schema, missing, decimal, dates)
     for table in table_pieces(data, schema, encoding, sheet):
         table.require(schema.label_columns, "a label of the model")
         y, x = schema.read_labels(table, reading), schema.code(schema.read_features(table, reading))
-        joint = prediction.predict_joint(bare(model), x)
+        joint = prediction.predict_joint(model.inner, x)
         log_prob = np.array(joint.log_prob(np.minimum(y, classes - 1)))
         log_prob[(y == classes).any(axis=1)] = -np.inf
-        labels = prediction.predict(bare(model), x, loss=str(loss), balance=balanced, costs=costs)
+        labels = prediction.predict(model.inner, x, loss=str(loss), balance=balanced, costs=costs)
         blocks.append((labels, np.hstack(joint.marginals()), log_prob))
         truths.append(y)
     reading.tally.report()

@@ -22,10 +22,10 @@ from slem_jax.evaluation.study import Study
 from slem_jax.labels.grouping import NeedsRowsError
 from slem_jax.labels.space import LabelSpace
 from slem_jax.learning.answers import JOINT, Decision, answer_checked
-from slem_jax.learning.fitting import fit_rows, plan
 from slem_jax.learning.preparation import Preparation
 from slem_jax.learning.problem import Problem
 from slem_jax.learning.protocol import Method, Model
+from slem_jax.learning.training import fit_rows, plan
 
 _LONG_FOLD = 1000  # rows; on a CPU one such fit keeps the cores busy, and a batch only adds copies
 _ALIKE = 0.97  # padding a fold by more would change a network's steps, and not just its draws

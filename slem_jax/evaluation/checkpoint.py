@@ -1,8 +1,11 @@
 """Keeping a sweep's finished cells on disk, so that it can resume."""
 
+import contextlib
 import os
 import time
 import zipfile
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import jax
 import numpy as np
@@ -52,6 +55,19 @@ class Checkpoint:
             with replacing(self.path) as file:
                 np.savez(file, fingerprint=self.fingerprint, status=self.results.status, **kept)
             self.next_write = start + _WORK_PER_WRITE * (time.monotonic() - start)
+
+
+@contextlib.contextmanager
+def saving(path: Any, results: Results) -> Iterator[Callable[[], None]]:
+    """Resume from a path, if there is one. Give a function that saves, and save again at the end."""
+    if path is None:
+        yield lambda: None
+        return
+    checkpoint = Checkpoint(path, results)
+    try:
+        yield checkpoint.write
+    finally:
+        checkpoint.write(force=True)
 
 
 def _essentials(study: Study) -> tuple:

@@ -2,19 +2,16 @@
 
 import dataclasses
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from jax import Array
 
 from slem_jax._core.checks import check_choice
-from slem_jax.baselines.estimator import as_method
-from slem_jax.evaluation.cross_validation import cross_validate
+from slem_jax.evaluation.driver import evaluate
 from slem_jax.evaluation.ranks import Ranking
-from slem_jax.evaluation.scoring import check_scorable
 from slem_jax.evaluation.typesetting import Bold, latex, markdown
-from slem_jax.learning.problem import require_method
 from slem_jax.metrics.catalogue import KNOWN_METRICS, direction, with_arrow
 
 TABLES = ("scores", "wins", "wilcoxon", "ranks", "seconds")
@@ -238,18 +235,10 @@ def compare(
     if not isinstance(methods, Mapping) or len(methods) < 2:
         raise ValueError("methods must be a dict of two or more, such as {'SLEM': SLEM(), ...}")
     sets = x if isinstance(x, Mapping) else {getattr(x, "name", "data"): x}
-    methods = {label: as_method(method) for label, method in methods.items()}
-    for method in methods.values():
-        require_method(method)
-    check_scorable(methods, options.get("metrics"), sets.values())
-    if isinstance(folds, Iterator):  # every method must see the same pairs
-        folds = list(folds)
     scores: dict[str, dict[str, Any]] = {name: {} for name in sets}
     seconds: dict[str, dict[str, Any]] = {name: {} for name in sets}
-    majority, better = {}, {}
-    for name, data in sets.items():
-        for label, method in methods.items():
-            result = cross_validate(method, key, data, y, folds, **options)
-            scores[name][label], majority[name] = result.scores, result.majority
-            seconds[name][label], better = result.seconds, result.better
-    return Comparison(scores, alpha, majority, seconds, better)
+    majority, studies = {}, evaluate(methods, sets, None, key, y, folds, **options)
+    for (name, label), results in zip(itertools.product(sets, methods), studies):
+        scores[name][label], seconds[name][label] = results.scores(), results.seconds[0]
+        majority[name] = results.majority()[0]
+    return Comparison(scores, alpha, majority, seconds, results.study.better)

@@ -1,7 +1,6 @@
 """Cross-validation of one method."""
 
 import dataclasses
-import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -9,16 +8,13 @@ import numpy as np
 from jax import Array
 from jax.sharding import Mesh
 
-from slem_jax._core.status import raise_if_failed
-from slem_jax.evaluation.cells import plan_folds, run_cells
-from slem_jax.evaluation.results import Results
+from slem_jax.evaluation.driver import evaluate
 from slem_jax.evaluation.scoring import confusion
-from slem_jax.evaluation.study import make_study
+from slem_jax.labels.names import Names
 from slem_jax.labels.space import LabelSpace
-from slem_jax.learning.protocol import Method, Names
+from slem_jax.learning.protocol import Method
 from slem_jax.metrics.catalogue import with_arrow
 from slem_jax.metrics.labels import ClassCounts
-from slem_jax.slem.drawing import report_losses
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -133,19 +129,12 @@ def cross_validate(
     >>> sj.cross_validate(sj.SLEM(), key, x, y, folds=3).scores["exact_match"].shape
     (3,)
     """
-    study = make_study(
-        method, None, key, x, y, folds,
+    (results,) = evaluate(
+        {type(method).__name__: method}, {"data": x}, None, key, y, folds, progress,
         loss=loss, balance=balance, costs=costs, metrics=metrics, repeats=repeats,
         space=space, weights=weights, observed=observed, groups=groups, memory=memory, mesh=mesh,
     )  # fmt: skip
-    results = Results(study)
-    for _ in itertools.chain([None], run_cells(results, plan_folds(study))):
-        done = np.flatnonzero(~results.pending[0])
-        for fold in done:
-            raise_if_failed(results.status[0, fold], f"fold {fold}: ")
-        if progress is not None:
-            progress(len(done), results.status.size)
-    report_losses(results.recovered)
+    study = results.study
     probabilities, scored = None, study.rows.take(slice(study.n_scored))
     if study.with_probabilities:
         by_row = results.by_row(results.outputs.probabilities, np.nan)[0]

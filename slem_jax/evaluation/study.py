@@ -14,16 +14,17 @@ from slem_jax._core.devices import platform
 from slem_jax._core.memory import device_memory
 from slem_jax._core.notices import notify
 from slem_jax._core.pytree import cast, is_traced
-from slem_jax.baselines.estimator import as_method
 from slem_jax.evaluation.scoring import check_metrics, check_scorable
 from slem_jax.evaluation.settings import check_grid
 from slem_jax.evaluation.splits import Splits, make_splits
+from slem_jax.labels.names import Names
 from slem_jax.labels.space import LabelSpace
 from slem_jax.learning.answers import Decision, as_decision
 from slem_jax.learning.preparation import Preparation
-from slem_jax.learning.problem import check_problem, require_method, usable_rows
-from slem_jax.learning.protocol import Method, Names, Source
+from slem_jax.learning.problem import usable_rows
+from slem_jax.learning.protocol import Method
 from slem_jax.metrics.catalogue import KNOWN_METRICS, MAIN_METRICS, Known
+from slem_jax.tables.dataset import Dataset, as_problem
 
 _CPU_BUDGET = 256 * 2**20  # larger batches are no faster on a CPU
 
@@ -98,37 +99,36 @@ def make_study(
     y: Any,
     folds: Any,
     *,
-    loss: str,
-    balance: Any,
-    costs: Any,
-    metrics: Any,
-    repeats: int,
-    space: LabelSpace | None,
-    weights: Any,
-    observed: Any,
-    groups: Any,
-    memory: int | None,
-    mesh: Mesh | None,
+    loss: str = "subset",
+    balance: Any = (),
+    costs: Any = None,
+    metrics: Any = None,
+    repeats: int = 1,
+    space: LabelSpace | None = None,
+    weights: Any = None,
+    observed: Any = None,
+    groups: Any = None,
+    memory: int | None = None,
+    mesh: Mesh | None = None,
 ) -> Study:
     """Check the arguments of `sweep`; or with no grid, of `cross_validate`."""
     if is_traced((method, grid, key, x, y, folds, weights, observed)):
         raise ValueError("cross_validate and sweep cannot be traced; sweep does the vmap for you")
     if folds is None:
-        own = x.folds if isinstance(x, Source) and repeats == 1 and groups is None else None
+        own = x.folds if isinstance(x, Dataset) and repeats == 1 and groups is None else None
         folds = 10 if own is None else own
-    key, method = check_key(key), as_method(method)
-    require_method(method)
-    if isinstance(x, Source) and groups is not None and len(groups) == len(x.y) < len(x.labels):  # type: ignore[attr-defined]
+    key = check_key(key)
+    if isinstance(x, Dataset) and groups is not None and len(groups) == len(x.y) < len(x.labels):
         notify(
             "leaving out any partly labelled rows, whose groups are not given and might be held out"
         )
-        x = x.take(slice(None))  # type: ignore[attr-defined]
-    method, problem = check_problem(method, x, y, space, weights, observed, groups)
-    rows, space, preparation, frontend, partial_places = problem
+        x = x.take(slice(None))
+    method, problem = as_problem(method, x, y, space, weights, observed, groups)
+    rows, space, preparation, names, partial_places = problem
     rows, can = jax.device_get(rows), method.supports.probabilities
-    names = Names.numbered(rows.x.shape[1], space) if frontend is None else frontend.names
+    names = names or Names.numbered(space.classes, rows.x.shape[1])
     decision, costs = as_decision(space, names, loss, balance, costs)
-    check_scorable({type(method).__name__: method}, metrics, [space])
+    check_scorable({}, metrics, [space])
     metrics = check_metrics(metrics)
     wanted = any(metric.takes != "labels" for metric in metrics.values())
     if not can and (decision != Decision() or costs is not None):

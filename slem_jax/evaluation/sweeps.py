@@ -1,28 +1,126 @@
-"""Cross-validating a whole grid of settings."""
+"""Cross-validating a whole grid of settings, and the result: its best method, table and picture."""
 
+import dataclasses
 import itertools
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
+import numpy as np
 from jax import Array
-from jax.sharding import Mesh
 
-from slem_jax._core.notices import notify
-from slem_jax._core.status import Status
+from slem_jax._core.checks import check_choice
+from slem_jax._core.status import FitError, Status
 from slem_jax.baselines.estimator import as_method
-from slem_jax.evaluation.cells import plan_folds, run_cells
-from slem_jax.evaluation.checkpoint import Checkpoint
-from slem_jax.evaluation.results import Results
-from slem_jax.evaluation.scoring import check_scorable
-from slem_jax.evaluation.settings import check_grid
-from slem_jax.evaluation.shortcut import can_take_shortcut, run_shortcut, shortcut_pays
-from slem_jax.evaluation.study import Study, make_study
-from slem_jax.evaluation.sweep_result import DATA, METHOD, Sweep, stack_sweeps
-from slem_jax.labels.space import LabelSpace
-from slem_jax.learning.problem import require_method
+from slem_jax.evaluation.driver import evaluate
+from slem_jax.evaluation.settings import KEY, replace_settings
 from slem_jax.learning.protocol import Method
-from slem_jax.slem.drawing import report_losses
+from slem_jax.metrics.catalogue import direction
+
+DATA, METHOD = "data", "method"  # the axes of several data sets and of several methods
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Sweep:
+    """The result of `sweep`. Keys and data sets count as repeats: none is ever chosen.
+
+    Attributes:
+        method: The method that was swept, or a dict of several.
+        grid: The values along each axis. Any of "data" and "method" come first.
+        scores: Each metric, shaped (*grid, folds); NaN where a cell failed.
+        status: Each cell's `Status`, likewise shaped.
+        predictions: (*grid, n, q), as for `cross_validate`; -1 where a cell failed.
+        folds: Each row's fold.
+        majority: The scores of the majority guess, one value a fold.
+        seconds: Each cell's time to fit and predict, without compiling, shaped as `status`.
+        better: Whether each score is better when "higher" or "lower".
+
+    With several data sets, `predictions`, `folds` and `majority` are dicts by their names.
+    """
+
+    method: Any
+    grid: dict[str, Any]
+    scores: dict[str, np.ndarray]
+    status: np.ndarray
+    predictions: Any
+    folds: Any
+    majority: dict[str, Any]
+    seconds: np.ndarray
+    better: dict[str, str] = dataclasses.field(default_factory=dict)
+
+    @property
+    def failed(self) -> np.ndarray:
+        """Which cells failed, (*grid, folds)."""
+        return self.status != Status.OK
+
+    def best_settings(self, metric: str = "exact_match") -> dict[str, Any]:
+        """The settings with the best mean score, among those that never failed."""
+        means = self._runs(self._metric(metric)).mean(axis=-1)
+        if np.isnan(means).all() and not self.failed.any():
+            raise ValueError(f"{metric} is not defined on some fold; use fewer, larger folds")
+        if np.isnan(means).all():
+            raise FitError(f"every setting failed: {Status(self.status[self.failed][0]).message}")
+        place = np.unravel_index(np.nanargmax(direction(metric, self.better) * means), means.shape)
+        return {name: values[index] for (name, values), index in zip(self._axes.items(), place)}
+
+    def best_method(self, metric: str = "exact_match") -> Any:
+        """The method with `best_settings`, ready for `fit`."""
+        best = self.best_settings(metric)
+        method = self.method[best.pop(METHOD)] if METHOD in best else self.method
+        return replace_settings(method, best)
+
+    def to_frame(self) -> Any:
+        """A row for each setting and data set: the scores' means and stds, failures and seconds."""
+        import pandas as pd
+
+        axes = {DATA: self.grid[DATA]} | self._axes if DATA in self.grid else self._axes
+        frame = pd.DataFrame(itertools.product(*axes.values()), columns=list(axes))
+        for name, values in self.scores.items():
+            frame[name] = self._runs(values, (KEY,)).mean(axis=-1).ravel()
+            frame[f"{name}_std"] = self._runs(values, (KEY,)).std(axis=-1, ddof=1).ravel()
+        frame["failed"] = self._runs(self.failed, (KEY,)).sum(axis=-1).ravel()
+        frame["seconds"] = self._runs(self.seconds, (KEY,)).mean(axis=-1).ravel()
+        return frame
+
+    def heat_map(self, metric: str = "exact_match", ax: Any = None) -> Any:
+        """Draw the mean score over the first two settings, at the best of any others.
+
+        Returns the matplotlib axes.
+        """
+        from slem_jax.evaluation.heat_map import draw_heat_map
+
+        means = self._runs(self._metric(metric)).mean(axis=-1)
+        return draw_heat_map(means, self._axes, metric, self.better, ax)
+
+    def __repr__(self) -> str:
+        means = self._runs(self.scores["exact_match"]).mean(axis=-1)
+        cells = f"{self.status.size:,} cells, {self.failed.sum():,} failed"
+        what = f"{len(self.method)} methods" if METHOD in self.grid else type(self.method).__name__
+        text = f"Sweep of {what}: {cells}"
+        if np.isnan(means).all():
+            return text
+        each = self.majority.values() if DATA in self.grid else [self.majority]
+        guess = np.mean([scores["exact_match"] for scores in each])
+        best = f"best exact match {np.nanmax(means):.3f} (majority guess {guess:.3f})"
+        return f"{text}; {best} at {self.best_settings()}"
+
+    @property
+    def _axes(self) -> dict[str, list]:
+        return {
+            name: list(values if name == METHOD else map(float, values))
+            for name, values in self.grid.items()
+            if name not in (KEY, DATA)
+        }
+
+    def _metric(self, metric: str) -> np.ndarray:
+        check_choice("metric", metric, self.scores)
+        return self.scores[metric]
+
+    def _runs(self, values: np.ndarray, repeats: tuple[str, ...] = (KEY, DATA)) -> np.ndarray:
+        """Merge some axes into that of the folds."""
+        merged = [index for index, name in enumerate(self.grid) if name in repeats]
+        values = np.moveaxis(values, merged, range(-len(merged), 0))
+        return values.reshape(*values.shape[: len(self.grid) - len(merged)], -1)
 
 
 def sweep(
@@ -33,20 +131,10 @@ def sweep(
     y: Any = None,
     folds: Any = None,
     *,
-    loss: str = "subset",
-    balance: Any = (),
-    costs: Any = None,
-    metrics: Any = None,
-    repeats: int = 1,
-    space: LabelSpace | None = None,
-    weights: Any = None,
-    observed: Any = None,
-    groups: Any = None,
-    memory: int | None = None,
-    mesh: Mesh | None = None,
     progress: Callable[[int, int], None] | None = None,
     checkpoint: str | os.PathLike[str] | None = None,
     spectral: bool | None = None,
+    **options: Any,
 ) -> Sweep:
     """`cross_validate` at every combination of the grid's values, compiled once.
 
@@ -70,39 +158,37 @@ def sweep(
     """
     if not isinstance(grid, Mapping):
         raise TypeError("the grid must be a dict such as {'lam': [0.1, 1, 10]}, before the key")
-    options = {"loss": loss, "balance": balance, "metrics": metrics, "repeats": repeats}
-    options |= {"space": space, "weights": weights, "observed": observed, "groups": groups}
-    options |= {"costs": costs, "memory": memory, "mesh": mesh}
     methods, sets = named_methods(method), x if isinstance(x, Mapping) else None
-    if methods is None and sets is None:
-        study = make_study(method, dict(grid), key, x, y, folds, **options)
-        return _sweep(study, method, dict(grid), progress, checkpoint, spectral)
-    if sets is not None and not sets:
-        raise ValueError("the dict of data sets is empty")
-    for own in (methods or {}).values():
-        require_method(own)
-        check_grid(own, grid, float)
-    check_scorable(methods or {}, metrics, (sets or {}).values())
-    folds = list(folds) if isinstance(folds, Iterator) else folds  # all must see the same pairs
-    count, numbers = len(methods or [0]) * len(sets or [0]), itertools.count()
+    axes = {DATA: sets, METHOD: methods, **grid}
+    axes = {
+        name: list(own) if name in (DATA, METHOD) else own
+        for name, own in axes.items()
+        if own is not None
+    }
+    given = methods or {type(method).__name__: method}, {DATA: x} if sets is None else sets
+    studies = list(
+        evaluate(*given, dict(grid), key, y, folds, progress, checkpoint, spectral, **options)
+    )
+    if len({results.status.shape for results in studies}) > 1:
+        raise ValueError("the data sets have different numbers of folds; give folds= a count")
+    shape = (*map(len, axes.values()), -1)
 
-    def one(own: Any, data: Any) -> Sweep:
-        index = next(numbers)
-        report = progress and (lambda done, total: progress(index * total + done, count * total))
-        path = checkpoint and f"{os.fspath(checkpoint)}.{index}"
-        study = make_study(own, dict(grid), key, data, y, folds, **options)
-        return _sweep(study, own, dict(grid), report, path, spectral)
+    def stacked(parts: Any) -> np.ndarray:
+        return np.reshape(list(parts), shape)
 
-    def on(data: Any) -> Sweep:
-        if methods is None:
-            return one(method, data)
-        return stack_sweeps(
-            METHOD, {name: one(own, data) for name, own in methods.items()}, methods
-        )
+    def of_rows(own: list) -> tuple:
+        """Return the predictions, folds and majority guess of one set, which its methods share."""
+        predictions = np.stack([results.predictions() for results in own])
+        return predictions if methods else predictions[0], own[0].study.folds, own[0].majority()[0]
 
-    if sets is None:
-        return on(x)
-    return stack_sweeps(DATA, {name: on(data) for name, data in sets.items()}, methods or method)
+    each, count = [results.scores() for results in studies], len(given[0])
+    scores = {name: stacked(own[name] for own in each) for name in each[0]}
+    status, seconds = (
+        stacked(getattr(own, part) for own in studies) for part in ("status", "seconds")
+    )
+    by_set = [of_rows(studies[start : start + count]) for start in range(0, len(studies), count)]
+    rows: Any = by_set[0] if sets is None else [dict(zip(sets, part)) for part in zip(*by_set)]
+    return Sweep(methods or method, axes, scores, status, *rows, seconds, studies[0].study.better)
 
 
 def named_methods(given: Any) -> dict[Any, Method] | None:
@@ -113,52 +199,3 @@ def named_methods(given: Any) -> dict[Any, Method] | None:
         raise ValueError("the list of methods is empty")
     items = given.items() if isinstance(given, Mapping) else enumerate(given)
     return {name: as_method(method) for name, method in items}
-
-
-def _sweep(
-    study: Study,
-    method: Method,
-    grid: dict[str, Any],
-    progress: Any,
-    checkpoint: Any,
-    spectral: bool | None,
-) -> Sweep:
-    results, plans = Results(study), plan_folds(study)
-    saved = None if checkpoint is None else Checkpoint(checkpoint, results)
-    work = [iter([None]), run_cells(results, plans)]
-    planned = plans[0].method if plans else None
-    if can_take_shortcut(planned, study):
-        if shortcut_pays(study, planned) if spectral is None else spectral:
-            work.insert(1, run_shortcut(results, planned))
-    elif spectral:
-        raise ValueError(
-            "spectral=True needs SLEM with KernelRidge, and folds that train on a third of the "
-            "rows or more; and no calibration, weights, rules, balancing, costs or scores of "
-            "probabilities"
-        )
-    try:
-        for _ in itertools.chain(*work):
-            if saved is not None:
-                saved.write()
-            if progress is not None:
-                progress(int((~results.pending).sum()), results.status.size)
-    finally:
-        if saved is not None:
-            saved.write(force=True)
-    if (failed := results.status[results.status != Status.OK]).size:
-        notify(
-            f"{failed.size:,} of {results.status.size:,} cells failed: {Status(failed[0]).message}"
-        )
-    report_losses(results.recovered)
-    status = results.status.reshape(*study.shape, -1)
-    return Sweep(
-        method,
-        grid,
-        results.scores(),
-        status,
-        results.predictions(),
-        study.folds,
-        results.majority()[0],
-        results.seconds.reshape(status.shape),
-        study.better,
-    )

@@ -17,9 +17,9 @@ from slem_jax.evaluation.settings import KEY, check_grid
 from slem_jax.evaluation.splits import make_splits
 from slem_jax.evaluation.sweeps import named_methods, sweep
 from slem_jax.labels.space import LabelSpace
-from slem_jax.learning.fitting import fit_rows
 from slem_jax.learning.problem import Problem
 from slem_jax.learning.protocol import Method, Model, Support
+from slem_jax.learning.training import fit_rows
 from slem_jax.metrics.catalogue import KNOWN_METRICS, MAIN_METRICS
 
 

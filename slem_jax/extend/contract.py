@@ -9,11 +9,11 @@ from typing import Any
 import jax
 import numpy as np
 
+from slem_jax.fitting import fit
 from slem_jax.labels.space import LabelSpace, in_space
-from slem_jax.learning.fitting import fit
-from slem_jax.learning.prediction import predict, predict_joint, predict_proba
 from slem_jax.learning.protocol import Method, Model
 from slem_jax.persist.archive import load, save
+from slem_jax.prediction import predict, predict_joint, predict_proba
 
 _SPACE, _ROWS = LabelSpace((3, 2, 4)), 64  # small enough to enumerate, and of unequal classes
 

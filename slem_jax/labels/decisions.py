@@ -1,22 +1,22 @@
 """From a distribution to labels: under a loss, or by the user's own costs."""
 
 import functools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from slem_jax._core.checks import as_array, check_choice, suggest
+from slem_jax._core.checks import as_array, check_choice
 from slem_jax._core.linalg import matmul
 from slem_jax._core.pytree import is_traced
 from slem_jax._core.shapes import Array, Float, Int
 from slem_jax.labels.distribution import Distribution
 from slem_jax.labels.f1 import best_f1
-from slem_jax.labels.products import best_allowed
 from slem_jax.labels.likeliest import mode
-from slem_jax.labels.rules import find_class
+from slem_jax.labels.names import Names
+from slem_jax.labels.products import best_allowed
 from slem_jax.labels.segments import IMPOSSIBLE, repeat_segments
 from slem_jax.labels.space import LabelSpace, one_hot_classes
 
@@ -33,9 +33,7 @@ def check_loss(loss: str, space: LabelSpace) -> None:
         )
 
 
-def as_costs(
-    costs: Any, labels: Sequence[str], classes: Sequence[Sequence[Any]], loss: str
-) -> dict[int, Any] | None:
+def as_costs(costs: Any, names: Names, loss: str) -> dict[int, Any] | None:
     """A checked matrix for each of some dimensions, which are given by position or by name."""
     if costs is None:
         return None
@@ -43,20 +41,16 @@ def as_costs(
         raise ValueError("costs say what each error costs, so they do not go with loss='f1'")
     if not isinstance(costs, Mapping):
         raise ValueError("costs must be a dict from labels to matrices, such as {0: matrix}")
-    dims = dimensions(list(costs), labels)
-    return {
-        dim: _matrix(label, own, classes[dim]) for dim, (label, own) in zip(dims, costs.items())
-    }
+    return {names.target(label): _matrix(label, own, names) for label, own in costs.items()}
 
 
-def _matrix(label: Any, given: Any, classes: Sequence[Any]) -> Any:
-    size = len(classes)
+def _matrix(label: Any, given: Any, names: Names) -> Any:
+    """Return one target's costs as a matrix of true class by predicted class."""
+    size = len(names.classes[names.target(label)])
     if hasattr(given, "to_dict"):  # a pandas frame, or a Series
         given = given.to_dict("index") if given.ndim == 2 else given.to_dict()
     if isinstance(given, Mapping):
-        place = functools.partial(
-            find_class, label, classes=classes, by_position=not isinstance(label, str)
-        )
+        place = functools.partial(names.find_class, label)
         matrix = 1 - np.eye(size)
         for truth, row in given.items():
             if isinstance(row, Mapping):
@@ -76,23 +70,6 @@ def _matrix(label: Any, given: Any, classes: Sequence[Any]) -> Any:
             "predicted class; or a dict from a true class to what missing it costs"
         )
     return matrix
-
-
-def dimensions(given: Any, names: Sequence[str]) -> tuple[int, ...]:
-    """The numbers of some dimensions, each given by its number or its name."""
-    if isinstance(given, Mapping):
-        raise ValueError(
-            "balance takes a list of labels, and makes all their classes count alike; it cannot "
-            "use the values of a dict. To say what each error costs, use costs="
-        )
-    found = []
-    for item in [given] if isinstance(given, str) or not isinstance(given, Iterable) else given:
-        if isinstance(item, str) and item not in names:
-            raise ValueError(f"there is no label {item!r}; {suggest(item, names)}")
-        if not isinstance(item, str) and (isinstance(item, bool) or item not in range(len(names))):
-            raise ValueError(f"a dimension is a name, or a number under {len(names)}, not {item!r}")
-        found.append(names.index(item) if isinstance(item, str) else int(item))
-    return tuple(found)
 
 
 @jax.jit(static_argnames="loss")

@@ -18,7 +18,7 @@ from slem_jax._core.rows import BLOCK_ELEMENTS, map_rows
 from slem_jax._core.shapes import Array, Bool, Float, Int
 from slem_jax.labels.grouping import Layout
 from slem_jax.labels.parts import Part, Products
-from slem_jax.labels.segments import IMPOSSIBLE, ZERO, is_possible, repeat_segments, segment_sums
+from slem_jax.labels.segments import IMPOSSIBLE, ZERO, is_possible, repeat_segments
 from slem_jax.labels.space import LabelSpace, in_space, one_hot_classes
 
 _SLIGHT = -46.0  # ln 1e-20: its square counts for nothing, and float32 holds it times 1e-15
@@ -102,7 +102,9 @@ class Distribution:
         top = lax.stop_gradient(jnp.max(gates, axis=1, keepdims=True))
         rest = logsumexp(gates - top, axis=1, keepdims=True)
         scaled = self.with_gates(
-            lambda own: jnp.where(is_possible(top), jnp.maximum(own - top - rest, IMPOSSIBLE), jnp.nan)
+            lambda own: jnp.where(
+                is_possible(top), jnp.maximum(own - top - rest, IMPOSSIBLE), jnp.nan
+            )
         )
         return scaled, (top + rest)[:, 0]
 

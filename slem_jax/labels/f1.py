@@ -66,7 +66,9 @@ def _worth(joint: Distribution, sizes: np.ndarray) -> Float[Array, "n sizes q"]:
 
     def moments(node: Array) -> Array:
         tilted, total = joint.reweigh(jnp.tile(positive * jnp.log(node), (n, 1)))
-        return segment_sums(tilted.side_by_side() * positive, space.classes) * jnp.exp(total)[:, None]
+        return (
+            segment_sums(tilted.side_by_side() * positive, space.classes) * jnp.exp(total)[:, None]
+        )
 
     count = min(space.n_dims, max(EXACT, math.ceil(2 * math.sqrt(space.n_dims))))
     roots, weights = np.polynomial.legendre.leggauss(count)

@@ -40,7 +40,11 @@ def _allowed_product(part: Products, space: LabelSpace) -> Products:
     apart into their marginals, to which each unit's table is then raked.
     """
     alone, log_weight = Distribution((part,)).normalised()
-    if isinstance(part.layout, Grouping) and holds_units(part.layout, space) and part.gates.shape[1] == 1:
+    if (
+        isinstance(part.layout, Grouping)
+        and holds_units(part.layout, space)
+        and part.gates.shape[1] == 1
+    ):
         layout, kept = without_forbidden(part.layout, space)
         p = jnp.exp(part.logs[:, 0, kept]) + TINY
         p /= segment_totals(p, layout.sizes)

@@ -13,7 +13,8 @@ from slem_jax._core.pytree import is_traced, pytree
 from slem_jax.labels import decisions, distribution, likeliest
 from slem_jax.labels.distribution import Distribution
 from slem_jax.labels.grouping import make_grouping
-from slem_jax.labels.space import LabelSpace, as_labels, check_rules, in_space, split_dims
+from slem_jax.labels.names import Names
+from slem_jax.labels.space import LabelSpace, check_rules, in_space, split_dims
 
 
 @pytree
@@ -69,8 +70,7 @@ class Joint(Distribution):
             costs: What each error costs, in the forms that `predict` takes.
         """
         decisions.check_loss(loss, self.space)
-        names = [f"y{dim}" for dim in range(self.space.n_dims)]
-        costs = decisions.as_costs(costs, names, [*map(range, self.space.classes)], loss)
+        costs = decisions.as_costs(costs, Names.numbered(self.space.classes), loss)
         with self._precision():
             return self._shaped(decisions.decide(self._rows, loss, costs))
 
@@ -111,6 +111,21 @@ class Joint(Distribution):
         with self._precision():
             return self._shaped(distribution.draw(self._rows, jax.random.split(check_key(key), m)))
 
+    def __len__(self) -> int:
+        """Return the number of rows, which is the length of the first leading axis."""
+        if not self._leading:
+            raise TypeError("the joint of a single row has no length")
+        return self._leading[0]
+
+    def __getitem__(self, rows: Any) -> "Joint":
+        """Return the joint of some rows, given by a slice, numbers or a mask; or of one row."""
+        if isinstance(rows, tuple):
+            raise IndexError("a joint takes one index, for its rows")
+        if not is_traced(rows):  # JAX would take the last row for any past it
+            rows = np.arange(len(self))[rows]
+        with self._precision():
+            return self.with_rows(jax.tree.map(lambda a: jnp.asarray(a)[rows], self.per_row()))
+
     @property
     def _leading(self) -> tuple[int, ...]:
         """The axes that stand for the rows."""
@@ -119,10 +134,16 @@ class Joint(Distribution):
     @property
     def _rows(self) -> Distribution:
         """The distribution with one leading axis, as the arithmetic takes it."""
-        plain, count, axes = Distribution(self.parts, self.known), math.prod(self._leading), len(self._leading)
+        plain, count, axes = (
+            Distribution(self.parts, self.known),
+            math.prod(self._leading),
+            len(self._leading),
+        )
         if axes == 1:
             return plain
-        return plain.with_rows(jax.tree.map(lambda a: a.reshape(count, *a.shape[axes:]), self.per_row()))
+        return plain.with_rows(
+            jax.tree.map(lambda a: a.reshape(count, *a.shape[axes:]), self.per_row())
+        )
 
     def _shaped(self, answer: Any) -> Any:
         """Give an answer of `_rows` this joint's leading axes."""

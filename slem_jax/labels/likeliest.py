@@ -49,7 +49,9 @@ def top(joint: Distribution, k: int) -> tuple[Int[Array, "n k q"], Float[Array, 
     every = every_combination(joint.space) if components > 1 else None
 
     def best(block: Distribution) -> tuple[Array, Array]:
-        sets = [part.candidates(k) for part in block.parts] if every is None else [jnp.asarray(every)]
+        sets = (
+            [part.candidates(k) for part in block.parts] if every is None else [jnp.asarray(every)]
+        )
         found = [_highest(labels, block.log_mass(labels), k) for labels in sets]
         labels, logs = found[0] if len(sets) == 1 else _highest(*map(jnp.hstack, zip(*found)), k)
         real, undefined = is_possible(logs), block.undefined()

@@ -113,8 +113,10 @@ class Products(Part):
         layout, terms = self.layout, self.each(products.potentials)
         picks = one_hot_groups(layout, y.reshape(-1, y.shape[-1]), terms.dtype)
         picks *= products.options(layout, segment_argmax(picks, layout.sizes))
-        whole = jnp.sum(picks, axis=1) == len(set(layout.owners)) if hasattr(layout, "groups") else (
-            jnp.sum(picks, axis=1) == jnp.sum(layout.owners == jnp.arange(len(layout.sizes)))
+        whole = (
+            jnp.sum(picks, axis=1) == len(set(layout.owners))
+            if hasattr(layout, "groups")
+            else (jnp.sum(picks, axis=1) == jnp.sum(layout.owners == jnp.arange(len(layout.sizes))))
         )
         picks = picks.reshape(*y.shape[:-1], picks.shape[1]).swapaxes(-1, -2)
         logs = _total(self.gates[..., None] + matmul(terms, picks))
@@ -135,7 +137,9 @@ class Products(Part):
     def draw(self, key: Array) -> Int[Array, "n q"]:
         """Each group takes its best joint class after Gumbel noise, which is a fair draw."""
         of_gates, of_groups = jax.random.split(key)
-        logs = self.logs[jnp.arange(self.logs.shape[0]), jax.random.categorical(of_gates, self.gates)]
+        logs = self.logs[
+            jnp.arange(self.logs.shape[0]), jax.random.categorical(of_gates, self.gates)
+        ]
         noisy = logs + jax.random.gumbel(of_groups, logs.shape, logs.dtype)
         return labels_of(self.layout, products.pick(self.layout, noisy))
 
@@ -189,7 +193,9 @@ class Listing(Part):
         return jnp.asarray(self.combinations)
 
     def draw(self, key: Array) -> Int[Array, "n q"]:
-        return take_combinations(self.combinations, jax.random.categorical(key, self.gates)[:, None])[:, 0]
+        return take_combinations(
+            self.combinations, jax.random.categorical(key, self.gates)[:, None]
+        )[:, 0]
 
 
 def take_combinations(y: Array, places: Int[Array, "n k"]) -> Int[Array, "n k q"]:

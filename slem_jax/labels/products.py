@@ -37,7 +37,6 @@ from slem_jax.labels.segments import (
 )
 from slem_jax.labels.space import LabelSpace
 
-
 TINY = 1e-30  # a class of no probability stays possible, since the rules may leave no other
 DOUBT = 0.005  # the share of a parent's mass that a likelier child still leaves to its absence
 STEPS = 8  # of raking a node's table; a hierarchy needs only the first

@@ -2,12 +2,10 @@
 
 import dataclasses
 import graphlib
-import numbers
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
-from slem_jax._core.checks import suggest
-from slem_jax._core.values import answer, identity
+from slem_jax.labels.names import Names
 
 Conditions: TypeAlias = tuple[tuple[Any, tuple[Any, ...] | None], ...]
 """Pairs of a label and some of its classes. None stands for a binary label's positive class."""
@@ -105,25 +103,15 @@ def flatten_rules(rules: Any) -> list[Rule]:
     return [rule for item in (() if rules is None else rules) for rule in flatten_rules(item)]
 
 
-def number_rules(
-    rules: Any, labels: Sequence[str], classes: Sequence[Sequence[Any]], by_value: bool = False
-) -> tuple[Rule, ...]:
-    """The rules with positions for all labels and classes.
-
-    A whole number is a class's position if its label is given by position too, unless `by_value`.
-    """
-    places = {name: dim for dim, name in enumerate(labels)}
+def number_rules(rules: Any, names: Names, by_value: bool = False) -> tuple[Rule, ...]:
+    """Return the rules with positions for all targets and classes, as `Names` finds them."""
 
     def numbered(label: Any, own: tuple | None) -> tuple[int, tuple[int, ...]]:
-        by_position = isinstance(label, numbers.Integral) and label in range(len(classes))
-        if not by_position and label not in places:
-            known = suggest(str(label), labels) if labels else f"give 0 to {len(classes) - 1}"
-            raise ValueError(f"there is no label {label!r}; {known}")
-        dim = int(label) if by_position else places[label]
         if own is None:
-            return dim, _positive(label, classes[dim])
-        found = {find_class(label, c, classes[dim], by_position and not by_value) for c in own}
-        return dim, tuple(sorted(found))
+            return names.target(label), names.positive(label)
+        return names.target(label), tuple(
+            sorted({names.find_class(label, c, by_value) for c in own})
+        )
 
     result = []
     for rule in flatten_rules(rules):
@@ -135,30 +123,11 @@ def number_rules(
             raise ValueError(f"in the rule {rule}, {error}") from None
         text = rule.text
         for (label, own), (dim, found) in zip(rule.when + rule.then, when + then):
-            if own is None and found and identity(positive := classes[dim][found[0]]) != 1:
+            if (
+                own is None
+                and found
+                and names.meaning(positive := names.classes[dim][found[0]]) != 1
+            ):
                 text += f" (where {label!r} is present if it is {positive!r})"
         result.append(Rule(when, then, text))
     return tuple(result)
-
-
-def find_class(label: Any, value: Any, classes: Sequence[Any], by_position: bool) -> int:
-    """The position of one of a label's classes."""
-    if by_position and isinstance(value, numbers.Integral):
-        if value in range(len(classes)):
-            return int(value)
-        raise ValueError(f"label {label!r} has no class {value}, but 0 to {len(classes) - 1}")
-    for meaning in (str, identity):
-        if (wanted := meaning(value)) in (known := list(map(meaning, classes))):
-            return known.index(wanted)
-    known_names = suggest(str(value), list(map(str, classes)))
-    raise ValueError(f"label {label!r} has no class {value!r}; {known_names}")
-
-
-def _positive(label: Any, classes: Sequence[Any]) -> tuple[int, ...]:
-    """Of classes that say yes or no, the one that says yes; of two others, the second."""
-    if len(classes) > 2:
-        raise ValueError(f"label {label!r} must be binary, and it has {len(classes)} classes")
-    answers = list(map(answer, classes))
-    if None in answers and len(classes) == 2:
-        return (1,)
-    return tuple(place for place, says_yes in enumerate(answers) if says_yes)

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -17,6 +17,7 @@ from slem_jax._core.programs import program
 from slem_jax._core.pytree import is_traced
 from slem_jax._core.rows import map_rows
 from slem_jax._core.shapes import Array, Int, Shaped
+from slem_jax.labels.names import Names
 from slem_jax.labels.rules import Rule, number_rules
 from slem_jax.labels.segments import IMPOSSIBLE, is_possible, repeat_segments
 from slem_jax.labels.units import Solved, broken_rules, solve_rules
@@ -52,7 +53,7 @@ class LabelSpace:
                 "are the classes numbered 0, 1, 2, ... in each dimension?"
             )
         if rules:
-            object.__setattr__(self, "rules", number_rules(rules, (), [*map(range, self.classes)]))
+            object.__setattr__(self, "rules", number_rules(rules, Names.numbered(self.classes)))
             _ = self.solved  # so that bad rules are refused here
 
     @property
@@ -89,21 +90,6 @@ class LabelSpace:
     def __repr__(self) -> str:
         rules = f", rules=[{listing([*map(str, self.rules)], 3)}]" if self.rules else ""
         return f"LabelSpace(classes={self.classes}{rules})"
-
-
-class Names(NamedTuple):
-    """A name for each column of x, each target, and each class of each target."""
-
-    features: tuple[str, ...]
-    labels: tuple[str, ...]
-    classes: tuple[tuple[Any, ...], ...]
-
-    @classmethod
-    def numbered(cls, n_features: int, space: LabelSpace) -> "Names":
-        """Build the names of bare arrays: x0, x1, ...; y0, y1, ...; and 0, 1, ..."""
-        features = tuple(f"x{j}" for j in range(n_features))
-        labels = tuple(f"y{j}" for j in range(space.n_dims))
-        return cls(features, labels, tuple(tuple(range(count)) for count in space.classes))
 
 
 @functools.lru_cache(8)

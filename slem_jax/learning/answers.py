@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import operator
+from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -17,12 +18,13 @@ from slem_jax._core.programs import is_eager, program
 from slem_jax._core.pytree import is_traced
 from slem_jax._core.rows import gather, map_rows, replicate, rows_over, shard_rows
 from slem_jax._core.status import Status
-from slem_jax.labels.decisions import as_costs, best_labels, check_loss, decide, dimensions
+from slem_jax.labels.decisions import as_costs, best_labels, check_loss, decide
+from slem_jax.labels.distribution import condition
 from slem_jax.labels.imposing import impose
 from slem_jax.labels.joint import Joint
-from slem_jax.labels.distribution import condition
+from slem_jax.labels.names import Names
 from slem_jax.labels.space import LabelSpace
-from slem_jax.learning.protocol import Model, Names
+from slem_jax.learning.protocol import Model
 
 PROBABILITIES, JOINT = "probabilities", "joint"  # asked for in place of a `Decision`
 _HOST_BLOCK = 4096  # rows; a chain holds many paths for each
@@ -42,10 +44,15 @@ def as_decision(
 ) -> tuple[Decision, dict[int, Any] | None]:
     """Check `predict`'s arguments of these names. The costs come back apart, since they trace."""
     check_loss(loss, space)
-    decision = Decision(loss, dimensions(balance, names.labels))
+    if isinstance(balance, Mapping):
+        raise ValueError(
+            "balance takes a list of labels, and makes all their classes count alike; it cannot "
+            "use the values of a dict. To say what each error costs, use costs="
+        )
+    decision = Decision(loss, names.targets(balance))
     if costs is not None and decision.balance:
         raise ValueError("give costs or balance, not both: each says what a rare class is worth")
-    return decision, as_costs(costs, names.labels, names.classes, loss)
+    return decision, as_costs(costs, names, loss)
 
 
 def precision_of(model: Model) -> contextlib.AbstractContextManager:
@@ -62,6 +69,7 @@ def answer_checked(
     costs: Any = None,
 ) -> Any:
     """Labels, side-by-side probabilities or a `Joint`."""
+    model = dataclasses.replace(model, choices=())  # which would each compile a program
     if x.shape[0] == 0:
         one = answer_checked(model, np.zeros((1, x.shape[1]), x.dtype), what)
         return _from_parts(one, jax.tree.map(lambda a: a[:0], _parts(one)))
@@ -104,13 +112,8 @@ def _work(count: int) -> str:
 def rehearse(model: Model) -> None:
     """Do all for a first `predict` of one row but compile it. Arrays that do not fit raise."""
     rows = (np.zeros((batch_size(1), model.n_features), model.dtype), None)
-    given = (without_names(model), None, rows, Decision(), None)
+    given = (dataclasses.replace(model, choices=()), None, rows, Decision(), None)
     _answer_traced.jitted(given, _work(1)).lower(*given)
-
-
-def without_names(model: Model) -> Model:
-    """Without its names, one compiled program serves every table of a shape."""
-    return dataclasses.replace(model, frontend=None, choices=())
 
 
 def _first(parts: Any, count: int) -> Any:
@@ -146,9 +149,8 @@ def _from_parts(like: Any, parts: Any) -> Any:
 def _answer_block(
     model: Model, x: Array, known: Array | None, what: Decision | str, costs: Any = None
 ) -> Any:
-    bad = jnp.isinf(x) if model.takes_missing else ~jnp.isfinite(x)
-    sound = ~jnp.any(bad, axis=1, keepdims=True) & (model.status == Status.OK)
-    x = model._prepare(x)
+    sound = ~jnp.any(jnp.isinf(x), axis=1, keepdims=True) & (model.status == Status.OK)
+    x = model.prepare(x)
     if model.transform is not None:
         sound &= jnp.all(jnp.isfinite(x), axis=1, keepdims=True)
     space = model.space
@@ -175,5 +177,7 @@ def _answer_block(
     if what.balance and model.class_shares is not None:
         shares = jnp.where(model.class_shares > 0, model.class_shares, jnp.inf)
         free = np.isin(np.arange(space.n_dims), what.balance)[None] & (known is None or known < 0)
-        labels = best_labels(space, joint.side_by_side() / shares[None], jnp.where(free, -1, labels))
+        labels = best_labels(
+            space, joint.side_by_side() / shares[None], jnp.where(free, -1, labels)
+        )
     return jnp.where(failed, -1, labels)

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 import scipy.sparse
 
-from slem_jax._core.checks import as_codes, as_features, check_columns
+from slem_jax._core.checks import as_codes, as_features, refuse_blank
 from slem_jax._core.memory import require_memory
 from slem_jax._core.padding import round_rows
 from slem_jax._core.rows import Rows
@@ -111,7 +111,7 @@ class Batches:
         if columns is None:
             raise ValueError("the batches hold no row of positive weight")
         if not self.coded:
-            check_columns(*[np.where(columns.weight > 0, 0, np.nan)[None]] * 2)
+            refuse_blank(np.where(columns.weight > 0, 0, np.nan)[None])
         lacking = self.coded and ends.min() == -1
         return Survey(
             count,

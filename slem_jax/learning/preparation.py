@@ -54,7 +54,9 @@ class Preparation:
 def features_of(method: Method, default: Features | None) -> Features | None:
     """Return the second step for a method. An array that it takes as it is has its gaps filled."""
     features = method.features(default)
-    return Impute() if features is None and default is None and not method.supports.gaps else features
+    return (
+        Impute() if features is None and default is None and not method.supports.gaps else features
+    )
 
 
 @jax.jit(static_argnames="space")

@@ -1,7 +1,6 @@
 """Checking what `fit` and the evaluations are given."""
 
 import inspect
-import math
 from typing import Any, NamedTuple
 
 import jax
@@ -14,7 +13,8 @@ from slem_jax._core.notices import notify
 from slem_jax._core.pytree import is_traced
 from slem_jax._core.rows import Rows
 from slem_jax._core.weights import as_weights
-from slem_jax.labels.space import LabelSpace, Names, as_labels, check_rules
+from slem_jax.labels.names import Names
+from slem_jax.labels.space import LabelSpace, as_labels, check_rules
 from slem_jax.learning.preparation import Preparation
 from slem_jax.learning.protocol import M, Method
 

@@ -2,7 +2,7 @@
 
 import abc
 import dataclasses
-from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
+from typing import Any, ClassVar, Generic, Self, TypeVar
 
 from jax import Array
 
@@ -12,8 +12,8 @@ from slem_jax._core.rows import Rows
 from slem_jax._core.status import Status
 from slem_jax.features.base import Features, Transform
 from slem_jax.labels.joint import Joint
-from slem_jax.labels.space import LabelSpace, Names
-
+from slem_jax.labels.names import Names
+from slem_jax.labels.space import LabelSpace
 
 FEW_CLASSES = 32  # with more, even a fit of few rows runs long enough to repay optimising
 
@@ -49,8 +49,39 @@ class Support:
     stages: bool = False
 
 
+class Named(abc.ABC):
+    """A model or a data set, which has names for its features, its targets and their classes."""
+
+    _summarised: ClassVar[bool] = True
+
+    @property
+    @abc.abstractmethod
+    def names(self) -> Names:
+        """All the names."""
+
+    @property
+    def feature_names(self) -> tuple[str, ...]:
+        """A name for each column of x."""
+        return self.names.features
+
+    @property
+    def label_names(self) -> tuple[str, ...]:
+        """A name for each target."""
+        return self.names.labels
+
+    @property
+    def class_names(self) -> tuple[tuple[Any, ...], ...]:
+        """For each target, the value behind each class number."""
+        return self.names.classes
+
+    def describe(self, kind: str) -> str:
+        """Sum up a model of this kind in one line."""
+        labels = [f"{n!r} ({len(own)})" for n, own in zip(self.label_names, self.class_names)]
+        return f"{kind}({len(self.feature_names):,} features; labels {listing(labels)})"
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True, repr=False)
-class Model:
+class Model(Named):
     """A fitted method: a frozen pytree. Give it `joint`, `decide` or both.
 
     `train` may set `status` and `thresholds`; `fit` fills in the other fields.
@@ -77,7 +108,6 @@ class Model:
 
     traces: ClassVar[bool] = True
     """False if `joint` and `decide` are plain Python."""
-    _summarised: ClassVar[bool] = True
 
     def joint(self, x: Array) -> Joint:
         """The distribution of the labels of each row of x."""
@@ -106,29 +136,12 @@ class Model:
         return dict(self.choices)
 
     @property
-    def _names(self) -> Names:
-        return Names.numbered(self.n_features, self.space)
-
-    @property
-    def feature_names(self) -> tuple[str, ...]:
-        """A name for each column of x."""
-        return self._names.features
-
-    @property
-    def label_names(self) -> tuple[str, ...]:
-        """A name for each dimension."""
-        return self._names.labels
-
-    @property
-    def class_names(self) -> tuple[tuple[Any, ...], ...]:
-        """For each dimension, the value behind each class number."""
-        return self._names.classes
+    def names(self) -> Names:
+        return Names.numbered(self.space.classes, self.n_features)
 
     def __repr__(self) -> str:
-        if self.space is None:
-            return f"{type(self).__name__}(not yet from fit)"
-        labels = [f"{n!r} ({k})" for n, k in zip(self.label_names, self.space.classes)]
-        return f"{type(self).__name__}({self.n_features:,} features; labels {listing(labels)})"
+        name = type(self).__name__
+        return f"{name}(not yet from fit)" if self.space is None else self.describe(name)
 
 
 M = TypeVar("M", bound=Model, covariant=True)

@@ -9,32 +9,27 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-import scipy.sparse
 from jax import Array
 from jax.sharding import Mesh
 
-from slem_jax._core.checks import check_key
-from slem_jax._core.devices import devices_of, following
+from slem_jax._core.devices import devices_of
 from slem_jax._core.linalg import matmul
 from slem_jax._core.memory import require_memory
 from slem_jax._core.padding import training_size
 from slem_jax._core.programs import is_eager, program
 from slem_jax._core.pytree import cast, is_traced
 from slem_jax._core.rows import Rows, gather, replicate, rows_over, shard_rows
-from slem_jax._core.status import Status, first_failure, raise_if_failed
+from slem_jax._core.status import Status, first_failure
 from slem_jax._core.weights import with_mean_one
 from slem_jax.features.base import Features, Transform
-from slem_jax.features.scaling import Standardise
 from slem_jax.labels.grouping import NeedsRowsError
 from slem_jax.labels.segments import segment_totals
 from slem_jax.labels.space import LabelSpace, in_space, one_hot_classes
-from slem_jax.learning.batches import Batches, as_batches, block_rows
+from slem_jax.learning.batches import Batches, block_rows
 from slem_jax.learning.preparation import features_of, fit_features, in_turn
 from slem_jax.learning.problem import (
     Problem,
-    check_problem,
     not_a_pytree,
-    require_method,
     require_probabilities,
     usable_rows,
 )
@@ -222,7 +217,9 @@ def fit_batches(method: Method[M], key: Array, batches: Batches, mesh: Mesh | No
 
     if preparation.encoder is not None:
         encoding, columns = preparation.encoder.fit_stream(columns)
-    prepare = in_turn(encoding, columns.scaler(features_of(method, preparation.default), survey.dtype))
+    prepare = in_turn(
+        encoding, columns.scaler(features_of(method, preparation.default), survey.dtype)
+    )
 
     width = len(columns.mean)
     given = (method, key, space, (survey.count, width), survey.dtype)

@@ -14,11 +14,11 @@ from slem_jax._core.pytree import Scalar, is_traced, once, pytree, static
 from slem_jax._core.shapes import Array, Float, Int
 from slem_jax._core.weights import as_weights
 from slem_jax.labels.grouping import Grouping, compatible
-from slem_jax.labels.segments import IMPOSSIBLE, segment_logsumexp, segment_sums, segment_totals
 from slem_jax.labels.joint import Joint
+from slem_jax.labels.segments import IMPOSSIBLE, segment_logsumexp, segment_sums, segment_totals
+from slem_jax.labels.space import as_labels
 from slem_jax.neural.protocol import BaseHead
 from slem_jax.neural.weighting import mean_loss
-from slem_jax.labels.space import as_labels
 from slem_jax.slem.apg import apg, lipschitz, recovery_cost
 from slem_jax.slem.codebook import Codebook
 from slem_jax.slem.decoding import as_codes_of, decode_labels, link, log_link
@@ -110,7 +110,9 @@ def slem_loss(
     one_hot = possible_classes(codebook.grouping, y, mask, outputs.dtype)
     if recovery is not None:
         one_hot = fill_in(recovery, outputs, one_hot)
-    return mean_loss(squared_losses(codebook.matrix, bound, outputs, one_hot, gamma1, gamma2), weights)
+    return mean_loss(
+        squared_losses(codebook.matrix, bound, outputs, one_hot, gamma1, gamma2), weights
+    )
 
 
 def cross_entropy_loss(

@@ -1,7 +1,8 @@
 """From a network's outputs to labels that depend on each other: by components, rules or both.
 
-The outputs are a `IndependentHead`'s, which give logits u, and then a gate for each component. Component c
-has the logits u + offsets[c], and draws as in `labels/products.py`, so it obeys the rules.
+The outputs are a `IndependentHead`'s, which give logits u, and then a gate for each component.
+Component c has the logits u + offsets[c], and draws as in `labels/products.py`, so it obeys the
+rules.
 """
 
 import jax
@@ -14,14 +15,13 @@ from slem_jax._core.programs import program
 from slem_jax._core.pytree import pytree, static
 from slem_jax._core.rows import map_rows
 from slem_jax._core.shapes import Array, Float, Int
+from slem_jax.labels.distribution import log_prob
 from slem_jax.labels.grouping import (
     Grouping,
-    compatible,
     finest_grouping,
     membership,
     one_hot_groups,
 )
-from slem_jax.labels.distribution import log_prob
 from slem_jax.labels.joint import Joint
 from slem_jax.labels.parts import Products
 from slem_jax.labels.products import by_joint_class, options
@@ -33,9 +33,9 @@ from slem_jax.labels.segments import (
     segment_log_softmax,
 )
 from slem_jax.labels.space import LabelSpace
-from slem_jax.neural.protocol import BaseHead
-from slem_jax.neural.offsets import fit_tables
 from slem_jax.neural.independent import CERTAIN, IndependentHead
+from slem_jax.neural.offsets import fit_tables
+from slem_jax.neural.protocol import BaseHead
 
 MOST_COMPONENTS = 4096  # each row of a `Joint` holds a table of every class for each
 _LOWEST = -1e4  # a logit of -inf would leave a node nothing to draw, if the rules force its class

@@ -20,7 +20,13 @@ from slem_jax.labels.space import LabelSpace, as_labels, check_rules, in_space, 
 from slem_jax.neural.dependent import DependentHead, check_components, make_dependent
 from slem_jax.neural.independent import IndependentHead, logit_order
 from slem_jax.neural.sparse_codes import CODEBOOKS, make_independent, warn_if_short
-from slem_jax.neural.weighting import is_level, label_amounts, mean_loss, per_label, require_whole_rows
+from slem_jax.neural.weighting import (
+    is_level,
+    label_amounts,
+    mean_loss,
+    per_label,
+    require_whole_rows,
+)
 
 _ARRAYS = ("_gates", "_matrix", "_offsets", "_prior")  # sorted, as Flax has them
 _ROUNDING = 1e-5  # by which a probability that was computed in float32 may pass 1

@@ -22,8 +22,8 @@ from slem_jax.labels.segments import (
     segment_log_softmax,
     segment_sums,
 )
-from slem_jax.neural.protocol import BaseHead
 from slem_jax.labels.space import LabelSpace, class_layout, one_hot_classes
+from slem_jax.neural.protocol import BaseHead
 
 CERTAIN = 20.0  # the logit that stands for certainty
 ENCODING_STEPS = 300  # a fixed number, so that encoding traces and exports
@@ -121,8 +121,10 @@ class IndependentHead(BaseHead):
         return -jnp.sum(losses * (y >= 0) if partial else losses, axis=1)
 
     def joint(self, outputs: Array) -> Joint:
-        """Independent labels."""
-        return Joint(logit_order(self.space).grouping, self._by_class(outputs, log=False))
+        logs = jnp.maximum(self.log_probabilities(outputs), ZERO)[:, None]
+        return Joint(
+            (Products(logit_order(self.space).grouping, logs, jnp.zeros_like(logs[..., 0])),)
+        )
 
     def targets(self, y: Array, dtype: Any) -> Array:
         """For each logit, 1 if its class is the label."""

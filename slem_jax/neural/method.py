@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Callable
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -27,18 +27,18 @@ from slem_jax.labels.grouping import (
 from slem_jax.labels.space import LabelSpace
 from slem_jax.learning.protocol import Method, Support
 from slem_jax.neural import mlp
-from slem_jax.neural.dependent import check_components, make_dependent
 from slem_jax.neural.codes import CodeHead, squared_losses
-from slem_jax.neural.protocol import BaseHead
-from slem_jax.slem.apg import lipschitz
-from slem_jax.slem.projection import fill_in
+from slem_jax.neural.dependent import check_components, make_dependent
 from slem_jax.neural.model import NeuralModel
 from slem_jax.neural.network import is_stateful, run_network
+from slem_jax.neural.protocol import BaseHead
 from slem_jax.neural.sparse_codes import BLOCK, CODEBOOKS, make_independent
 from slem_jax.neural.training import ASSUMED_WIDTH, Trainer
+from slem_jax.slem.apg import lipschitz
 from slem_jax.slem.codebook import Codebook, check_layout, make_codebook, restrict
 from slem_jax.slem.decoding import DECODERS
 from slem_jax.slem.drawing import always_decodes, choose_codebook, trial_labels
+from slem_jax.slem.projection import fill_in
 
 LOSSES = ("cross_entropy", "slem")
 EPOCHS = 100  # by default; the best is kept, so too many only cost time

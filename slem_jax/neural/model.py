@@ -56,7 +56,9 @@ class NeuralModel(Model):
         if self.row_shape is None:
             return x
         if (x := as_array(x, "x")).shape[1:] != self.row_shape:
-            raise ValueError(f"x has shape {x.shape}, but the model takes rows of shape {self.row_shape}")
+            raise ValueError(
+                f"x has shape {x.shape}, but the model takes rows of shape {self.row_shape}"
+            )
         return x.reshape(x.shape[0], self.n_features)
 
     @property

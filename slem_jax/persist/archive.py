@@ -15,12 +15,13 @@ from slem_jax._core.files import replacing
 from slem_jax._core.memory import format_bytes, require_memory
 from slem_jax._core.pytree import is_traced
 from slem_jax.learning.answers import precision_of, rehearse
-from slem_jax.learning.prediction import check_model
 from slem_jax.learning.protocol import Model
 from slem_jax.persist import catalogue  # noqa: F401 (it registers the records)
 from slem_jax.persist.migrations import migrate
 from slem_jax.persist.records import NeedsCodeError
 from slem_jax.persist.tree import flatten, rebuild
+from slem_jax.prediction import check_model
+from slem_jax.tables.model import as_table_model
 
 FORMAT, VERSION = "slem_jax model", 4
 MAX_UNPACKED, MAX_HEADER = 4 * 2**30, 64 * 2**20  # a small file may unpack to any size
@@ -98,7 +99,7 @@ def _read_model(header: Any, archive: Any, count: int, apply: Callable[..., Any]
     with precision_of(model):
         model = jax.device_put(model)
         if model.traces:
-            rehearse(model)
+            rehearse(as_table_model(model).inner)
     return model
 
 

@@ -12,7 +12,6 @@ from slem_jax.auto.trees import TreesScorer
 from slem_jax.calibration.calibrator import Calibrator
 from slem_jax.calibration.latent import Latent
 from slem_jax.features.bins import Bins
-from slem_jax.features.encoding import Encoder, Encoding, Items
 from slem_jax.features.ranks import Ranks
 from slem_jax.features.scaling import Scaler
 from slem_jax.ilf.classifier import ILFModel
@@ -24,9 +23,11 @@ from slem_jax.labels.grouping import Grouping
 from slem_jax.labels.raking import Coupling
 from slem_jax.labels.rules import Rule
 from slem_jax.labels.space import LabelSpace
+from slem_jax.learning.preparation import InTurn
+from slem_jax.neural.codes import CodeHead
 from slem_jax.neural.dependent import DependentHead
-from slem_jax.neural.model import NeuralModel
 from slem_jax.neural.independent import IndependentHead
+from slem_jax.neural.model import NeuralModel
 from slem_jax.persist.records import Record, add_record
 from slem_jax.regression.base import Basis, Predictor
 from slem_jax.slem.codebook import Codebook
@@ -36,11 +37,11 @@ from slem_jax.tables.columns.category import Category, Codes
 from slem_jax.tables.columns.date import Date
 from slem_jax.tables.columns.number import Number, Vector
 from slem_jax.tables.columns.tokens import Tags, Text
-from slem_jax.tables.frontend import TableFrontend
+from slem_jax.tables.encoding import Encoder, Encoding, Items
+from slem_jax.tables.model import TableModel
 from slem_jax.tables.schema import Schema
 
-_MODEL = "status space n_features dtype takes_missing encoding transform class_shares thresholds "
-_MODEL += "frontend choices "
+_MODEL = "status space n_features dtype transform class_shares thresholds choices "
 
 cls: type
 for name, cls, fields in (
@@ -78,11 +79,13 @@ for name, cls, fields in (
     ("space", LabelSpace, "classes rules"),
     ("slem", SLEMModel, _MODEL + "codebook regression calibrator decoder objective rounds "
                                  "apg_steps recovered"),
-    ("neural", NeuralModel, _MODEL + "params apply codebook decoder temperature losses "
-                                     "validation_losses epochs readout row_shape recovered"),
+    ("neural", NeuralModel, _MODEL + "params apply head losses validation_losses epochs row_shape "
+                                     "recovered"),
+    ("code_head", CodeHead, "codebook decoder temperature"),
+    ("in_turn", InTurn, "first second"),
     ("portfolio", PortfolioModel, _MODEL + "scorers calibrator coupling listing list_share "
                                            "relevances latent latent_share"),
-    ("table", TableFrontend, "schema"),
+    ("table_model", TableModel, "inner schema"),
     ("schema", Schema, "columns labels spelling tag_labels rules"),
     ("spelling", Spelling, "missing keep case dates decimal separator"),
     ("number", Number, "name origin coarse"),

@@ -32,6 +32,7 @@ def migrate(node: Any, arrays: list[np.ndarray], version: int) -> Any:
             node = _from_1(node["record"], node["fields"], _Arrays(arrays))
         if version < 4:
             _from_2_or_3(node["record"], node["fields"], _Arrays(arrays))
+            node = _wrapped(node)
     return node
 
 
@@ -58,7 +59,7 @@ def _from_1(name: str, fields: dict, arrays: _Arrays) -> dict:
     """Rewrite a record of format 1, whose parts are rewritten already, as one of format 2."""
     if name in _MODELS:
         scaler = fields["frontend"] and fields["frontend"]["fields"].pop("scaler")
-        fields |= {"transform": scaler, "takes_missing": scaler is not None}
+        fields["transform"] = scaler
     match name:
         case "column" if fields["levels"] is None:
             return _node("number", name=fields["name"])
@@ -108,6 +109,9 @@ def _from_2_or_3(name: str, fields: dict, arrays: _Arrays) -> None:
         fields["embedded"] = fields.pop("rich")
     elif name == "slem":
         fields["regression"] = fields.pop("predictor")
+    elif name == "neural":
+        code = {part: fields.pop(part) for part in ("codebook", "decoder", "temperature")}
+        fields["head"] = fields.pop("readout", None) or _node("code_head", **code)
     elif name == "schema" and "features" in fields:
         # The columns of x were listed apart from a model's, and had dates and text as categories.
         views = {view["fields"]["name"]: view for view in fields["features"]["tuple"]}
@@ -125,6 +129,19 @@ def _from_2_or_3(name: str, fields: dict, arrays: _Arrays) -> None:
         verbatim = schema["spelling"]["fields"].pop("verbatim", True)
         for column in schema["columns"]["tuple"]:
             _one_coding(column["record"], column["fields"], verbatim)
+
+
+def _wrapped(node: dict) -> dict:
+    """Take what concerns a table out of a model's record, ours or a user's, and wrap it in that."""
+    fields = node["fields"]
+    if "frontend" not in fields:
+        return node
+    fields.pop("takes_missing", None)
+    if first := fields.pop("encoding", None):
+        second = fields["transform"]
+        fields["transform"] = _node("in_turn", first=first, second=second) if second else first
+    frontend = fields.pop("frontend")
+    return _node("table_model", inner=node, **frontend["fields"]) if frontend else node
 
 
 def _one_coding(kind: str, fields: dict, verbatim: bool) -> None:

@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from slem_jax._core.values import decoded, tidy
 from slem_jax.tables.advice import Tally
+from slem_jax.tables.values import decoded, tidy
 
 if TYPE_CHECKING:
     import pandas as pd

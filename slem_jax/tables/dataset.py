@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -12,16 +12,20 @@ from slem_jax._core.pytree import is_traced
 from slem_jax._core.rows import Rows
 from slem_jax.features.base import Features
 from slem_jax.features.scaling import Impute, Standardise
+from slem_jax.labels.names import Names
 from slem_jax.labels.space import LabelSpace, check_rules
-from slem_jax.learning.protocol import Source
-from slem_jax.tables.frontend import TableFrontend
+from slem_jax.learning.batches import Batches
+from slem_jax.learning.preparation import Preparation
+from slem_jax.learning.problem import Problem, check_problem
+from slem_jax.learning.protocol import M, Method, Named
+from slem_jax.tables.encoding import Encoder
 from slem_jax.tables.schema import Schema
 
 _LISTED = 16  # targets whose classes fit in the one line of a repr
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class Dataset(Source):
+class Dataset(Named):
     """A table from `load_dataset` or `read_dataset`.
 
     Pass it whole to `fit`, `cross_validate` or `sweep`. They then use its text and its partly
@@ -71,19 +75,8 @@ class Dataset(Source):
         return self.schema.space
 
     @property
-    def feature_names(self) -> tuple[str, ...]:
-        """A name for each column of `x`."""
-        return self.schema.names.features
-
-    @property
-    def label_names(self) -> tuple[str, ...]:
-        """A name for each column of `y`."""
-        return self.schema.names.labels
-
-    @property
-    def class_names(self) -> tuple[tuple[Any, ...], ...]:
-        """For each target, the value behind each class number."""
-        return self.schema.names.classes
+    def names(self) -> Names:
+        return self.schema.names
 
     def take(self, rows: Any) -> "Dataset":
         """Return some rows of `x` and `y`, given by a mask, numbers or a slice, as a `Dataset`."""
@@ -111,10 +104,8 @@ class Dataset(Source):
         features = {column.name: column.spell(own[self.complete]) for column, own in pairs}
         return pd.DataFrame(features | self.schema.name_labels(self.y))
 
-    def describe(self) -> tuple[LabelSpace, Features, TableFrontend]:
-        return self.space, Impute() if self.scaled else Standardise(), TableFrontend(self.schema)
-
     def unpack(self, weights: Any, observed: Any, groups: Any, partly: bool) -> tuple[Rows, Any]:
+        """Return unchecked rows and `Problem.partial_places`; partly labelled ones if `partly`."""
         counts, whole = (self.labels >= 0).sum(axis=1), self.complete
         partial = np.flatnonzero((counts > 0) & (counts < self.labels.shape[1]))
         if len(partial) and not partly:
@@ -170,3 +161,43 @@ class Dataset(Source):
         if partial := (self.labels >= 0).any(axis=1).sum() - rows:
             labels += f"; {partial:,} more rows partly labelled"
         return f"Dataset({self.name!r}: {rows:,} rows, {features:,} features, {labels})"
+
+
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
+class TableBatches(Batches):
+    """The batches of a table, which are standardised, and whose model predicts from tables."""
+
+    schema: Schema
+    coded: ClassVar[bool] = True
+
+    @property
+    def preparation(self) -> Preparation:
+        return _preparation(self.schema, Standardise(), self.survey.columns.gaps > 0)
+
+
+def _preparation(schema: Schema, default: Features, gaps: np.ndarray) -> Preparation:
+    """Return what a fit does to a table's coded columns, given which of those have gaps."""
+    starts = [span.start for span in schema.spans]
+    items = tuple((start, c.items) for start, c in zip(starts, schema.columns) if c.items)
+    # Features that came scaled are used as they are, so their gaps get no flags.
+    gappy = tuple(start for start in starts if gaps[start] and not isinstance(default, Impute))
+    return Preparation(Encoder(len(gaps), gappy, items) if items or gappy else None, default)
+
+
+def as_problem(
+    method: Method[M], x: Any, y: Any, space: Any, weights: Any, observed: Any, groups: Any
+) -> tuple[Method[M], Problem]:
+    """Check `fit`'s arguments, of which x may be a `Dataset`, or a `Problem` already."""
+    if isinstance(x, Problem):
+        return method, x
+    if not isinstance(x, Dataset):
+        if y is None:
+            raise TypeError("y is required unless x is a Dataset or Batches")
+        return check_problem(method, x, y, space, weights, observed, groups)
+    if y is not None or space is not None:
+        raise ValueError("a Dataset brings its own y and space; pass it alone, or pass data.x")
+    rows, places = x.unpack(weights, observed, groups, method.supports.missing_labels)
+    default = Impute() if x.scaled else Standardise()
+    preparation = _preparation(x.schema, default, np.isnan(rows.x).any(axis=0))
+    method, problem = check_problem(method, rows.x, rows.y, x.space, *rows[2:], coded=True)
+    return method, Problem(problem.rows, problem.space, preparation, x.names, places)

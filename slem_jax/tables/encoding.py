@@ -10,10 +10,12 @@ from jax import Array, lax
 from slem_jax._core.clusters import number_clusters
 from slem_jax._core.hashing import mix
 from slem_jax._core.linalg import matmul
-from slem_jax._core.programs import program
-from slem_jax._core.pytree import pytree, static
+from slem_jax._core.padding import training_size
+from slem_jax._core.programs import is_eager, program
+from slem_jax._core.pytree import is_traced, pytree, static
 from slem_jax._core.rows import Rows, add_by_cell
 from slem_jax._core.weights import with_mean_one
+from slem_jax.features.scaling import Moments
 from slem_jax.labels.space import LabelSpace, class_layout, one_hot_classes
 
 FOLDS = 5  # each is a pass over the rows; with fewer, a row's effects would be noisier
@@ -49,6 +51,21 @@ class Encoder:
         effects = min(sum(space.classes), MOST_EFFECTS) + 1
         runs = [[start] * (min(i.flags, i.size) + effects) for start, i in self.items]
         return np.concatenate([self.kept, self.gappy, *runs]).astype(int)
+
+    def fit(self, rows: Rows, space: LabelSpace) -> tuple["Encoding", Rows]:
+        """Learn the encoding, and encode these rows.
+
+        A training row gets the effects that the other folds give, or it would see its own labels.
+        Its copies, or its group, lie in its fold.
+        """
+        count, eager = len(rows.x), is_eager() and not is_traced(rows)
+        padded = rows.padded(training_size(count)) if eager else rows
+        encoding, x = _fit(self, padded, space, work="medium" if self.items else "once")
+        return encoding, rows._replace(x=np.asarray(x)[:count] if eager else x)  # type: ignore[arg-type]
+
+    def fit_stream(self, columns: Moments) -> tuple["Encoding", Moments]:
+        """Return an encoding that only flags gaps, since a stream has no text; and its moments."""
+        return Encoding((), (), self), columns.flagged(np.array(self.gappy))
 
 
 @pytree
@@ -98,20 +115,6 @@ def _add_up(effects: Array, numbers: Array) -> Array:
     total = lax.scan(lambda total, slot: (total + table[slot], None), start, numbers.T)[0]
     count = jnp.sum(table[:, -1][numbers] > 0, axis=1, keepdims=True, dtype=table.dtype)
     return total * lax.rsqrt(jnp.maximum(count, 1))
-
-
-def encode_rows(
-    encoder: Encoder | None, rows: Rows, space: LabelSpace
-) -> tuple[Encoding | None, Rows]:
-    """Fit the encoder, and encode the rows.
-
-    A training row gets the effects that the other folds give, or it would see its own labels.
-    Its copies, or its group, lie in its fold.
-    """
-    if encoder is None:
-        return None, rows
-    encoding, x = _fit(encoder, rows, space, work="medium" if encoder.items else "once")
-    return encoding, rows._replace(x=x)
 
 
 @program("encoder", "space")

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from slem_jax._core.values import spelled
 from slem_jax.tables.cells import (
     LISTS,
     Spelling,
@@ -23,6 +22,7 @@ from slem_jax.tables.cells import (
 )
 from slem_jax.tables.columns.date import ISO
 from slem_jax.tables.limits import FEW, MAX_ROWS
+from slem_jax.tables.values import spelled
 
 if TYPE_CHECKING:
     import pandas as pd

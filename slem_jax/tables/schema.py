@@ -12,9 +12,9 @@ import numpy as np
 
 from slem_jax._core.checks import suggest
 from slem_jax._core.notices import listing
+from slem_jax.labels.names import Names
 from slem_jax.labels.rules import Rule, number_rules
 from slem_jax.labels.space import LabelSpace
-from slem_jax.learning.protocol import Names
 from slem_jax.tables.cells import Reading, Spelling, distinct, missing_test, proved_mark, spread
 from slem_jax.tables.columns.base import Column
 from slem_jax.tables.columns.category import Category
@@ -22,9 +22,20 @@ from slem_jax.tables.columns.number import Number, Vector
 from slem_jax.tables.columns.tokens import Tags
 from slem_jax.tables.limits import check_size
 from slem_jax.tables.table import Table, place
+from slem_jax.tables.values import answer, identity
 
 _PROOF_ROWS = 256  # the rows of a new table in which its decimal mark is looked for
 _IMPUTING = "imputing missing values, unless the method can use the gaps, in"
+
+
+class TableNames(Names):
+    """The names in a table, where 1, 1.0 and "true" are one class, and "yes" is a positive one."""
+
+    def meaning(self, value: Any) -> Any:
+        return identity(value)
+
+    def says_yes(self, value: Any) -> bool | None:
+        return answer(value)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -64,7 +75,7 @@ class Schema:
 
     def with_rules(self, rules: Any, by_value: bool = False) -> Schema:
         """Return a copy with more rules, which name targets and classes as for `number_rules`."""
-        numbered = number_rules(rules, self.names.labels, self.names.classes, by_value)
+        numbered = number_rules(rules, self.names, by_value)
         return dataclasses.replace(self, rules=self.rules + numbered)
 
     @functools.cached_property
@@ -78,7 +89,7 @@ class Schema:
         in_x = [column for column in self.columns if not column.items]
         features = tuple(name for column in in_x for name in column.coded_names)
         labels = tuple(label.name for label in self.labels)
-        return Names(features, labels, tuple(label.levels for label in self.labels))
+        return TableNames(features, labels, tuple(label.levels for label in self.labels))
 
     @functools.cached_property
     def spans(self) -> list[slice]:

@@ -16,7 +16,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from slem_jax._core.notices import listing, notify
-from slem_jax._core.values import caseless
 from slem_jax.labels.rules import hierarchy
 from slem_jax.tables import limits
 from slem_jax.tables.advice import option
@@ -40,6 +39,7 @@ from slem_jax.tables.limits import FEW
 from slem_jax.tables.profile import SAMPLE, Profile, vector_width
 from slem_jax.tables.schema import Schema
 from slem_jax.tables.table import Table
+from slem_jax.tables.values import caseless
 
 if TYPE_CHECKING:
     import pandas as pd

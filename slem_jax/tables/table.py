@@ -11,8 +11,8 @@ import numpy as np
 
 from slem_jax._core.checks import suggest
 from slem_jax._core.notices import notify
-from slem_jax._core.values import as_pandas, tidy, unmarked
 from slem_jax.tables.limits import check_size
+from slem_jax.tables.values import as_pandas, tidy, unmarked
 
 if TYPE_CHECKING:
     import pandas as pd

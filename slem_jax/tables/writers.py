@@ -14,10 +14,10 @@ import numpy as np
 
 from slem_jax._core.files import replacing
 from slem_jax._core.packages import optional
-from slem_jax._core.values import inert
 from slem_jax.tables.limits import QUOTED
 from slem_jax.tables.readers.files import JSON, OTHER_FORMATS
 from slem_jax.tables.readers.text_files import COMPRESSED, kind_of
+from slem_jax.tables.values import inert
 
 Write = Callable[[Sequence[Sequence[Any]]], None]
 """A writer takes some more rows, as a sequence for each column."""

@@ -34,7 +34,7 @@ def test_decisions_equal_brute_force(x64, loss, classes, groups):
     outcomes = np.array(list(itertools.product(*map(range, classes))))
     chances = np.exp(np.log(joint) @ one_hot(outcomes, classes, groups).T)
     gains = np.array([[GAINS[loss](y, guess) for guess in outcomes] for y in outcomes])
-    found = jax.jit(sj.Joint.decide, static_argnums=1)(sj.Joint(grouping, joint), loss)
+    found = jax.jit(sj.Joint.decide, static_argnums=1)(sj.Joint.product(grouping, joint), loss)
     np.testing.assert_array_equal(found, outcomes[(chances @ gains).argmax(axis=1)])
 
 

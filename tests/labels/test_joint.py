@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import slem_jax as sj
+from slem_jax.labels.parts import Listing, Products
 from tests.labels.test_decisions import GAINS
 from tests.reference.slem import one_hot
 
@@ -19,13 +20,15 @@ def make_joint(kind, classes=(3, 2, 4), groups=((2, 0), (1,))):
     outcomes = np.array(list(np.ndindex(classes)))
     table = np.exp(np.log(parts) @ one_hot(outcomes, classes, groups).T)
     if kind == "groups":
-        return sj.Joint(grouping, parts), outcomes, table
+        return sj.Joint.product(grouping, parts), outcomes, table
     picks = np.array([rng.permutation(len(outcomes))[:5] for _ in range(ROWS)])
     picks = picks[0] if kind == "one list" else picks
     shares = rng.dirichlet([6, 1, 1, 1, 1, 1], ROWS)
     table *= shares[:, :1]
     table[np.arange(ROWS)[:, None], picks] += shares[:, 1:]
-    return sj.Joint(grouping, parts, outcomes[picks].astype(np.int32), shares), outcomes, table
+    listed, gates = outcomes[picks].astype(np.int32), np.log(shares[:, 1:])
+    listing = Listing(listed, gates, grouping.space, shared=kind == "one list")
+    return sj.Joint((Products.single(grouping, parts, shares[:, 0]), listing)), outcomes, table
 
 
 KINDS = ["groups", "one list", "a list a row"]
@@ -100,7 +103,7 @@ def test_a_hundred_dimensions_need_no_enumeration():
 
 def test_evidence_that_was_thought_impossible_still_gives_a_distribution():
     grouping = sj.make_grouping(sj.LabelSpace((2, 2)))
-    given = sj.Joint(grouping, np.float32([[0.25, 0.75, 0, 0]])).given([[1, -1]])
+    given = sj.Joint.product(grouping, np.float32([[0.25, 0.75, 0, 0]])).given([[1, -1]])
     np.testing.assert_allclose(np.hstack(given.marginals()), [[0, 1, 0.25, 0.75]], atol=1e-6)
     with pytest.raises(ValueError, match="known holds 2 at row 0"):
         given.given([[2, -1]])

@@ -173,5 +173,5 @@ def test_bad_rules_are_named(rules, message):
 def test_a_joint_that_is_built_by_hand_obeys_its_space():
     own = sj.LabelSpace((2,) * len(PARENTS), sj.hierarchy(PARENTS))
     groups = np.full((3, 2 * len(PARENTS)), 0.5, np.float32)
-    draws = sj.Joint(sj.make_grouping(own, "singletons"), groups).sample(KEY, 50)
+    draws = sj.Joint.product(sj.make_grouping(own, "singletons"), groups).sample(KEY, 50)
     assert own.allows(draws).all() and draws.any()

@@ -115,6 +115,6 @@ def test_the_scores_by_class_equal_scikit_learns(traced):
 
 def test_joint_log_loss_is_the_log_loss_of_whole_rows():
     p = np.random.default_rng(0).dirichlet(np.ones(24), 60)
-    joint = sj.Joint(sj.make_grouping(SPACE, "powerset"), p)
+    joint = sj.Joint.product(sj.make_grouping(SPACE, "powerset"), p)
     expected = log_loss(np.ravel_multi_index(Y.T, SPACE.classes), p, labels=range(24))
     assert sj.joint_log_loss(Y, joint) == pytest.approx(expected, rel=1e-5)

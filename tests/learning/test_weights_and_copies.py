@@ -14,7 +14,7 @@ from slem_jax._core.rows import Rows, spread_ranks
 from slem_jax.calibration.holdout import make_holdout, split_validation
 from slem_jax.calibration.sets import fit_thresholds
 from slem_jax.features.bins import SAMPLE, fit_bins
-from slem_jax.features.encoding import Encoder, Items, encode_rows
+from slem_jax.tables.encoding import Encoder, Items
 from tests.problems import KEY, SPACE, problem
 
 X, Y = problem(64)
@@ -117,7 +117,7 @@ def test_copies_stay_together_in_every_inner_split():
     assert together(np.isin(np.arange(192), drawn)) and len(drawn) == 42
     # Each row has a word of its own, which only a copy could teach.
     words = THRICE._replace(x=np.c_[THRICE.x, np.tile(np.arange(64), 3)].astype(np.float32))
-    encoded = encode_rows(Encoder(5, (), ((4, Items(1, 64, 1)),)), words, SPACE)[1]
+    encoded = Encoder(5, (), ((4, Items(1, 64, 1)),)).fit(words, SPACE)[1]
     assert not np.any(encoded.x[:, 5:])
 
 

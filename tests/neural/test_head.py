@@ -144,7 +144,7 @@ def test_in_an_equinox_module_it_is_saved_and_never_trained(trainable, tmp_path)
     eqx.tree_serialise_leaves(tmp_path / "m.eqx", new)
     loaded = eqx.tree_deserialise_leaves(tmp_path / "m.eqx", make(1))
     np.testing.assert_allclose(
-        *(n.head.joint(OUTPUTS[:, :6]).groups for n in (loaded, net)), atol=1e-5
+        *(np.hstack(n.head.joint(OUTPUTS[:, :6]).marginals()) for n in (loaded, net)), atol=1e-5
     )
     assert not same(new.layer, net.layer) and not same(make(1).head, net.head)
 

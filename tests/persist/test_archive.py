@@ -140,7 +140,7 @@ def test_a_new_process_predicts_exactly_the_same_even_in_float64(tmp_path, x64):
 def test_an_own_network_needs_its_apply_and_plain_parameters(tmp_path):
     with pytest.raises(ValueError, match="apply=apply"):
         sj.load(FROZEN / "own_network.npz")
-    model, path = sj.load(FROZEN / "own_network.npz", apply=own_apply), tmp_path / "m"
+    model, path = sj.load(FROZEN / "own_network.npz", apply=own_apply).inner, tmp_path / "m"
     narrow = model.params | {"w": model.params["w"].astype(jnp.bfloat16)}
     sj.save(dataclasses.replace(model, params=narrow), path)
     with pytest.raises(ValueError, match="cannot save a set"):

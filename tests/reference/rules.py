@@ -91,5 +91,5 @@ def check_queries(joint, rows, p, rng, exact_modes=True):
 
 def enumerated(joint, rows):
     """(n, m), the joint's own probability of each of the rows."""
-    n = len(joint.groups)
+    n = len(joint)
     return np.exp([joint.log_prob(np.tile(row, (n, 1))) for row in rows]).T

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from slem_jax.features.encoding import Items
 from slem_jax.tables.cells import Reading
+from slem_jax.tables.encoding import Items
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 
 from slem_jax._core.checks import rounds_away
-from slem_jax._core.values import TRUTH
 from slem_jax.tables.advice import option
 from slem_jax.tables.cells import (
     Reading,
@@ -26,6 +25,7 @@ from slem_jax.tables.cells import (
 from slem_jax.tables.columns.base import Column
 from slem_jax.tables.limits import QUOTED, check_size
 from slem_jax.tables.table import place
+from slem_jax.tables.values import TRUTH
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -12,12 +12,12 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
-from slem_jax._core.values import spelled
-from slem_jax.features.encoding import Items
 from slem_jax.tables.cells import Reading, Spelling, as_list, distinct, missing_test
 from slem_jax.tables.columns.base import Column
 from slem_jax.tables.columns.category import find_levels, merge_spellings
+from slem_jax.tables.encoding import Items
 from slem_jax.tables.limits import MAX_LEVELS, check_size
+from slem_jax.tables.values import spelled
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -1,4 +1,4 @@
-"""A table's columns as they travel with a model: requests come in, and answers go out."""
+"""A model of a table: a model of arrays, wrapped with the columns that it reads and answers in."""
 
 import dataclasses
 import sys
@@ -11,31 +11,51 @@ from jax import Array
 
 from slem_jax._core.checks import as_array, suggest
 from slem_jax._core.notices import listing
-from slem_jax._core.values import is_frame
-from slem_jax.auto.model import PortfolioModel
-from slem_jax.features.encoding import Encoder
-from slem_jax.learning.protocol import Fitted, Frontend, Model, Names, Source
+from slem_jax._core.pytree import pytree, static
+from slem_jax.labels.names import Names
+from slem_jax.learning.protocol import Model, Named
 from slem_jax.tables.advice import without_options
 from slem_jax.tables.cells import Reading
 from slem_jax.tables.columns.number import Vector
 from slem_jax.tables.columns.tokens import Tags
+from slem_jax.tables.dataset import Dataset
 from slem_jax.tables.schema import Schema
 from slem_jax.tables.scores import SCORING, check_indexes
 from slem_jax.tables.table import Table, column_name
+from slem_jax.tables.values import is_frame
 
 
-@dataclasses.dataclass(frozen=True)
-class TableFrontend(Frontend):
-    """What a model needs in order to read tables like the one that it was fitted on."""
+@pytree
+class TableModel(Named):
+    """What `fit` gives for a table. It has every attribute of the model inside it.
 
-    schema: Schema
+    Attributes:
+        inner: The model of arrays, which takes what `Schema.code` gives. It has no names, so one
+            compiled program serves every table of a shape.
+        schema: The table's columns and targets.
+    """
+
+    inner: Model
+    schema: Schema = static()
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "inner" or name.startswith("_"):  # pickle asks before there is any
+            raise AttributeError(name)
+        return getattr(self.inner, name)
+
+    def __dir__(self) -> list[str]:
+        return [*super().__dir__(), *dir(self.inner)]
 
     @property
     def names(self) -> Names:
         return self.schema.names
 
+    def __repr__(self) -> str:
+        return self.describe(type(self.inner).__name__)
+
     def read(self, x: Any) -> Any:
-        if isinstance(x, Source):
+        """Turn a table, a request or an array like `data.x` into the inner model's input."""
+        if isinstance(x, Dataset):
             raise TypeError("predict takes a DataFrame, or the array data.x, not a whole Dataset")
         if is_records(x):
             x = from_records(x, self.schema.columns)
@@ -62,7 +82,8 @@ class TableFrontend(Frontend):
         origins[0, [span.start for span in spans]] = [column.origin for column in columns]
         return x - origins if origins.any() else x
 
-    def read_labels(self, labels: Any, x: Any) -> Any:
+    def read_known(self, labels: Any, x: Any) -> Any:
+        """Turn a table of some labels of the rows x into classes, with -1 for what is missing."""
         check_indexes(x, labels, "x and known")
         labels = from_records(labels, ()) if is_records(labels) else labels
         return (
@@ -70,6 +91,7 @@ class TableFrontend(Frontend):
         )
 
     def present(self, labels: Array, x: Any) -> Any:
+        """Give predicted classes in the form that suits the input x."""
         if not (is_frame(x) or is_records(x)):
             return labels
         import pandas as pd
@@ -91,22 +113,21 @@ class TableFrontend(Frontend):
             frame.attrs[SCORING] = {"tags": tags, "fold": self.schema.spelling.case == "fold"}
         return frame
 
-    def encoder(self, gaps: Any) -> Encoder | None:
-        starts = [span.start for span in self.schema.spans]
-        items = tuple((start, c.items) for start, c in zip(starts, self.schema.columns) if c.items)
-        gappy = tuple(start for start in starts if gaps[start])
-        return Encoder(len(gaps), gappy, items) if items or gappy else None
 
-    def attach(self, model: Fitted) -> Fitted:
-        """Return the model with these names, and with a relevance for each of `feature_names`."""
-        changes: dict[str, Any] = {"frontend": self}
-        if isinstance(model, PortfolioModel) and model.encoding is not None:
-            sources = model.encoding.encoder.sources(model.space)
-            shares = jnp.zeros(model.n_features, model.relevances.dtype)
-            changes["relevances"] = shares.at[sources].add(model.relevances)[
-                model.encoding.encoder.kept
-            ]
-        return dataclasses.replace(model, **changes)
+def with_columns(model: Model, schema: Schema, encoder: Any) -> TableModel:
+    """Wrap a model that was fitted on a table. Its relevances become one for each feature name."""
+    if encoder is not None and (relevances := getattr(model, "relevances", None)) is not None:
+        shares = jnp.zeros(model.n_features, relevances.dtype)
+        shares = shares.at[encoder.sources(model.space)].add(relevances)
+        model = dataclasses.replace(model, relevances=shares[encoder.kept])  # type: ignore[call-arg]
+    return TableModel(model, schema)
+
+
+def as_table_model(model: Model | TableModel) -> TableModel:
+    """Return a table's model as it is, and give one of bare arrays the columns x0, x1 and so on."""
+    if isinstance(model, TableModel):
+        return model
+    return TableModel(model, Schema.unnamed(model.n_features, model.class_names))
 
 
 def is_records(x: Any) -> bool:
@@ -150,15 +171,3 @@ def read_frame(read: Callable[[Table, Reading], Any], frame: Any, schema: Schema
         found = read(Table.of(frame), reading)
     reading.tally.report()
     return found
-
-
-def schema_of(model: Model) -> Schema:
-    """Return a model's own columns. One that was fitted on bare arrays has x0, x1 and so on."""
-    if isinstance(model.frontend, TableFrontend):
-        return model.frontend.schema
-    return Schema.unnamed(model.n_features, model.class_names)
-
-
-def bare(model: Fitted) -> Fitted:
-    """Return the model without its names. It then takes what `Schema.code` gives."""
-    return dataclasses.replace(model, frontend=None)

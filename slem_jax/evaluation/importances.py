@@ -9,14 +9,14 @@ from jax import Array
 
 from slem_jax._core.checks import as_features, check_count, check_key
 from slem_jax._core.notices import listing, notify
-from slem_jax._core.values import is_frame
 from slem_jax.classifiers.learners import host_random
 from slem_jax.labels.space import as_labels
-from slem_jax.learning.prediction import check_model, predict, predict_proba
 from slem_jax.learning.protocol import Model
+from slem_jax.prediction import check_model, predict, predict_proba
 from slem_jax.tables.dataset import Dataset
-from slem_jax.tables.frontend import bare, read_frame, schema_of
+from slem_jax.tables.model import TableModel, as_table_model, read_frame
 from slem_jax.tables.table import Table
+from slem_jax.tables.values import is_frame
 
 BUDGET = 2**16  # about how many altered rows are predicted, by default
 _FEWEST_ROWS, _MOST_ROWS = 64, 4096  # fewer give mostly noise, and more add little
@@ -48,10 +48,10 @@ def importances(
     import pandas as pd
 
     check_model(model)
-    schema = schema_of(model)
+    schema = as_table_model(model).schema
     columns, random = schema.columns, host_random(check_key(key))
     x, y = _coded(model, data, y)
-    labels, model = list(model.label_names), bare(model)
+    labels, model = list(model.label_names), as_table_model(model).inner
     if rows is None:
         rows = min(max(BUDGET // len(columns), _FEWEST_ROWS), _MOST_ROWS)
     check_count("rows", rows, 2)
@@ -81,11 +81,11 @@ def importances(
     return pd.DataFrame(np.where(scored, rises, np.nan), index, labels)
 
 
-def _coded(model: Model, data: Any, y: Any) -> tuple[np.ndarray, np.ndarray]:
+def _coded(model: Any, data: Any, y: Any) -> tuple[np.ndarray, np.ndarray]:
     """The rows as the model codes them."""
-    schema = schema_of(model)
+    schema, of_table = as_table_model(model).schema, isinstance(model, TableModel)
     if isinstance(data, Dataset):
-        if model.frontend is None:
+        if not of_table:
             return _coded(model, data.x, data.y)
         if dataclasses.replace(data.schema, spelling=schema.spelling) == schema and len(data.y):
             return schema.code(data.take(slice(None)).values), data.y
@@ -97,10 +97,10 @@ def _coded(model: Model, data: Any, y: Any) -> tuple[np.ndarray, np.ndarray]:
         )
     if y is None:
         raise TypeError("y is required unless data is a Dataset or a DataFrame")
-    x = data if model.frontend is None else model.frontend.read(data)
-    if np.ndim(x) > 2:
+    x = model.read(data) if of_table else model.accept(data)
+    if getattr(model, "row_shape", None):
         raise ValueError("importances are for the columns of a table, and x has more axes")
-    x, y = np.asarray(as_features(x, missing=model.takes_missing)), as_labels(y, model.space)[0]
+    x, y = np.asarray(as_features(x, missing=True)), as_labels(y, model.space)[0]
     if len(x) != len(y):
         raise ValueError(f"x has {len(x)} rows, but y has {len(y)}")
     return x, y

@@ -7,7 +7,7 @@ import scipy.sparse
 from jax import Array
 from jax.sharding import Mesh
 
-from slem_jax._core.checks import as_array, as_features
+from slem_jax._core.checks import as_features, refuse_blank
 from slem_jax._core.pytree import is_traced
 from slem_jax._core.status import FitError, raise_if_failed
 from slem_jax.calibration.sets import sets_at
@@ -21,10 +21,13 @@ from slem_jax.learning.answers import (
     as_decision,
     join_answers,
     precision_of,
-    without_names,
 )
 from slem_jax.learning.batches import BLOCK_CELLS
 from slem_jax.learning.protocol import Model
+from slem_jax.tables.model import TableModel
+from slem_jax.tables.values import is_frame
+
+BLANK_ROWS = 32  # among fewer rows, a column may well be missing in every one
 
 
 def predict(
@@ -59,11 +62,11 @@ def predict(
     (60, 3)
     """
     check_model(model)
-    decision, costs = as_decision(model.space, model._names, loss, balance, costs)
+    decision, costs = as_decision(model.space, model.names, loss, balance, costs)
     if decision.balance and model.class_shares is None:
         raise ValueError("this model's file is too old to hold the classes' shares; fit it again")
     labels = _answer(model, x, decision, known, mesh, costs)
-    return labels if model.frontend is None else model.frontend.present(labels, x)
+    return model.present(labels, x) if isinstance(model, TableModel) else labels
 
 
 def predict_proba(
@@ -139,7 +142,7 @@ def check_coverage(model: Model, coverage: float) -> None:
 
 def check_model(model: Model) -> None:
     """Require one model, whose fit succeeded."""
-    if not isinstance(model, Model) or model.space is None:
+    if not isinstance(model, Model | TableModel) or model.space is None:
         raise TypeError(f"model must be the result of fit or load, not {type(model).__name__}")
     if np.ndim(model.status) != 0:
         raise ValueError("this is a batch of models; use jax.vmap(lambda m: predict(m, x))(models)")
@@ -168,19 +171,18 @@ def _answer(
             return join_answers(
                 [_answer(model, block, what, own, mesh, costs) for block, own in each]
             )
-    if model.frontend is not None:
-        x, known = model.frontend.read(x), model.frontend.read_labels(known, x)
-    if (shape := model.input_shape) is not None:
-        if (x := as_array(x, "x")).shape[1:] != shape:
-            raise ValueError(f"x has shape {x.shape}, but the model takes rows of shape {shape}")
-        x = x.reshape(x.shape[0], model.n_features)
-    x = as_features(x, dtype=np.dtype(model.dtype), missing=model.takes_missing)
+    is_array = hasattr(x, "shape") and not is_frame(x)
+    if isinstance(model, TableModel):
+        model, x, known = model.inner, model.read(x), model.read_known(known, x)
+    x = as_features(model.accept(x), dtype=np.dtype(model.dtype), missing=True)
+    if is_array:
+        refuse_blank(x, BLANK_ROWS)
     if x.shape[1] != model.n_features:
         raise ValueError(f"x has {x.shape[1]} features, but the model has {model.n_features}")
     if known is not None:
         check_rules(model.space, known := as_known(known, model.space, x.shape[:1]), "known")
     with precision_of(model):
-        answer = answer_checked(without_names(model), x, what, known, mesh, costs)
+        answer = answer_checked(model, x, what, known, mesh, costs)
     if not is_traced(answer) and (bad := _failed(answer)).any():
         also = "" if known is None else ", or are its known labels a combination that it lacks"
         raise FitError(

@@ -1,0 +1,1 @@
+"""`Calibrated` over other models: its scores, its promises, its peers and its speed."""

@@ -1,0 +1,1 @@
+"""A pretrained text encoder in front of the library."""
