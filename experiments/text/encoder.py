@@ -31,9 +31,11 @@ def tokenise(texts: list[str]) -> np.ndarray:
     from tokenizers import Tokenizer
 
     tokenizer = Tokenizer.from_file(hf_hub_download(NAME, "tokenizer.json"))
-    tokenizer.enable_truncation(LONGEST)
-    tokenizer.enable_padding(length=LONGEST)
-    return np.array([coded.ids for coded in tokenizer.encode_batch(list(texts))], np.int32)
+    tokens = np.zeros((len(texts), LONGEST), np.int32)
+    for row, text in zip(tokens, texts):
+        numbers = [number for number in tokenizer.encode(text).ids if number][:LONGEST]
+        row[: len(numbers)] = numbers
+    return tokens
 
 
 def encode(weights: dict, tokens: jax.Array) -> jax.Array:

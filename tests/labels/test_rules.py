@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import slem_jax as sj
-from slem_jax.labels import ranking, space, units
+from slem_jax.labels import likeliest, space, units
 from slem_jax.labels.imposing import impose
 from tests.problems import KEY
 from tests.reference.rules import allowed, check_queries, enumerated, random_rules, tree_mixture
@@ -20,7 +20,7 @@ def only_forests(monkeypatch):
     """Even the smallest tree of rules passes messages."""
     monkeypatch.setattr(units, "SMALL", 0)
     yield
-    for cache in (space._solve, sj.labels.grouping.finest_grouping, ranking.every_combination):
+    for cache in (space._solve, sj.labels.grouping.finest_grouping, likeliest.every_combination):
         cache.cache_clear()
     jax.clear_caches()
 
@@ -37,7 +37,7 @@ def test_random_rules_allow_what_they_say_or_are_called_unsatisfiable():
             ):
                 sj.LabelSpace(classes, rules)
         else:
-            found = ranking.every_combination(sj.LabelSpace(classes, rules))
+            found = likeliest.every_combination(sj.LabelSpace(classes, rules))
             np.testing.assert_array_equal(np.unique(found, axis=0), rows)
     assert 0 < refused < 100
 
