@@ -134,7 +134,8 @@ def cast(cells: pd.Series, kind: Any) -> np.ndarray | None:
         return None
     texts = cells.array.__arrow_array__()
     if pc.min(pc.binary_length(texts)).as_py() in (0, 1, 2):  # else no cell is a gap
-        texts = pc.if_else(pc.is_in(texts, pa.array(["", "NA"], texts.type)), None, texts)
+        gaps = pc.is_in(texts, pa.array(["", "NA"], texts.type))
+        texts = pc.if_else(gaps, None, texts) if pc.any(gaps).as_py() else texts
     try:
         return texts.cast(kind).to_numpy()
     except pa.ArrowInvalid:
@@ -193,14 +194,14 @@ def proved_mark(values: Iterable[object]) -> str | None:
     `1,234` proves neither.
     """
     texts = [value for value in values if isinstance(value, str)]
-    marks = [mark for mark in ".," if any(_proves(text, mark) for text in texts)]
-    return marks[0] if len(marks) == 1 else None
+    # Most tables have no comma, so the cheap test of a text comes first.
+    point = any(_only(text, ".", ",") for text in texts if "." in text or text.count(",") > 1)
+    comma = any(_only(text, ",", ".") for text in texts if "," in text or text.count(".") > 1)
+    return None if point == comma else "." if point else ","
 
 
-def _proves(text: str, mark: str) -> bool:
-    other = "," if mark == "." else "."
-    may_prove = mark in text or text.count(other) > 1
-    return may_prove and bool(_NUMBER[mark].fullmatch(text)) and not _NUMBER[other].fullmatch(text)
+def _only(text: str, mark: str, other: str) -> bool:
+    return bool(_NUMBER[mark].fullmatch(text)) and not _NUMBER[other].fullmatch(text)
 
 
 def as_list(value: Any) -> tuple | None:

@@ -29,8 +29,9 @@ if TYPE_CHECKING:
 
 SAMPLE = 256  # distinct cells, which show what a column holds and are quick to parse one by one
 _HEAD, _GLANCE = 512, 64  # the rows that are always counted; and those of each later piece if not
-_MOST_WHOLE = 2**15  # distinct whole numbers; among so many, any code such as 007 will have shown
-_MOST_DISTINCT = MAX_ROWS // 4  # a stream counts or holds no more, which bounds its memory
+_MOST_WHOLE = 30_000  # distinct whole numbers; among so many, a code such as 007 will have shown
+_MOST_HELD = 2**17  # rows; if no value repeats in so many, the column is an identifier
+_MOST_DISTINCT = MAX_ROWS // 4  # a stream counts no more, which bounds its memory
 _NEARLY_ALL = 0.9  # of the rows have a value of their own in an identifier; some may be duplicates
 _ID_NAME = re.compile(r"(?i:(.*[\W_])?(id|index|key|no|nr)\.?|column 1|unnamed: 0)|.*[a-z]I[Dd]")
 _TOKEN = re.compile(r"[\w@.-]+")  # as an identifier is written, and no prose or list
@@ -40,6 +41,8 @@ class Profile:
     """What a pass has seen of one column, in the rows that have a label.
 
     Attributes:
+        counts: How many rows have each distinct cell, in the order in which they first occur. For
+            measurements and identifiers, it has only some of the cells.
         declared: Whether the source declares the column's categories.
         typed: Whether the source declares it to hold numbers.
         nested: Whether it holds records, or lists within lists.
@@ -48,10 +51,10 @@ class Profile:
     def __init__(self, name: str, count_all: bool) -> None:
         self.name, self._count_all = name, count_all
         self.declared = self.typed = self.nested = False
-        self._counts: collections.Counter = collections.Counter()
+        self.counts: collections.Counter = collections.Counter()
         self._kind = "counted"
         self._held: list[pd.Series] = []  # cells that need no counting if they all differ
-        self._counts_rows, self._next = True, 0  # whether the cells number the rows, and how far
+        self._numbering, self._next = True, 0  # whether the cells number the rows, and how far
 
     def add(self, cells: pd.Series, used: np.ndarray) -> None:
         """Take in the next piece of the column, of which only the `used` rows are to be counted."""
@@ -60,17 +63,17 @@ class Profile:
         self.typed |= kind.kind in "biuf"
         if kind.kind in "OV" and kind.type is not str:
             self.nested |= any(map(_is_nested, cells.iloc[:_HEAD].tolist()))
-        self._counts_rows = self._counts_rows and self._numbers_rows(cells)
+        self._numbering = self._numbering and self._numbers_rows(cells)
         cells = cells if used.all() else cells[used]
         # Ever longer runs of rows are counted, until the cells show that the rest need not be.
-        while self._kind == "counted" and len(cells) > (size := _HEAD + self._counts.total()):
+        while self._kind == "counted" and len(cells) > (size := _HEAD + self.counts.total()):
             self._count(cells.iloc[:size])
             cells, self._kind = cells.iloc[size:], self._find_kind()
         if self._kind == "counted":
             self._count(cells)
             self._kind = self._find_kind()
-        elif self._kind == "unique" and sum(map(len, self._held)) < _MOST_DISTINCT:
-            self._held.append(cells)
+        elif self._kind == "unique":
+            self._hold(cells)
         else:
             self._count(cells.iloc[:: max(len(cells) // _GLANCE, 1)])
 
@@ -78,9 +81,10 @@ class Profile:
         """Tell whether these cells go on numbering the rows, from 0 or from 1."""
         if not len(cells):
             return True
-        start = self._next or int(spelled(cells.array[0]) == "1")
+        first = spelled(cells.array[0])
+        start = self._next or int(first == "1")
         self._next = start + len(cells)
-        if spelled(cells.array[-1]) != str(self._next - 1):
+        if first != str(start) or spelled(cells.array[-1]) != str(self._next - 1):
             return False
         numbers: Any = cast(cells.astype(str), "float64")
         return np.array_equal(numbers, np.arange(start, self._next))
@@ -89,7 +93,19 @@ class Profile:
         codes, values = distinct(cells)
         rows = np.bincount(codes.astype(int) + 1, minlength=len(values) + 1)
         for value, count in zip(values, rows[1:].tolist()):
-            self._counts[value] = self._counts.get(value, 0) + count
+            self.counts[value] = self.counts.get(value, 0) + count
+
+    def _hold(self, cells: pd.Series) -> None:
+        """Keep cells uncounted while no value repeats, which pandas tells much more quickly."""
+        import pandas as pd
+
+        if sum(map(len, self._held)) < _MOST_HELD:
+            self._held.append(cells)
+            held = pd.concat(self._held, ignore_index=True)
+            first = held.iloc[:_MOST_HELD]
+            if not first.is_unique or first.isin(list(self.counts)).any():
+                self._count(held)
+                self._kind = "counted"
 
     def _find_kind(self) -> str:
         """Tell from the cells so far how the later ones are to be treated.
@@ -97,36 +113,22 @@ class Profile:
         Each must be "counted" if it may be a category, tags or a text. Some will do if they are
         "measured", as quantities and dates are. Cells that look "unique" are held uncounted.
         """
-        if self.declared or len(self._counts) <= SAMPLE:
+        if self.declared or len(self.counts) <= SAMPLE:
             return "counted"
-        if self._count_all or len(self._counts) >= _MOST_DISTINCT:
-            return "counted" if len(self._counts) < _MOST_DISTINCT else "measured"
-        values = list(itertools.islice(self._counts, SAMPLE))
+        if self._count_all or len(self.counts) >= _MOST_DISTINCT:
+            return "counted" if len(self.counts) < _MOST_DISTINCT else "measured"
+        values = list(itertools.islice(self.counts, SAMPLE))
         if 2 * sum(bool(re.match(ISO, str(v))) for v in values) > SAMPLE or vector_width(values):
             return "measured"
         if 2 * len(numbers := numbers_among(values)) > SAMPLE:
             if np.modf(numbers)[0].any():
                 return "measured"
             if not _ID_NAME.fullmatch(self.name):
-                are_no_codes = self.typed or self._counts_rows or len(self._counts) > _MOST_WHOLE
+                are_no_codes = self.typed or self._numbering or len(self.counts) > _MOST_WHOLE
                 return "measured" if are_no_codes else "counted"
-        all_differ = len(self._counts) == self._counts.total()
+        all_differ = len(self.counts) == self.counts.total()
         are_tokens = all(_TOKEN.fullmatch(str(value)) for value in values)
         return "unique" if all_differ and are_tokens else "counted"
-
-    @functools.cached_property
-    def counts(self) -> collections.Counter:
-        """How many rows have each distinct cell, in the order in which they first occur.
-
-        For measurements and identifiers, it has only some of the cells.
-        """
-        import pandas as pd
-
-        if self._held:
-            held = pd.concat(self._held, ignore_index=True)
-            if not held.is_unique or held.isin(list(self._counts)).any():
-                self._count(held)
-        return self._counts
 
     @functools.cached_property
     def sample(self) -> dict[Any, int]:
@@ -145,11 +147,11 @@ class Profile:
         """Tell whether numbers only tell the rows apart: they count them, or are named as an ID."""
         unique = _ID_NAME.fullmatch(self.name) and len(self.counts) == self.counts.total()
         whole = unique and all((to_number(value) or 0) % 1 == 0 for value in self.sample)
-        return len(self.counts) > FEW and bool(self._counts_rows or whole)
+        return len(self.counts) > FEW and bool(self._numbering or whole)
 
 
 def _is_nested(cell: Any) -> bool:
-    items = cell if isinstance(cell, LISTS) and getattr(cell, "ndim", 1) else ()
+    items = cell if isinstance(cell, LISTS) and np.iterable(cell) else ()
     return isinstance(cell, dict) or any(isinstance(item, LISTS | dict) for item in items)
 
 

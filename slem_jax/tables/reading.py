@@ -12,7 +12,7 @@ import numpy as np
 from slem_jax._core.checks import check_choice
 from slem_jax._core.notices import listing
 from slem_jax._core.values import is_frame, tidy
-from slem_jax.labels.rules import Rule, flatten_rules, never
+from slem_jax.labels.rules import Rule, never
 from slem_jax.labels.space import check_rules
 from slem_jax.learning.batches import Batches
 from slem_jax.tables.cells import Reading, Spelling
@@ -23,7 +23,7 @@ from slem_jax.tables.readers.files import ENCODING, File, report_unused
 from slem_jax.tables.readers.matlab import read_matlab
 from slem_jax.tables.schema import Schema
 from slem_jax.tables.survey import Roles, learn_schema
-from slem_jax.tables.table import Table, column_name, place
+from slem_jax.tables.table import Table, column_names, place
 
 OneOrMore = str | Iterable[str]
 _PARTLY_LABELLED = "rows that lack some labels train the others, but are not in x and y; they lack"
@@ -75,7 +75,7 @@ def read_dataset(
     >>> sj.read_dataset(table, labels=["kind", "topics"], tags={"topics": ";"}).label_names
     ('kind', 'topics=p', 'topics=q')
     """
-    roles = make_roles(labels, ignore, categorical, numeric, text, tags, rules)
+    roles = Roles(labels, ignore, categorical, numeric, text, tags, rules)
     spelling = make_spelling(missing, keep, case, decimal, dates)
     if is_frame(source):
         report_unused(encoding=encoding != ENCODING, sheet=sheet)
@@ -176,19 +176,7 @@ def split_options(labels: Any, options: Mapping[str, Any]) -> tuple[Roles, Spell
     """Check `read_dataset`'s options about columns and about cells, given by name."""
     of_cells = {name: value for name, value in options.items() if name in vars(Spelling())}
     of_columns = {name: value for name, value in options.items() if name not in of_cells}
-    return make_roles(labels, **of_columns), make_spelling(**of_cells)
-
-
-def make_roles(
-    labels: Any, ignore: Any = (), categorical: Any = (), numeric: Any = (), text: Any = (),
-    tags: Any = None, rules: Any = (),
-) -> Roles:  # fmt: skip
-    """Check the options that say what the columns are."""
-    tags = tags or {}
-    if not isinstance(tags, Mapping) or not all(isinstance(s, str) and s for s in tags.values()):
-        raise ValueError(f"tags must give each separator, as {{'topics': ';'}} does, not {tags!r}")
-    named: Any = map(_names, (labels, ignore, categorical, numeric, text))
-    return Roles(*named, dict(zip(_names(tags), tags.values())), flatten_rules(rules))
+    return Roles(labels, **of_columns), make_spelling(**of_cells)
 
 
 def make_spelling(
@@ -198,12 +186,7 @@ def make_spelling(
     check_choice("case", case or "fold", ("fold", "keep"))
     check_choice("decimal", decimal or ".", (".", ","))
     check_choice("dates", dates or "dmy", ("dmy", "mdy", "ymd"))
-    return Spelling(_names(missing), _names(keep), case, dates, decimal)
-
-
-def _names(given: Any) -> tuple[str, ...]:
-    one_or_more = [given] if isinstance(given, str) else () if given is None else given
-    return tuple(map(column_name, one_or_more))
+    return Spelling(column_names(missing), column_names(keep), case, dates, decimal)
 
 
 def read_rules(path: Path, encoding: str) -> list[Rule]:

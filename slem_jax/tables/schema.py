@@ -109,7 +109,7 @@ class Schema:
             gaps = np.isnan(
                 own if own.ndim == 1 else own[:, 0] if column.items else own.sum(axis=1)
             )
-            reading.tally.add(_IMPUTING, {repr(column.name): np.count_nonzero(gaps)})
+            reading.tally.add(_IMPUTING, {repr(column.name): int(gaps.sum())})
         return values
 
     def code(self, values: Sequence[np.ndarray], for_model: bool = True) -> np.ndarray:

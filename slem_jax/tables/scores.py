@@ -56,7 +56,7 @@ def class_numbers(y: Any, y_hat: Any) -> tuple[Any, Any]:
                 "give them the same names"
             )
         found = found[list(truth)]
-    how = next((s.attrs[SCORING] for s in sides if SCORING in getattr(s, "attrs", ())), {})
+    how = (getattr(y_hat, "attrs", {}) | getattr(y, "attrs", {})).get(SCORING, {})
     columns: list[Any] = []
     for (_, true), (_, predicted) in zip(truth.items(), found.items()):
         columns += _numbered(true, predicted, how, [is_frame(y), is_frame(y_hat)])

@@ -17,7 +17,7 @@ import numpy as np
 
 from slem_jax._core.notices import listing, notify
 from slem_jax._core.values import caseless
-from slem_jax.labels.rules import hierarchy
+from slem_jax.labels.rules import flatten_rules, hierarchy
 from slem_jax.tables import limits
 from slem_jax.tables.advice import option
 from slem_jax.tables.cells import (
@@ -39,7 +39,7 @@ from slem_jax.tables.columns.tokens import Tags, Text, words_of
 from slem_jax.tables.limits import FEW
 from slem_jax.tables.profile import SAMPLE, Profile, vector_width
 from slem_jax.tables.schema import Schema
-from slem_jax.tables.table import Table
+from slem_jax.tables.table import Table, column_names
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -53,17 +53,29 @@ _ANSWERS += [("no", "yes"), ("No", "Yes")]
 _WITH_UNIT = re.compile(r"[$€£¥]\s?-?[\d.,]+|-?[\d.,]+\s?[%$€£¥]|-?[\d.,]+ ?[A-Za-z°µ]{1,3}")
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass
 class Roles:
-    """What the user said of the columns. The fields are `read_dataset`'s arguments."""
+    """What the user said of the columns. The fields are `read_dataset`'s arguments.
 
-    labels: tuple[str, ...] = ()
-    ignore: tuple[str, ...] = ()
-    categorical: Collection[str] = ()
-    numeric: Collection[str] = ()
-    text: Collection[str] = ()
-    tags: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    Each that names columns becomes a tuple of their names.
+    """
+
+    labels: Any = ()
+    ignore: Any = ()
+    categorical: Any = ()
+    numeric: Any = ()
+    text: Any = ()
+    tags: Any = None
     rules: Any = ()
+
+    def __post_init__(self) -> None:
+        for role in ("labels", "ignore", "categorical", "numeric", "text"):
+            setattr(self, role, column_names(getattr(self, role)))
+        tags = self.tags or {}
+        if not (isinstance(tags, Mapping) and all(s and isinstance(s, str) for s in tags.values())):
+            raise ValueError(f"tags must give separators, as {{'topics': ';'}} does, not {tags!r}")
+        self.tags = dict(zip(column_names(tags), tags.values()))
+        self.rules = flatten_rules(self.rules)
 
 
 def learn_schema(pieces: Iterable[Table], roles: Roles, spelling: Spelling, source: str) -> Schema:
@@ -85,11 +97,11 @@ def learn_schema(pieces: Iterable[Table], roles: Roles, spelling: Spelling, sour
         has_label = np.ones((max(len(roles.labels), 1), len(table)), bool)
         for own, name in zip(has_label, roles.labels):
             own[:] = _has_label(table[name], roles, spelling)
-        some, every = has_label.any(axis=0), has_label.all(axis=0)
+        some, every = np.logical_or.reduce(has_label), np.logical_and.reduce(has_label)
         for name, profile in profiles.items():
             # A target is counted in every row, so that its words for "missing" are checked.
             profile.add(table[name], some | (name in complete))
-        for name, profile in complete.items():
+        for name, profile in complete.items() if len(complete) > 1 else ():
             profile.add(table[name], every)
         rows += len(table)
     if not rows:
@@ -99,8 +111,11 @@ def learn_schema(pieces: Iterable[Table], roles: Roles, spelling: Spelling, sour
     numeric = {name for name in undecided if _is_numeric(profiles[name], roles, spelling)}
     spelling = _learn_spelling([profiles[name] for name in numeric], spelling, first.separator)
     targets = [_target(profiles[name], complete[name], roles, spelling) for name in roles.labels]
-    found = (_feature(profiles[name], name in numeric, roles, spelling) for name in names)
-    columns = _within_limits(list(filter(None, found)), rows)
+    found = {name: _feature(profiles[name], name in numeric, roles, spelling) for name in names}
+    for name, reason in found.items():
+        if isinstance(reason, str):
+            notify(f"ignoring column {name!r}, which {reason}")
+    columns = _within_limits([own for own in found.values() if isinstance(own, Column)], rows)
     _report_types(columns)
     rules = [_hierarchy(first.parents, roles.labels), roles.rules]
     return Schema.of(columns, targets, spelling).with_rules(rules)
@@ -162,11 +177,11 @@ def _learn_spelling(numeric: list[Profile], spelling: Spelling, separator: str |
     return dataclasses.replace(spelling, missing=missing, decimal=decimal, separator=separator)
 
 
-def _feature(profile: Profile, numeric: bool, roles: Roles, spelling: Spelling) -> Column | None:
-    """Return a feature's type; or None, with a notice, if the column is of no use."""
+def _feature(profile: Profile, numeric: bool, roles: Roles, spelling: Spelling) -> Column | str:
+    """Return a feature's type, or else the reason why the column is of no use."""
     name, counts = profile.name, profile.counts
     if all(missing_test(spelling, numeric)(v) or v == () for v, rows in counts.items() if rows):
-        return _ignored(name, "has no values")
+        return "has no values"
     if name in roles.categorical:
         return _category(profile, spelling)
     if name in roles.text:
@@ -174,25 +189,20 @@ def _feature(profile: Profile, numeric: bool, roles: Roles, spelling: Spelling) 
     if name in roles.tags:
         return Tags(name, separator=roles.tags[name]).learn(counts, spelling)
     if profile.nested:
-        return _ignored(name, "holds records or nested lists; flatten it first")
+        return "holds records or nested lists; flatten it first"
     if numeric:
         if name not in roles.numeric and profile.is_serial_number():
-            return _ignored(name, f"looks like an identifier; to use it: {option('numeric', name)}")
+            return f"looks like an identifier; to use it: {option('numeric', name)}"
         return Number.learn(name, list(profile.sample), spelling.decimal or ".")
     if not profile.declared:
-        if column := _list_column(profile, spelling, name in roles.numeric):
-            return column
-        if column := Date.learn(name, profile.sample, spelling):
+        lists = _list_column(profile, spelling, name in roles.numeric)
+        if column := lists or Date.learn(name, profile.sample, spelling):
             return column
         if _is_prose(profile) and (text := Text(name).learn(counts, spelling)).levels:
             return text
     if profile.nearly_all_differ(spelling):
-        return _ignored(name, f"looks like an identifier; to use it: {option('categorical', name)}")
+        return f"looks like an identifier; to use it: {option('categorical', name)}"
     return _category(profile, spelling)
-
-
-def _ignored(name: str, reason: str) -> None:
-    notify(f"ignoring column {name!r}, which {reason}")
 
 
 def _category(profile: Profile, spelling: Spelling) -> Category:

@@ -93,6 +93,12 @@ def column_name(label: Any) -> str:
     return unmarked(tidy(str(label)))
 
 
+def column_names(given: Any) -> tuple[str, ...]:
+    """Return the names in an option that takes one name, several or None."""
+    one_or_more = [given] if isinstance(given, str) else () if given is None else given
+    return tuple(map(column_name, one_or_more))
+
+
 def place(cells: pd.Series | pd.DataFrame, row: Any) -> str:
     """Say where a row is, as "line 7"; for a column, say which column too."""
     where = f"{cells.index.name or 'row'} {cells.index[int(row)]}"

@@ -102,7 +102,7 @@ def _parquet(file: IO[bytes], names: list[str]) -> Iterator[Write]:
     import pyarrow as arrow
     from pyarrow import parquet
 
-    writers: list[Any] = []
+    writer: Any = None
 
     def typed(column: Sequence[Any], kind: Any) -> Any:
         """The first piece fixes the types. Values that share none are written as text."""
@@ -115,11 +115,11 @@ def _parquet(file: IO[bytes], names: list[str]) -> Iterator[Write]:
         return arrow.array([None if v is None else str(v) for v in column], arrow.string())
 
     def write(columns: Sequence[Sequence[Any]]) -> None:
-        kinds = writers[0].schema.types if writers else [None] * len(names)
+        nonlocal writer
+        kinds = writer.schema.types if writer else [None] * len(names)
         table = arrow.Table.from_arrays(list(map(typed, columns, kinds)), names)
-        if not writers:
-            writers.append(stack.enter_context(parquet.ParquetWriter(file, table.schema)))
-        writers[0].write_table(table)
+        writer = writer or stack.enter_context(parquet.ParquetWriter(file, table.schema))
+        writer.write_table(table)
 
     with contextlib.ExitStack() as stack:
         yield write

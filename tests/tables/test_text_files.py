@@ -48,6 +48,7 @@ def read(text, labels=LABELS, saved_as="utf-8", name="t.csv", **options):
         "Survey, 2024\n\n" + CLEAN,
         "Survey;;;;\nMade by;us;;;\n" + EUROPEAN,
         unicodedata.normalize("NFD", CLEAN),
+        CLEAN.replace("green", "green\0\0"),
         *(
             CLEAN.replace(",,", f",{word},")
             for word in ("NA", "n/a", "?", "-", "NULL", "None", "#N/A")
@@ -149,6 +150,23 @@ def test_long_files_read_as_the_csv_module_reads_them(flaw):
     rows = [[*r, ""][:3] for r in csv.reader(text.splitlines(True), skipinitialspace=True) if r]
     found = read(text, "a").to_frame()[rows[0]].astype(object)
     assert found.where(found.notna(), "").to_numpy().tolist() == rows[1:]
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
+def test_a_block_may_end_within_a_quoted_cell(newline, monkeypatch):
+    monkeypatch.setattr("slem_jax.tables.limits.CHUNK_ROWS", 1)
+    notes = [newline.join(["a line of prose"] * (1 + i % 9)) for i in range(40)]
+    text = "n,a" + "".join(f'{newline}{i}.5,"{note}"' for i, note in enumerate(notes))
+    assert read(text, "a").to_frame()["a"].tolist() == notes
+    with refused(f"line {text.count(newline) + 2}", "'oops'"):
+        read(f"{text}{newline}oops,p", "a")
+    with refused(f"line {text.count(newline) + 2}", "quote"):
+        read(f'{text}{newline}1,"p' + f"{newline}more" * 99, "a")
+
+
+def test_a_no_break_space_is_a_space():
+    data = read("n,a\n5,New York\n2,New\xa0York\n7,New York\n9,Rome\n", "a")
+    assert data.class_names == (("New York", "Rome"),) and data.y[:, 0].tolist() == [0, 0, 0, 1]
 
 
 def test_a_cut_archive_is_refused():

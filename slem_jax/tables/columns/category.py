@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import collections
 import dataclasses
+import functools
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
@@ -32,8 +33,36 @@ FLAGS = 32  # the commonest categories get a column each; the rest count only by
 _CODE = re.compile("[A-Z]{2,4}")  # such as EU or APAC, among which NA may be North America
 
 
+class Levelled(Column):
+    """A column whose cells are looked up among its `levels`."""
+
+    levels: tuple[Any, ...]
+
+    @functools.cached_property
+    def _places(self) -> dict[Callable, dict[Any, int]]:
+        """The levels' places under each reading that has been tried, kept for the next request."""
+        return {}
+
+    def places(self, key: Callable[[Any], Any]) -> dict[Any, int]:
+        """Map what `key` makes of each level to the place of the first level that gives it."""
+        if key not in self._places:
+            numbered = reversed(list(enumerate(self.levels)))
+            self._places[key] = {key(level): place for place, level in numbered}
+        return self._places[key]
+
+    def find(self, values: list, spelling: Spelling) -> np.ndarray:
+        """Return each value's place among the levels, or -1. Ever looser readings are tried."""
+        exact, is_missing = self.places(str), missing_test(spelling)
+        found = [exact.get(str(value), -1) for value in values]
+        for key in (spelled, identity, caseless)[: 2 if spelling.case == "keep" else 3]:
+            for index, value in enumerate(values):
+                if found[index] < 0 and (key is spelled or not is_missing(value)):
+                    found[index] = self.places(key).get(key(value), -1)
+        return np.array(found, int)
+
+
 @dataclasses.dataclass(frozen=True)
-class Category(Column):
+class Category(Levelled):
     """A categorical column, which is one-hot coded. Two categories need only one column of x.
 
     Attributes:
@@ -72,7 +101,7 @@ class Category(Column):
         New values are counted under the `notice`.
         """
         codes, values = distinct(cells)
-        found = find_levels(self.levels, values, reading.spelling)
+        found = self.find(values, reading.spelling)
         # Categories that a source declares are never missing, unless the model's table said so.
         is_missing, size = missing_test(reading.spelling), len(self.levels)
         if new := [i for i, place in enumerate(found) if place < 0 and not is_missing(values[i])]:
@@ -115,17 +144,6 @@ class Codes(Category):
         return values[:, None]
 
 
-def find_levels(levels: tuple, values: list, spelling: Spelling) -> np.ndarray:
-    """Return each value's place among the levels, or -1. Ever looser readings are tried in turn."""
-    found, new = np.full(len(values), -1), list(range(len(values)))
-    is_missing = missing_test(spelling)
-    for key in (str, spelled, identity, caseless)[: 3 if spelling.case == "keep" else 4]:
-        places = {key(level): n for n, level in reversed(list(enumerate(levels)))} if new else {}
-        found[new] = [places.get(key(values[index]), -1) for index in new]
-        new = [i for i in new if found[i] < 0 and (key is str or not is_missing(values[i]))]
-    return found
-
-
 def merge_spellings(name: str, counts: Mapping[Any, int], spelling: Spelling) -> list:
     """Return the distinct values in order, less those that are missing or are spellings of another.
 
@@ -137,7 +155,8 @@ def merge_spellings(name: str, counts: Mapping[Any, int], spelling: Spelling) ->
     for value in sorted(counts, key=lambda value: -counts[value]):
         if not is_missing(value):
             apart = spelling.case == "keep" or not isinstance(value, str)
-            families[spelled(value) if apart else caseless(value)].setdefault(spelled(value), value)
+            family = families[spelled(value) if apart else caseless(value)]
+            family.setdefault(spelled(value).replace("\xa0", " "), value)  # they look the same
     merged = [list(family.values()) for family in families.values() if len(family) > 1]
     if merged and spelling.case is None:
         raise ValueError(

@@ -202,7 +202,7 @@ def _plain_moments(cells: pd.Series, zoned: bool) -> np.ndarray | None:
     import pyarrow as pa
 
     if cells.dtype.kind != "M":
-        return cast(cells, pa.timestamp("us", "UTC" if zoned else None))
+        return cast(cells.astype(str), pa.timestamp("us", "UTC" if zoned else None))
     moments = pa.array(cells)
     has_zone = getattr(moments.type, "tz", None) is not None
     return moments.to_numpy(zero_copy_only=False) if has_zone == zoned else None

@@ -15,8 +15,7 @@ import numpy as np
 from slem_jax._core.values import spelled
 from slem_jax.features.encoding import Items
 from slem_jax.tables.cells import Reading, Spelling, as_list, distinct, missing_test
-from slem_jax.tables.columns.base import Column
-from slem_jax.tables.columns.category import find_levels, merge_spellings
+from slem_jax.tables.columns.category import Levelled, merge_spellings
 from slem_jax.tables.limits import MAX_LEVELS, check_size
 
 if TYPE_CHECKING:
@@ -44,7 +43,7 @@ def words_of(cell: Any) -> list[str]:
 
 
 @dataclasses.dataclass(frozen=True)
-class Tags(Column):
+class Tags(Levelled):
     """A column whose cells are sets of tags. A blank cell is the empty set.
 
     Attributes:
@@ -97,7 +96,7 @@ class Tags(Column):
 
     def _numbers(self, items: list[str], spelling: Spelling) -> Mapping[str, int]:
         """Map each of these items to its place among the levels, or to -1."""
-        return dict(zip(items, find_levels(self.levels, items, spelling)))
+        return dict(zip(items, self.find(items, spelling)))
 
     def read(self, cells: pd.Series, reading: Reading) -> np.ndarray:
         width, is_missing = self.slots or len(self.levels), missing_test(reading.spelling)
@@ -149,7 +148,8 @@ class Text(Tags):
         return list(dict.fromkeys([*words, *map(" ".join, itertools.pairwise(words))]))
 
     def _numbers(self, items: list[str], spelling: Spelling) -> Mapping[str, int]:
-        return collections.defaultdict(lambda: -1, zip(self.levels, itertools.count()))
+        places = self.places(str)
+        return {item: places.get(item, -1) for item in items}
 
     def read(self, cells: pd.Series, reading: Reading) -> np.ndarray:
         if self.garbled and any(isinstance(c, bytes) or "\r" in str(c) for c in cells.tolist()):

@@ -92,7 +92,8 @@ def _blocks(dialect: Dialect, keep_empty: bool) -> Iterator[tuple[pd.DataFrame, 
 def _more(file: IO[str], size: int, path: Path, line: int) -> str:
     """Read about so many characters, up to the end of a line."""
     text = file.read(size)
-    return text + next_line(file, path, lambda: line + text.count("\n"))
+    text += next_line(file, path, lambda: line + text.count("\n"))
+    return text.replace("\0", "") if "\0" in text else text  # some programs pad cells with NUL
 
 
 def _parse(text: str, dialect: Dialect) -> tuple[pa.Table, np.ndarray, bool]:
@@ -217,7 +218,7 @@ def _find_dialect(path: Path, encoding: str, wanted: Collection[str]) -> Dialect
     with open_text(path, encoding) as file:
         while len(lines) < HEAD_ROWS and sum(map(len, lines)) < _HEAD_SIZE:
             lines.append(next_line(file, path, len(lines) + 1))
-        if any("\0" in line for line in lines):
+        if "\0" in lines[0]:  # as in UTF-16
             raise UnicodeError("NUL in text")
     present = [s for s in SEPARATORS if s == "," or any(s in line for line in lines)]
     parses = {separator: _head(lines, separator) for separator in present}
