@@ -50,6 +50,7 @@ _CLASS_SPAN = 1.25  # class numbers span little more than their count, since few
 _WIDE, _LARGE = 256, 2**25  # a category with more levels and more one-hot cells becomes `Codes`
 _ANSWERS: list[tuple] = [(False, True), (0, 1), ("0", "1"), ("False", "True"), ("false", "true")]
 _ANSWERS += [("no", "yes"), ("No", "Yes")]
+_PLAIN = re.compile(r"(?:-?\d+\.\d+(?:\0|$))+")
 _WITH_UNIT = re.compile(r"[$€£¥]\s?-?[\d.,]+|-?[\d.,]+\s?[%$€£¥]|-?[\d.,]+ ?[A-Za-z°µ]{1,3}")
 
 
@@ -148,7 +149,9 @@ def _has_label(cells: pd.Series, roles: Roles, spelling: Spelling) -> np.ndarray
 def _is_numeric(profile: Profile, roles: Roles, spelling: Spelling) -> bool:
     """Tell whether most cells of a feature are numbers. Reading it then refuses the others."""
     name, is_missing = profile.name, missing_test(spelling, numeric=True)
-    cells = {value: rows for value, rows in profile.sample.items() if not is_missing(value)}
+    is_plain = not profile.declared and _PLAIN.fullmatch("\0".join(map(str, profile.sample)))
+    # Plain numbers need not be looked at one by one, which matters in a table of many columns.
+    cells = {} if is_plain else {v: rows for v, rows in profile.sample.items() if not is_missing(v)}
     if name in roles.numeric or profile.typed or profile.declared:
         return profile.typed or (name in roles.numeric and not any(map(as_list, cells)))
     numbers = sum(rows for value, rows in cells.items() if is_number(value))

@@ -105,6 +105,11 @@ def test_ambiguous_times_are_refused_unless_called_categories(cells, cause):
     assert read(column, categorical="c").to_frame()["c"].tolist() == column
 
 
+def test_a_date_can_be_named_as_missing():
+    found = seconds(read(["1970-01-02", "9999-12-31", "1970-01-03"] * 20, missing="9999-12-31"))
+    np.testing.assert_array_equal(found[:3], [86400, np.nan, 172800])
+
+
 def test_versions_that_resemble_dates_stay_categories():
     assert "c=1.13.10" in read(["1.13.10", "2.14.11", "1.20.12"] * 20).feature_names
 

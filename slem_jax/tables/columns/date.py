@@ -118,10 +118,13 @@ class Date(Column):
         return tuple(f"{self.name}: {part}" for part in parts)
 
     def read(self, cells: pd.Series, reading: Reading) -> np.ndarray:
-        if self.calendar and (moments := _plain_moments(cells, bool(self.zoned))) is not None:
+        # The user may have named a date, such as 9999-12-31, as a word for "missing".
+        is_plain = self.calendar and not any(re.match(ISO, w) for w in reading.spelling.missing)
+        if is_plain and (moments := _plain_moments(cells, bool(self.zoned))) is not None:
             return _since_1970(moments)
         codes, values = distinct(cells)
-        texts = _texts(values)
+        is_missing = missing_test(reading.spelling, numeric=True)
+        texts = _texts("" if is_missing(value) else value for value in values)
         order = self._order(texts, reading)
         seconds = _moments(texts, order) if self.calendar else _durations(texts)
         unread = np.isnan(seconds)
@@ -138,8 +141,7 @@ class Date(Column):
         if order is None:
             fault = f"does not show which part is the day; say so with {option('dates', 'dmy')}"
             refuse(unread & texts.str.fullmatch(_YEAR_LAST.pattern), fault)
-        is_missing = missing_test(reading.spelling, numeric=True)
-        bad = unread & ~np.array(list(map(is_missing, values)), bool)
+        bad = unread & (texts != "").to_numpy()
         rows = np.bincount(codes[codes >= 0], minlength=len(values))
         if rows[bad].sum() > rows[~unread].sum():
             remedy = f"correct them, or use {option('missing', str(values[bad.argmax()])[:QUOTED])}"
