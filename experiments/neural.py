@@ -12,9 +12,9 @@ from matplotlib.figure import Figure
 import slem_jax as sj
 from experiments import digits
 from experiments.common import RESULTS, Store, publish, table
+from slem_jax.core.fitting.descent import Trainer
+from slem_jax.core.labels.space import split_targets
 from slem_jax.extend import Rows
-from slem_jax.labels.space import split_dims
-from slem_jax.neural.training import Trainer
 
 EPOCHS = {"rf1": 100, "adult": 10, "scm20d-q4": 25, "digits": 100}
 KEYS = 3
@@ -43,7 +43,7 @@ def base_method(name: str) -> sj.NeuralSLEM:
 def heads_loss(space: sj.LabelSpace, logits: jax.Array, y: jax.Array) -> jax.Array:
     """Each row's cross-entropy, summed over one softmax a dimension."""
     entropy = optax.softmax_cross_entropy_with_integer_labels
-    return sum(entropy(part, y[:, j]) for j, part in enumerate(split_dims(space, logits)))
+    return sum(entropy(part, y[:, j]) for j, part in enumerate(split_targets(space, logits)))
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -58,7 +58,9 @@ def softmax_heads(name: str, key: jax.Array, rows: Rows, x_new: jax.Array) -> ja
     trainer = Trainer(total_loss, optimizer, key, rows, None, method.batch_size, method.patience)
     params = method.init(jax.random.fold_in(key, 1), rows.x.shape[1], sum(space.classes))
     params = trainer.run(params, method.epochs).kept
-    return jnp.stack([p.argmax(axis=1) for p in split_dims(space, method.apply(params, x_new))], 1)
+    return jnp.stack(
+        [p.argmax(axis=1) for p in split_targets(space, method.apply(params, x_new))], 1
+    )
 
 
 def score(name: str, loss: str, seed: int, changes: dict) -> dict[str, list]:

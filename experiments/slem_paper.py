@@ -16,9 +16,8 @@ from sklearn.dummy import DummyClassifier
 import slem_jax as sj
 from experiments.common import METRICS, RESULTS, Store, publish, table, triple
 from experiments.tables.catalogue import as_dataset, read_table
-from slem_jax.evaluation.comparison import Comparison
-from slem_jax.tables.benchmarks import FILES, UNHOSTED
-from slem_jax.tables.download import find_local
+from slem_jax.evaluate.comparison import Comparison
+from slem_jax.tables.benchmarks import FILES, UNHOSTED, find_local
 
 KEY = jax.random.key(0)
 # To add a method of your own, add it here.

@@ -4,28 +4,36 @@ The names below, `slem_jax.estimators` and the `slem` command are the public int
 """
 
 from slem_jax import baselines, extend, features, ilf
-from slem_jax._core.status import FitError, Status
 from slem_jax.auto.kernel import LearnedKernel
 from slem_jax.auto.method import AutoSLEM
 from slem_jax.auto.networks import Networks
 from slem_jax.auto.portfolio import Portfolio
 from slem_jax.auto.trees import BoostedTrees
-from slem_jax.evaluation.comparison import Comparison, compare
-from slem_jax.evaluation.cross_validation import CrossValidation, cross_validate
-from slem_jax.evaluation.importances import importances
-from slem_jax.evaluation.sweeps import Sweep, sweep
-from slem_jax.evaluation.tuned import Tuned
+from slem_jax.core.checks import FitError, Status
+from slem_jax.core.fitting.batches import Batches
+from slem_jax.core.joint.joint import Joint
+from slem_jax.core.labels.grouping import make_grouping
+from slem_jax.core.labels.rules import hierarchy, implies, never
+from slem_jax.core.labels.space import LabelSpace
+from slem_jax.core.metrics.catalogue import Metric
+from slem_jax.core.metrics.probabilities import (
+    average_precision,
+    joint_log_loss,
+    log_loss,
+    precision_at_k,
+    ranking_loss,
+    roc_auc,
+)
+from slem_jax.core.ridge.dual import KernelRidge
+from slem_jax.core.ridge.kernels import RBF, Laplace, Linear, Mixture
+from slem_jax.core.ridge.primal import LinearRidge, NystromRidge
+from slem_jax.evaluate.comparison import Comparison, compare
+from slem_jax.evaluate.cross_validation import CrossValidation, cross_validate
+from slem_jax.evaluate.importances import importances
+from slem_jax.evaluate.sweeps import Sweep, sweep
+from slem_jax.evaluate.tuned import Tuned
 from slem_jax.fitting import fit
 from slem_jax.ilf.classifier import ILFCompo
-from slem_jax.kernels.standard import RBF, Laplace, Linear, Mixture
-from slem_jax.labels.grouping import make_grouping
-from slem_jax.labels.joint import Joint
-from slem_jax.labels.rules import hierarchy, implies, never
-from slem_jax.labels.space import LabelSpace
-from slem_jax.learning.batches import Batches
-from slem_jax.metrics.catalogue import Metric
-from slem_jax.metrics.likelihood import joint_log_loss, log_loss
-from slem_jax.metrics.ranking import average_precision, precision_at_k, ranking_loss, roc_auc
 from slem_jax.neural.codes import cross_entropy_loss, slem_loss
 from slem_jax.neural.head import Head
 from slem_jax.neural.method import NeuralSLEM
@@ -37,8 +45,6 @@ from slem_jax.prediction import (
     predict_sets,
     probability_table,
 )
-from slem_jax.regression.dual import KernelRidge
-from slem_jax.regression.primal import LinearRidge, NystromRidge
 from slem_jax.slem.codebook import Codebook, encode, make_codebook
 from slem_jax.slem.decoding import decode, decode_proba
 from slem_jax.slem.method import SLEM

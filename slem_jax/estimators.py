@@ -15,21 +15,20 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
-from slem_jax._core.checks import as_array
-from slem_jax._core.devices import platform
-from slem_jax._core.notices import notify
 from slem_jax.auto.method import AutoSLEM
+from slem_jax.core.checks import as_array
+from slem_jax.core.devices import platform
+from slem_jax.core.fitting.batches import BLOCK_CELLS
+from slem_jax.core.fitting.protocol import Method
+from slem_jax.core.joint.decisions import as_costs
+from slem_jax.core.notices import notify
+from slem_jax.core.ridge.dual import KernelRidge
 from slem_jax.fitting import fit
 from slem_jax.ilf.classifier import ILFCompo
-from slem_jax.labels.decisions import as_costs
-from slem_jax.learning.batches import BLOCK_CELLS
-from slem_jax.learning.protocol import Method
 from slem_jax.prediction import predict, predict_proba
-from slem_jax.regression.dual import KernelRidge
 from slem_jax.slem.method import SLEM
 from slem_jax.tables import scores
-from slem_jax.tables.advice import without_options
-from slem_jax.tables.cells import Spelling
+from slem_jax.tables.cells import Spelling, as_pandas, is_frame, without_options
 from slem_jax.tables.columns.category import Category
 from slem_jax.tables.dataset import Dataset, TableBatches
 from slem_jax.tables.limits import check_size
@@ -37,7 +36,6 @@ from slem_jax.tables.model import read_frame
 from slem_jax.tables.schema import Schema
 from slem_jax.tables.survey import Roles, learn_schema
 from slem_jax.tables.table import Table
-from slem_jax.tables.values import as_pandas, is_frame
 
 __all__ = [
     "ILFClassifier",

@@ -9,17 +9,16 @@ import scipy.sparse
 from jax import Array
 from jax.sharding import Mesh
 
-from slem_jax._core.checks import check_key
-from slem_jax._core.devices import following
-from slem_jax._core.pytree import is_traced
-from slem_jax._core.status import Status, raise_if_failed
-from slem_jax.labels.space import LabelSpace
-from slem_jax.learning.batches import Batches, as_batches
-from slem_jax.learning.problem import (
+from slem_jax.core.checks import Status, check_key, raise_if_failed
+from slem_jax.core.devices import following
+from slem_jax.core.fitting.batches import Batches, as_batches
+from slem_jax.core.fitting.problem import (
     require_method,
 )
-from slem_jax.learning.protocol import Method
-from slem_jax.learning.training import fit_batches, fit_rows
+from slem_jax.core.fitting.protocol import Method
+from slem_jax.core.fitting.training import fit_batches, fit_rows
+from slem_jax.core.labels.space import LabelSpace
+from slem_jax.core.pytree import is_traced
 from slem_jax.tables.dataset import Dataset, TableBatches, as_problem
 from slem_jax.tables.model import with_columns
 
@@ -46,7 +45,7 @@ def fit(
             class names, and partly labelled rows train too. Or `Batches`, for more rows than fit in
             memory.
         y: Classes numbered from 0, (n, q).
-        space: Each dimension's number of classes. It is read from `y` by default, so it must be
+        space: Each target's number of classes. It is read from `y` by default, so it must be
             given when `y` is traced.
         weights: One a row. Only their ratios count, and a weight of 0 drops the row. With a
             `Dataset`, this and the next two may follow either `data.y` or the table that was read.

@@ -7,13 +7,8 @@ import scipy.sparse
 from jax import Array
 from jax.sharding import Mesh
 
-from slem_jax._core.checks import as_features, refuse_blank
-from slem_jax._core.pytree import is_traced
-from slem_jax._core.status import FitError, raise_if_failed
-from slem_jax.calibration.sets import sets_at
-from slem_jax.labels.joint import Joint, as_known
-from slem_jax.labels.space import check_rules, split_dims
-from slem_jax.learning.answers import (
+from slem_jax.core.checks import FitError, as_features, raise_if_failed, refuse_blank
+from slem_jax.core.fitting.answers import (
     JOINT,
     PROBABILITIES,
     Decision,
@@ -22,10 +17,14 @@ from slem_jax.learning.answers import (
     join_answers,
     precision_of,
 )
-from slem_jax.learning.batches import BLOCK_CELLS
-from slem_jax.learning.protocol import Model
+from slem_jax.core.fitting.batches import BLOCK_CELLS
+from slem_jax.core.fitting.promises import sets_at
+from slem_jax.core.fitting.protocol import Model
+from slem_jax.core.joint.joint import Joint, as_known
+from slem_jax.core.labels.space import check_rules, split_targets
+from slem_jax.core.pytree import is_traced
+from slem_jax.tables.cells import is_frame
 from slem_jax.tables.model import TableModel
-from slem_jax.tables.values import is_frame
 
 BLANK_ROWS = 32  # among fewer rows, a column may well be missing in every one
 
@@ -50,9 +49,9 @@ def predict(
         loss: What to be best at: "subset" (exact match), "hamming", or "f1" for binary labels.
         known: Labels that are known already, which then inform the others: (n, q) integers with
             -1 where unknown, or some label columns by name, as x has them, blank where unknown.
-        balance: Dimensions, by number or name, in which to be best at balanced accuracy, so that
-            rare classes are found. The other dimensions' labels do not change.
-        costs: Pick the labels of least expected cost. For some dimensions, by number or name, a
+        balance: Targets, by number or name, in which to be best at balanced accuracy, so that
+            rare classes are found. The other targets' labels do not change.
+        costs: Pick the labels of least expected cost. For some targets, by number or name, a
             matrix of true class by predicted class, or a dict such as `{"fatal": 10}` of what
             missing a class costs. Any other error costs 1.
         mesh: Devices to spread the rows over.
@@ -72,14 +71,14 @@ def predict(
 def predict_proba(
     model: Model, x: Any, *, known: Any = None, mesh: Mesh | None = None
 ) -> list[Array]:
-    """Class probabilities: one (n, K_j) array a dimension. NaN where `predict` gives -1.
+    """Class probabilities: one (n, K_j) array a target. NaN where `predict` gives -1.
 
     >>> [p.shape for p in sj.predict_proba(model, x)]
     [(60, 3), (60, 2), (60, 4)]
     """
     check_model(model)
     with precision_of(model):
-        return split_dims(model.space, _answer(model, x, PROBABILITIES, known, mesh))
+        return split_targets(model.space, _answer(model, x, PROBABILITIES, known, mesh))
 
 
 def probability_table(model: Model, x: Any, *, known: Any = None) -> Any:
@@ -111,9 +110,9 @@ def predict_joint(model: Model, x: Any, *, known: Any = None, mesh: Mesh | None 
 def predict_sets(
     model: Model, x: Any, coverage: float = 0.9, *, mesh: Mesh | None = None
 ) -> list[Array]:
-    """For each dimension, the classes that cannot be ruled out: one bool (n, K_j) array each.
+    """For each target, the classes that cannot be ruled out: one bool (n, K_j) array each.
 
-    Over new rows like the training rows, each dimension's sets hold the true class with a chance
+    Over new rows like the training rows, each target's sets hold the true class with a chance
     of about `coverage`, or more if the likeliest class alone does better. No set is empty.
 
     >>> calibrated = sj.fit(sj.SLEM(calibrate=True), key, x, y)
@@ -125,7 +124,7 @@ def predict_sets(
     assert model.thresholds is not None
     with precision_of(model):
         p = _answer(model, x, PROBABILITIES, None, mesh)
-        return split_dims(model.space, sets_at(model.space, model.thresholds, p, coverage))
+        return split_targets(model.space, sets_at(model.space, model.thresholds, p, coverage))
 
 
 def check_coverage(model: Model, coverage: float) -> None:

@@ -10,8 +10,8 @@ import pytest
 from sklearn.tree import DecisionTreeClassifier
 
 import slem_jax as sj
-from slem_jax.evaluation.settings import replace_settings
-from slem_jax.learning.training import train_on_device
+from slem_jax.core.fitting.training import train_on_device
+from slem_jax.evaluate.study import replace_settings
 from tests.problems import KEY, SPACE, problem
 
 TREES = sj.BoostedTrees(members=2, rounds=20, depth=2)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import slem_jax as sj
-from slem_jax.evaluation.settings import replace_settings
+from slem_jax.evaluate.study import replace_settings
 from tests.problems import KEY, SPACE, problem
 from tests.test_contract import METHODS
 

@@ -13,8 +13,8 @@ import numpy as np
 import pytest
 
 import slem_jax as sj
-from slem_jax._core.linalg import matmul, row_dots
-from slem_jax.labels.segments import segment_sums
+from slem_jax.core.labels.segments import segment_sums
+from slem_jax.core.linalg import matmul, row_dots
 from tests.problems import KEY
 
 MEMBERS, ROWS = 54, 700

@@ -9,8 +9,8 @@ import scipy.sparse
 from sklearn import metrics as reference
 
 import slem_jax as sj
-from slem_jax.metrics.catalogue import KNOWN_METRICS, direction
-from slem_jax.metrics.labels import ClassCounts
+from slem_jax.core.metrics.catalogue import KNOWN_METRICS, direction
+from slem_jax.core.metrics.labels import ClassCounts
 
 
 @pytest.mark.parametrize("name", KNOWN_METRICS)

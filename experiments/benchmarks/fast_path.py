@@ -9,7 +9,7 @@ from sklearn.linear_model import orthogonal_mp_gram
 import slem_jax as sj
 from experiments.common import publish, race, table
 from experiments.slem_scores import saved_scores
-from slem_jax._core.linalg import add_diagonal, cholesky
+from slem_jax.core.linalg import add_diagonal, cholesky
 
 KEY = jax.random.key(0)
 

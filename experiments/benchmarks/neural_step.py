@@ -9,7 +9,7 @@ import optax
 
 import slem_jax as sj
 from experiments.common import clock, publish, race, table
-from slem_jax.neural import mlp
+from slem_jax.neural.model import mlp_apply, mlp_init
 
 KEY, BATCH, FEATURES, STEPS, CALLS = jax.random.key(0), 256, 64, 30, 300
 SPACES = {
@@ -40,10 +40,10 @@ def our_answer(head: sj.Head, row: jax.Array) -> tuple:
 
 def stepper(loss: object, width: int, x: jax.Array, y: jax.Array) -> tuple[float, object]:
     """The seconds to compile a step, and a function that takes some."""
-    optimizer, params = optax.adam(1e-3), mlp.init(KEY, FEATURES, width)
+    optimizer, params = optax.adam(1e-3), mlp_init(KEY, FEATURES, width)
 
     def step(state: tuple, x: jax.Array, y: jax.Array) -> tuple:
-        gradient = jax.grad(lambda p: loss(mlp.apply(p, x), y))(state[0])
+        gradient = jax.grad(lambda p: loss(mlp_apply(p, x), y))(state[0])
         updates, moments = optimizer.update(gradient, state[1])
         return optax.apply_updates(state[0], updates), moments
 

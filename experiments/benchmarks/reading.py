@@ -11,7 +11,7 @@ import pandas as pd
 import slem_jax as sj
 from experiments.common import isolated, peak_gib, publish, table
 from experiments.tables.catalogue import TABLES
-from slem_jax.tables.download import find_local
+from slem_jax.tables.benchmarks import find_local
 
 SHORT, LONG = "100,000 mixed rows", "1,000,000 mixed rows"
 

@@ -10,7 +10,7 @@ from sklearn.model_selection import GridSearchCV, PredefinedSplit
 
 import slem_jax as sj
 from experiments.common import publish, race, table
-from slem_jax.regression.spectral import decompose
+from slem_jax.core.ridge.spectral import decompose
 
 KEY, ROWS, BANDWIDTH = jax.random.key(0), 3000, 1.0
 LAMS = np.logspace(-1, 2, 16)

@@ -9,7 +9,7 @@ import slem_jax as sj
 from experiments.common import clock, publish, table
 from slem_jax.auto.learner import Task, _learn, _prepare
 from slem_jax.auto.trees import bins_for
-from slem_jax.calibration.holdout import make_holdout
+from slem_jax.core.fitting.holdout import make_holdout
 from slem_jax.extend import Rows
 
 CASES = ((20_000, 6, 2), (20_000, 6, 8), (100_000, 8, 2), (100_000, 8, 8))  # rows, depth, classes

@@ -10,9 +10,9 @@ import numpy as np
 import optax
 
 import slem_jax as sj
-from slem_jax._core.hashing import mix, uniform
+from slem_jax.core.fitting.descent import Trainer
+from slem_jax.core.hashing import mix, uniform
 from slem_jax.extend import Rows
-from slem_jax.neural.training import Trainer
 
 VALIDATION = 0.15
 

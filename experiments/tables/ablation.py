@@ -13,10 +13,10 @@ import slem_jax as sj
 from experiments.common import Store, publish, table
 from experiments.tables.catalogue import TABLES, classes_of, read_table, scored_folds
 from experiments.tables.rivals import SCORES, score
-from slem_jax._core.stages import Stages
 from slem_jax.auto.learner import Task
 from slem_jax.auto.method import BAG_ROWS, FOREST_ROWS
 from slem_jax.auto.portfolio import _calibrate, _hold_out
+from slem_jax.core.programs import Stages
 from slem_jax.extend import Rows
 
 LEARNERS = ("LearnedKernel", "RandomForest", "Networks", "BoostedTrees")

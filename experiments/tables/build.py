@@ -20,7 +20,7 @@ import pandas as pd
 import pooch
 
 from experiments.tables.catalogue import TABLES
-from slem_jax.tables.download import ADDRESS, cache_dir
+from slem_jax.tables.benchmarks import ADDRESS, cache_dir
 from slem_jax.tables.readers.arff import read_arff
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 import slem_jax as sj
-from slem_jax.tables.download import DATA_DIR, find_local
+from slem_jax.tables.benchmarks import DATA_DIR, find_local
 
 TABLES = pd.read_csv(
     Path(__file__).with_name("catalogue.csv"), index_col="name", converters={"labels": str.split}

@@ -6,7 +6,7 @@ import numpy as np
 import slem_jax as sj
 from experiments.common import Store, publish, table
 from experiments.tables.catalogue import TABLES
-from slem_jax.tables.download import find_local
+from slem_jax.tables.benchmarks import find_local
 
 FOLDS, SHOWN = 3, ("hamming_score", "exact_match", "macro_f1", "log_loss")
 

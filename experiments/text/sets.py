@@ -8,7 +8,7 @@ import pandas as pd
 import slem_jax as sj
 from experiments.common import cached_arrays
 from experiments.text.encoder import embed
-from slem_jax.tables.download import DATA_DIR, find_local
+from slem_jax.tables.benchmarks import DATA_DIR, find_local
 
 
 class Texts(NamedTuple):

@@ -5,21 +5,21 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from slem_jax._core.linalg import matmul, safe_log
-from slem_jax._core.programs import program
 from slem_jax.auto.learner import Task
-from slem_jax.calibration.coupling import (
-    MOST_DIMS,
+from slem_jax.core.fitting.coupling import (
+    MOST_TARGETS,
     fit_coupling,
     list_combinations,
     part_shares,
     widest_group,
 )
-from slem_jax.calibration.latent import MOST_COLUMNS, fit_latent
-from slem_jax.labels.dependence import learn_grouping, residual_dependence
-from slem_jax.labels.grouping import Layout, finest_grouping, membership
-from slem_jax.labels.joint import Joint
-from slem_jax.labels.space import LabelSpace, class_layout, one_hot_classes
+from slem_jax.core.fitting.latent import MOST_COLUMNS, fit_latent
+from slem_jax.core.joint.joint import Joint
+from slem_jax.core.labels.dependence import learn_grouping, residual_dependence
+from slem_jax.core.labels.grouping import Layout, finest_grouping, membership
+from slem_jax.core.labels.space import LabelSpace, class_layout, one_hot_classes
+from slem_jax.core.linalg import matmul, safe_log
+from slem_jax.core.programs import program
 
 
 @program()
@@ -36,7 +36,7 @@ def fit_dependence(settings: Any, task: Task, marginals: Array, seen: Array) -> 
     allowed &= getattr(layout, "used", True)
     coupling, chances = fit_coupling(layout, allowed, logs, y, share, widest_group(layout))
     fields: dict[str, Any] = {"coupling": coupling, "listing": None, "list_share": None}
-    if given is not None or not settings.across_groups or not 1 < space.n_dims <= MOST_DIMS:
+    if given is not None or not settings.across_groups or not 1 < space.n_dims <= MOST_TARGETS:
         return fields
 
     # Each part's chance of each held-out row, without what that row itself has taught it.

@@ -1,41 +1,41 @@
-"""Kernel ridge regression of the class indicators, with a learned kernel."""
+"""Kernel ridge regression of the class indicators, with a learned kernel.
+
+A quick trial of whether the exact kernel, whose time grows as the rows' cube, is worth it.
+"""
 
 import dataclasses
 from typing import ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
-from jax import Array
 
-from slem_jax._core.checks import check_count, in_range
-from slem_jax._core.padding import training_size
-from slem_jax._core.programs import program
-from slem_jax._core.pytree import Scalar, pytree, select, static
-from slem_jax._core.rows import Rows
-from slem_jax._core.stages import Stages
-from slem_jax._core.status import Status
-from slem_jax.auto.learner import Learned, Learner, Task
-from slem_jax.auto.model import Scorer
-from slem_jax.auto.relevances import kernel_relevances
+from slem_jax.auto.learner import Learned, Learner, Scorer, Task, kernel_relevances
 from slem_jax.auto.search import BATCH, learn_kernel
-from slem_jax.auto.trial import adds_to, try_kernel
-from slem_jax.calibration.calibrator import CALIBRATION_ROWS
-from slem_jax.calibration.holdout import Holdout
-from slem_jax.calibration.ridge import RidgeFit
-from slem_jax.features.base import Features, Transform
-from slem_jax.features.ranks import Rank
-from slem_jax.kernels.base import Kernel
-from slem_jax.kernels.standard import Linear
-from slem_jax.labels.space import LabelSpace, class_layout, one_hot_classes
-from slem_jax.learning.preparation import fit_features
-from slem_jax.regression.base import Factor, Predictor, Regressor
-from slem_jax.regression.choice import choose_rank, kernel_regressor
-from slem_jax.regression.dual import TiledRidge
+from slem_jax.core.checks import Status, check_count, in_range
+from slem_jax.core.devices import training_size
+from slem_jax.core.fitting.calibrator import CALIBRATION_ROWS, calibrate
+from slem_jax.core.fitting.holdout import Holdout
+from slem_jax.core.fitting.problem import fit_features
+from slem_jax.core.fitting.ridge import RidgeFit
+from slem_jax.core.hashing import uniform
+from slem_jax.core.labels.space import LabelSpace, class_layout, one_hot_classes
+from slem_jax.core.linalg import matmul, safe_log
+from slem_jax.core.programs import Stages, program
+from slem_jax.core.pytree import Scalar, pytree, select, static
+from slem_jax.core.ridge.base import Factor, Predictor, Regressor
+from slem_jax.core.ridge.dual import KernelRidge, TiledRidge
+from slem_jax.core.ridge.kernels import Kernel, Linear, Relevance
+from slem_jax.core.ridge.primal import choose_rank, kernel_regressor
+from slem_jax.core.rows import Rows, pad_rows
+from slem_jax.core.shapes import Array, Float
+from slem_jax.features import Features, Rank, Transform
 
 RETRIES, GROWTH = 12, 8  # enough to take the smallest penalty past any kernel's scale
 TRIED_ROWS = 8192  # beside bags, a fit to more is made only if a trial finds it useful
 ROWS_A_FEATURE, TUNING_FOLDS = 4, 3  # with fewer rows, the search can fit their very noise
 TILED_ROWS = 4096  # with more, the whole matrix and its copies would take most of the memory
+SLAB = 2048  # rows in each of the trial's fits
+LEAST_GAIN = 0.002  # the share of the held-out log loss that the trial must take off
 
 
 @pytree
@@ -168,26 +168,26 @@ def _cross_tuned(settings: LearnedKernel, key: Array, task: Task) -> Array:
 def _regress(
     factor: Factor, rows: Rows, space: LabelSpace, holdout: Holdout
 ) -> tuple[Predictor, Array, Array]:
-    """The function, its held-out scores and its status. Missing labels take a fit a dimension."""
+    """The function, its held-out scores and its status. Missing labels take a fit a target."""
     one_hot, observed = one_hot_classes(space, rows.y, rows.x.dtype), rows.observed
     if observed is None:
         ridge = RidgeFit.solve(factor, one_hot)
         return ridge.predictor, ridge.held_out(holdout, rows.x), ridge.status()
 
-    def add_dimension(parts: tuple[Array, ...], dim: Array) -> tuple[tuple[Array, ...], Array]:
-        ridge = RidgeFit.solve(factor.recount(observed[:, dim]), one_hot)
+    def add_target(parts: tuple[Array, ...], target: Array) -> tuple[tuple[Array, ...], Array]:
+        ridge = RidgeFit.solve(factor.recount(observed[:, target]), one_hot)
         outputs = ridge.held_out(holdout, rows.x)
         if not holdout.grouped:
             direct = ridge.predictor(rows.x[holdout.rows])
-            outputs = jnp.where(observed[holdout.rows, dim][:, None], outputs, direct)
+            outputs = jnp.where(observed[holdout.rows, target][:, None], outputs, direct)
         own = (ridge.solution.coefficients, ridge.solution.intercept[None], outputs)
-        columns = (class_layout(space)[0] == dim)[None]
+        columns = (class_layout(space)[0] == target)[None]
         return select(columns, own, parts), ridge.status()
 
     lengths = (factor.basis.size, 1, len(holdout.rows))
     blank = tuple(jnp.zeros((length, one_hot.shape[1]), one_hot.dtype) for length in lengths)
     (coefficients, intercept, outputs), statuses = jax.lax.scan(
-        add_dimension, blank, jnp.arange(space.n_dims)
+        add_target, blank, jnp.arange(space.n_dims)
     )
     return Predictor(factor.basis, coefficients, intercept[0]), outputs, jnp.max(statuses)
 
@@ -207,3 +207,46 @@ class KernelScorer(Scorer):
         return jax.lax.cond(
             self.ridge == 0, lambda: blank, lambda: self.predictor(self.transform(x))
         )
+
+
+@program()
+def try_kernel(kernel: Relevance, penalty: Array, task: Task) -> Float[Array, "held classes"]:
+    """The held-out rows' scores, each from a fit to the slab of the feature space that it lies in.
+
+    A random sample of the rows would do as well for trends, but would thin out each row's close
+    neighbours, which are often all that the kernel has to add.
+    """
+    rows, space, holdout = task
+    # The fits lack the held-out rows' copies, which have given their weight to one, and groups.
+    units = holdout.folds if holdout.grouped else holdout.originals
+    weights = rows.weights * ~jnp.zeros(len(units), bool).at[units[holdout.rows]].set(True)[units]
+    signs = jnp.sign(uniform(0, kernel.local.shape) - 0.5).astype(weights.dtype)
+    order, held = jnp.argsort(matmul(rows.x, kernel.local * signs)), rows.x[holdout.rows]
+    count = -(-len(order) // SLAB)
+    size = -(-len(order) // count)
+    slabs = pad_rows((order, weights[order]), count * size)
+
+    def scores_by(slab: tuple[Array, Array]) -> Array:
+        own = rows.take(slab[0])
+        factor = KernelRidge(kernel).factor(jax.random.key(0), own.x, slab[1], penalty)
+        return RidgeFit.solve(factor, one_hot_classes(space, own.y, held.dtype)).predictor(held)
+
+    scores = jax.lax.map(scores_by, tuple(part.reshape(count, size) for part in slabs))
+    return scores[jnp.argsort(order)[holdout.rows] // size, jnp.arange(len(held))]
+
+
+@program()
+def adds_to(scores: Array, others: list[Array], task: Task) -> Array:
+    """Whether a regression's held-out scores improve on other learners' log probabilities."""
+    rows, space, holdout = task
+    targets = one_hot_classes(space, rows.y[holdout.rows], scores.dtype)
+    allowed, kinds = jnp.ones(scores.shape[1], bool), (False, *[True] * len(others))
+
+    def loss(own: Array) -> Array:
+        given = [own, *others]
+        link = calibrate(given, targets, holdout.share, space.classes, allowed, in_logs=kinds)
+        logs = jnp.where(targets > 0, safe_log(link(given)), 0)
+        return -jnp.sum(matmul(holdout.share, logs))
+
+    without, with_it = jax.lax.map(loss, jnp.stack([jnp.zeros_like(scores), scores]))
+    return ~(with_it > (1 - LEAST_GAIN) * without)  # so a trial that failed drops nothing

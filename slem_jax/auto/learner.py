@@ -1,26 +1,46 @@
-"""What a portfolio asks of its learners."""
+"""What a portfolio asks of its learners.
+
+How far the outputs move when one feature takes another row's value, as shares of 1.
+"""
 
 import abc
 import dataclasses
+from collections.abc import Sequence
 from typing import Any, ClassVar, NamedTuple, Self
 
+import jax
 import jax.numpy as jnp
-from jax import Array
 
-from slem_jax._core.checks import check_count
-from slem_jax._core.programs import TINY, program
-from slem_jax._core.rows import Rows
-from slem_jax._core.stages import Stages
-from slem_jax._core.status import Status, first_failure
-from slem_jax.auto.model import PortfolioModel, Scorer
-from slem_jax.calibration.holdout import Holdout
-from slem_jax.features.base import Features
-from slem_jax.ilf.grouping import ILF
-from slem_jax.labels.segments import segment_log_softmax
-from slem_jax.labels.space import LabelSpace
-from slem_jax.learning.protocol import FEW_CLASSES, Method, Support
+from slem_jax.core.checks import Status, check_count, first_failure
+from slem_jax.core.fitting.holdout import Holdout
+from slem_jax.core.fitting.protocol import FEW_CLASSES, Method, Model, Support
+from slem_jax.core.hashing import seed_of, uniform
+from slem_jax.core.labels.segments import segment_log_softmax
+from slem_jax.core.labels.space import LabelSpace
+from slem_jax.core.linalg import matmul
+from slem_jax.core.programs import TINY, Stages, program
+from slem_jax.core.ridge.base import Predictor
+from slem_jax.core.ridge.kernels import Relevance, manhattan
+from slem_jax.core.rows import Rows, count_below, map_rows
+from slem_jax.core.shapes import Array, Float, Int
+from slem_jax.features import Features
+from slem_jax.ilf.factors import ILF
 
 FLOOR = 1e-5  # a miss costs at most 11.5 nats
+PROBES = 96  # rows at which the kernel is probed; more give steadier shares, and cost time
+SWAPS = 4096  # about how many altered rows are scored, where that must be done in full
+FEWEST_SWAPS, MOST_SWAPS = 8, 256  # for each feature, which trades noise against time
+
+
+class Scorer(abc.ABC):
+    """A fitted learner: a frozen pytree."""
+
+    in_logs: ClassVar[bool] = True
+    """Whether its scores are log probabilities, rather than a regression's estimates of them."""
+
+    @abc.abstractmethod
+    def __call__(self, x: Array) -> Array:
+        """A score for every class of every target, (n, sum of K_j)."""
 
 
 class Task(NamedTuple):
@@ -46,23 +66,27 @@ class Learned(NamedTuple):
     relevances: Array | None = None
 
 
-class OwnFeatures(Method[PortfolioModel]):
+class OwnFeatures(Method[Model]):
     """A method whose learners each prepare the features in their own way."""
 
-    takes_padding = False
-    """Whether rows of weight 0 leave the planned method's model the very same."""
+    @property
+    def takes_padding(self) -> bool:
+        """Whether rows of weight 0 leave the planned method's model the very same."""
+        return False
 
     @property
     def supports(self) -> Support:
         tracing, pads = getattr(self, "grouping", None) != ILF, self.takes_padding
-        return Support(tracing, missing_labels=True, rules=True, gaps=True, padding=pads, stages=True)
+        return Support(
+            tracing, missing_labels=True, rules=True, gaps=True, padding=pads, stages=True
+        )
 
     def features(self, default: Features | None) -> None:
         return None
 
 
 class Learner(OwnFeatures):
-    """A method that scores every class of every dimension. Alone, it is a portfolio of one."""
+    """A method that scores every class of every target. Alone, it is a portfolio of one."""
 
     members: int | None = None
     """The size of its bag; None if it can leave any row out in closed form."""
@@ -71,7 +95,7 @@ class Learner(OwnFeatures):
     def stage(self, stages: Stages, key: Array, task: Task, bags: list[Learned]) -> Learned:
         """Add its fit to the stages. It may skip work that the portfolio's `bags` make idle."""
 
-    def train(self, key: Array, rows: Rows, space: LabelSpace) -> PortfolioModel:
+    def train(self, key: Array, rows: Rows, space: LabelSpace) -> Model:
         from slem_jax.auto.portfolio import Portfolio
 
         return Portfolio((self,)).train(key, rows, space)
@@ -130,3 +154,54 @@ def _learn(bag: Bag, prepared: Any, task: Task) -> Learned:
 def floored_logs(logits: Array, classes: tuple[int, ...]) -> Array:
     """Log probabilities with a soft floor, so that one confident miss cannot sway the weights."""
     return jnp.log(jnp.exp(segment_log_softmax(logits, classes)) + FLOOR)
+
+
+@program()
+def swap_relevances(key: Array, scorers: Sequence[Scorer], rows: Rows) -> Float[Array, "d"]:
+    """For any learners that give log probabilities."""
+    d = rows.x.shape[1]
+    count = min(max(SWAPS // d, FEWEST_SWAPS), MOST_SWAPS)
+    x, other = rows.x[_draw(key, rows.weights, (2, count))]
+
+    def swapped(cases: Array) -> Array:
+        feature, probe = jnp.divmod(cases, len(x))
+        block = jnp.where(feature[:, None] == jnp.arange(d)[None], other[probe], x[probe])
+        return sum((jnp.exp(scorer(block)) for scorer in scorers), jnp.zeros((), x.dtype))
+
+    # Feature d does not exist, so the last rows are scored as they are.
+    outputs = map_rows(swapped, jnp.arange((d + 1) * len(x)), max(d, 512)).reshape(d + 1, -1)
+    return _shares(jnp.sum((outputs[:-1] - outputs[-1:]) ** 2, axis=1))
+
+
+@program()
+def kernel_relevances(key: Array, predictor: Predictor, data: Rows) -> Array:
+    """In closed form. The kernel's own weights would mislead: a small one may carry a trend."""
+    kernel, centres = predictor.basis.kernel, predictor.basis.centres
+    assert isinstance(kernel, Relevance) and centres is not None
+    rows, first, second = (
+        data.x[picked] - predictor.basis.origin[None]
+        for picked in _draw(jax.random.fold_in(key, 2), data.weights, (3, PROBES))
+    )
+    distances = manhattan(kernel.local, rows, centres)
+
+    def movement(feature: tuple[Array, ...]) -> Array:
+        local, linear, own, a, b, at = feature
+        rest = distances - local * jnp.abs(own[:, None] - at[None])
+        # Both values are foreign to the row, so that leaving its own peak does not count.
+        near_a, near_b = (jnp.exp(-rest - local * jnp.abs(v[:, None] - at[None])) for v in (a, b))
+        change = near_a - near_b + linear**2 * jnp.outer(a - b, at)
+        return jnp.sum(matmul(change, predictor.coefficients) ** 2)
+
+    features = (kernel.local, kernel.linear, rows.T, first.T, second.T, centres.T)
+    return _shares(jax.lax.map(movement, features))
+
+
+def _draw(key: Array, weights: Float[Array, "n"], shape: tuple[int, ...]) -> Int[Array, "..."]:
+    """Rows of positive weight, at random."""
+    so_far = jnp.cumsum(weights > 0, dtype=jnp.int32)
+    ranks = (uniform(seed_of(key), shape) * so_far[-1]).astype(jnp.int32)
+    return count_below(so_far, jnp.minimum(ranks + 1, so_far[-1]))
+
+
+def _shares(moves: Float[Array, "d"]) -> Float[Array, "d"]:
+    return moves / jnp.maximum(jnp.sum(moves), jnp.finfo(moves.dtype).tiny)

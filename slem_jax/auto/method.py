@@ -6,19 +6,18 @@ from typing import Any, Self
 
 from jax import Array
 
-from slem_jax._core.checks import in_range
-from slem_jax._core.pytree import pytree, static
-from slem_jax._core.rows import Rows
-from slem_jax.auto.forest import RandomForest
 from slem_jax.auto.kernel import LearnedKernel
 from slem_jax.auto.learner import Learner, OwnFeatures
-from slem_jax.auto.model import PortfolioModel
 from slem_jax.auto.networks import Networks
-from slem_jax.auto.portfolio import Portfolio
+from slem_jax.auto.portfolio import Portfolio, PortfolioModel
+from slem_jax.auto.random_forest import RandomForest
 from slem_jax.auto.trees import BoostedTrees
-from slem_jax.labels.grouping import freeze_partition
-from slem_jax.labels.space import LabelSpace
-from slem_jax.learning.problem import report_ignored
+from slem_jax.core.checks import in_range
+from slem_jax.core.fitting.problem import report_ignored
+from slem_jax.core.labels.grouping import freeze_partition
+from slem_jax.core.labels.space import LabelSpace
+from slem_jax.core.pytree import pytree, static
+from slem_jax.core.rows import Rows
 
 BAG_ROWS = 5000  # with fewer, the kernel alone is about as good, and far quicker
 KERNEL_ROWS = 20_000  # with more, it is too smooth to add anything

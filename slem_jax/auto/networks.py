@@ -12,19 +12,17 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from slem_jax._core.checks import in_range
-from slem_jax._core.hashing import mix, seed_of, uniform
-from slem_jax._core.linalg import matmul, weighted_mean
-from slem_jax._core.pytree import Scalar, is_traced, pytree, static
-from slem_jax._core.rows import Rows, map_rows
-from slem_jax._core.shapes import Array, Float
-from slem_jax.auto.learner import Bag, Task, floored_logs
-from slem_jax.auto.model import Scorer
-from slem_jax.features.ranks import Ranks, fit_ranks
-from slem_jax.features.scaling import Scaler, fit_scaler
-from slem_jax.labels.segments import segment_log_softmax
-from slem_jax.labels.space import LabelSpace, one_hot_classes
-from slem_jax.neural.training import Trainer
+from slem_jax.auto.learner import Bag, Scorer, Task, floored_logs
+from slem_jax.core.checks import in_range
+from slem_jax.core.fitting.descent import Trainer
+from slem_jax.core.hashing import mix, seed_of, uniform
+from slem_jax.core.labels.segments import segment_log_softmax
+from slem_jax.core.labels.space import LabelSpace, one_hot_classes
+from slem_jax.core.linalg import matmul, weighted_mean
+from slem_jax.core.pytree import Scalar, is_traced, pytree, static
+from slem_jax.core.rows import Rows, map_rows
+from slem_jax.core.shapes import Array, Float
+from slem_jax.features import Ranks, Scaler, fit_ranks, fit_scaler
 
 EMBEDDED = 16  # columns, those with the most distinct values; more would cost time for each row
 MOST_GAP_FLAGS = 16  # likewise, for the columns with the most gaps

@@ -1,38 +1,103 @@
-"""Learners behind one calibration, which turns their held-out scores into a `Joint`."""
+"""Learners behind one calibration, which turns their held-out scores into a `Joint`.
+
+The fitted portfolio holds the learners' scorers, and what was learned from their scores.
+"""
 
 import dataclasses
 import functools
 from typing import Any, Self
 
 import jax
+import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
-from slem_jax._core.linalg import matmul
-from slem_jax._core.programs import program
-from slem_jax._core.pytree import pytree, static
-from slem_jax._core.rows import Rows
-from slem_jax._core.stages import Stages
-from slem_jax._core.status import Status, first_failure
 from slem_jax.auto.dependence import fit_dependence
-from slem_jax.auto.learner import Bag, Learned, Learner, OwnFeatures, Task
-from slem_jax.auto.model import PortfolioModel
-from slem_jax.auto.relevances import swap_relevances
-from slem_jax.calibration.calibrator import CALIBRATION_ROWS, Calibrator, calibrate
-from slem_jax.calibration.holdout import Holdout, make_holdout
-from slem_jax.calibration.sets import fit_thresholds
-from slem_jax.ilf.grouping import plan_grouping
-from slem_jax.labels.dependence import MAX_COLUMNS
-from slem_jax.labels.grouping import (
+from slem_jax.auto.learner import Bag, Learned, Learner, OwnFeatures, Scorer, Task, swap_relevances
+from slem_jax.core.checks import Status, first_failure
+from slem_jax.core.fitting.calibrator import CALIBRATION_ROWS, Calibrator, calibrate
+from slem_jax.core.fitting.holdout import Holdout, make_holdout
+from slem_jax.core.fitting.latent import Latent
+from slem_jax.core.fitting.promises import fit_thresholds
+from slem_jax.core.fitting.protocol import Model
+from slem_jax.core.joint.imposing import Coupling
+from slem_jax.core.joint.joint import Joint
+from slem_jax.core.joint.parts import Listing, Products
+from slem_jax.core.labels.dependence import MAX_COLUMNS
+from slem_jax.core.labels.grouping import (
+    Grouping,
     finest_grouping,
     freeze_partition,
     is_covered,
+    make_grouping,
+    partition_of,
 )
-from slem_jax.labels.joint import Joint
-from slem_jax.labels.space import LabelSpace, one_hot_classes
+from slem_jax.core.labels.segments import IMPOSSIBLE, floored_log
+from slem_jax.core.labels.space import LabelSpace, one_hot_classes
+from slem_jax.core.linalg import matmul, safe_log
+from slem_jax.core.programs import Stages, program
+from slem_jax.core.pytree import pytree, static
+from slem_jax.core.rows import Rows
+from slem_jax.ilf.factors import plan_grouping
 
 MOST_ROWS = 16_384  # to calibrate on, where no learner pays a solve for each
 MOST_SCORES = 2**19  # rows times classes, likewise: each step of the calibration reads them all
 LONG_ROWS, LONG_CELLS = 4096, 1_000_000  # past either, an eager fit shows its progress
+
+
+@pytree
+class PortfolioModel(Model):
+    """A fitted `AutoSLEM`, `Portfolio` or learner.
+
+    Attributes:
+        scorers: The fitted learners.
+        calibrator: From their scores to each target's probabilities.
+        coupling: The dependence within groups of targets.
+        listing, list_share: The dependence between them, on the commonest whole combinations.
+        latent, latent_share: Likewise as a mixture, and its share of what is not listed.
+        relevances: (d,), each feature's share of the variation in the predictions.
+            They sum to 1, less the share of any of a table's columns that x lacks.
+    """
+
+    scorers: tuple[Scorer, ...]
+    calibrator: Calibrator
+    coupling: Coupling
+    listing: Coupling | None
+    list_share: Array | None
+    relevances: Array
+    latent: Latent | None = None
+    latent_share: Array | None = None
+
+    def joint(self, x: Array) -> Joint:
+        return self.joint_at(self.calibrator([scorer(x) for scorer in self.scorers]))
+
+    def joint_at(self, marginals: Array) -> Joint:
+        """The joint, from the calibrated marginals."""
+        logs, layout = safe_log(marginals), self.coupling.layout
+        groups, rest, parts = self.coupling(logs), jnp.ones_like(logs[:, 0]), []
+        if self.listing is not None and self.list_share is not None:
+            extra, rest = self.list_share * self.listing(logs), rest - self.list_share
+            gates = jnp.where(self.listing.layout.used[None], floored_log(extra), IMPOSSIBLE)
+            parts.append(Listing(self.listing.layout.table, gates, layout.space))
+        if self.latent is not None and self.latent_share is not None:
+            share = rest[0] * self.latent_share
+            parts.append(self.latent(groups if layout.space.rules else marginals, share))
+            rest -= share
+        return Joint((Products.single(layout, groups, rest), *parts)).normalised()[0]
+
+    @property
+    def grouping(self) -> Grouping:
+        """The groups of targets that are predicted jointly; see its `groups`."""
+        layout = self.coupling.layout
+        if isinstance(layout, Grouping):
+            return layout
+        return make_grouping(self.space, partition_of(layout.owners))
+
+    @property
+    def ridge(self) -> Array:
+        """The kernel's learned penalty; NaN if no kernel ran, and 0 if its trial dropped it."""
+        ridges = (scorer.ridge for scorer in self.scorers if hasattr(scorer, "ridge"))
+        return next(ridges, jnp.full(np.shape(self.status), jnp.nan))
 
 
 @pytree
@@ -41,10 +106,10 @@ class Portfolio(OwnFeatures):
 
     Attributes:
         learners: Any of `LearnedKernel`, `Networks` and `BoostedTrees`.
-        grouping: The dimensions to predict jointly, as for `make_grouping`. By default, those
+        grouping: The targets to predict jointly, as for `make_grouping`. By default, those
             whose held-out errors go together, with a mixture and a list of the commonest whole
             combinations to carry the dependence between groups.
-        mixing: Let each dimension draw on the others' scores, if the first learner is a kernel.
+        mixing: Let each target draw on the others' scores, if the first learner is a kernel.
         across_groups: With False, learned groups stand alone, as given ones do. That is quicker.
 
     >>> method = sj.Portfolio([sj.LearnedKernel(), sj.BoostedTrees(depth=3)], grouping="singletons")
@@ -162,5 +227,9 @@ def _calibrate(
 def _thresholds(model: PortfolioModel | None, marginals: Array, task: Task) -> Array:
     """Without rules the dependence leaves the marginals as they are, so no model is needed."""
     rows, space, holdout = task
-    joint = Joint.product(finest_grouping(space), marginals) if model is None else model.joint_at(marginals)
+    joint = (
+        Joint.product(finest_grouping(space), marginals)
+        if model is None
+        else model.joint_at(marginals)
+    )
     return fit_thresholds(joint, rows.y[holdout.rows], holdout.share)

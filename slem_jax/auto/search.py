@@ -5,9 +5,11 @@ from typing import Any, TypeAlias
 import jax
 import jax.numpy as jnp
 
-from slem_jax._core.descent import descend
-from slem_jax._core.hashing import mix, seed_of
-from slem_jax._core.linalg import (
+from slem_jax.core.fitting.descent import descend
+from slem_jax.core.hashing import mix, seed_of
+from slem_jax.core.labels.segments import segment_log_softmax
+from slem_jax.core.labels.space import LabelSpace, class_layout, one_hot_classes
+from slem_jax.core.linalg import (
     add_diagonal,
     cholesky,
     cholesky_solve,
@@ -15,13 +17,11 @@ from slem_jax._core.linalg import (
     row_dots,
     weighted_mean,
 )
-from slem_jax._core.pytree import Scalar
-from slem_jax._core.rows import Rows, spread_rows
-from slem_jax._core.shapes import Array, Float, Int
-from slem_jax.features.scaling import extremes
-from slem_jax.kernels.relevance import Relevance, quick_manhattan
-from slem_jax.labels.segments import segment_log_softmax
-from slem_jax.labels.space import LabelSpace, class_layout, one_hot_classes
+from slem_jax.core.pytree import Scalar
+from slem_jax.core.ridge.kernels import Relevance, quick_manhattan
+from slem_jax.core.rows import Rows, spread_rows
+from slem_jax.core.shapes import Array, Float, Int
+from slem_jax.features import extremes
 
 BATCH = 512  # rows; a step costs their cube, and fewer make its gradient noisier
 RATE = 0.2  # Adam's, in log units: large, since there are only some tens of steps

@@ -9,16 +9,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from slem_jax._core.checks import in_range
-from slem_jax._core.hashing import mix, seed_of, uniform
-from slem_jax._core.linalg import matmul
-from slem_jax._core.pytree import Scalar, pytree, static
-from slem_jax._core.shapes import Array, Float, Int
-from slem_jax.auto.histograms import Tree, add_trees, grow, rows_of, sum_by
-from slem_jax.auto.learner import Bag, Task, floored_logs
-from slem_jax.auto.model import Scorer
-from slem_jax.features.bins import Bins, fit_bins
-from slem_jax.labels.space import LabelSpace, class_layout, one_hot_classes
+from slem_jax.auto.histograms import Bins, Tree, add_trees, fit_bins, grow, rows_of, sum_by
+from slem_jax.auto.learner import Bag, Scorer, Task, floored_logs
+from slem_jax.core.checks import in_range
+from slem_jax.core.hashing import mix, seed_of, uniform
+from slem_jax.core.labels.space import LabelSpace, class_layout, one_hot_classes
+from slem_jax.core.linalg import matmul
+from slem_jax.core.pytree import Scalar, pytree, static
+from slem_jax.core.shapes import Array, Float, Int
 
 FEWEST_BINS, MOST_BINS = 32, 128  # of a histogram; fine ones find sharp edges in fewer trees
 SKETCH = 3  # with the curvature, four numbers; more would slow the search for splits
@@ -163,18 +161,18 @@ class _Booster(NamedTuple):
 
     def finish(self, state: _State) -> tuple[Array, ...]:
         """The trees, each target's cut off after its best round."""
-        dims = class_layout(self.space)[0]
-        kept = jnp.arange(self.settings.rounds)[:, None] < state.best_round[dims][None]
+        targets = class_layout(self.space)[0]
+        kept = jnp.arange(self.settings.rounds)[:, None] < state.best_round[targets][None]
         return *state.splits, state.leaves * kept[:, None], jnp.max(state.best_round)
 
     def add_tree(self, state: _State, seed: Array) -> _State:
-        dtype, q, dims = self.one_hot.dtype, self.space.n_dims, class_layout(self.space)[0]
-        owners = np.eye(q, dtype=dtype)[dims]
+        dtype, q, targets = self.one_hot.dtype, self.space.n_dims, class_layout(self.space)[0]
+        owners = np.eye(q, dtype=dtype)[targets]
         odds = jnp.exp(jnp.clip(state.logits, -MAX_LOGIT, MAX_LOGIT))
         p = odds / matmul(matmul(odds, owners), owners.T)
         losses = -jnp.log(matmul(p * self.one_hot, owners) + TINY)
         if self.observed is not None:
-            p, losses = p * self.observed[:, dims], losses * self.observed
+            p, losses = p * self.observed[:, targets], losses * self.observed
         loss = matmul(self.held_weights, losses)
         gained = loss < state.best_loss - LEAST_GAIN * jnp.sum(self.held_weights)
         waited = jnp.where(gained, 0, state.waited)
@@ -184,7 +182,7 @@ class _Booster(NamedTuple):
         weights = self.weights * (uniform(mix(seed, 2), self.weights.shape) < ROW_SHARE)
         gradient, curvature = (self.one_hot - p) * weights[:, None], p * (1 - p) * weights[:, None]
         typical = jnp.sum(curvature, axis=0) / jnp.maximum(jnp.sum(weights), 1)
-        sketch, penalty = self._sketch(seed, chosen[dims], gradient, curvature, typical)
+        sketch, penalty = self._sketch(seed, chosen[targets], gradient, curvature, typical)
         splits, leaf, usefulness = self._grow(state, seed, jnp.argmax(chosen), sketch, penalty)
 
         pull, mass = (self._by_leaf(leaf, part) for part in (gradient, curvature))
@@ -193,7 +191,7 @@ class _Booster(NamedTuple):
         gain, noise = (matmul(jnp.sum(part / damped, axis=0), owners) for part in (pull**2, mass))
         trust = jnp.where(chosen, 1, jnp.clip(1 - noise / (gain + TINY), 0, 1)) * active
         newton = jnp.clip(pull / damped, -MAX_STEP, MAX_STEP)
-        leaves = (newton * (self.settings.learning_rate * trust[dims])[None]).astype(jnp.float16)
+        leaves = (newton * (self.settings.learning_rate * trust[targets])[None]).astype(jnp.float16)
 
         return _State(
             state.round + 1,

@@ -1,4 +1,7 @@
-"""Baselines that cut the problem into multi-class problems for a scikit-learn classifier."""
+"""Baselines that cut the problem into multi-class problems for a scikit-learn classifier.
+
+A bare scikit-learn classifier, as a method.
+"""
 
 import dataclasses
 import itertools
@@ -9,20 +12,25 @@ import numpy as np
 from jax import Array
 from scipy.special import chdtri, xlogy
 
-from slem_jax._core.checks import check_count
-from slem_jax._core.clusters import clusters_on_host, split_on_host
-from slem_jax._core.pytree import pytree, static
-from slem_jax._core.rows import Rows
-from slem_jax.classifiers.chains import ChainModel, fit_chain
-from slem_jax.classifiers.learners import check_learner, host_random, support_of
-from slem_jax.features.base import Features
-from slem_jax.features.scaling import Rescale
-from slem_jax.labels.grouping import make_grouping
-from slem_jax.labels.joint import Joint
-from slem_jax.labels.space import LabelSpace
-from slem_jax.learning.protocol import Method, Model, Support
+from slem_jax.baselines.chains import (
+    ChainModel,
+    check_learner,
+    fit_chain,
+    host_random,
+    seeded_copy,
+    support_of,
+)
+from slem_jax.core.checks import check_count
+from slem_jax.core.clusters import clusters_on_host, split_on_host
+from slem_jax.core.fitting.protocol import Method, Model, Support
+from slem_jax.core.joint.joint import Joint
+from slem_jax.core.labels.grouping import make_grouping
+from slem_jax.core.labels.space import LabelSpace
+from slem_jax.core.pytree import pytree, static
+from slem_jax.core.rows import Rows
+from slem_jax.features import Features, Rescale
 
-MERGING_LEVEL = 0.1  # of the test by which ESC joins dimensions; a higher one makes larger groups
+MERGING_LEVEL = 0.1  # of the test by which ESC joins targets; a higher one makes larger groups
 SLACK = 0.02  # of Hamming score, which a member of ESC may give up to predict targets together
 
 
@@ -51,7 +59,7 @@ class _OnLearner(Method):
 
 @pytree
 class BR(_OnLearner):
-    """Binary relevance: one classifier a dimension.
+    """Binary relevance: one classifier a target.
 
     >>> from sklearn.linear_model import LogisticRegression
     >>> len(sj.predict_proba(sj.fit(BR(LogisticRegression()), key, x, y), x))
@@ -79,14 +87,14 @@ class CP(_OnLearner):
 class BCC(_OnLearner):
     """Bayesian classifier chain (Zaragoza et al., 2011).
 
-    Each classifier also sees its parent in a maximum spanning tree of the dimensions' mutual
-    information, rooted at the first dimension.
+    Each classifier also sees its parent in a maximum spanning tree of the targets' mutual
+    information, rooted at the first target.
     """
 
     def train(self, key: Array, rows: Rows, space: LabelSpace) -> Model:
         gain, q = g_statistics(np.asarray(rows.y)), space.n_dims
         parents: dict[int, tuple[int, ...]] = {0: ()}
-        while outside := [dim for dim in range(q) if dim not in parents]:
+        while outside := [target for target in range(q) if target not in parents]:
             inside = list(parents)
             i, j = divmod(int(gain[np.ix_(inside, outside)].argmax()), len(outside))
             parents[outside[j]] = (inside[i],)
@@ -98,7 +106,7 @@ class BCC(_OnLearner):
 class ESC(_OnLearner):
     """An ensemble of super-class classifiers (Read, Bielza and Larranaga, 2014).
 
-    Each member draws two thirds of the rows, groups the dimensions on which binary relevance errs
+    Each member draws two thirds of the rows, groups the targets on which binary relevance errs
     together on the other third, and fits a chain over those groups in a random order.
 
     Where all the errors go together, that alone would merge every target into one group, whose
@@ -140,7 +148,7 @@ class ESC(_OnLearner):
 
 @pytree
 class VoteModel(Model):
-    """A majority vote of `members` in each dimension. Its probabilities are their means."""
+    """A majority vote of `members` in each target. Its probabilities are their means."""
 
     members: tuple[ChainModel, ...]
 
@@ -171,7 +179,7 @@ def g_statistics(codes: np.ndarray) -> np.ndarray:
 def super_classes(errors: np.ndarray, largest: int) -> list[list[int]]:
     """Merge groups greedily, up to `largest` targets, while their pairs' mean G is significant."""
     surplus = g_statistics(errors) - chdtri(1, MERGING_LEVEL)
-    groups = [[dim] for dim in range(errors.shape[1])]
+    groups = [[target] for target in range(errors.shape[1])]
     while pairs := [(a, b) for a, b in itertools.combinations(groups, 2) if len(a + b) <= largest]:
         gain, first, second = max((surplus[np.ix_(a, b)].sum(), a, b) for a, b in pairs)
         if gain <= 0:
@@ -179,3 +187,64 @@ def super_classes(errors: np.ndarray, largest: int) -> list[list[int]]:
         first += second
         groups.remove(second)
     return groups
+
+
+def as_method(given: Any) -> Any:
+    """A classifier of several targets as it is; any other, once for each. A method stays."""
+    if isinstance(given, Method | type) or not hasattr(given, "get_params"):
+        return given
+    from sklearn.utils import get_tags
+
+    tags = get_tags(given)
+    if tags.estimator_type == "regressor":
+        raise TypeError(f"{type(given).__name__} is a regressor; give a classifier")
+    return Estimator(given) if tags.target_tags.multi_output else BR(learner=given)
+
+
+@pytree
+class Estimator(Method["EstimatorModel"]):
+    """A classifier that is given all the targets at once."""
+
+    learner: Any = static()
+
+    @property
+    def supports(self) -> Support:
+        return support_of(self.learner)
+
+    def train(self, key: Array, rows: Rows, space: LabelSpace) -> "EstimatorModel":
+        from sklearn.utils import get_tags
+
+        seen, y = zip(*(np.unique(column, return_inverse=True) for column in rows.y.T))
+        extra = {} if np.all(rows.weights == 1) else {"sample_weight": rows.weights}
+        estimator = seeded_copy(self.learner, host_random(key))
+        flat = len(y) == 1 and get_tags(estimator).target_tags.single_output
+        targets = y[0] if flat else np.column_stack(y)
+        return EstimatorModel(estimator.fit(rows.x, targets, **extra), seen)
+
+
+@pytree
+class EstimatorModel(Model):
+    """The fitted classifier, and the classes that it has seen."""
+
+    estimator: Any = static()
+    seen: tuple[np.ndarray, ...]
+
+    traces: ClassVar[bool] = False
+
+    def decide(self, x: Array) -> Array:
+        found = np.reshape(self.estimator.predict(np.asarray(x)), (len(x), -1)).astype(int)
+        return jnp.asarray(np.column_stack([own[c] for own, c in zip(self.seen, found.T)]))
+
+    def joint(self, x: Array) -> Joint:
+        from sklearn.multioutput import ClassifierChain
+
+        # A chain has probabilities for binary labels only.
+        chain = isinstance(self.estimator, ClassifierChain) and max(map(len, self.seen)) > 2
+        if chain or not hasattr(self.estimator, "predict_proba"):
+            return super().joint(x)
+        parts = self.estimator.predict_proba(np.asarray(x))
+        if not isinstance(parts, list):  # one target; or a column for each binary one
+            binary = parts.shape[1] == len(self.seen)
+            parts = [np.c_[1 - p, p] for p in parts.T] if binary else [parts]
+        ones = (np.eye(k, dtype=x.dtype)[own] for k, own in zip(self.space.classes, self.seen))
+        return Joint.independent([p[:, : len(e)].astype(x.dtype) @ e for p, e in zip(parts, ones)])

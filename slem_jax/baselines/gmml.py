@@ -9,15 +9,14 @@ import numpy as np
 import scipy.linalg
 from jax import Array
 
-from slem_jax._core.clusters import clusters_on_host, split_on_host
-from slem_jax._core.linalg import matmul
-from slem_jax._core.pytree import pytree
-from slem_jax._core.rows import Rows, map_rows
-from slem_jax.classifiers.learners import host_random
-from slem_jax.features.base import Features
-from slem_jax.features.scaling import Rescale
-from slem_jax.labels.space import LabelSpace, class_layout
-from slem_jax.learning.protocol import Method, Model, Support
+from slem_jax.baselines.chains import host_random
+from slem_jax.core.clusters import clusters_on_host, split_on_host
+from slem_jax.core.fitting.protocol import Method, Model, Support
+from slem_jax.core.labels.space import LabelSpace, class_layout
+from slem_jax.core.linalg import matmul
+from slem_jax.core.pytree import pytree
+from slem_jax.core.rows import Rows, map_rows
+from slem_jax.features import Features, Rescale
 
 # The values tried. Every combination is fitted, so each list is short.
 RIDGES, NEIGHBOURS = (0.1, 1.0, 10.0), (5, 20)
@@ -69,9 +68,9 @@ def _candidates(
     """The arrays of `GMMLModel` at each setting."""
     from sklearn.neighbors import NearestNeighbors
 
-    dims, classes = class_layout(space)
+    owners, classes = class_layout(space)
     origin, (labels, first) = x.mean(axis=0), np.unique(y, axis=0, return_index=True)
-    x, targets = x - origin, (y[:, dims] == classes).astype(float)
+    x, targets = x - origin, (y[:, owners] == classes).astype(float)
     targets -= targets.mean(axis=0)
     search = NearestNeighbors(n_neighbors=min(max(NEIGHBOURS) + 1, len(x))).fit(x)
     near = search.kneighbors(x, return_distance=False)[:, int(len(x) > 1) :]

@@ -1,6 +1,10 @@
-"""`slem cv`."""
+"""`slem cv`.
+
+Folds that go forward in time.
+"""
 
 import functools
+import itertools
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -8,20 +12,19 @@ import jax
 import numpy as np
 import typer
 
-from slem_jax._core.files import replacing
-from slem_jax._core.progress import show_progress
 from slem_jax.cli import options, output
-from slem_jax.cli.folds import forward_folds
+from slem_jax.cli.output import Verdict, score_by_hamming
 from slem_jax.cli.report import report_page
-from slem_jax.cli.verdict import Verdict, score_by_hamming
-from slem_jax.evaluation.cross_validation import CrossValidation, cross_validate
-from slem_jax.evaluation.importances import importances
+from slem_jax.core.fitting.protocol import Method
+from slem_jax.core.labels.space import LabelSpace
+from slem_jax.core.metrics.catalogue import MAIN_METRICS, available
+from slem_jax.core.metrics.labels import ClassCounts
+from slem_jax.core.notices import show_progress
+from slem_jax.evaluate.cross_validation import CrossValidation, cross_validate
+from slem_jax.evaluate.importances import importances
 from slem_jax.fitting import fit
-from slem_jax.labels.space import LabelSpace
-from slem_jax.learning.protocol import Method
-from slem_jax.metrics.catalogue import MAIN_METRICS, available
-from slem_jax.metrics.labels import ClassCounts
 from slem_jax.tables.dataset import Dataset
+from slem_jax.tables.writers import replacing
 
 Time = Annotated[
     str | None,
@@ -113,3 +116,21 @@ def _held_out_importances(
     """From one more fit, on the complete rows of the other folds."""
     own = None if groups is None or len(set(groups[~held])) < 2 else groups[~held]
     return importances(fit(method, key, dataset.take(~held), groups=own), key, dataset.take(held))
+
+
+def forward_folds(moments: np.ndarray, count: int) -> list[tuple[np.ndarray, np.ndarray]]:
+    """Cut sorted rows into `count` + 1 periods; each but the first is predicted from those before.
+
+    Rows of one moment stay together.
+    """
+    starts = np.unique(np.searchsorted(moments, moments))
+    if len(starts) <= count:
+        raise ValueError(
+            f"{count} folds forward in time need {count + 1} different times, and there are "
+            f"{len(starts)}; give fewer --folds"
+        )
+    wanted = np.searchsorted(starts, len(moments) * np.arange(1, count + 1) // (count + 1))
+    # Each period keeps at least one moment, however unevenly the rows fall.
+    slack = np.clip(np.maximum.accumulate(wanted - np.arange(count)), 1, len(starts) - count)
+    edges = [*starts[slack + np.arange(count)], len(moments)]
+    return [(np.arange(start), np.arange(start, stop)) for start, stop in itertools.pairwise(edges)]

@@ -9,7 +9,7 @@ import typer
 from slem_jax.cli import options
 from slem_jax.cli.output import check_picture, print_table, save_picture
 from slem_jax.ilf.factors import RULES, label_factors
-from slem_jax.ilf.statistics import TESTS
+from slem_jax.ilf.independence import TESTS
 from slem_jax.tables.dataset import Dataset
 
 Rule: Any = options.choice(RULES, "Join two labels if either test rejects, or only if both do.")

@@ -7,11 +7,11 @@ import jax
 import typer
 
 from slem_jax import fitting
-from slem_jax._core.notices import listing
-from slem_jax.auto.model import PortfolioModel
+from slem_jax.auto.portfolio import PortfolioModel
 from slem_jax.cli import options
 from slem_jax.cli.output import check_output, printable
-from slem_jax.evaluation.importances import importances
+from slem_jax.core.notices import listing
+from slem_jax.evaluate.importances import importances
 from slem_jax.persist.archive import save
 
 MOST_LABELS, MOST_COLUMNS = 20, 200  # past either, listing importances would be long or slow

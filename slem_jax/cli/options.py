@@ -1,4 +1,7 @@
-"""The arguments that several commands share."""
+"""The arguments that several commands share.
+
+Reading the rows that a saved model is to predict or to be scored on.
+"""
 
 import contextlib
 import csv
@@ -17,24 +20,32 @@ import numpy as np
 import typer
 
 from slem_jax import baselines
-from slem_jax._core.notices import LOGGER
 from slem_jax.auto.method import AutoSLEM
-from slem_jax.evaluation.settings import check_grid, replace_settings
+from slem_jax.core.fitting.protocol import Method, Named
+from slem_jax.core.joint.decisions import LOSSES, as_costs
+from slem_jax.core.notices import LOGGER
+from slem_jax.evaluate.study import check_grid, replace_settings
 from slem_jax.ilf.classifier import ILFCompo
-from slem_jax.labels.decisions import LOSSES, as_costs
-from slem_jax.learning.protocol import Method, Named
 from slem_jax.neural.method import NeuralSLEM
 from slem_jax.slem.method import SLEM
 from slem_jax.tables.benchmarks import NAMES, PENGUIN_LABELS, PENGUINS, load_dataset
 from slem_jax.tables.cells import Reading
-from slem_jax.tables.columns.base import Column
+from slem_jax.tables.columns import Column
 from slem_jax.tables.columns.category import Category
 from slem_jax.tables.columns.date import Date
 from slem_jax.tables.columns.number import Number
 from slem_jax.tables.dataset import Dataset
+from slem_jax.tables.limits import chunk_rows
 from slem_jax.tables.profile import Profile
-from slem_jax.tables.readers.files import ENCODING, File
-from slem_jax.tables.reading import build_dataset, read_dataset, read_rules, split_options
+from slem_jax.tables.readers import ENCODING, File
+from slem_jax.tables.reading import (
+    build_dataset,
+    make_spelling,
+    read_dataset,
+    read_rules,
+    split_options,
+)
+from slem_jax.tables.schema import Schema
 from slem_jax.tables.table import Table, place
 
 METHODS: dict[str, Callable[[], Method]] = {
@@ -276,3 +287,27 @@ def folds_of(dataset: Dataset, count: int, repeats: int = 1) -> Any:
     """A benchmark's own folds if there are that many, or else the count."""
     own = dataset.folds
     return own if own is not None and own.max() + 1 == count and repeats == 1 else count
+
+
+def start_reading(
+    schema: Schema, missing: list[str] | None, decimal: str | None, dates: str | None
+) -> Reading:
+    """Start to read a new table as the model's own was read, but with the command's options."""
+    given = make_spelling(split_list(missing or []), decimal=decimal, dates=dates)
+    words = schema.spelling.missing + given.missing
+    return Reading(dataclasses.replace(schema.spelling, missing=words, dates=dates), decimal)
+
+
+def table_pieces(data: str, schema: Schema, encoding: str, sheet: str | None) -> Iterator[Table]:
+    """Yield a file or a benchmark in pieces that are small enough to code."""
+    benchmark = data.lower() if data.lower() in NAMES and not Path(data).is_file() else None
+    if benchmark not in (None, "penguins") or Path(data).suffix == ".mat":
+        dataset = load_dataset(data)
+        if dataset.feature_names != schema.names.features:
+            raise ValueError(f"{data} does not have the features that the model was trained on")
+        pieces = iter([Table.of(dataset.to_frame())])
+    else:
+        file = File.at(PENGUINS if benchmark else data, encoding, sheet)
+        pieces = file.read([c.name for c in schema.columns], streaming=True, keep_empty=True)
+    for piece in pieces:
+        yield from piece.split(chunk_rows(schema.spans[-1].stop))

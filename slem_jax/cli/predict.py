@@ -10,13 +10,13 @@ import typer
 
 from slem_jax import prediction
 from slem_jax.cli import options
+from slem_jax.cli.options import start_reading, table_pieces
 from slem_jax.cli.output import check_output
-from slem_jax.cli.tables import start_reading, table_pieces
-from slem_jax.labels.decisions import check_loss
-from slem_jax.learning.protocol import Model
+from slem_jax.core.fitting.protocol import Model
+from slem_jax.core.joint.decisions import check_loss
 from slem_jax.persist.archive import load
 from slem_jax.tables.model import as_table_model
-from slem_jax.tables.readers.files import ENCODING
+from slem_jax.tables.readers import ENCODING
 from slem_jax.tables.schema import Schema
 from slem_jax.tables.writers import check_format, for_copying, table_writer
 
@@ -111,10 +111,10 @@ class _Request:
             yield from np.column_stack([*joint.marginals(), whole]).T.astype(np.float32)
         if self.coverage is not None:
             sets = prediction.predict_sets(model, x, self.coverage)
-            for dim, (label, inside) in enumerate(zip(self.schema.labels, map(np.array, sets))):
+            for target, (label, inside) in enumerate(zip(self.schema.labels, map(np.array, sets))):
                 if known is not None:
-                    given = known[:, dim] >= 0
-                    inside[given] = known[given, dim, None] == np.arange(len(label.levels))
+                    given = known[:, target] >= 0
+                    inside[given] = known[given, target, None] == np.arange(len(label.levels))
                 names = np.array([*map(_set_item, label.levels)], object)
                 yield ["|".join(names[row]) for row in inside]
 

@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from slem_jax.cli.output import SCORES, printable, score_lines
-from slem_jax.cli.verdict import BY_LABEL, Verdict
-from slem_jax.evaluation.cross_validation import CrossValidation
-from slem_jax.metrics.catalogue import KNOWN_METRICS
+from slem_jax.cli.output import BY_LABEL, SCORES, Verdict, printable, score_lines
+from slem_jax.core.metrics.catalogue import KNOWN_METRICS
+from slem_jax.evaluate.cross_validation import CrossValidation
 
 MOST_LABELS, MOST_CLASSES, MOST_COLUMNS = 40, 25, 20  # more would not fit on a page
 BINS, FEWEST_IN_BIN = 10, 10  # of a reliability curve; an emptier bin would show only noise
@@ -53,16 +52,16 @@ def report_page(title: str, result: CrossValidation, verdict: Verdict, importanc
         body.append(_tag("p", f"What follows shows the first {MOST_LABELS} labels."))
     body.append(_importances(importances.iloc[:, :MOST_LABELS], result.probabilities is not None))
     body.append(_dependence(result))
-    for dim, (label, *_, standing) in enumerate(verdict.lines()[:MOST_LABELS]):
+    for target, (label, *_, standing) in enumerate(verdict.lines()[:MOST_LABELS]):
         own = classes[classes["label"] == label]
-        body.append(_folded(f"Label: {label} ({standing})", _label(result, dim, own)))
+        body.append(_folded(f"Label: {label} ({standing})", _label(result, target, own)))
     head = '<meta charset="utf-8"><meta name="viewport" content="width=device-width">'
     head += _tag("title", title)
     parts = ['<!doctype html><html lang="en">', head, f"<style>{_STYLE}</style>", *body]
     return "\n".join([*parts, "</html>\n"])
 
 
-def _label(result: CrossValidation, dim: int, classes: Any) -> str:
+def _label(result: CrossValidation, target: int, classes: Any) -> str:
     shares = ["precision", "recall", "f1", "majority_f1"]
     lines = [
         [row["class"], f"{row['support']:,.0f}", f"{row['predicted']:,.0f}"]
@@ -70,9 +69,9 @@ def _label(result: CrossValidation, dim: int, classes: Any) -> str:
         for _, row in classes.iterrows()
     ]
     header = ["class", "rows", "predicted", "precision", "recall", "F1", "majority F1"]
-    counts = result.counts(dim)
+    counts = result.counts(target)
     shown = np.sort(np.argsort(-counts.sum(axis=1), kind="stable")[:MOST_CLASSES])
-    names, cells = [result.names.classes[dim][c] for c in shown], counts[np.ix_(shown, shown)]
+    names, cells = [result.names.classes[target][c] for c in shown], counts[np.ix_(shown, shown)]
     shades = cells / np.maximum(counts.sum(axis=1)[shown, None], 1e-9)
     some = f" ({MOST_CLASSES} commonest classes)" if len(shown) < len(counts) else ""
     parts = [
@@ -80,15 +79,17 @@ def _label(result: CrossValidation, dim: int, classes: Any) -> str:
         (f"Confusion{some}", _grid("true \\ predicted", names, names, cells, shades, ",.0f")),
     ]
     if result.probabilities is not None:
-        parts.append(("Reliability", _reliability(*_held_out(result, dim))))
+        parts.append(("Reliability", _reliability(*_held_out(result, target))))
     return _side(*parts)
 
 
-def _held_out(result: CrossValidation, dim: int) -> tuple[np.ndarray, np.ndarray]:
-    """A dimension's one-hot truth and its probabilities, for each time a row was held out."""
+def _held_out(result: CrossValidation, target: int) -> tuple[np.ndarray, np.ndarray]:
+    """A target's one-hot truth and its probabilities, for each time a row was held out."""
     assert result.probabilities is not None
-    p, held = result.probabilities[dim], result.folds >= 0
-    return np.broadcast_to(result.y[:, dim, None] == np.arange(p.shape[-1]), p.shape)[held], p[held]
+    p, held = result.probabilities[target], result.folds >= 0
+    return np.broadcast_to(result.y[:, target, None] == np.arange(p.shape[-1]), p.shape)[held], p[
+        held
+    ]
 
 
 def _reliability(truth: np.ndarray, p: np.ndarray) -> str:

@@ -3,18 +3,17 @@
 import numpy as np
 
 from slem_jax import prediction
-from slem_jax._core.notices import notify
 from slem_jax.cli import options
-from slem_jax.cli.output import print_json, print_table, print_verdict
-from slem_jax.cli.tables import start_reading, table_pieces
-from slem_jax.cli.verdict import Verdict, score_by_hamming
-from slem_jax.evaluation import scoring
-from slem_jax.labels.space import LabelSpace
-from slem_jax.metrics.catalogue import KNOWN_METRICS, available
-from slem_jax.metrics.labels import ClassCounts
+from slem_jax.cli.options import start_reading, table_pieces
+from slem_jax.cli.output import Verdict, print_json, print_table, print_verdict, score_by_hamming
+from slem_jax.core.labels.space import LabelSpace
+from slem_jax.core.metrics.catalogue import KNOWN_METRICS, available
+from slem_jax.core.metrics.labels import ClassCounts
+from slem_jax.core.notices import notify
+from slem_jax.evaluate import results
 from slem_jax.persist.archive import load
 from slem_jax.tables.model import as_table_model
-from slem_jax.tables.readers.files import ENCODING
+from slem_jax.tables.readers import ENCODING
 
 
 def score(
@@ -46,7 +45,7 @@ def score(
         blocks.append((labels, np.hstack(joint.marginals()), log_prob))
         truths.append(y)
     reading.tally.report()
-    y, ours = np.concatenate(truths), scoring.Outputs(*map(np.concatenate, zip(*blocks)))
+    y, ours = np.concatenate(truths), results.Outputs(*map(np.concatenate, zip(*blocks)))
     if not (n_rows := int((y >= 0).any(axis=1).sum())):
         raise ValueError(f"no row of {data} has a label")
 
@@ -59,18 +58,18 @@ def score(
     ours = ours._replace(probabilities=np.insert(ours.probabilities, ends, 0, axis=1))
     if model.class_shares is None:
         notify("this model's file is too old to hold its classes' shares, so these are the data's")
-        shares = scoring.class_shares(space, y, np.ones(len(y)))
+        shares = results.class_shares(space, y, np.ones(len(y)))
     else:
         shares = np.insert(np.asarray(model.class_shares), ends, 0)
-    guess = scoring.majority_outputs(space, shares, y)
+    guess = results.majority_outputs(space, shares, y)
 
-    def scores_of(outputs: scoring.Outputs) -> dict[str, float]:
+    def scores_of(outputs: results.Outputs) -> dict[str, float]:
         scored = y, outputs, np.ones(len(y))
-        return {n: scoring.score(metric, space, *scored) for n, metric in metrics.items()}
+        return {n: results.score(metric, space, *scored) for n, metric in metrics.items()}
 
     scores, majority = scores_of(ours), scores_of(guess)
-    counts = list(map(scoring.confusion, y.T, ours.labels.T, space.classes))
-    guessed = list(map(scoring.confusion, y.T, guess.labels.T, space.classes))
+    counts = list(map(results.confusion, y.T, ours.labels.T, space.classes))
+    guessed = list(map(results.confusion, y.T, guess.labels.T, space.classes))
     if as_json:
         accuracy = {n: ClassCounts.of(c).accuracy for n, c in zip(model.label_names, counts)}
         about = {"accuracy": accuracy, "rows": n_rows}

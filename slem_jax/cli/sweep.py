@@ -9,13 +9,13 @@ from typing import Annotated, Any
 import jax
 import typer
 
-from slem_jax._core.progress import show_progress
 from slem_jax.cli import options, output
-from slem_jax.evaluation import sweeps
-from slem_jax.evaluation.fingerprint import fingerprint
-from slem_jax.metrics.catalogue import KNOWN_METRICS, MAIN_METRICS
+from slem_jax.core.metrics.catalogue import KNOWN_METRICS, MAIN_METRICS
+from slem_jax.core.notices import show_progress
+from slem_jax.evaluate import sweeps
+from slem_jax.evaluate.checkpoint import fingerprint
+from slem_jax.tables.benchmarks import cache_dir
 from slem_jax.tables.dataset import Dataset
-from slem_jax.tables.download import cache_dir
 
 Values = Annotated[list[str] | None, typer.Option(metavar="1,2", help="Values to try.")]
 Swept: Any = options.choice(("slem", "ilf", "neural"), "A method with numeric settings.")

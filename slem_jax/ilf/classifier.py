@@ -1,32 +1,34 @@
 """ILF-Compo as a classifier: one multi-class model a label factor."""
 
 import dataclasses
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 from jax import Array
 
-from slem_jax._core.checks import check_choice, in_range
-from slem_jax._core.pytree import Scalar, pytree, static
-from slem_jax._core.rows import Rows
-from slem_jax.calibration.calibrator import Calibrator
-from slem_jax.calibration.ridge import RidgeFit
-from slem_jax.classifiers import learners
-from slem_jax.classifiers.chains import GroupedModel, fit_chain
-from slem_jax.features.base import Features
-from slem_jax.features.scaling import WeighFlags
-from slem_jax.ilf.factors import RULES
-from slem_jax.ilf.grouping import find_factors, plan_grouping
-from slem_jax.ilf.iamb import check_test
-from slem_jax.kernels.standard import Laplace
-from slem_jax.labels.grouping import (
+from slem_jax.baselines.chains import (
+    GroupedModel,
+    check_learner,
+    fit_chain,
+    host_random,
+    support_of,
+)
+from slem_jax.core.checks import check_choice, in_range
+from slem_jax.core.fitting.calibrator import Calibrator
+from slem_jax.core.fitting.protocol import Method, Support
+from slem_jax.core.fitting.ridge import RidgeFit, group_targets, nearest_distributions
+from slem_jax.core.joint.joint import Joint
+from slem_jax.core.labels.grouping import (
     freeze_partition,
 )
-from slem_jax.labels.joint import Joint
-from slem_jax.labels.space import LabelSpace
-from slem_jax.learning.protocol import Method, Support
-from slem_jax.regression.base import Predictor, Regressor, check_regressor
-from slem_jax.regression.choice import choose_rank, kernel_regressor
-from slem_jax.regression.targets import group_targets, nearest_distributions
+from slem_jax.core.labels.space import LabelSpace
+from slem_jax.core.pytree import Scalar, pytree, static
+from slem_jax.core.ridge.base import Predictor, Regressor, check_regressor
+from slem_jax.core.ridge.kernels import Laplace
+from slem_jax.core.ridge.primal import choose_rank, kernel_regressor
+from slem_jax.core.rows import Rows
+from slem_jax.features import Features, WeighFlags
+from slem_jax.ilf.factors import RULES, find_factors, plan_grouping
+from slem_jax.ilf.iamb import check_test
 
 
 @pytree
@@ -67,7 +69,7 @@ class ILFCompo(Method[GroupedModel]):
     @property
     def supports(self) -> Support:
         own = Support(tracing=self.factors is not None, padding=True)
-        own = own if self.learner is None else learners.support_of(self.learner)
+        own = own if self.learner is None else support_of(self.learner)
         return dataclasses.replace(own, missing_labels=True, rules=True)
 
     @property
@@ -85,7 +87,7 @@ class ILFCompo(Method[GroupedModel]):
         check_test(self.alpha, self.test)
         check_choice("rule", self.rule, RULES)
         if self.learner is not None:
-            learners.check_learner(self.learner)
+            check_learner(self.learner)
             if self.calibrate or self.regressor is not None:
                 raise ValueError("calibrate and regressor belong to the default learner")
         valid = self.regressor is None or check_regressor(self.regressor)
@@ -115,7 +117,7 @@ class ILFCompo(Method[GroupedModel]):
     def train(self, key: Array, rows: Rows, space: LabelSpace) -> GroupedModel:
         weights, grouping = rows.weights, self.factors
         if self.regressor is None:
-            return fit_chain(self.learner, learners.host_random(key), rows, grouping)
+            return fit_chain(self.learner, host_random(key), rows, grouping)
 
         factor = self.regressor.factor(key, rows.x, weights, self.ridge)
         targets, seen, covered = group_targets(factor, grouping, rows)

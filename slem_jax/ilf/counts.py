@@ -11,11 +11,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from slem_jax._core.linalg import matmul
-from slem_jax._core.pytree import pytree, static
-from slem_jax._core.rows import BLOCK_ELEMENTS
-from slem_jax._core.shapes import Array, Bool, Int, Shaped
-from slem_jax.ilf.statistics import Test, conclude, deviance, expected_deviance
+from slem_jax.core.linalg import matmul
+from slem_jax.core.pytree import pytree, static
+from slem_jax.core.rows import BLOCK_ELEMENTS
+from slem_jax.core.shapes import Array, Bool, Int, Shaped
+from slem_jax.ilf.independence import Test, conclude, deviance, expected_deviance
 
 STRATA_AT_ONCE, ROWS_AT_ONCE = 32, 256  # larger tiles take fewer steps, and waste more on padding
 

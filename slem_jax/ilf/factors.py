@@ -1,4 +1,9 @@
-"""Irreducible label factors (Gasse, Aussem and Elghazel, 2015)."""
+"""Irreducible label factors (Gasse, Aussem and Elghazel, 2015).
+
+The label factors of a method's training rows, as its grouping.
+
+The picture of label factors.
+"""
 
 import warnings
 from collections.abc import Sequence
@@ -8,18 +13,26 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from slem_jax._core.checks import as_features, check_choice
-from slem_jax._core.padding import repeat_row, training_size
-from slem_jax._core.programs import is_eager, program
-from slem_jax._core.pytree import Scalar, is_traced, pytree
-from slem_jax._core.shapes import Array, Bool, Float, Int, Shaped
+from slem_jax.core.checks import as_features, check_choice
+from slem_jax.core.devices import repeat_row, training_size
+from slem_jax.core.labels.grouping import (
+    Grouping,
+    NeedsRowsError,
+    Partition,
+    make_grouping,
+    partition_of,
+)
+from slem_jax.core.labels.space import LabelSpace
+from slem_jax.core.programs import is_eager, program
+from slem_jax.core.pytree import Scalar, is_traced, pytree
+from slem_jax.core.rows import Rows
+from slem_jax.core.shapes import Array, Bool, Float, Int, Shaped
 from slem_jax.ilf.counts import Columns, make_columns, no_strata, refine, refine_all, test_columns
 from slem_jax.ilf.iamb import boundaries_of, bounded_codes, check_table, check_test
-from slem_jax.labels.grouping import Partition, partition_of
-from slem_jax.labels.space import LabelSpace
 
 RULES = ("or", "and")
 THIN = 5  # rows in a stratum, under which it tells a test next to nothing
+ILF = "ilf"
 
 
 @pytree
@@ -55,8 +68,6 @@ class LabelFactors:
 
     def draw(self, names: Sequence[str] | None = None, ax: Any = None) -> Any:
         """Draw the graph, with a colour for each factor. Returns the matplotlib axes."""
-        from slem_jax.ilf.drawing import draw_factors
-
         return draw_factors(np.asarray(self.graph), self.factors, names, ax)
 
 
@@ -197,3 +208,72 @@ def _without_gaps(x: Any) -> Any:
         return x
     middle = np.sort(x, axis=0)[(np.sum(~gaps, axis=0) - 1) // 2, np.arange(x.shape[1])]
     return np.where(gaps, np.nan_to_num(middle), x)
+
+
+def plan_grouping(space: LabelSpace, groups: Any, rows: Rows | None) -> Grouping:
+    """`make_grouping` for a method's `plan`, where "ilf" stands for the factors of these rows."""
+    y = None if rows is None else np.asarray(rows.y)
+    complete = None if y is None else y[(y >= 0).all(axis=1)]
+    return make_grouping(space, find_factors(rows) if groups == ILF else groups, complete)
+
+
+def find_factors(rows: Rows | None, **settings: Any) -> Partition:
+    """`label_factors` of the rows that have every label."""
+    if rows is not None and not is_traced((rows, settings)):
+        whole = rows.complete()
+        if len(whole.y) == 0:
+            raise ValueError(
+                "finding factors needs rows with every label; give the groups yourself"
+            )
+        found = label_factors(whole.x, whole.y, **settings)
+        if not is_traced(found):
+            return found.factors
+    raise NeedsRowsError(
+        "label factors cannot be found under jit or vmap; find them first, and pass "
+        "ilf.label_factors(x, y).factors as factors= or grouping="
+    )
+
+
+def draw_factors(
+    graph: np.ndarray, partition: Partition, names: Sequence[str] | None, ax: Any
+) -> Any:
+    """Labels on a circle, a colour a factor, and a line for each dependence found."""
+    import matplotlib.pyplot as plt
+    from matplotlib.collections import LineCollection
+
+    factors, count = sorted(partition, key=len, reverse=True), len(graph)
+    if ax is None:
+        side = min(6 + count / 15, 24)
+        _, ax = plt.subplots(figsize=(side, side), layout="constrained")
+    order = np.concatenate(factors)
+    # A gap between factors sets them apart where the colours repeat.
+    steps = np.arange(count) + 0.5 * np.repeat(range(len(factors)), list(map(len, factors)))
+    angles = np.empty(count)
+    angles[order] = 2 * np.pi * steps / (count + 0.5 * len(factors))
+    points = np.stack([np.cos(angles), np.sin(angles)], axis=1)
+    palette = [f"C{i}" for i in (0, 1, 2, 3, 4, 5, 6, 8, 9)]
+    colours = {
+        label: palette[index % len(palette)] if len(factor) > 1 else "0.6"
+        for index, factor in enumerate(factors)
+        for label in factor
+    }
+    edges = np.argwhere(np.triu(graph))
+    lines = LineCollection(list(points[edges]), colors=[colours[i] for i, _ in edges], alpha=0.5)
+    ax.add_collection(lines)
+    ax.scatter(*points.T, c=[colours[label] for label in range(count)], zorder=3)
+    for label, (point, angle) in enumerate(zip(points, np.degrees(angles))):
+        left, name = point[0] < 0, str(label if names is None else names[label])
+        ax.text(
+            *(1.06 * point),
+            "".join(c if c.isprintable() else " " for c in name),
+            rotation=angle + 180 * left,
+            rotation_mode="anchor",
+            ha="right" if left else "left",
+            va="center",
+            fontsize=9,
+            parse_math=False,
+        )
+    ax.set(aspect="equal", xlim=(-1.9, 1.9), ylim=(-1.9, 1.9))
+    ax.set_title(f"{len(factors)} label factor{'s' * (len(factors) > 1)}")
+    ax.set_axis_off()
+    return ax

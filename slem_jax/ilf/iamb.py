@@ -6,14 +6,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from slem_jax._core.checks import as_codes, check_choice
-from slem_jax._core.memory import require_memory
-from slem_jax._core.programs import program
-from slem_jax._core.pytree import Scalar, is_traced
-from slem_jax._core.shapes import Array, Bool
+from slem_jax.core.checks import as_codes, check_choice
+from slem_jax.core.devices import require_memory
+from slem_jax.core.programs import program
+from slem_jax.core.pytree import Scalar, is_traced
+from slem_jax.core.shapes import Array, Bool
 from slem_jax.ilf.counts import Columns, make_columns, no_strata, refine, refine_all, test_columns
-from slem_jax.ilf.independence import check_rows, renumber
-from slem_jax.ilf.statistics import TESTS
+from slem_jax.ilf.independence import TESTS, check_rows, renumber
 
 _TIE = 1e-5  # log p-values this close, relatively, differ by rounding alone
 _LONG = 2**20  # cells times labels; past it, a second more of compiling saves a third of each call

@@ -8,18 +8,22 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from slem_jax._core.checks import as_array, in_range
-from slem_jax._core.linalg import matmul, row_dots
-from slem_jax._core.pytree import Scalar, is_traced, once, pytree, static
-from slem_jax._core.shapes import Array, Float, Int
-from slem_jax._core.weights import as_weights
-from slem_jax.labels.grouping import Grouping, compatible
-from slem_jax.labels.joint import Joint
-from slem_jax.labels.segments import IMPOSSIBLE, segment_logsumexp, segment_sums, segment_totals
-from slem_jax.labels.space import as_labels
-from slem_jax.neural.protocol import BaseHead
-from slem_jax.neural.weighting import mean_loss
-from slem_jax.slem.apg import apg, lipschitz, recovery_cost
+from slem_jax.core.checks import as_array, in_range
+from slem_jax.core.joint.joint import Joint
+from slem_jax.core.labels.grouping import Grouping, compatible
+from slem_jax.core.labels.segments import (
+    IMPOSSIBLE,
+    segment_logsumexp,
+    segment_sums,
+    segment_totals,
+)
+from slem_jax.core.labels.space import as_labels
+from slem_jax.core.linalg import matmul, row_dots
+from slem_jax.core.pytree import Scalar, is_traced, once, pytree, static
+from slem_jax.core.rows import as_weights
+from slem_jax.core.shapes import Array, Float, Int
+from slem_jax.neural.protocol import BaseHead, mean_loss
+from slem_jax.slem.alternation import apg, lipschitz, recovery_cost
 from slem_jax.slem.codebook import Codebook
 from slem_jax.slem.decoding import as_codes_of, decode_labels, link, log_link
 from slem_jax.slem.projection import Recovery, fill_in, prepare_recovery, recover, recovery_of
@@ -43,11 +47,11 @@ class CodeHead(BaseHead):
     recovery: Recovery | None = None
 
     @property
-    def width(self) -> int:  # type: ignore[override]
+    def width(self) -> int:
         return self.codebook.code_size
 
     @property
-    def bias(self) -> Array:  # type: ignore[override]
+    def bias(self) -> Array:
         return jnp.zeros_like(self.codebook.matrix[:, 0])
 
     def inverted(self) -> "CodeHead":

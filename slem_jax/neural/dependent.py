@@ -3,42 +3,48 @@
 The outputs are a `IndependentHead`'s, which give logits u, and then a gate for each component.
 Component c has the logits u + offsets[c], and draws as in `labels/products.py`, so it obeys the
 rules.
+
+A head's components, as a mixture of products that is fitted to the training labels alone.
 """
 
 import jax
 import jax.numpy as jnp
+from jax import lax
 from jax.nn import logsumexp
 
-from slem_jax._core.checks import check_count
-from slem_jax._core.linalg import matmul, row_dots
-from slem_jax._core.programs import program
-from slem_jax._core.pytree import pytree, static
-from slem_jax._core.rows import map_rows
-from slem_jax._core.shapes import Array, Float, Int
-from slem_jax.labels.distribution import log_prob
-from slem_jax.labels.grouping import (
+from slem_jax.core.checks import check_count
+from slem_jax.core.joint.distribution import log_prob
+from slem_jax.core.joint.joint import Joint
+from slem_jax.core.joint.parts import Products
+from slem_jax.core.joint.products import by_joint_class, options
+from slem_jax.core.labels.grouping import (
     Grouping,
     finest_grouping,
     membership,
     one_hot_groups,
 )
-from slem_jax.labels.joint import Joint
-from slem_jax.labels.parts import Products
-from slem_jax.labels.products import by_joint_class, options
-from slem_jax.labels.segments import (
+from slem_jax.core.labels.segments import (
     IMPOSSIBLE,
     is_possible,
     log_normalisers,
     segment_argmax,
     segment_log_softmax,
+    segment_totals,
 )
-from slem_jax.labels.space import LabelSpace
+from slem_jax.core.labels.space import LabelSpace
+from slem_jax.core.linalg import matmul, row_dots
+from slem_jax.core.programs import program
+from slem_jax.core.pytree import pytree, static
+from slem_jax.core.rows import map_rows, spread_rows
+from slem_jax.core.shapes import Array, Float, Int
 from slem_jax.neural.independent import CERTAIN, IndependentHead
-from slem_jax.neural.offsets import fit_tables
 from slem_jax.neural.protocol import BaseHead
 
 MOST_COMPONENTS = 4096  # each row of a `Joint` holds a table of every class for each
 _LOWEST = -1e4  # a logit of -inf would leave a node nothing to draw, if the rules force its class
+ROWS = 16_384  # enough for a few dozen components, at a bounded cost
+STEPS = 40  # of EM; the network corrects whatever they leave
+PRIOR_ROWS = 4.0  # of the overall shares in each table, so that no component rules a class out
 
 
 @pytree
@@ -156,3 +162,50 @@ def check_components(components: int | None) -> None:
         check_count("components", components)
         if components > MOST_COMPONENTS:
             raise ValueError(f"{components:,} components is past the limit of {MOST_COMPONENTS:,}")
+
+
+def fit_tables(
+    key: Array, layout: Grouping, y: Int[Array, "n q"], weights: Float[Array, "n"], count: int
+) -> tuple[Float[Array, "count s"], Float[Array, "count"]]:
+    """Each component's tables, and its share of the rows, by expectation maximisation."""
+    picked, valid = spread_rows(weights, ROWS)
+    weights, sizes = weights[picked] * valid, layout.sizes
+    picks = _free_choices(layout, y[picked], weights.dtype)
+    counts = matmul(weights, picks)[None] + 0.5
+    overall = counts / segment_totals(counts, sizes)
+
+    def maximise(memberships: Array) -> tuple[Array, Array]:
+        memberships *= weights[:, None]
+        counts = matmul(memberships.T, picks) + PRIOR_ROWS * overall
+        shares = jnp.sum(memberships, axis=0) + 1
+        return counts / segment_totals(counts, sizes), shares / jnp.sum(shares)
+
+    def step(_: int, mixture: tuple[Array, Array]) -> tuple[Array, Array]:
+        tables, shares = mixture
+        return maximise(jax.nn.softmax(matmul(picks, jnp.log(tables).T) + jnp.log(shares)[None]))
+
+    nearest = _spread_seeds(key, picks, weights, count)
+    return lax.fori_loop(
+        0, STEPS, step, maximise(jax.nn.one_hot(nearest, count, dtype=weights.dtype))
+    )
+
+
+def _free_choices(layout: Grouping, y: Array, dtype: jnp.dtype) -> Float[Array, "n s"]:
+    """One-hot joint classes, but none where a label is missing or a parent leaves no choice."""
+    picks = one_hot_groups(layout, y, dtype)
+    choices = options(layout, segment_argmax(picks, layout.sizes)).astype(dtype)
+    return picks * choices * (segment_totals(choices, layout.sizes) > 1)
+
+
+def _spread_seeds(key: Array, picks: Array, weights: Array, count: int) -> Int[Array, "n"]:
+    """Each row's nearest of `count` seed rows, drawn far from each other as in k-means++."""
+
+    def add(distances: Array, key: Array) -> tuple[Array, Array]:
+        seed = jax.random.categorical(
+            key, jnp.log(weights * (distances + 1e-6)).astype(jnp.float32)
+        )
+        own = jnp.sum(jnp.abs(picks - picks[seed][None]), axis=1)
+        return jnp.minimum(distances, own), own
+
+    start = jnp.full_like(weights, picks.shape[1])
+    return jnp.argmin(lax.scan(add, start, jax.random.split(key, count))[1], axis=0)

@@ -11,22 +11,22 @@ import numpy as np
 from jax import Array, lax
 from jax.tree_util import GetAttrKey
 
-from slem_jax._core.checks import as_array, as_codes, check_choice, check_count, check_key
-from slem_jax._core.notices import notify
-from slem_jax._core.programs import program
-from slem_jax._core.pytree import is_traced
-from slem_jax.labels.joint import Joint
-from slem_jax.labels.space import LabelSpace, as_labels, check_rules, in_space, split_dims
+from slem_jax.core.checks import as_array, as_codes, check_choice, check_count, check_key
+from slem_jax.core.joint.joint import Joint
+from slem_jax.core.labels.space import LabelSpace, as_labels, check_rules, in_space, split_targets
+from slem_jax.core.notices import notify
+from slem_jax.core.programs import program
+from slem_jax.core.pytree import is_traced
 from slem_jax.neural.dependent import DependentHead, check_components, make_dependent
 from slem_jax.neural.independent import IndependentHead, logit_order
-from slem_jax.neural.sparse_codes import CODEBOOKS, make_independent, warn_if_short
-from slem_jax.neural.weighting import (
+from slem_jax.neural.protocol import (
     is_level,
     label_amounts,
     mean_loss,
     per_label,
     require_whole_rows,
 )
+from slem_jax.neural.sparse_codes import CODEBOOKS, make_independent, warn_if_short
 
 _ARRAYS = ("_gates", "_matrix", "_offsets", "_prior")  # sorted, as Flax has them
 _ROUNDING = 1e-5  # by which a probability that was computed in float32 may pass 1
@@ -152,7 +152,7 @@ class Head:
 
     def log_probabilities(self, outputs: Any) -> list[Array]:
         """One (..., K_j) array for each label. They stay accurate where probabilities underflow."""
-        return split_dims(self.space, _log_probabilities(self, self._outputs(outputs)))
+        return split_targets(self.space, _log_probabilities(self, self._outputs(outputs)))
 
     def log_prob(self, outputs: Any, y: Any) -> Array:
         """ln p of each row's labels y, (..., q) to (...)."""

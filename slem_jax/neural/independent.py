@@ -12,17 +12,17 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from slem_jax._core.linalg import matmul
-from slem_jax._core.pytree import pytree, static
-from slem_jax.labels.grouping import Grouping, make_grouping
-from slem_jax.labels.joint import Joint
-from slem_jax.labels.parts import Products
-from slem_jax.labels.segments import (
+from slem_jax.core.joint.joint import Joint
+from slem_jax.core.joint.parts import Products
+from slem_jax.core.labels.grouping import Grouping, make_grouping
+from slem_jax.core.labels.segments import (
     ZERO,
     segment_log_softmax,
     segment_sums,
 )
-from slem_jax.labels.space import LabelSpace, class_layout, one_hot_classes
+from slem_jax.core.labels.space import LabelSpace, class_layout, one_hot_classes
+from slem_jax.core.linalg import matmul
+from slem_jax.core.pytree import pytree, static
 from slem_jax.neural.protocol import BaseHead
 
 CERTAIN = 20.0  # the logit that stands for certainty
@@ -44,12 +44,14 @@ class LogitOrder(NamedTuple):
 @functools.lru_cache(64)
 def logit_order(space: LabelSpace) -> LogitOrder:
     """The layout of a space's logits."""
-    classes, (dims, own) = np.array(space.classes), class_layout(space)
+    classes, (targets, own) = np.array(space.classes), class_layout(space)
     is_binary = classes == 2
-    columns = np.r_[np.flatnonzero(is_binary[dims] & (own == 1)), np.flatnonzero(~is_binary[dims])]
+    columns = np.r_[
+        np.flatnonzero(is_binary[targets] & (own == 1)), np.flatnonzero(~is_binary[targets])
+    ]
     binary, others = np.flatnonzero(is_binary), np.flatnonzero(~is_binary)
     sizes, grouping = tuple(classes[others].tolist()), make_grouping(space, "singletons")
-    return LogitOrder(binary, others, sizes, columns, dims[columns], grouping)
+    return LogitOrder(binary, others, sizes, columns, targets[columns], grouping)
 
 
 def _pick(values: Array, columns: np.ndarray) -> Array:

@@ -10,31 +10,34 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from slem_jax._core.checks import as_array, check_choice, check_count, in_range
-from slem_jax._core.pytree import Scalar, cast, pytree, static
-from slem_jax._core.rows import Rows, spread_rows
-from slem_jax._core.status import Status, first_failure
-from slem_jax.calibration.holdout import split_validation
-from slem_jax.calibration.sets import fit_thresholds
-from slem_jax.features.base import Features
-from slem_jax.features.scaling import Rescale
-from slem_jax.ilf.grouping import ILF, plan_grouping
-from slem_jax.labels.grouping import (
+from slem_jax.core.checks import (
+    Status,
+    as_array,
+    check_choice,
+    check_count,
+    first_failure,
+    in_range,
+)
+from slem_jax.core.fitting.descent import ASSUMED_WIDTH, Trainer
+from slem_jax.core.fitting.holdout import split_validation
+from slem_jax.core.fitting.promises import fit_thresholds
+from slem_jax.core.fitting.protocol import Method, Support
+from slem_jax.core.labels.grouping import (
     freeze_partition,
     is_covered,
     seen_classes,
 )
-from slem_jax.labels.space import LabelSpace
-from slem_jax.learning.protocol import Method, Support
-from slem_jax.neural import mlp
+from slem_jax.core.labels.space import LabelSpace
+from slem_jax.core.pytree import Scalar, cast, pytree, static
+from slem_jax.core.rows import Rows, spread_rows
+from slem_jax.features import Features, Rescale
+from slem_jax.ilf.factors import ILF, plan_grouping
 from slem_jax.neural.codes import CodeHead, squared_losses
 from slem_jax.neural.dependent import check_components, make_dependent
-from slem_jax.neural.model import NeuralModel
-from slem_jax.neural.network import is_stateful, run_network
+from slem_jax.neural.model import NeuralModel, is_stateful, mlp_apply, mlp_init, run_network
 from slem_jax.neural.protocol import BaseHead
 from slem_jax.neural.sparse_codes import BLOCK, CODEBOOKS, make_independent
-from slem_jax.neural.training import ASSUMED_WIDTH, Trainer
-from slem_jax.slem.apg import lipschitz
+from slem_jax.slem.alternation import lipschitz
 from slem_jax.slem.codebook import Codebook, check_layout, make_codebook, restrict
 from slem_jax.slem.decoding import DECODERS
 from slem_jax.slem.drawing import always_decodes, choose_codebook, trial_labels
@@ -77,8 +80,8 @@ class NeuralSLEM(Method[NeuralModel]):
     (5,)
     """
 
-    init: Callable[..., Any] = static(default=mlp.init)
-    apply: Callable[..., Array] = static(default=mlp.apply)
+    init: Callable[..., Any] = static(default=mlp_init)
+    apply: Callable[..., Array] = static(default=mlp_apply)
     optimizer: Callable[..., optax.GradientTransformation] = static(default=optax.adam)
     learning_rate: Scalar = 3e-3
     epochs: int | None = static(default=None)
@@ -121,7 +124,7 @@ class NeuralSLEM(Method[NeuralModel]):
             raise ValueError(f"validation must be a share from 0 to under 1, not {self.validation}")
         if self.decoder == "lomp" and self.loss != "slem":
             raise ValueError("LOMP needs outputs that are near codes: use it with loss='slem'")
-        if (self.init is mlp.init) != (self.apply is mlp.apply):
+        if (self.init is mlp_init) != (self.apply is mlp_apply):
             raise ValueError("give both init and apply, or neither")
         if not callable(self.optimizer):
             raise TypeError(
@@ -134,7 +137,7 @@ class NeuralSLEM(Method[NeuralModel]):
         )
 
     def features(self, default: Features | None) -> Features | None:
-        return default or (Rescale() if self.apply is mlp.apply else None)
+        return default or (Rescale() if self.apply is mlp_apply else None)
 
     def plan(
         self, key: Array, space: LabelSpace, shape: tuple[int, int], rows: Rows | None
@@ -182,8 +185,8 @@ class NeuralSLEM(Method[NeuralModel]):
         return dataclasses.replace(self, row_shape=x.shape[1:]), flat, space
 
     def _start(self, key: Array, n_features: int, width: int) -> Any:
-        if self.init is mlp.init:
-            return mlp.init(key, n_features, width)
+        if self.init is mlp_init:
+            return mlp_init(key, n_features, width)
         params = self.init(key, self.row_shape or n_features, width)
         if is_stateful(self.apply) and not (isinstance(params, tuple) and len(params) == 2):
             raise ValueError("apply takes a state, so init must return (params, state)")
@@ -228,7 +231,7 @@ class NeuralSLEM(Method[NeuralModel]):
         grouping, dtype = self.grouping, rows.x.dtype
         head, recovered = self._head(key, rows)
         params = self._start(jax.random.fold_in(key, 1), rows.x.shape[1], head.width)
-        if self.init is mlp.init:
+        if self.init is mlp_init:
             params = cast(params, dtype)
         trainer = _trainer(self, key, rows, head)
         picked, valid = spread_rows(rows.weights, self.batch_size)

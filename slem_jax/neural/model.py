@@ -1,23 +1,35 @@
-"""A fitted `NeuralSLEM`."""
+"""A fitted `NeuralSLEM`.
 
+A user's network: its `apply`, with whichever of `key`, `train` and `state` that asks for.
+
+The network that `NeuralSLEM` uses unless it is given one.
+"""
+
+import functools
+import inspect
+import itertools
 from collections.abc import Callable
 from typing import Any
 
+import jax
+import jax.numpy as jnp
 from jax import Array
 
-from slem_jax._core.checks import as_array
-from slem_jax._core.pytree import pytree, static
-from slem_jax._core.rows import map_rows
-from slem_jax.labels.grouping import Grouping, finest_grouping
-from slem_jax.labels.joint import Joint
-from slem_jax.learning.protocol import Model
+from slem_jax.core.checks import as_array
+from slem_jax.core.fitting.descent import ASSUMED_WIDTH
+from slem_jax.core.fitting.protocol import Model
+from slem_jax.core.joint.joint import Joint
+from slem_jax.core.labels.grouping import Grouping, finest_grouping
+from slem_jax.core.linalg import matmul
+from slem_jax.core.pytree import pytree, static
+from slem_jax.core.rows import map_rows
 from slem_jax.neural.codes import CodeHead
-from slem_jax.neural.network import run_network
 from slem_jax.neural.protocol import BaseHead
 from slem_jax.neural.sparse_codes import warn_if_short
-from slem_jax.neural.training import ASSUMED_WIDTH
 from slem_jax.slem.codebook import Codebook
 from slem_jax.slem.drawing import report_losses
+
+HIDDEN = (256, 256)  # a common size for tables; nothing else depends on it
 
 
 @pytree
@@ -69,7 +81,7 @@ class NeuralModel(Model):
     @property
     def grouping(self) -> Grouping:
         """The groups of targets that were encoded together."""
-        return finest_grouping(self.head.space) if self.codebook is None else self.codebook.grouping
+        return finest_grouping(self.space) if self.codebook is None else self.codebook.grouping
 
     def codes(self, x: Array) -> Array:
         """Return what the head reads for some prepared rows: the network's output plus the bias."""
@@ -84,3 +96,74 @@ class NeuralModel(Model):
 
     def decide(self, x: Array) -> Array:
         return self.head.decide(self.codes(x))
+
+
+@functools.lru_cache(64)
+def _parameters(apply: Callable[..., Any]) -> dict[str, inspect.Parameter]:
+    """Those after the first two, unless a `partial` has bound them."""
+    bound = getattr(apply, "keywords", ())
+    try:
+        extra = list(inspect.signature(apply).parameters.values())[2:]
+    except ValueError:  # a callable that shows no signature
+        return {}
+    return {parameter.name: parameter for parameter in extra if parameter.name not in bound}
+
+
+def is_stateful(apply: Callable[..., Any]) -> bool:
+    """Whether `apply` requires a `state`, and so returns a new one beside its outputs."""
+    state = _parameters(apply).get("state")
+    return state is not None and state.default is state.empty
+
+
+def run_network(
+    apply: Callable[..., Any],
+    params: Any,
+    x: Array,
+    row_shape: tuple[int, ...] | None,
+    width: int,
+    seed: Array | None = None,
+) -> tuple[Array, Any]:
+    """The outputs for flat rows, in their float type, and the new state. A seed means training.
+
+    For a network with state, `params` is the pair of its parameters and that state.
+    """
+    asked = _parameters(apply)
+    extras: dict[str, Any] = {
+        name: seed is not None for name in ("train", "training") if name in asked
+    }
+    if "key" in asked and any(asked["key"].default is d for d in (None, inspect.Parameter.empty)):
+        extras["key"] = None if seed is None else jax.random.key(seed.astype(jnp.int32))
+    rows, state = x if row_shape is None else x.reshape(x.shape[0], *row_shape), None
+    if is_stateful(apply):
+        outputs, state = apply(params[0], rows, state=params[1], **extras)
+    else:
+        outputs = apply(params, rows, **extras)
+        if "state" in asked and isinstance(outputs, tuple):
+            raise ValueError("to carry a state, apply must require it: give `state` no default")
+    if getattr(outputs, "shape", None) != (wanted := (x.shape[0], width)):
+        raise ValueError(
+            f"the network's output has shape {getattr(outputs, 'shape', None)}, but it must be "
+            f"{wanted}: its width must be the n_outputs = {width} that init is given"
+        )
+    return outputs.astype(x.dtype), state
+
+
+def mlp_init(key: Array, n_features: int, n_outputs: int) -> list[dict[str, Array]]:
+    """He-initialised layers. The last starts small, so that the first outputs are near zero."""
+    shapes = list(itertools.pairwise((n_features, *HIDDEN, n_outputs)))
+    gains = [2.0] * len(HIDDEN) + [0.01]
+    return [
+        {
+            "weight": jax.random.normal(k, shape, jnp.float32) * (gain / shape[0]) ** 0.5,
+            "bias": jnp.zeros(shape[1], jnp.float32),
+        }
+        for k, shape, gain in zip(jax.random.split(key, len(shapes)), shapes, gains)
+    ]
+
+
+def mlp_apply(params: list[dict[str, Array]], x: Array) -> Array:
+    """A ReLU network."""
+    x = x.reshape(x.shape[0], len(params[0]["weight"]))
+    for depth, layer in enumerate(params):
+        x = matmul(jax.nn.relu(x) if depth else x, layer["weight"]) + layer["bias"][None]
+    return x

@@ -1,10 +1,20 @@
-"""What every head offers. A *head* reads a network's outputs as a distribution over the labels."""
+"""What every head offers. A *head* reads a network's outputs as a distribution over the labels.
+
+How much each label counts in a head's loss, from the weights and the mask that it is given.
+"""
 
 import abc
+from typing import TYPE_CHECKING, Any
 
-from slem_jax._core.shapes import Array, Float, Int
-from slem_jax.labels.joint import Joint
-from slem_jax.labels.space import LabelSpace
+import jax.numpy as jnp
+import numpy as np
+
+from slem_jax.core.checks import as_array
+from slem_jax.core.joint.joint import Joint
+from slem_jax.core.labels.space import LabelSpace
+from slem_jax.core.pytree import is_traced
+from slem_jax.core.rows import near_one
+from slem_jax.core.shapes import Array, Float, Int
 
 
 class BaseHead(abc.ABC):
@@ -14,13 +24,16 @@ class BaseHead(abc.ABC):
     user's arrays for the first two, and a fitted `NeuralSLEM` holds any one.
 
     Attributes:
-        width: The number of outputs that the network must have.
+        width: The number of outputs that the network must have, as a field or a property.
         bias: (width,), the outputs at which training should start.
     """
 
-    space: LabelSpace
-    width: int
-    bias: Array
+    if TYPE_CHECKING:
+
+        @property
+        def width(self) -> int: ...
+        @property
+        def bias(self) -> Array: ...
 
     @abc.abstractmethod
     def log_prob(
@@ -35,3 +48,78 @@ class BaseHead(abc.ABC):
     def decide(self, outputs: Float[Array, "n width"]) -> Int[Array, "n q"]:
         """Return each row's labels under the default loss."""
         return self.joint(outputs).decide()
+
+
+def label_amounts(shape: tuple, weights: Any, label_weights: Any, mask: Any) -> Any:
+    """Their product, as an array that broadcasts to y's shape."""
+    amounts: Any = np.ones((1,) * len(shape), np.float32)
+    if weights is not None:
+        amounts = _checked_weights(per_label(weights, "weights", shape), "weights")
+    if label_weights is not None:
+        by_label = _checked_weights(as_array(label_weights, "label_weights"), "label_weights")
+        if by_label.shape != shape[-1:]:
+            raise ValueError(f"label_weights must have shape {shape[-1:]}, not {by_label.shape}")
+        amounts = amounts * by_label[(None,) * (len(shape) - 1)]
+    if mask is not None:
+        xp: Any = jnp if is_traced((amounts, mask)) else np
+        amounts = xp.where(per_label(mask, "mask", shape), amounts, 0)
+    return amounts
+
+
+def per_label(values: Any, name: str, shape: tuple) -> Any:
+    """Make the rows' or the entries' values broadcast to y's shape.
+
+    Their number of axes alone says which they are, so no size of a batch changes their meaning.
+    """
+    values = as_array(values, name)
+    if values.shape == shape[:-1]:
+        return values[..., None]
+    if values.ndim not in (0, len(shape)) or any(
+        size not in (1, full) for size, full in zip(values.shape, shape)
+    ):
+        raise ValueError(
+            f"{name} must have shape {shape[:-1]} for the rows or {shape} for the entries, not "
+            f"{values.shape}; for one weight a label, give label_weights= to the loss, and to mask "
+            f"a label in every row, give a mask of shape {(1,) * (len(shape) - 1) + shape[-1:]}"
+        )
+    return values
+
+
+def _checked_weights(weights: Any, name: str) -> Any:
+    if not is_traced(weights) and not np.all(np.isfinite(weights) & (weights >= 0)):
+        raise ValueError(f"{name} must be finite and not negative")
+    return near_one(weights)
+
+
+def require_whole_rows(
+    space: LabelSpace, y: Any, shape: tuple, amounts: Any, label_weights: Any
+) -> None:
+    """Refuse what has a meaning only for independent labels, as far as it can be read."""
+    head = "a head with components or rules scores whole rows, so it takes no"
+    if label_weights is not None and (
+        is_traced(label_weights) or len(np.unique(label_weights)) > 1
+    ):
+        raise ValueError(f"{head} label_weights; to leave labels out, use mask=")
+    if np.ndim(amounts) and not is_traced(amounts) and not np.all(is_level(amounts)):
+        raise ValueError(f"{head} unequal weights within a row; give one weight a row, and a mask")
+    if isinstance(y, list | tuple):
+        soft = [getattr(part, "shape", None) for part in y] == [
+            (*shape[:-1], k) for k in space.classes
+        ]
+    else:
+        soft = np.shape(y) == (*shape[:-1], sum(space.classes)) != shape
+    if not soft and not is_traced((y, amounts)) and np.shape(y) == shape:
+        soft = bool(np.any((np.asarray(y, float) % 1 > 0) & (np.asarray(amounts) > 0)))
+    if soft:
+        raise ValueError(f"{head} soft labels; give each label's class")
+
+
+def mean_loss(losses: Any, weights: Any) -> Any:
+    """Return the weighted mean of the rows' losses. A row of no weight may have any loss."""
+    total = jnp.sum(weights)
+    return jnp.sum(weights * jnp.where(weights > 0, losses, 0)) / jnp.where(total > 0, total, 1)
+
+
+def is_level(weights: Any) -> Any:
+    """Whether each weight is 0 or the largest of its row."""
+    return (weights == 0) | (weights == weights.max(axis=-1, keepdims=True))

@@ -8,12 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from slem_jax._core.linalg import matmul, orthonormalise, weighted_mean
-from slem_jax._core.programs import program
-from slem_jax._core.pytree import is_traced
-from slem_jax._core.rows import add_by_cell, spread_rows
-from slem_jax.labels.segments import repeat_segments, segment_argmax, segment_totals
-from slem_jax.labels.space import LabelSpace, class_layout, one_hot_classes
+from slem_jax.core.labels.segments import repeat_segments, segment_argmax, segment_totals
+from slem_jax.core.labels.space import LabelSpace, class_layout, one_hot_classes
+from slem_jax.core.linalg import matmul, orthonormalise, weighted_mean
+from slem_jax.core.programs import program
+from slem_jax.core.pytree import is_traced
+from slem_jax.core.rows import add_by_cell, spread_rows
 from slem_jax.neural.independent import IndependentHead, logit_order
 from slem_jax.slem.drawing import best_draw
 

@@ -11,17 +11,16 @@ from typing import Any
 import jax
 import numpy as np
 
-from slem_jax._core.files import replacing
-from slem_jax._core.memory import format_bytes, require_memory
-from slem_jax._core.pytree import is_traced
-from slem_jax.learning.answers import precision_of, rehearse
-from slem_jax.learning.protocol import Model
+from slem_jax.core.devices import format_bytes, require_memory
+from slem_jax.core.fitting.answers import precision_of, rehearse
+from slem_jax.core.fitting.protocol import Model
+from slem_jax.core.pytree import is_traced
 from slem_jax.persist import catalogue  # noqa: F401 (it registers the records)
 from slem_jax.persist.migrations import migrate
-from slem_jax.persist.records import NeedsCodeError
-from slem_jax.persist.tree import flatten, rebuild
+from slem_jax.persist.records import NeedsCodeError, flatten, rebuild
 from slem_jax.prediction import check_model
 from slem_jax.tables.model import as_table_model
+from slem_jax.tables.writers import replacing
 
 FORMAT, VERSION = "slem_jax model", 4
 MAX_UNPACKED, MAX_HEADER = 4 * 2**30, 64 * 2**20  # a small file may unpack to any size

@@ -4,32 +4,38 @@ A class may change as it likes, so long as it can be built from its fields here 
 by them. Otherwise raise the format's version, and rewrite older files in `migrations.py`.
 """
 
-from slem_jax.auto.forest import ForestScorer
+from slem_jax.auto.histograms import Bins
 from slem_jax.auto.kernel import KernelScorer
-from slem_jax.auto.model import PortfolioModel
 from slem_jax.auto.networks import Inputs, NetworksScorer
+from slem_jax.auto.portfolio import PortfolioModel
+from slem_jax.auto.random_forest import ForestScorer
 from slem_jax.auto.trees import TreesScorer
-from slem_jax.calibration.calibrator import Calibrator
-from slem_jax.calibration.latent import Latent
-from slem_jax.features.bins import Bins
-from slem_jax.features.ranks import Ranks
-from slem_jax.features.scaling import Scaler
+from slem_jax.core.fitting.calibrator import Calibrator
+from slem_jax.core.fitting.latent import Latent
+from slem_jax.core.fitting.problem import InTurn
+from slem_jax.core.joint.imposing import Coupling
+from slem_jax.core.labels.dependence import LearnedGrouping
+from slem_jax.core.labels.grouping import Grouping
+from slem_jax.core.labels.rules import Rule
+from slem_jax.core.labels.space import LabelSpace
+from slem_jax.core.ridge.base import Basis, Predictor
+from slem_jax.core.ridge.kernels import (
+    RBF,
+    Laplace,
+    Linear,
+    Mixture,
+    Product,
+    Relevance,
+    Scaled,
+    Sum,
+)
+from slem_jax.features import Ranks, Scaler
 from slem_jax.ilf.classifier import ILFModel
-from slem_jax.kernels.base import Product, Scaled, Sum
-from slem_jax.kernels.relevance import Relevance
-from slem_jax.kernels.standard import RBF, Laplace, Linear, Mixture
-from slem_jax.labels.dependence import LearnedGrouping
-from slem_jax.labels.grouping import Grouping
-from slem_jax.labels.raking import Coupling
-from slem_jax.labels.rules import Rule
-from slem_jax.labels.space import LabelSpace
-from slem_jax.learning.preparation import InTurn
 from slem_jax.neural.codes import CodeHead
 from slem_jax.neural.dependent import DependentHead
 from slem_jax.neural.independent import IndependentHead
 from slem_jax.neural.model import NeuralModel
 from slem_jax.persist.records import Record, add_record
-from slem_jax.regression.base import Basis, Predictor
 from slem_jax.slem.codebook import Codebook
 from slem_jax.slem.method import SLEMModel
 from slem_jax.tables.cells import Spelling

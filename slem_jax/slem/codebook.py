@@ -11,12 +11,12 @@ import numpy as np
 from jax import Array
 from jax.scipy.linalg import block_diag
 
-from slem_jax._core.checks import check_choice, check_count, check_key
-from slem_jax._core.linalg import matmul, orthonormalise
-from slem_jax._core.pytree import is_traced, pytree, static
-from slem_jax.labels.grouping import Grouping, make_grouping, one_hot_groups
-from slem_jax.labels.segments import segment_sums
-from slem_jax.labels.space import LabelSpace, as_labels, check_rules
+from slem_jax.core.checks import check_choice, check_count, check_key
+from slem_jax.core.labels.grouping import Grouping, make_grouping, one_hot_groups
+from slem_jax.core.labels.segments import segment_sums
+from slem_jax.core.labels.space import LabelSpace, as_labels, check_rules
+from slem_jax.core.linalg import matmul, orthonormalise
+from slem_jax.core.pytree import is_traced, pytree, static
 
 KINDS = ("gaussian", "bernoulli", "orthogonal")
 

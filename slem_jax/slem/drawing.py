@@ -12,12 +12,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from slem_jax._core.linalg import matmul
-from slem_jax._core.notices import notify
-from slem_jax._core.pytree import is_traced, select
-from slem_jax._core.rows import Rows, spread_rows
-from slem_jax.labels.grouping import Grouping, compatible, one_hot_groups
-from slem_jax.labels.grouping import group_modes
+from slem_jax.core.labels.grouping import Grouping, compatible, group_modes, one_hot_groups
+from slem_jax.core.linalg import matmul
+from slem_jax.core.notices import notify
+from slem_jax.core.pytree import is_traced, select
+from slem_jax.core.rows import Rows, spread_rows
 from slem_jax.slem.codebook import Codebook
 from slem_jax.slem.decoding import decode_labels
 

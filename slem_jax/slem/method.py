@@ -2,36 +2,33 @@
 
 import dataclasses
 import functools
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import jax
 from jax import Array
 
-from slem_jax._core.checks import check_choice, check_count, in_range
-from slem_jax._core.linalg import matmul
-from slem_jax._core.programs import program
-from slem_jax._core.pytree import Scalar, pytree, static
-from slem_jax._core.rows import Rows
-from slem_jax.calibration.calibrator import Calibrator
-from slem_jax.calibration.ridge import RidgeFit
-from slem_jax.features.base import Features
-from slem_jax.features.scaling import Rescale
-from slem_jax.ilf.grouping import ILF, plan_grouping
-from slem_jax.kernels.standard import Mixture
-from slem_jax.labels.grouping import (
+from slem_jax.core.checks import check_choice, check_count, in_range
+from slem_jax.core.fitting.batches import Batches
+from slem_jax.core.fitting.calibrator import Calibrator
+from slem_jax.core.fitting.protocol import Method, Model, Support
+from slem_jax.core.fitting.ridge import RidgeFit, group_targets
+from slem_jax.core.joint.joint import Joint
+from slem_jax.core.labels.grouping import (
     Grouping,
     freeze_partition,
 )
-from slem_jax.labels.joint import Joint
-from slem_jax.labels.space import LabelSpace
-from slem_jax.learning.batches import Batches
-from slem_jax.learning.protocol import Method, Model, Support
-from slem_jax.regression.base import Predictor, Regressor, Solver, check_regressor
-from slem_jax.regression.dual import KernelRidge
-from slem_jax.regression.primal import LinearRidge, NystromRidge
-from slem_jax.regression.targets import group_targets
-from slem_jax.slem import apg
-from slem_jax.slem.alternation import Objective, alternate
+from slem_jax.core.labels.space import LabelSpace
+from slem_jax.core.linalg import matmul
+from slem_jax.core.programs import program
+from slem_jax.core.pytree import Scalar, pytree, static
+from slem_jax.core.ridge.base import Predictor, Regressor, Solver, check_regressor
+from slem_jax.core.ridge.dual import KernelRidge
+from slem_jax.core.ridge.kernels import Mixture
+from slem_jax.core.ridge.primal import LinearRidge, NystromRidge
+from slem_jax.core.rows import Rows
+from slem_jax.features import Features, Rescale
+from slem_jax.ilf.factors import ILF, plan_grouping
+from slem_jax.slem.alternation import MAX_STEPS, TOLERANCE, Objective, alternate
 from slem_jax.slem.codebook import Codebook, check_layout, make_codebook, restrict
 from slem_jax.slem.decoding import DECODERS, decode_labels, link
 from slem_jax.slem.drawing import always_decodes, choose_codebook, report_losses, trial_labels
@@ -92,8 +89,8 @@ class SLEM(Method["SLEMModel"]):
     blocks: bool = static(default=False)
     calibrate: bool = static(default=False)
     max_rounds: int = static(default=10)
-    max_steps: int = static(default=apg.MAX_STEPS)
-    tolerance: float = static(default=apg.TOLERANCE)
+    max_steps: int = static(default=MAX_STEPS)
+    tolerance: float = static(default=TOLERANCE)
     redraw: bool = static(default=True)
 
     def __post_init__(self) -> None:
@@ -101,7 +98,10 @@ class SLEM(Method["SLEMModel"]):
 
     @property
     def supports(self) -> Support:
-        tracing, primal = self.grouping != ILF, isinstance(self.regressor, LinearRidge | NystromRidge)
+        tracing, primal = (
+            self.grouping != ILF,
+            isinstance(self.regressor, LinearRidge | NystromRidge),
+        )
         streams = tracing and primal and not self.calibrate
         return Support(tracing, missing_labels=True, rules=True, padding=True, streaming=streams)
 
@@ -240,7 +240,7 @@ class SLEMModel(Model):
 
     @property
     def grouping(self) -> Grouping:
-        """The groups of dimensions that were encoded together."""
+        """The groups of targets that were encoded together."""
         return self.codebook.grouping
 
     def predictor(self, x: Array) -> Array:

@@ -14,10 +14,18 @@ import scipy.linalg
 from jax import Array
 from jax.sharding import Mesh
 
-from slem_jax._core.linalg import join_strips, matmul
-from slem_jax._core.programs import program
-from slem_jax._core.progress import show_progress
-from slem_jax._core.rows import (
+from slem_jax.core.checks import FitError, Status
+from slem_jax.core.fitting.batches import Batches
+from slem_jax.core.labels.grouping import Grouping, compatible, is_covered, seen_classes
+from slem_jax.core.labels.segments import segment_totals
+from slem_jax.core.labels.space import one_hot_classes
+from slem_jax.core.linalg import join_strips, matmul
+from slem_jax.core.notices import show_progress
+from slem_jax.core.programs import program
+from slem_jax.core.ridge.base import Basis, Predictor
+from slem_jax.core.ridge.kernels import BANDWIDTH_ROWS
+from slem_jax.core.ridge.primal import Frame, NystromRidge
+from slem_jax.core.rows import (
     Rows,
     gather,
     replicate,
@@ -26,16 +34,7 @@ from slem_jax._core.rows import (
     spread_ranks,
     sum_rows,
 )
-from slem_jax._core.status import FitError, Status
-from slem_jax.kernels.standard import BANDWIDTH_ROWS
-from slem_jax.labels.grouping import Grouping, compatible, is_covered, seen_classes
-from slem_jax.labels.segments import segment_totals
-from slem_jax.labels.space import one_hot_classes
-from slem_jax.learning.batches import Batches
-from slem_jax.regression.base import Basis, Predictor
-from slem_jax.regression.primal import Frame, NystromRidge
-from slem_jax.slem.alternation import Objective
-from slem_jax.slem.apg import lipschitz
+from slem_jax.slem.alternation import Objective, lipschitz
 from slem_jax.slem.codebook import Codebook, restrict
 from slem_jax.slem.drawing import trial_rows
 from slem_jax.slem.projection import fill_in, prepare_recovery

@@ -1,19 +1,117 @@
-"""What a cell means: a missing value, a number, a list or a word."""
+"""When two cells hold the same value, whatever type or file each came through.
+
+What a cell means: a missing value, a number, a list or a word.
+
+Advice that its reader can follow, and notices that are added up before they are given.
+"""
 
 from __future__ import annotations
 
 import ast
+import collections
+import contextlib
+import contextvars
 import dataclasses
+import datetime
 import decimal
 import functools
 import re
-from collections.abc import Callable, Iterable
+import sys
+import unicodedata
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from slem_jax.tables.advice import Tally
-from slem_jax.tables.values import decoded, tidy
+from slem_jax.core.notices import listing, notify
+
+TRUTH = {"true": 1, "false": 0}
+_ANSWERS: dict[Any, bool] = dict.fromkeys((1, "yes", "y", "present"), True)
+_ANSWERS |= dict.fromkeys((0, "no", "n", "absent"), False)
+_ESCAPE = re.compile(r"_x(00[01][0-9A-F]|005F)_")  # a control character, or the underscore itself
+_ANY_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+|\d+,(\d\d?|\d{4,}))([eE][-+]?\d{1,3})?", re.ASCII)
+_SIGNED = re.compile(r"[-+]?\d+([.,]\d+)?")
+_FORMULA = re.compile(r"'*(\s*(=|[-+@].)|[\t\r])", re.DOTALL)
+_INTERVAL = re.compile(r"([(\[])([^,]+), ([^,]+)([)\]])")
+_WHOLE = re.compile(r"(-?(?:0|[1-9]\d*))\.0+")
+_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
+
+
+def tidy(value: Any) -> Any:
+    """A cell without its padding, and with accents in one form."""
+    return unicodedata.normalize("NFC", value).strip() if isinstance(value, str) else value
+
+
+def decoded(value: Any) -> Any:
+    """Bytes as their UTF-8 text, in which any other byte is spelled out. Other values stay."""
+    return (
+        value.decode(errors="backslashreplace") if isinstance(value, bytes | bytearray) else value
+    )
+
+
+def unescaped(text: str) -> str:
+    """Return a text with the control characters that a workbook spells as _x000D_ and the like."""
+    return _ESCAPE.sub(lambda found: chr(int(found[1], 16)), text)
+
+
+def inert(value: Any) -> Any:
+    """A CSV cell that a spreadsheet will not run: a leading apostrophe marks it as text."""
+    risky = isinstance(value, str) and _FORMULA.match(value) and not _SIGNED.fullmatch(value)
+    return f"'{value}" if risky else value
+
+
+def unmarked(text: str) -> str:
+    """The inverse of `inert`."""
+    return text[1:] if text.startswith("'") and inert(text[1:]) == text else text
+
+
+def spelled(value: Any) -> str:
+    """A category as a file would spell it, so that 2007, 2007.0 and "2007.0" are one."""
+    text = str(int(value)) if isinstance(value, float) and value.is_integer() else tidy(str(value))
+    return whole[1] if (whole := _WHOLE.fullmatch(text)) else text
+
+
+def caseless(value: Any) -> str:
+    """A category without what typing varies: case, spacing, letter width and a final full stop."""
+    text = " ".join(unicodedata.normalize("NFKC", spelled(value)).casefold().split())
+    return text.removesuffix(".") or text
+
+
+def identity(value: Any) -> Hashable:
+    """Equal for 1, 1.0, True, Decimal(1) and "1.0"; and for a date or an interval and its text."""
+    text = unmarked(tidy(unescaped(str(decoded(value)))))
+    if _ANY_NUMBER.fullmatch(text):
+        exact = decimal.Decimal(text.replace(",", "."))
+        if exact == exact.to_integral_value():
+            return int(exact)
+        number = float(exact)
+        # Widened, a float32 0.1 gains digits that its file never had.
+        return float(str(np.float32(number))) if float(np.float32(number)) == number else number
+    if ends := _INTERVAL.fullmatch(text):
+        return ends[1], identity(ends[2]), identity(ends[3]), ends[4]
+    if _ISO_DATE.match(text):
+        try:
+            return datetime.datetime.fromisoformat(text)
+        except ValueError:
+            return text
+    return TRUTH.get(text.casefold(), text.removesuffix(" 00:00:00"))
+
+
+def answer(value: Any) -> bool | None:
+    """Tell whether a class says yes, as 1, true and present do, or says no. Else return None."""
+    return _ANSWERS.get(identity(caseless(value)))
+
+
+def is_frame(x: Any) -> bool:
+    """Whether x is a table of pandas, polars or Arrow, without importing any to find out."""
+    kinds = (("pandas", "DataFrame"), ("polars", "DataFrame"), ("pyarrow", "Table"))
+    return any(isinstance(x, getattr(sys.modules.get(module), name, ())) for module, name in kinds)
+
+
+def as_pandas(frame: Any) -> Any:
+    """Such a table as pandas's own. Whole numbers stay whole beside a null."""
+    return frame.to_pandas(integer_object_nulls=True) if hasattr(frame, "to_pandas") else frame
+
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -64,6 +162,27 @@ class Spelling:
     dates: str | None = None
     decimal: str | None = None
     separator: str | None = None
+
+
+class Tally:
+    """Counts how many rows each item of a notice concerns, over all the pieces of a table."""
+
+    def __init__(self) -> None:
+        self.counts: dict[str, collections.Counter] = collections.defaultdict(collections.Counter)
+
+    def add(self, notice: str, items: Mapping[str, int]) -> None:
+        """Count some more rows."""
+        for item, count in items.items():
+            if count:
+                known = self.counts[notice]
+                known[item if item in known or len(known) < _MOST_VALUES else "others"] += count
+
+    def report(self) -> None:
+        """Give each notice once."""
+        for notice, counts in self.counts.items():
+            items = [f"{item} ({count:,})" for item, count in counts.items()]
+            total = f"; {counts.total():,} cells in all" if len(items) > 1 else ""
+            notify(f"{notice} {listing(items)}{total}")
 
 
 @dataclasses.dataclass
@@ -214,3 +333,35 @@ def as_list(value: Any) -> tuple | None:
         return tuple(map(ast.literal_eval, re.findall(_ITEM, value)))
     except SyntaxError:  # such as a code with a leading zero
         return None
+
+
+_LISTED = ("missing", "keep", "ignore", "categorical", "numeric", "text")
+_IN_A_FRAME = {
+    "case": "the frame's .str.lower() or .astype('category')",
+    "categorical": "the frame's .astype('category')",
+    "keep": "the frame's .astype('category')",
+    "numeric": "pandas.to_numeric",
+    "decimal": "pandas.read_csv(decimal={!r})",
+    "dates": "pandas.to_datetime",
+    "missing": "the frame's .replace({!r}, None)",
+    "ignore": "the frame's .drop(columns={!r})",
+}
+_HAS_OPTIONS = contextvars.ContextVar("has_options", default=True)
+_MOST_VALUES = 10_000  # counted apart in one notice, so that an endless file takes bounded memory
+
+
+def option(name: str, value: str) -> str:
+    """Say how to give an option; or tell a caller that has none how to change the frame."""
+    if not _HAS_OPTIONS.get():
+        return _IN_A_FRAME[name].format(value)
+    return f"--{name} {value!r} ({name}={[value] if name in _LISTED else value!r})"
+
+
+@contextlib.contextmanager
+def without_options() -> Iterator[None]:
+    """Open a scope for `predict` and the estimators, which take a frame and no reading options."""
+    token = _HAS_OPTIONS.set(False)
+    try:
+        yield
+    finally:
+        _HAS_OPTIONS.reset(token)

@@ -6,18 +6,16 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from slem_jax._core.checks import as_array
-from slem_jax._core.notices import notify
-from slem_jax._core.pytree import is_traced
-from slem_jax._core.rows import Rows
-from slem_jax.features.base import Features
-from slem_jax.features.scaling import Impute, Standardise
-from slem_jax.labels.names import Names
-from slem_jax.labels.space import LabelSpace, check_rules
-from slem_jax.learning.batches import Batches
-from slem_jax.learning.preparation import Preparation
-from slem_jax.learning.problem import Problem, check_problem
-from slem_jax.learning.protocol import M, Method, Named
+from slem_jax.core.checks import as_array
+from slem_jax.core.fitting.batches import Batches
+from slem_jax.core.fitting.problem import Preparation, Problem, check_problem
+from slem_jax.core.fitting.protocol import M, Method, Named
+from slem_jax.core.labels.names import Names
+from slem_jax.core.labels.space import LabelSpace, check_rules
+from slem_jax.core.notices import notify
+from slem_jax.core.pytree import is_traced
+from slem_jax.core.rows import Rows
+from slem_jax.features import Features, Impute, Standardise
 from slem_jax.tables.encoding import Encoder
 from slem_jax.tables.schema import Schema
 

@@ -7,16 +7,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from slem_jax._core.clusters import number_clusters
-from slem_jax._core.hashing import mix
-from slem_jax._core.linalg import matmul
-from slem_jax._core.padding import training_size
-from slem_jax._core.programs import is_eager, program
-from slem_jax._core.pytree import is_traced, pytree, static
-from slem_jax._core.rows import Rows, add_by_cell
-from slem_jax._core.weights import with_mean_one
-from slem_jax.features.scaling import Moments
-from slem_jax.labels.space import LabelSpace, class_layout, one_hot_classes
+from slem_jax.core.clusters import number_clusters
+from slem_jax.core.devices import training_size
+from slem_jax.core.hashing import mix
+from slem_jax.core.labels.space import LabelSpace, class_layout, one_hot_classes
+from slem_jax.core.linalg import matmul
+from slem_jax.core.programs import is_eager, program
+from slem_jax.core.pytree import is_traced, pytree, static
+from slem_jax.core.rows import Rows, add_by_cell, with_mean_one
+from slem_jax.features import Moments
 
 FOLDS = 5  # each is a pass over the rows; with fewer, a row's effects would be noisier
 MOST_EFFECTS = 32  # with more classes, an item's effects on them are projected to so many

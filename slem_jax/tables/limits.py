@@ -1,6 +1,6 @@
 """The largest tables that the readers accept. docs/limits.md states them."""
 
-from slem_jax._core.memory import format_bytes
+from slem_jax.core.devices import format_bytes
 
 MAX_ROWS = 10_000_000  # a longer table is better streamed
 MAX_COLUMNS = 20_000  # in a file, and again as a model's input; a square of these is 1.6 GB

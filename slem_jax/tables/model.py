@@ -9,20 +9,18 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from slem_jax._core.checks import as_array, suggest
-from slem_jax._core.notices import listing
-from slem_jax._core.pytree import pytree, static
-from slem_jax.labels.names import Names
-from slem_jax.learning.protocol import Model, Named
-from slem_jax.tables.advice import without_options
-from slem_jax.tables.cells import Reading
+from slem_jax.core.checks import as_array, suggest
+from slem_jax.core.fitting.protocol import Model, Named
+from slem_jax.core.labels.names import Names
+from slem_jax.core.notices import listing
+from slem_jax.core.pytree import pytree, static
+from slem_jax.tables.cells import Reading, is_frame, without_options
 from slem_jax.tables.columns.number import Vector
 from slem_jax.tables.columns.tokens import Tags
 from slem_jax.tables.dataset import Dataset
 from slem_jax.tables.schema import Schema
 from slem_jax.tables.scores import SCORING, check_indexes
 from slem_jax.tables.table import Table, column_name
-from slem_jax.tables.values import is_frame
 
 
 @pytree

@@ -18,11 +18,11 @@ from slem_jax.tables.cells import (
     distinct,
     missing_test,
     numbers_among,
+    spelled,
     to_number,
 )
 from slem_jax.tables.columns.date import ISO
 from slem_jax.tables.limits import FEW, MAX_ROWS
-from slem_jax.tables.values import spelled
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -9,20 +9,19 @@ from typing import Any
 
 import numpy as np
 
-from slem_jax._core.checks import check_choice
-from slem_jax._core.notices import listing
-from slem_jax.labels.rules import Rule, never
-from slem_jax.labels.space import check_rules
-from slem_jax.learning.batches import Batches
-from slem_jax.tables.cells import Reading, Spelling
+from slem_jax.core.checks import check_choice
+from slem_jax.core.fitting.batches import Batches
+from slem_jax.core.labels.rules import Rule, never
+from slem_jax.core.labels.space import check_rules
+from slem_jax.core.notices import listing
+from slem_jax.tables.cells import Reading, Spelling, is_frame, tidy
 from slem_jax.tables.dataset import Dataset, TableBatches
 from slem_jax.tables.limits import check_size, chunk_rows
-from slem_jax.tables.readers.files import ENCODING, File, report_unused
+from slem_jax.tables.readers import ENCODING, File, report_unused
 from slem_jax.tables.readers.matlab import read_matlab
 from slem_jax.tables.schema import Schema
 from slem_jax.tables.survey import Roles, learn_schema
 from slem_jax.tables.table import Table, column_names, place
-from slem_jax.tables.values import is_frame, tidy
 
 OneOrMore = str | Iterable[str]
 _PARTLY_LABELLED = "rows that lack some labels train the others, but are not in x and y; they lack"

@@ -10,19 +10,27 @@ from typing import Any
 
 import numpy as np
 
-from slem_jax._core.checks import suggest
-from slem_jax._core.notices import listing
-from slem_jax.labels.names import Names
-from slem_jax.labels.rules import Rule, number_rules
-from slem_jax.labels.space import LabelSpace
-from slem_jax.tables.cells import Reading, Spelling, distinct, missing_test, proved_mark, spread
-from slem_jax.tables.columns.base import Column
+from slem_jax.core.checks import suggest
+from slem_jax.core.labels.names import Names
+from slem_jax.core.labels.rules import Rule, number_rules
+from slem_jax.core.labels.space import LabelSpace
+from slem_jax.core.notices import listing
+from slem_jax.tables.cells import (
+    Reading,
+    Spelling,
+    answer,
+    distinct,
+    identity,
+    missing_test,
+    proved_mark,
+    spread,
+)
+from slem_jax.tables.columns import Column
 from slem_jax.tables.columns.category import Category
 from slem_jax.tables.columns.number import Number, Vector
 from slem_jax.tables.columns.tokens import Tags
 from slem_jax.tables.limits import check_size
 from slem_jax.tables.table import Table, place
-from slem_jax.tables.values import answer, identity
 
 _PROOF_ROWS = 256  # the rows of a new table in which its decimal mark is looked for
 _IMPUTING = "imputing missing values, unless the method can use the gaps, in"

@@ -11,14 +11,24 @@ from typing import Any
 import jax
 import numpy as np
 
-from slem_jax._core.notices import listing
-from slem_jax.metrics import labels
-from slem_jax.metrics.checks import check_shapes, no_label
-from slem_jax.tables.cells import Reading, Spelling, distinct, spread
+from slem_jax.core.metrics import labels
+from slem_jax.core.metrics.labels import check_shapes, no_label
+from slem_jax.core.notices import listing
+from slem_jax.tables.cells import (
+    Reading,
+    Spelling,
+    answer,
+    as_pandas,
+    caseless,
+    distinct,
+    identity,
+    is_frame,
+    spelled,
+    spread,
+)
 from slem_jax.tables.columns.number import Vector
 from slem_jax.tables.columns.tokens import Tags
 from slem_jax.tables.table import Table
-from slem_jax.tables.values import answer, as_pandas, caseless, identity, is_frame, spelled
 
 SCORING = "slem_jax"
 """The key in a predicted frame's `attrs` of what its model's schema says about comparing it.

@@ -15,22 +15,23 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from slem_jax._core.notices import listing, notify
-from slem_jax.labels.rules import flatten_rules, hierarchy
+from slem_jax.core.labels.rules import flatten_rules, hierarchy
+from slem_jax.core.notices import listing, notify
 from slem_jax.tables import limits
-from slem_jax.tables.advice import option
 from slem_jax.tables.cells import (
     MISSING_IF_NUMERIC,
     Spelling,
     as_list,
+    caseless,
     distinct,
     is_number,
     missing_test,
     numbers_among,
+    option,
     proved_mark,
     spread,
 )
-from slem_jax.tables.columns.base import Column
+from slem_jax.tables.columns import Column
 from slem_jax.tables.columns.category import Category, Codes
 from slem_jax.tables.columns.date import Date
 from slem_jax.tables.columns.number import Number, Vector
@@ -39,7 +40,6 @@ from slem_jax.tables.limits import FEW
 from slem_jax.tables.profile import SAMPLE, Profile, vector_width
 from slem_jax.tables.schema import Schema
 from slem_jax.tables.table import Table, column_names
-from slem_jax.tables.values import caseless
 
 if TYPE_CHECKING:
     import pandas as pd

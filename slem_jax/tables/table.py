@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from slem_jax._core.checks import suggest
-from slem_jax._core.notices import notify
+from slem_jax.core.checks import suggest
+from slem_jax.core.notices import notify
+from slem_jax.tables.cells import as_pandas, tidy, unmarked
 from slem_jax.tables.limits import check_size
-from slem_jax.tables.values import as_pandas, tidy, unmarked
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -1,9 +1,15 @@
-"""Writing a table piece by piece, in the format that its name asks for."""
+"""Writing a table piece by piece, in the format that its name asks for.
+
+Writing a file all at once or not at all.
+"""
 
 import contextlib
 import csv
 import datetime
 import io
+import os
+import secrets
+import shutil
 import sys
 import zipfile
 from collections.abc import Callable, Iterator, Sequence
@@ -12,12 +18,10 @@ from typing import IO, Any
 
 import numpy as np
 
-from slem_jax._core.files import replacing
-from slem_jax._core.packages import optional
+from slem_jax.tables.cells import inert
 from slem_jax.tables.limits import QUOTED
-from slem_jax.tables.readers.files import JSON, OTHER_FORMATS
-from slem_jax.tables.readers.text_files import COMPRESSED, kind_of
-from slem_jax.tables.values import inert
+from slem_jax.tables.readers import JSON, OTHER_FORMATS
+from slem_jax.tables.readers.text_files import COMPRESSED, kind_of, optional
 
 Write = Callable[[Sequence[Sequence[Any]]], None]
 """A writer takes some more rows, as a sequence for each column."""
@@ -157,3 +161,49 @@ def _workbook(file: IO[bytes], names: list[str]) -> Iterator[Write]:
         yield write
     finally:
         book.save(file)  # which also removes openpyxl's own scratch file
+
+
+def check_writable(path: str | os.PathLike[str]) -> Path:
+    """The real path of a file to be written, if it can be and is not read-only."""
+    target = Path(path).expanduser()
+    if target.is_dir():
+        raise IsADirectoryError(f"{target} is a folder; name a file")
+    if not target.parent.is_dir():
+        raise FileNotFoundError(f"cannot write {target}: there is no folder {target.parent}")
+    if target.exists() and not target.is_file():
+        return target
+    target = target.resolve()
+    for place in (place for place in (target, target.parent) if place.exists()):
+        if not place.stat().st_mode & 0o222 or not os.access(place, os.W_OK):
+            raise PermissionError(f"cannot write {target}: {place} is read-only")
+    try:
+        (trial := _draft(target)).touch()
+    except OSError as error:
+        raise OSError(f"cannot write {target}: {error.strerror}") from error
+    trial.unlink()
+    return target
+
+
+def _draft(target: Path) -> Path:
+    return target.with_name(f".{target.name[:60]}.{secrets.token_hex(4)}.tmp")
+
+
+@contextlib.contextmanager
+def replacing(path: str | os.PathLike[str], mode: str = "wb", **options: Any) -> Iterator[IO[Any]]:
+    """Write beside `path` and swap the result in, so that a crash leaves the old file whole."""
+    target = check_writable(path)
+    if target.exists() and not target.is_file():  # a pipe or a device must not be replaced
+        with target.open(mode, **options) as file:
+            yield file
+        return
+    draft = _draft(target)
+    try:
+        with draft.open(mode, **options) as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        if target.exists():
+            shutil.copymode(target, draft)
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)

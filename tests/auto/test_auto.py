@@ -6,10 +6,10 @@ from scipy.spatial.distance import cdist
 from scipy.stats import rankdata
 
 import slem_jax as sj
-from slem_jax._core.rows import spread_rows
 from slem_jax.auto.search import fit_measures
-from slem_jax.features.ranks import fit_ranks
-from slem_jax.kernels.relevance import manhattan, quick_manhattan
+from slem_jax.core.ridge.kernels import manhattan, quick_manhattan
+from slem_jax.core.rows import spread_rows
+from slem_jax.features import fit_ranks
 from tests.problems import KEY
 
 

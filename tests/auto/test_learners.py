@@ -6,13 +6,12 @@ import pytest
 from sklearn.tree import DecisionTreeRegressor
 
 import slem_jax as sj
-from slem_jax._core.rows import Rows
-from slem_jax._core.stages import Stages
-from slem_jax.auto.forest import RandomForest
-from slem_jax.auto.histograms import grow, leaf_of
+from slem_jax.auto.histograms import LEVELS, fit_bins, grow, leaf_of
 from slem_jax.auto.learner import Task
-from slem_jax.calibration.holdout import make_holdout
-from slem_jax.features.bins import LEVELS, fit_bins
+from slem_jax.auto.random_forest import RandomForest
+from slem_jax.core.fitting.holdout import make_holdout
+from slem_jax.core.programs import Stages
+from slem_jax.core.rows import Rows
 from tests.problems import KEY, SPACE, problem
 
 

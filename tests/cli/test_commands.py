@@ -99,7 +99,7 @@ def test_sweep_resumes_by_itself(slem, monkeypatch, caplog):
     )
     with monkeypatch.context() as patch:
         patch.setattr(
-            "slem_jax.evaluation.sweeps.Sweep", lambda *_: (_ for _ in ()).throw(OSError("cut"))
+            "slem_jax.evaluate.sweeps.Sweep", lambda *_: (_ for _ in ()).throw(OSError("cut"))
         )
         slem(*command, code=1)
     assert "--set lam=1 --set gamma2=1" in slem(*command) and "4 of 4 cells are done" in caplog.text

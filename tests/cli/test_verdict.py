@@ -1,6 +1,6 @@
 import numpy as np
 
-from slem_jax.cli.verdict import Verdict
+from slem_jax.cli.output import Verdict
 
 GUESS = np.array([[70, 0], [30, 0]])
 OURS = [np.array([[45, 25], [10, 20]]), GUESS, np.array([[65, 5], [5, 25]])]

@@ -26,7 +26,7 @@ if len(sys.argv) > 1:
 import numpy as np
 
 import slem_jax as sj
-from slem_jax._core.rows import shard_rows
+from slem_jax.core.rows import shard_rows
 from tests.problems import KEY, problem
 
 jax.config.update("jax_enable_x64", True)

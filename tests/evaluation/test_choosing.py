@@ -50,7 +50,7 @@ def test_tuned_chooses_inside_each_fold_and_is_saved_with_its_choice(tmp_path):
 
 
 def test_the_grouping_ilf_is_found_from_each_folds_training_rows(monkeypatch):
-    from slem_jax.ilf import grouping
+    from slem_jax.ilf import factors as grouping
 
     seen, find = [], grouping.label_factors
     monkeypatch.setattr(grouping, "label_factors", lambda x, y: seen.append(x) or find(x, y))
@@ -64,7 +64,7 @@ def test_scikit_learns_wrappers_are_taken_as_they_are():
     from sklearn.linear_model import LogisticRegression
     from sklearn.multioutput import ClassifierChain, MultiOutputClassifier
 
-    from slem_jax.baselines.estimator import as_method
+    from slem_jax.baselines.decompositions import as_method
 
     one = MultiOutputClassifier(LogisticRegression())
     found = sj.predict_proba(sj.fit(as_method(one), KEY, X, Y[:, :1]), X)

@@ -8,8 +8,8 @@ from sklearn.svm import SVC
 import slem_jax as sj
 from slem_jax.baselines.decompositions import super_classes
 from slem_jax.baselines.gmml import geometric_mean
-from slem_jax.evaluation.comparison import Comparison
-from slem_jax.metrics.catalogue import MAIN_METRICS
+from slem_jax.core.metrics.catalogue import MAIN_METRICS
+from slem_jax.evaluate.comparison import Comparison
 from tests.problems import KEY, problem
 
 

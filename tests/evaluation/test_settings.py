@@ -1,7 +1,7 @@
 import pytest
 
 import slem_jax as sj
-from slem_jax.evaluation.settings import check_grid, replace_settings, setting_paths
+from slem_jax.evaluate.study import check_grid, replace_settings, setting_paths
 
 
 @sj.extend.pytree

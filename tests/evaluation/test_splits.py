@@ -7,8 +7,8 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GroupKFold, KFold, ShuffleSplit, TimeSeriesSplit
 
 import slem_jax as sj
-from slem_jax._core.rows import Rows
-from slem_jax.evaluation.splits import make_splits
+from slem_jax.core.rows import Rows
+from slem_jax.evaluate.splits import make_splits
 from tests.problems import KEY, SPACE, problem
 
 X, Y = problem(60)

@@ -8,9 +8,10 @@ import pytest
 from sklearn.svm import SVC
 
 import slem_jax as sj
-from slem_jax.evaluation import cells, shortcut
-from slem_jax.evaluation.fingerprint import fingerprint
-from slem_jax.evaluation.settings import replace_settings
+from slem_jax.evaluate import runs as cells
+from slem_jax.evaluate import shortcut
+from slem_jax.evaluate.checkpoint import fingerprint
+from slem_jax.evaluate.study import replace_settings
 from tests.problems import KEY, SPACE, problem
 
 X, Y = problem(62)

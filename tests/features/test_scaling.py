@@ -4,8 +4,7 @@ import pytest
 from sklearn.naive_bayes import MultinomialNB
 
 import slem_jax as sj
-from slem_jax.features.ranks import fit_ranks
-from slem_jax.features.scaling import fit_scaler, weigh_flags
+from slem_jax.features import fit_ranks, fit_scaler, weigh_flags
 from slem_jax.tables.schema import Schema
 from tests.problems import KEY, SPACE, problem
 

@@ -6,8 +6,8 @@ from sklearn.ensemble import RandomForestClassifier
 from sklearn.tree import DecisionTreeClassifier
 
 import slem_jax as sj
+from slem_jax.core.labels.grouping import partition_of
 from slem_jax.ilf.factors import connected_components, split_at_median
-from slem_jax.labels.grouping import partition_of
 from tests.problems import KEY
 from tests.reference.ilf import iamb
 

@@ -9,7 +9,7 @@ from scipy.stats import chi2, hypergeom
 
 import slem_jax as sj
 from slem_jax.ilf import counts
-from slem_jax.ilf.statistics import TESTS, expected_deviance, log_tail
+from slem_jax.ilf.independence import TESTS, expected_deviance, log_tail
 from tests.reference.ilf import g_test
 
 

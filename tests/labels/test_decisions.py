@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 import slem_jax as sj
-from slem_jax.labels.dependence import learn_grouping
-from slem_jax.labels.grouping import partition_of
+from slem_jax.core.labels.dependence import learn_grouping
+from slem_jax.core.labels.grouping import partition_of
 from tests.problems import KEY
 from tests.reference.slem import one_hot
 
@@ -47,7 +47,7 @@ def test_the_two_people_in_the_slides():
 
 def test_f1_needs_binary_labels():
     codebook = sj.make_codebook(KEY, sj.LabelSpace((2, 3)))
-    with pytest.raises(ValueError, match="dimension 1 has 3 classes"):
+    with pytest.raises(ValueError, match="target 1 has 3 classes"):
         sj.decode(codebook, np.zeros((1, 5)), loss="f1")
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import slem_jax as sj
-from slem_jax.labels.parts import Listing, Products
+from slem_jax.core.joint.parts import Listing, Products
 from tests.labels.test_decisions import GAINS
 from tests.reference.slem import one_hot
 

@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 
 import slem_jax as sj
-from slem_jax.labels import likeliest, space, units
-from slem_jax.labels.imposing import impose
+from slem_jax.core.joint import likeliest
+from slem_jax.core.joint.imposing import impose
+from slem_jax.core.labels import space, units
 from tests.problems import KEY
 from tests.reference.rules import allowed, check_queries, enumerated, random_rules, tree_mixture
 
@@ -20,7 +21,11 @@ def only_forests(monkeypatch):
     """Even the smallest tree of rules passes messages."""
     monkeypatch.setattr(units, "SMALL", 0)
     yield
-    for cache in (space._solve, sj.labels.grouping.finest_grouping, likeliest.every_combination):
+    for cache in (
+        space._solve,
+        sj.core.labels.grouping.finest_grouping,
+        likeliest.every_combination,
+    ):
         cache.cache_clear()
     jax.clear_caches()
 

@@ -25,7 +25,7 @@ def spoiled(array, value):
         ({"x": X[1:]}, "59 rows, but y has 60"),
         ({"x": X.astype(str)}, "real numbers"),
         ({"y": Y + 1}, "numbered from 1"),
-        ({"y": spoiled(Y, -1)}, "class -1 at row 5, dimension 2"),
+        ({"y": spoiled(Y, -1)}, "class -1 at row 5, target 2"),
         ({"y": spoiled(Y, 4), "space": SPACE}, "from 0 to 3"),
         ({"y": spoiled(Y, 0.5)}, "integer codes"),
         ({"y": spoiled(Y, 10**6)}, "past the limit"),
@@ -37,7 +37,7 @@ def spoiled(array, value):
         ({"method": sj.SLEM(regressor=sj.KernelRidge(sj.RBF(-1.0)))}, "bandwidth must be"),
         ({"method": sj.SLEM}, r"SLEM\(\)\?"),
         ({"observed": np.ones(60, bool)}, "booleans of y's shape"),
-        ({"observed": np.tile([True, False, True], (60, 1))}, "no row has a label in dimension 1"),
+        ({"observed": np.tile([True, False, True], (60, 1))}, "no row has a label in target 1"),
         ({"groups": np.zeros(60)}, "one group"),
         ({"groups": [None] + ["a"] * 59}, "no value at row 0"),
         ({"method": sj.AutoSLEM(effort=0)}, "effort must be"),
@@ -76,7 +76,7 @@ def test_predict_checks_its_rows():
 def test_predicting_in_blocks_changes_nothing(monkeypatch):
     model = sj.fit(sj.SLEM(), KEY, X, Y)
     whole = sj.predict(model, X)
-    monkeypatch.setattr("slem_jax._core.rows.BLOCK_ELEMENTS", 250)
+    monkeypatch.setattr("slem_jax.core.rows.BLOCK_ELEMENTS", 250)
     np.testing.assert_array_equal(sj.predict(model, X[:59]), whole[:59])
 
 

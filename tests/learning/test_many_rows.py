@@ -10,7 +10,7 @@ import pytest
 import scipy.sparse
 
 import slem_jax as sj
-from slem_jax._core.padding import predicting_size, training_size
+from slem_jax.core.devices import predicting_size, training_size
 from slem_jax.estimators import SLEMClassifier
 from tests.problems import KEY, problem
 
@@ -44,7 +44,7 @@ def test_nearby_row_counts_compile_nothing_new(caplog):
 
 
 def test_batches_equal_the_fit_in_memory(monkeypatch):
-    monkeypatch.setattr("slem_jax.learning.batches.BLOCK_ROWS", 512)
+    monkeypatch.setattr("slem_jax.core.fitting.batches.BLOCK_ROWS", 512)
     x, y = problem(2500)
     weights = np.random.default_rng(0).integers(8, size=len(x)) / 4
     spans = np.split(np.arange(len(x)), [1, 700, 700, 1300])

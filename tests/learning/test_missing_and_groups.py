@@ -3,8 +3,8 @@ import pytest
 from sklearn.linear_model import Ridge
 
 import slem_jax as sj
-from slem_jax._core.rows import Rows
-from slem_jax.calibration.holdout import make_holdout
+from slem_jax.core.fitting.holdout import make_holdout
+from slem_jax.core.rows import Rows
 from tests.problems import KEY, SPACE, problem
 from tests.test_contract import METHODS
 

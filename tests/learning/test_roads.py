@@ -59,7 +59,7 @@ def test_auto_runs_its_bags_from_their_size_in_a_fit_and_in_a_fold(monkeypatch):
 
 
 def test_a_large_group_streams_from_sparse_rows_as_it_fits_on_dense_ones(monkeypatch):
-    monkeypatch.setattr("slem_jax.learning.batches.BLOCK_CELLS", 200)
+    monkeypatch.setattr("slem_jax.core.fitting.batches.BLOCK_CELLS", 200)
     x, y = problem(200, (2,) * 10)
     method = sj.SLEM(gamma1=0, regressor=sj.LinearRidge(), grouping="powerset")
     dense, sparse = (sj.fit(method, KEY, own, y) for own in (x, scipy.sparse.csr_array(x)))

@@ -6,8 +6,7 @@ import numpy as np
 import pytest
 
 import slem_jax as sj
-from slem_jax._core.programs import program
-from slem_jax._core.stages import Stages
+from slem_jax.core.programs import Stages, program
 from tests.problems import KEY, problem
 
 double, is_large = program()(lambda a: {"twice": 2 * a}), program()(lambda a: a.sum() > 10)

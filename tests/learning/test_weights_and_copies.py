@@ -9,11 +9,11 @@ from sklearn.model_selection import KFold
 from sklearn.neighbors import KNeighborsClassifier
 
 import slem_jax as sj
-from slem_jax._core.clusters import clusters_on_host, split_on_host
-from slem_jax._core.rows import Rows, spread_ranks
-from slem_jax.calibration.holdout import make_holdout, split_validation
-from slem_jax.calibration.sets import fit_thresholds
-from slem_jax.features.bins import SAMPLE, fit_bins
+from slem_jax.auto.histograms import SAMPLE, fit_bins
+from slem_jax.core.clusters import clusters_on_host, split_on_host
+from slem_jax.core.fitting.holdout import make_holdout, split_validation
+from slem_jax.core.fitting.promises import fit_thresholds
+from slem_jax.core.rows import Rows, spread_ranks
 from slem_jax.tables.encoding import Encoder, Items
 from tests.problems import KEY, SPACE, problem
 

@@ -8,7 +8,7 @@ import optax
 import pytest
 
 import slem_jax as sj
-from slem_jax.neural.network import run_network
+from slem_jax.neural.model import run_network
 from tests.problems import KEY, SPACE, problem
 
 X, Y = problem(120)

@@ -9,7 +9,7 @@ import slem_jax as sj
 
 
 def random_rules(rng, classes, count):
-    """Rules on one to three dimensions, and for each a test of one row."""
+    """Rules on one to three targets, and for each a test of one row."""
     rules, tests = [], []
     for _ in range(count):
         dims = rng.choice(len(classes), rng.choice([1, 2, 2, 2, 3]), replace=False).tolist()

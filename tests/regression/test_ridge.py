@@ -5,8 +5,8 @@ from scipy.spatial.distance import cdist
 from sklearn.linear_model import Ridge
 
 import slem_jax as sj
-from slem_jax._core import rows as row_blocks
-from slem_jax.regression.systems import Tiled
+from slem_jax.core import rows as row_blocks
+from slem_jax.core.ridge.dual import Tiled
 from tests.problems import KEY, problem
 
 RNG = np.random.default_rng(0)
@@ -84,8 +84,8 @@ def test_nystrom_never_holds_a_rows_by_rank_matrix():
 
 @pytest.mark.parametrize("method", [sj.AutoSLEM(steps=2), sj.ILFCompo(factors="pairs")])
 def test_methods_move_to_nystrom_by_themselves_and_say_so(method, monkeypatch, caplog):
-    monkeypatch.setattr("slem_jax.regression.choice.EXACT_ROWS", 50)
-    monkeypatch.setattr("slem_jax.regression.choice.RANK", 32)
+    monkeypatch.setattr("slem_jax.core.ridge.primal.EXACT_ROWS", 50)
+    monkeypatch.setattr("slem_jax.core.ridge.primal.RANK", 32)
     x, y = problem(200)
     model = sj.fit(method, KEY, x, y)
     assert "NystromRidge(rank=32)" in caplog.text and model.predictor.basis.size == 32
@@ -93,7 +93,7 @@ def test_methods_move_to_nystrom_by_themselves_and_say_so(method, monkeypatch, c
 
 
 def test_tiles_solve_as_numpy_does(x64, monkeypatch):
-    monkeypatch.setattr("slem_jax.regression.systems.TILE", 8)  # so three and a part
+    monkeypatch.setattr("slem_jax.core.ridge.dual.TILE", 8)  # so three and a part
     rng = np.random.default_rng(0)
     x, root, rhs = rng.normal(size=(29, 3)), rng.integers(3, size=29) / 2, rng.normal(size=(29, 2))
     expected = np.linalg.solve(x @ x.T * np.outer(root, root) + 0.3 * np.eye(29), rhs)

@@ -7,7 +7,7 @@ import pytest
 from scipy.optimize import minimize
 
 import slem_jax as sj
-from slem_jax.slem.lomp import lomp
+from slem_jax.slem.decoding import lomp
 from tests.problems import KEY
 from tests.reference import slem as reference
 

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 import slem_jax as sj
-from slem_jax.slem.apg import apg, lipschitz
+from slem_jax.slem.alternation import apg, lipschitz
 from tests.problems import KEY, SPACE, problem
 from tests.reference import slem as reference
 
@@ -74,7 +74,7 @@ def test_awkward_problems_give_sound_models():
     x, y = problem(12, features=30)
     x[:, 0], y[:, 1] = 7, 0
     x, y = np.tile(x, (2, 1)), np.tile(y, (2, 1))
-    for labels in (y, y[:, :1]):  # odd q with a constant dimension; q = 1
+    for labels in (y, y[:, :1]):  # odd q with a constant target; q = 1
         model = sj.fit(sj.SLEM(decoder="projection"), KEY, x, labels)
         np.testing.assert_array_equal(sj.predict(model, x), labels)
 

@@ -9,7 +9,7 @@ import pytest
 import scipy.io
 
 import slem_jax as sj
-from slem_jax.tables import download
+from slem_jax.tables import benchmarks as download
 
 
 def write_mat(path, tests=((1, 3), (2, 4))):

@@ -11,20 +11,23 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from slem_jax._core.notices import listing, notify
-from slem_jax.tables.advice import option
+from slem_jax.core.notices import listing, notify
 from slem_jax.tables.cells import (
     MISSING_IF_NUMERIC,
     Reading,
     Spelling,
+    answer,
+    caseless,
     distinct,
+    identity,
     missing_test,
+    option,
+    spelled,
     spread,
     to_number,
 )
-from slem_jax.tables.columns.base import Column
+from slem_jax.tables.columns import Column
 from slem_jax.tables.encoding import Items
-from slem_jax.tables.values import answer, caseless, identity, spelled
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -9,10 +9,9 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from slem_jax._core.checks import rounds_away
-from slem_jax.tables.advice import option
-from slem_jax.tables.cells import Reading, Spelling, cast, distinct, missing_test
-from slem_jax.tables.columns.base import Column
+from slem_jax.core.checks import rounds_away
+from slem_jax.tables.cells import Reading, Spelling, cast, distinct, missing_test, option
+from slem_jax.tables.columns import Column
 from slem_jax.tables.limits import FEW, QUOTED
 from slem_jax.tables.table import place
 

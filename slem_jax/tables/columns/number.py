@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from slem_jax._core.checks import rounds_away
-from slem_jax.tables.advice import option
+from slem_jax.core.checks import rounds_away
 from slem_jax.tables.cells import (
+    TRUTH,
     Reading,
     as_list,
     cast,
@@ -18,14 +18,14 @@ from slem_jax.tables.cells import (
     is_number,
     missing_numbers,
     missing_test,
+    option,
     proved_mark,
     spread,
     to_number,
 )
-from slem_jax.tables.columns.base import Column
+from slem_jax.tables.columns import Column
 from slem_jax.tables.limits import QUOTED, check_size
 from slem_jax.tables.table import place
-from slem_jax.tables.values import TRUTH
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -12,11 +12,10 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
-from slem_jax.tables.cells import Reading, Spelling, as_list, distinct, missing_test
+from slem_jax.tables.cells import Reading, Spelling, as_list, distinct, missing_test, spelled
 from slem_jax.tables.columns.category import Levelled, merge_spellings
 from slem_jax.tables.encoding import Items
 from slem_jax.tables.limits import MAX_LEVELS, check_size
-from slem_jax.tables.values import spelled
 
 if TYPE_CHECKING:
     import pandas as pd

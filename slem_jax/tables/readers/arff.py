@@ -13,10 +13,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from slem_jax.tables.cells import tidy
 from slem_jax.tables.limits import QUOTED, check_size
 from slem_jax.tables.readers.text_files import numbered_lines, open_text, unpacked
 from slem_jax.tables.table import Table
-from slem_jax.tables.values import tidy
 
 _TOKEN = re.compile(r"""'(?:\\.|[^'\\])*+'|"(?:\\.|[^"\\])*+"|%.*|[{}'"]|[^\s,{}%'"][^\s,{}%]*""")
 _SPECIAL = re.compile(r"""['"%{}]""")

@@ -18,11 +18,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from slem_jax._core.notices import notify
+from slem_jax.core.notices import notify
+from slem_jax.tables.cells import unmarked
 from slem_jax.tables.limits import LONGEST_LINE, check_size, chunk_rows
 from slem_jax.tables.readers.text_files import next_line, open_text
 from slem_jax.tables.table import HEAD_ROWS, Table, column_name, find_header, header_names
-from slem_jax.tables.values import unmarked
 
 SEPARATORS = "\t;|,"  # on a tie the rarer one wins: commas also occur inside numbers
 _HEAD_SIZE = 2**19  # characters, in which the header is looked for

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 import scipy.io
 
-from slem_jax._core.checks import as_array, as_codes
-from slem_jax._core.notices import notify
+from slem_jax.core.checks import as_array, as_codes
+from slem_jax.core.notices import notify
 from slem_jax.tables.dataset import Dataset
 from slem_jax.tables.limits import check_packing, check_size
 from slem_jax.tables.schema import Schema

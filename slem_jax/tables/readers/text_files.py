@@ -1,8 +1,12 @@
-"""Opening a text file that may be compressed."""
+"""Opening a text file that may be compressed.
+
+Packages that only some file formats need.
+"""
 
 import bz2
 import contextlib
 import gzip
+import importlib
 import io
 import itertools
 import lzma
@@ -12,7 +16,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
 
-from slem_jax.tables.advice import option
+from slem_jax.tables.cells import option
 from slem_jax.tables.limits import LONGEST_LINE, check_packing
 
 COMPRESSED: dict[str, Any] = {".gz": gzip, ".bz2": bz2, ".xz": lzma, ".zip": zipfile}
@@ -77,3 +81,18 @@ def _only_member(archive: zipfile.ZipFile, path: Path) -> IO[bytes]:
     if member.compress_type != zipfile.ZIP_DEFLATED:  # zipfile unpacks only those bit by bit
         check_packing(member.compress_size, member.file_size, path)
     return archive.open(member)
+
+
+class MissingPackageError(ImportError):
+    """An optional package is not installed. The message gives the command."""
+
+
+def optional(module: str, purpose: str) -> Any:
+    """The module, imported."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        package = module.partition(".")[0]
+        raise MissingPackageError(
+            f"{purpose} needs the package {package}: pip install {package}"
+        ) from error

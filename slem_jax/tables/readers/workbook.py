@@ -11,13 +11,12 @@ from typing import Any
 
 import pandas as pd
 
-from slem_jax._core.memory import format_bytes
-from slem_jax._core.notices import listing, notify
-from slem_jax._core.packages import optional
-from slem_jax.tables.advice import option
+from slem_jax.core.devices import format_bytes
+from slem_jax.core.notices import listing, notify
+from slem_jax.tables.cells import option, unescaped
 from slem_jax.tables.limits import MAX_WORKBOOK, check_packing, check_size
+from slem_jax.tables.readers.text_files import optional
 from slem_jax.tables.table import HEAD_ROWS, Table, column_name, find_header, header_names
-from slem_jax.tables.values import unescaped
 
 _MOST_PADDING = 2**23  # cells in empty rows, unnamed columns or merged ranges
 Cells = dict[tuple[int, int], Any]

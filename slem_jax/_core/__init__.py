@@ -1,1 +1,0 @@
-"""Foundations: pytrees, checks, precise linear algebra, status codes and memory."""

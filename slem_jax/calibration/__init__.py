@@ -1,1 +1,0 @@
-"""What is learned from held-out rows: probabilities, dependence between labels, and sets."""

@@ -1,1 +1,0 @@
-"""scikit-learn classifiers as parts of our methods. They run on the host."""

@@ -1,0 +1,1 @@
+"""Arrays in, pytrees out. Nothing here knows of a table, a file or any one method."""

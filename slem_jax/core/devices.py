@@ -1,0 +1,109 @@
+"""Which device the work runs on. That need not be the first of the default backend.
+
+How much memory there is, and the refusal of jobs that need more.
+
+Rounding a number of rows up to one of a few sizes, so that compiled programs are reused.
+"""
+
+import contextlib
+import os
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+_ASSUMED_BYTES = 16 * 2**30  # where the operating system does not say
+FEWEST, FEW = 32, 128  # between these, rows cost so little that powers of two will do
+MOST_ON_CPU = 4096  # past this, an exact kernel's extra rows cost about what compiling does
+MOST_PREDICTED = 2**18  # and past this, so do those of cheaper work
+CPU_BATCHES, DEVICE_BATCHES = (16, 512), (128, 8192)  # one for a quick answer, one for many rows
+SMALL_BATCHES = 4  # take about as long as one large batch
+
+
+def device_in_use() -> Any:
+    """The device that `jax.default_device` names, or else the first."""
+    chosen = jax.default_device.value
+    return chosen if isinstance(chosen, jax.Device) else jax.local_devices(backend=chosen)[0]
+
+
+def platform() -> str:
+    """Its kind: "cpu", "gpu" or "tpu"."""
+    return device_in_use().platform
+
+
+def devices_of(tree: Any) -> set[Any]:
+    """The devices that some arrays were put on, and that work on them must therefore use."""
+    arrays = (leaf for leaf in jax.tree.leaves(tree) if not isinstance(leaf, jax.core.Tracer))
+    placed = (array for array in arrays if isinstance(array, jax.Array) and array.committed)
+    return {device for array in placed for device in array.devices()}
+
+
+def following(tree: Any) -> contextlib.AbstractContextManager:
+    """A scope in which the device in use is the one that these arrays were put on, if any."""
+    devices = devices_of(tree)
+    if len(devices) != 1 or devices == {device_in_use()}:
+        return contextlib.nullcontext()
+    return jax.default_device(*devices)
+
+
+def device_memory() -> int:
+    """The bytes of the device in use: the accelerator's own, else the host's or container's."""
+    if limit := (device_in_use().memory_stats() or {}).get("bytes_limit"):
+        return limit
+    if not hasattr(os, "sysconf"):
+        return _ASSUMED_BYTES
+    limits = [Path(name).read_text().strip() for name in _CONTAINER_LIMITS if Path(name).exists()]
+    physical = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    return min([physical, *(int(limit) for limit in limits if limit.isdigit())])
+
+
+def format_bytes(size: float) -> str:
+    """A size in MiB or GiB."""
+    return f"{size / 2**30:,.1f} GiB" if size >= 2**30 else f"{size / 2**20:,.1f} MiB"
+
+
+def require_memory(needed: int, job: str, remedy: str) -> None:
+    """Refuse a job before it takes memory that the device does not have."""
+    if needed > (available := device_memory()):
+        raise MemoryError(
+            f"{job} needs about {format_bytes(needed)}, and this device has "
+            f"{format_bytes(available)}; {remedy}"
+        )
+
+
+def round_rows(count: int, steps: int) -> int:
+    """The next size: powers of two up to `FEW`, then `steps` sizes to each doubling."""
+    power_below = 1 << (max(count - 1, 1).bit_length() - 1)
+    unit = max(power_below, FEWEST) if count <= FEW else power_below // steps
+    return -(-count // unit) * unit
+
+
+def training_size(count: int) -> int:
+    """The rows that an eager fit is given. Its cost grows quickly, so the steps grow finer."""
+    if count > MOST_ON_CPU and platform() == "cpu":
+        return count
+    return round_rows(count, 4 if count <= 1024 else 8)
+
+
+def predicting_size(count: int) -> int:
+    """Likewise for work on labels, whose cost grows only as its rows do."""
+    if count == 1 or count > MOST_PREDICTED:
+        return count
+    return round_rows(count, 1 if count <= 512 else 4)
+
+
+def batch_size(count: int) -> int:
+    """The size of the batches in which a model answers for so many rows."""
+    small, large = CPU_BATCHES if platform() == "cpu" else DEVICE_BATCHES
+    return small if count <= SMALL_BATCHES * small else large
+
+
+def repeat_row(rows: Any, size: int) -> Any:
+    """On the host, lengthen every leaf to `size` with copies of its first row."""
+    index = np.arange(size)
+    return jax.tree.map(
+        lambda leaf: leaf if len(leaf) == size else np.asarray(leaf)[index * (index < len(leaf))],
+        rows,
+    )

@@ -1,0 +1,182 @@
+"""Running a model on checked rows, in blocks, on the device or the host."""
+
+import contextlib
+import dataclasses
+import operator
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.sharding import Mesh
+
+from slem_jax.core.checks import Status
+from slem_jax.core.devices import batch_size, following, repeat_row
+from slem_jax.core.fitting.protocol import Model
+from slem_jax.core.joint.decisions import as_costs, best_labels, check_loss, decide
+from slem_jax.core.joint.distribution import condition
+from slem_jax.core.joint.imposing import impose
+from slem_jax.core.joint.joint import Joint
+from slem_jax.core.labels.names import Names
+from slem_jax.core.labels.space import LabelSpace
+from slem_jax.core.programs import is_eager, program
+from slem_jax.core.pytree import is_traced
+from slem_jax.core.rows import gather, map_rows, replicate, rows_over, shard_rows
+
+PROBABILITIES, JOINT = "probabilities", "joint"  # asked for in place of a `Decision`
+_HOST_BLOCK = 4096  # rows; a chain holds many paths for each
+_LEAST_WIDTH = 1024  # the numbers that a model is taken to hold for a row, as we cannot see them
+
+
+@dataclasses.dataclass(frozen=True)
+class Decision:
+    """Labels under a loss, but under balanced accuracy in the targets of `balance`."""
+
+    loss: str = "subset"
+    balance: tuple[int, ...] = ()
+
+
+def as_decision(
+    space: LabelSpace, names: Names, loss: str, balance: Any, costs: Any
+) -> tuple[Decision, dict[int, Any] | None]:
+    """Check `predict`'s arguments of these names. The costs come back apart, since they trace."""
+    check_loss(loss, space)
+    if isinstance(balance, Mapping):
+        raise ValueError(
+            "balance takes a list of labels, and makes all their classes count alike; it cannot "
+            "use the values of a dict. To say what each error costs, use costs="
+        )
+    decision = Decision(loss, names.targets(balance))
+    if costs is not None and decision.balance:
+        raise ValueError("give costs or balance, not both: each says what a rare class is worth")
+    return decision, as_costs(costs, names, loss)
+
+
+def precision_of(model: Model) -> contextlib.AbstractContextManager:
+    """A float64 model stays one, even when loaded where float64 is off."""
+    return jax.enable_x64(True) if model.dtype == "float64" else contextlib.nullcontext()
+
+
+def answer_checked(
+    model: Model,
+    x: Any,
+    what: Decision | str,
+    known: Any = None,
+    mesh: Mesh | None = None,
+    costs: Any = None,
+) -> Any:
+    """Labels, side-by-side probabilities or a `Joint`."""
+    model = dataclasses.replace(model, choices=())  # which would each compile a program
+    if x.shape[0] == 0:
+        one = answer_checked(model, np.zeros((1, x.shape[1]), x.dtype), what)
+        return _from_parts(one, jax.tree.map(lambda a: a[:0], _parts(one)))
+    if model.traces:
+        return _answer_in_batches(model, (x, known), costs, what, mesh)
+    if is_traced((x, known)):
+        raise ValueError("a model with a host learner cannot predict under jit or vmap")
+    spans = (slice(start, start + _HOST_BLOCK) for start in range(0, len(x), _HOST_BLOCK))
+    blocks = [
+        _answer_block(model, x[s], None if known is None else known[s], what, costs) for s in spans
+    ]
+    return join_answers(blocks)
+
+
+def _answer_in_batches(
+    model: Model, rows: Any, costs: Any, what: Decision | str, mesh: Mesh | None
+) -> Any:
+    """In batches of one of two sizes, so that no new number of rows needs a new program."""
+    count, shared = rows[0].shape[0], replicate((model, costs), mesh)
+    if is_traced(rows) or not is_eager():
+        answer = _answer_traced(*shared, shard_rows(rows, mesh), what, mesh, work="light")
+        return answer if mesh is None else _from_parts(answer, _first(_parts(answer), count))
+
+    # Cutting and joining are left to NumPy, since JAX would compile them for each size.
+    size, rows, answers = batch_size(count) * (mesh.size if mesh else 1), jax.device_get(rows), []
+    with following(model):
+        for start in range(0, count, size):
+            part = jax.tree.map(operator.itemgetter(slice(start, start + size)), rows)
+            batch = shard_rows(repeat_row(part, size), mesh)
+            answers.append(_answer_traced(*shared, batch, what, mesh, work=_work(count)))
+        joined = jax.tree.map(lambda *parts: np.concatenate(parts), *map(_parts, answers))
+        return _from_parts(answers[0], jax.device_put(_first(joined, count)))
+
+
+def _work(count: int) -> str:
+    """The small batch's program is made to compile quickly, and the large one's to run quickly."""
+    return "brief" if batch_size(count) == batch_size(1) else "heavy"
+
+
+def rehearse(model: Model) -> None:
+    """Do all for a first `predict` of one row but compile it. Arrays that do not fit raise."""
+    rows = (np.zeros((batch_size(1), model.n_features), model.dtype), None)
+    given = (dataclasses.replace(model, choices=()), None, rows, Decision(), None)
+    _answer_traced.jitted(given, _work(1)).lower(*given)
+
+
+def _first(parts: Any, count: int) -> Any:
+    return jax.tree.map(lambda part: part[:count], parts)
+
+
+@program("what", "mesh")
+def _answer_traced(
+    model: Model, costs: Any, rows: Any, what: Decision | str, mesh: Mesh | None
+) -> Any:
+    def parts(block: Any) -> Any:
+        return _parts(_answer_block(model, block[0], block[1], what, costs))
+
+    one = _answer_block(model, rows[0][:1], None, what) if what == JOINT else None
+    with rows_over(mesh):
+        width = max(_LEAST_WIDTH, 2 * sum(model.space.classes))
+        return _from_parts(one, gather(map_rows(parts, rows, width)))
+
+
+def join_answers(blocks: list[Any]) -> Any:
+    """The answers for several blocks of rows, as one."""
+    return _from_parts(blocks[0], jax.tree.map(lambda *a: jnp.concatenate(a), *map(_parts, blocks)))
+
+
+def _parts(answer: Any) -> Any:
+    return answer.per_row() if isinstance(answer, Joint) else answer
+
+
+def _from_parts(like: Any, parts: Any) -> Any:
+    return like.with_rows(parts) if isinstance(like, Joint) else parts
+
+
+def _answer_block(
+    model: Model, x: Array, known: Array | None, what: Decision | str, costs: Any = None
+) -> Any:
+    sound = ~jnp.any(jnp.isinf(x), axis=1, keepdims=True) & (model.status == Status.OK)
+    x = model.prepare(x)
+    if model.transform is not None:
+        sound &= jnp.all(jnp.isfinite(x), axis=1, keepdims=True)
+    space = model.space
+    if what == Decision() and known is None and costs is None and not space.rules:
+        return jnp.where(sound, model.decide(x), -1).astype(jnp.int32)
+
+    # A model that knows nothing of rules must see the space that it was trained in.
+    model = dataclasses.replace(model, space=space.without_rules)
+    joint = impose(model.joint(x), space)
+    defined = sound & ~joint.undefined()
+    joint = joint.with_gates(lambda gates: jnp.where(defined, gates, jnp.nan))
+    joint = joint if known is None else condition(joint, known)
+    if not isinstance(what, Decision):
+        return joint if what == JOINT else joint.side_by_side()
+
+    labels = decide(joint, what.loss, costs)
+    failed = labels < 0
+    if what.loss == "subset" and costs is None and type(model).decide is not Model.decide:
+        # The model's own way, such as LOMP, stands where nothing is known and no rule is broken.
+        own = model.decide(x)
+        stands = space.allows(own) if space.rules else jnp.ones_like(failed[:, 0])
+        stands &= True if known is None else jnp.all(known < 0, axis=1)
+        labels = jnp.where(stands[:, None], own, labels)
+    if what.balance and model.class_shares is not None:
+        shares = jnp.where(model.class_shares > 0, model.class_shares, jnp.inf)
+        free = np.isin(np.arange(space.n_dims), what.balance)[None] & (known is None or known < 0)
+        labels = best_labels(
+            space, joint.side_by_side() / shares[None], jnp.where(free, -1, labels)
+        )
+    return jnp.where(failed, -1, labels)

@@ -1,0 +1,143 @@
+"""A ridge regression as a part of a method: its function, its status and its held-out scores.
+
+From labels to a regression's one-hot targets, and from its outputs back to probabilities.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import lax
+from jax.scipy.sparse.linalg import cg
+
+from slem_jax.core.checks import Status, first_failure
+from slem_jax.core.fitting.calibrator import CALIBRATION_ROWS, Calibrator, calibrate
+from slem_jax.core.fitting.holdout import Holdout, make_holdout
+from slem_jax.core.fitting.promises import fit_thresholds
+from slem_jax.core.joint.joint import Joint
+from slem_jax.core.labels.grouping import (
+    Grouping,
+    compatible,
+    is_covered,
+    one_hot_groups,
+    seen_classes,
+)
+from slem_jax.core.labels.segments import (
+    IMPOSSIBLE,
+    project_on_simplices,
+    repeat_segments,
+    segment_log_softmax,
+    segment_sums,
+)
+from slem_jax.core.ridge.base import Factor, Predictor, Solution, Solver
+from slem_jax.core.rows import Rows, lift_zeros
+from slem_jax.core.shapes import Array, Bool, Float
+
+GROUP_FOLDS = 5  # each costs a factorisation; with fewer, each fit would lack more of the rows
+FILLING_STEPS = 100  # a cap on conjugate gradients, each step of which is a ridge solve
+FILLING_TOLERANCE = 1e-3  # loose, since the filled targets are themselves only estimates
+_TRACE = 1e-10  # of probability, far under what any score or decision can see
+_SHARPNESS = 10.0  # in sharing that trace out, a score that is higher by 0.1 gets e times as much
+
+
+class RidgeFit(NamedTuple):
+    """Factored rows, solved for some targets."""
+
+    factor: Factor
+    targets: Array
+    solution: Solution
+
+    @classmethod
+    def solve(cls, factor: Factor, targets: Float[Array, "n outputs"]) -> "RidgeFit":
+        """Fit the targets."""
+        return cls(factor, targets, factor.solve(targets))
+
+    @property
+    def predictor(self) -> Predictor:
+        """The fitted function."""
+        return self.factor.predictor(self.solution)
+
+    def status(self, covered: Array | bool = True) -> Array:
+        """The fit's status, given whether the targets could express every row's labels."""
+        accurate = self.factor.is_accurate(self.targets, self.solution)
+        return first_failure((covered, Status.BAD_LABELS), (accurate, Status.SOLVE_FAILED))
+
+    def held_out(self, holdout: Holdout, x: Float[Array, "n d"]) -> Float[Array, "picked outputs"]:
+        """The picked rows' outputs by fits that lack them and their groups; 0 if nothing is left.
+
+        A row and its copies are left out in closed form. Groups take a fit for each of five folds.
+        """
+        rows = holdout.originals[holdout.rows]
+        if holdout.grouped:
+            folds = holdout.folds % GROUP_FOLDS
+
+            def without(fold: Array) -> Array:
+                refit = self.solve(self.factor.recount(folds != fold), self.targets)
+                return refit.predictor(x[rows])
+
+            outputs = lax.map(without, jnp.arange(GROUP_FOLDS))[folds[rows], jnp.arange(len(rows))]
+        else:
+            outputs = self.factor.leave_one_out(
+                self.targets, self.solution, rows, holdout.originals
+            )
+        return jnp.nan_to_num(outputs, nan=0, posinf=0, neginf=0)
+
+    def calibrate(
+        self, rows: Rows, grouping: Grouping, seen: Array, read: Callable[[Array], Array]
+    ) -> tuple[Calibrator, Array]:
+        """Probabilities for the scores that `read` finds in outputs, and the sets' thresholds."""
+        holdout = make_holdout(rows, CALIBRATION_ROWS)
+        scores, y = [read(self.held_out(holdout, rows.x))], rows.y[holdout.rows]
+        targets = one_hot_groups(grouping, y, rows.x.dtype)
+        calibrator = calibrate(scores, targets, holdout.share, grouping.sizes, seen)
+        return calibrator, fit_thresholds(
+            Joint.product(grouping, calibrator(scores)), y, holdout.share
+        )
+
+
+def group_targets(
+    solver: Solver, grouping: Grouping, rows: Rows
+) -> tuple[Float[Array, "n s"], Bool[Array, "s"], Bool[Array, ""]]:
+    """The paper's v; the joint classes that training has seen; and whether v fits every row.
+
+    Where labels are missing, v is spread over the joint classes that remain possible, in the way
+    that costs the regression least. So each row counts for the labels that it has, and no more.
+    """
+    sizes, weights, dtype = (
+        grouping.sizes,
+        lift_zeros(solver.weights)[:, None],
+        solver.weights.dtype,
+    )
+    seen = seen_classes(grouping, rows.y, rows.observed, solver.weights)
+    covered = is_covered(grouping, rows.y, solver.weights)
+    if rows.observed is None:
+        return one_hot_groups(grouping, rows.y, dtype), seen, covered
+
+    def totals(values: Array) -> Array:
+        return repeat_segments(segment_sums(values, sizes), sizes)
+
+    possible = compatible(grouping, rows.y, rows.observed, dtype) * seen[None]
+    possible = jnp.where(totals(possible) == 0, seen[None], possible) * (weights > 0)
+    even = possible / jnp.maximum(totals(possible), 1)
+
+    def pull(targets: Array) -> Array:
+        """The cost's gradient, along the changes that keep each group's total."""
+        gradient = possible * weights * (targets - solver.solve(targets).fitted)
+        return gradient - even * totals(gradient)
+
+    change, _ = cg(pull, -pull(even), tol=FILLING_TOLERANCE, maxiter=FILLING_STEPS)
+    return even + change, seen, covered
+
+
+def nearest_distributions(
+    scores: Float[Array, "n s"], sizes: tuple[int, ...], seen: Bool[Array, "s"]
+) -> Float[Array, "n s"]:
+    """Turn estimates of the one-hot targets into a distribution for each group.
+
+    The nearest distributions give many joint classes exactly 0. If a user then knows one of those
+    to be true, conditioning has nothing to go on. So every joint class that training has `seen`
+    keeps a trace of probability, in the order of its score.
+    """
+    logits = jnp.where(seen[None], _SHARPNESS * jnp.tanh(scores), IMPOSSIBLE)
+    trace = _TRACE * jnp.exp(segment_log_softmax(logits, sizes))
+    return project_on_simplices(scores, sizes, seen) + trace

@@ -1,0 +1,1 @@
+"""The joint distribution of each row's labels, and every question that it answers."""

@@ -1,0 +1,171 @@
+"""From a distribution to labels: under a loss, or by the user's own costs.
+
+Choosing the set of binary labels with the highest expected F1 (Dembczynski et al., 2011).
+
+Among sets of k labels, label i is worth D[i, k] = E[2 y_i / (S + k)], where S counts the true
+labels. So the best set of each size has the labels that are worth most, and the best of those sets
+is the answer. An empty prediction scores 1 if the truth is empty too.
+"""
+
+import functools
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from slem_jax.core.checks import as_array, check_choice
+from slem_jax.core.joint.distribution import Distribution
+from slem_jax.core.joint.likeliest import every_combination, mode
+from slem_jax.core.joint.products import best_allowed
+from slem_jax.core.labels.names import Names
+from slem_jax.core.labels.segments import IMPOSSIBLE, repeat_segments, segment_sums
+from slem_jax.core.labels.space import LabelSpace, class_layout, one_hot_classes
+from slem_jax.core.linalg import matmul, row_dots
+from slem_jax.core.pytree import is_traced
+from slem_jax.core.shapes import Array, Float, Int
+
+LOSSES = ("subset", "hamming", "f1")
+EXACT = 24  # up to so many labels the quadrature has a node for each, which makes it exact
+EVERY_SIZE = 256  # past so many labels, the sizes that are tried grow by 2% at a time
+
+
+def check_loss(loss: str, space: LabelSpace) -> None:
+    """Require a known loss that is defined on this space."""
+    check_choice("loss", loss, LOSSES)
+    if loss == "f1" and max(space.classes) > 2:
+        target = int(np.argmax(space.classes))
+        raise ValueError(
+            f"loss 'f1' needs binary labels, but target {target} has {space.classes[target]} classes"
+        )
+
+
+def as_costs(costs: Any, names: Names, loss: str) -> dict[int, Any] | None:
+    """A checked matrix for each of some targets, which are given by position or by name."""
+    if costs is None:
+        return None
+    if loss == "f1":
+        raise ValueError("costs say what each error costs, so they do not go with loss='f1'")
+    if not isinstance(costs, Mapping):
+        raise ValueError("costs must be a dict from labels to matrices, such as {0: matrix}")
+    return {names.target(label): _matrix(label, own, names) for label, own in costs.items()}
+
+
+def _matrix(label: Any, given: Any, names: Names) -> Any:
+    """Return one target's costs as a matrix of true class by predicted class."""
+    size = len(names.classes[names.target(label)])
+    if hasattr(given, "to_dict"):  # a pandas frame, or a Series
+        given = given.to_dict("index") if given.ndim == 2 else given.to_dict()
+    if isinstance(given, Mapping):
+        place = functools.partial(names.find_class, label)
+        matrix = 1 - np.eye(size)
+        for truth, row in given.items():
+            if isinstance(row, Mapping):
+                matrix[place(truth), list(map(place, row))] = list(row.values())
+            elif np.any((cost := as_array(row, f"the cost of {truth!r}")) < 0):
+                raise ValueError(
+                    f"missing the class {truth!r} of {label!r} cannot cost {row}: a negative cost "
+                    "would reward the error"
+                )
+            else:
+                matrix[place(truth)] *= cost
+        given = matrix
+    matrix = as_array(jnp.array(given) if is_traced(given) else given, f"the costs of {label!r}")
+    if matrix.shape != (size, size) or not (is_traced(matrix) or np.isfinite(matrix).all()):
+        raise ValueError(
+            f"the costs of {label!r} must be finite, with shape {(size, size)}: true class by "
+            "predicted class; or a dict from a true class to what missing it costs"
+        )
+    return matrix
+
+
+@jax.jit(static_argnames="loss")
+def decide(
+    joint: Distribution,
+    loss: str,
+    costs: dict[int, Array] | None = None,
+) -> Int[Array, "n q"]:
+    """The allowed labels of least expected loss or cost; -1 for a row of NaN.
+
+    A joint that was conditioned on some labels keeps them, even where a cost would not.
+    """
+    space, known = joint.space, joint.known
+    if costs is not None or loss == "hamming":
+        gains = joint.side_by_side()  # an error that costs 1 is avoided with this probability
+        for target, matrix in (costs or {}).items():
+            own = slice(start := sum(space.classes[:target]), start + space.classes[target])
+            gains = gains.at[:, own].set(-matmul(gains[:, own], matrix.astype(gains.dtype)))
+        labels = best_labels(space, gains, known)
+    else:
+        labels = best_f1(joint) if loss == "f1" else mode(joint)
+        if loss == "f1" and known is not None and space.rules:
+            labels = best_labels(space, one_hot_classes(space, labels, joint.gates.dtype), known)
+    labels = labels if known is None else jnp.where(known >= 0, known, labels)
+    return jnp.where(joint.undefined(), -1, labels)
+
+
+def best_labels(
+    space: LabelSpace, gains: Float[Array, "n classes"], fixed: Int[Array, "n q"] | None
+) -> Int[Array, "n q"]:
+    """The allowed labels with the highest sum of gains. They keep any `fixed` that is not -1."""
+    if fixed is not None:
+        free = repeat_segments(fixed < 0, space.classes)
+        gains = jnp.where(free | one_hot_classes(space, fixed, bool), gains, IMPOSSIBLE)
+    return best_allowed(space, gains)
+
+
+def best_f1(joint: Distribution) -> Int[Array, "n q"]:
+    """Return each row's labels of the highest expected F1, among those that the rules allow."""
+    q, every = joint.space.n_dims, every_combination(joint.space) if joint.space.rules else None
+    larger = np.geomspace(min(q, EVERY_SIZE), q, 1 + math.ceil(50 * math.log1p(q // EVERY_SIZE)))
+    sizes = np.union1d(np.arange(1, min(q, EVERY_SIZE) + 1), larger.round().astype(int))
+    width = joint.width + q * len(sizes) + (0 if every is None else every.size)
+    return joint.in_blocks(lambda block: _best_set(block, sizes, every), width)
+
+
+def _best_set(joint: Distribution, sizes: np.ndarray, every: np.ndarray | None) -> Array:
+    """Weigh `every` allowed combination if they are listed, and else the best set of each size."""
+    worth, (n, q) = _worth(joint, sizes), (joint.gates.shape[0], joint.space.n_dims)
+    empty = jnp.exp(joint.log_mass(jnp.zeros((1, q), jnp.int32)))
+    if every is not None:
+        counts = every.sum(axis=1)
+        expected = row_dots(worth[:, np.searchsorted(sizes, counts)], every[None])
+        return jnp.asarray(every)[jnp.argmax(jnp.where(counts[None] == 0, empty, expected), axis=1)]
+    ranked = -jnp.sort(-worth, axis=2)
+    expected = row_dots(ranked, (np.arange(q) < sizes[:, None]).astype(worth.dtype)[None])
+    best = jnp.argmax(expected, axis=1)
+    own, last = worth[jnp.arange(n), best], jnp.asarray(sizes - 1, jnp.int32)[best]
+    chosen = jnp.argsort(jnp.argsort(-own, axis=1), axis=1) <= last[:, None]
+    chosen &= jnp.max(expected, axis=1, keepdims=True) > empty
+    if not joint.space.rules:
+        return chosen.astype(jnp.int32)
+    # The nearest allowed set, where a change costs the label's distance from the last one chosen.
+    margins = jnp.abs(own - ranked[jnp.arange(n), best, last][:, None]) + jnp.finfo(own.dtype).eps
+    gains = repeat_segments(jnp.where(chosen, margins, -margins), joint.space.classes)
+    return best_allowed(joint.space, gains * class_layout(joint.space)[1][None])
+
+
+def _worth(joint: Distribution, sizes: np.ndarray) -> Float[Array, "n sizes q"]:
+    """Return D for each row, each size of set and each label.
+
+    1 / (S + k) is the integral of t^(S + k - 1) over [0, 1], and E[y_i t^S] is a marginal of the
+    joint once each true label is weighted by t. Gauss-Legendre quadrature on m nodes then errs by
+    about exp(-2 m^2 / q) at worst, and not at all if m is q.
+    """
+    space, n, dtype = joint.space, joint.gates.shape[0], joint.gates.dtype
+    positive = class_layout(space)[1][None].astype(dtype)
+
+    def moments(node: Array) -> Array:
+        tilted, total = joint.reweigh(jnp.tile(positive * jnp.log(node), (n, 1)))
+        return (
+            segment_sums(tilted.side_by_side() * positive, space.classes) * jnp.exp(total)[:, None]
+        )
+
+    count = min(space.n_dims, max(EXACT, math.ceil(2 * math.sqrt(space.n_dims))))
+    roots, weights = np.polynomial.legendre.leggauss(count)
+    nodes = (roots + 1) / 2
+    powers = (weights[:, None] * nodes[:, None] ** (sizes - 1)).T.astype(dtype)
+    return matmul(powers, lax.map(moments, nodes.astype(dtype)).swapaxes(0, 1))

@@ -1,0 +1,150 @@
+"""The arithmetic of a `Joint`, for checked arrays with one leading axis of rows.
+
+Each query is written once, as a sum over the parts of `parts.py`. Most are a case of `reweigh`:
+conditioning, the probability of some labels, and each label's probability given the others.
+"""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.nn import logsumexp
+
+from slem_jax.core.joint.parts import Part, Products
+from slem_jax.core.labels.grouping import Layout
+from slem_jax.core.labels.segments import IMPOSSIBLE, ZERO, is_possible, repeat_segments
+from slem_jax.core.labels.space import LabelSpace, in_space, one_hot_classes
+from slem_jax.core.pytree import pytree
+from slem_jax.core.rows import BLOCK_ELEMENTS, map_rows
+from slem_jax.core.shapes import Array, Bool, Float, Int
+
+_SLIGHT = -46.0  # ln 1e-20: its square counts for nothing, and float32 holds it times 1e-15
+
+
+@pytree
+class Distribution:
+    """A weighted sum of parts, for each of n rows.
+
+    Attributes:
+        parts: The parts, of which the first is a `Products`.
+        known: (n, q), the labels that it was conditioned on, with -1 for the others; or None.
+    """
+
+    parts: tuple[Part, ...]
+    known: Array | None = None
+
+    @classmethod
+    def product(cls, layout: Layout, p: Float[Array, "n s"]) -> Self:
+        """Build the distribution of independent groups, from each one's p over its joint classes."""
+        return cls((Products.single(layout, p),))
+
+    @property
+    def space(self) -> LabelSpace:
+        """The label space."""
+        return self.parts[0].space  # type: ignore[attr-defined]
+
+    @property
+    def gates(self) -> Array:
+        """(n, C), ln of the weight of each component of each part."""
+        return jnp.concatenate([part.gates for part in self.parts], axis=-1)
+
+    def per_row(self) -> tuple:
+        """Return all the arrays that have a line for each row, in the form that `with_rows` takes."""
+        return [part.per_row for part in self.parts], self.known
+
+    def with_rows(self, arrays: tuple) -> Self:
+        """Return the same kind of distribution for other rows."""
+        parts = (dataclasses.replace(part, **own) for part, own in zip(self.parts, arrays[0]))  # type: ignore[type-var]
+        return dataclasses.replace(self, parts=tuple(parts), known=arrays[1])
+
+    def with_gates(self, change: Callable[[Array], Array]) -> Self:
+        """Return a copy in which each part's gates have gone through `change`."""
+        arrays = [part.per_row | {"gates": change(part.gates)} for part in self.parts]
+        return self.with_rows((arrays, self.known))
+
+    def in_blocks(self, fn: Callable[[Self], Any], width: int) -> Any:
+        """Call `fn` on blocks of the rows. It holds about `width` numbers for each."""
+        if self.gates.shape[0] == 0:
+            return fn(self)
+        return map_rows(lambda arrays: fn(self.with_rows(arrays)), self.per_row(), width)
+
+    @property
+    def width(self) -> int:
+        """About how many numbers the distribution holds for one row."""
+        return sum(max(a.size // max(len(a), 1) for a in p.per_row.values()) for p in self.parts)
+
+    def undefined(self) -> Bool[Array, "n 1"]:
+        """Tell which rows have no distribution, because NaN has gone into them."""
+        arrays = jax.tree.leaves(self.per_row()[0])
+        flags = [jnp.isnan(array).any(axis=range(1, array.ndim)) for array in arrays]
+        return jnp.stack(flags, axis=1).any(axis=1, keepdims=True)
+
+    @jax.jit
+    def side_by_side(self) -> Float[Array, "n classes"]:
+        """Return every class's probability, as one array. Rounding never takes one past 1."""
+        p = jnp.asarray(sum(part.marginals() for part in self.parts))
+        return p - lax.stop_gradient(jnp.maximum(p - 1, 0))
+
+    def log_mass(self, y: Array) -> Float[Array, "n m"]:
+        """Return ln p of m whole combinations, as `Part.log_mass` does."""
+        return logsumexp(jnp.stack([part.log_mass(y) for part in self.parts]), axis=0)
+
+    def normalised(self) -> tuple[Self, Float[Array, " n"]]:
+        """Scale each row's weights to a sum of 1. Also return ln of what they summed to.
+
+        A row with no mass at all, not even `ZERO`, becomes NaN.
+        """
+        gates = jnp.maximum(self.gates, IMPOSSIBLE)
+        # The largest is taken off first, or a total near ZERO would round the others' ratios away.
+        top = lax.stop_gradient(jnp.max(gates, axis=1, keepdims=True))
+        rest = logsumexp(gates - top, axis=1, keepdims=True)
+        scaled = self.with_gates(
+            lambda own: jnp.where(
+                is_possible(top), jnp.maximum(own - top - rest, IMPOSSIBLE), jnp.nan
+            )
+        )
+        return scaled, (top + rest)[:, 0]
+
+    def reweigh(self, evidence: Float[Array, "n classes"]) -> tuple[Self, Float[Array, " n"]]:
+        """Apply Bayes' rule to some evidence. Also return ln of the evidence's expected value."""
+        parts = tuple(part.reweigh(evidence) for part in self.parts)
+        return dataclasses.replace(self, parts=parts).normalised()
+
+    def _evidence(self, y: Int[Array, "n q"], otherwise: float) -> Float[Array, "n classes"]:
+        """Give `otherwise` to each class that differs from its target's label. -1 is no label."""
+        fits = one_hot_classes(self.space, y, bool) | repeat_segments(y < 0, self.space.classes)
+        return jnp.where(fits, 0, otherwise).astype(self.gates.dtype)
+
+
+@jax.jit
+def condition(joint: Distribution, known: Int[Array, "n q"]) -> Any:
+    """Return the joint given some labels, of which -1 are not known. It remembers them."""
+    given = joint.reweigh(joint._evidence(known, IMPOSSIBLE))[0]
+    known = known if joint.known is None else jnp.where(known >= 0, known, joint.known)
+    return dataclasses.replace(given, known=known)
+
+
+@jax.jit
+def log_prob(joint: Distribution, y: Int[Array, "n q"]) -> Float[Array, " n"]:
+    """Return ln p of each row's labels, with -1 summed out; NaN for a class outside the space."""
+    logs = joint.reweigh(joint._evidence(y, IMPOSSIBLE))[1]
+    valid = jnp.all(in_space(joint.space, y) | (y == -1), axis=1) & ~joint.undefined()[:, 0]
+    return jnp.where(valid, jnp.where(logs > ZERO / 2, logs, -jnp.inf), jnp.nan)
+
+
+@jax.jit
+def draw(joint: Distribution, keys: Array) -> Int[Array, "n m q"]:
+    """Draw each row's labels once for each of m keys: first a part, and then from that part."""
+    shares = jnp.stack([logsumexp(part.gates, axis=1) for part in joint.parts], axis=1)
+
+    def once(key: Array) -> Array:
+        choice, *own = jax.random.split(key, 1 + len(joint.parts))
+        drawn = jnp.stack([part.draw(k) for part, k in zip(joint.parts, own)])
+        return drawn[jax.random.categorical(choice, shares), jnp.arange(len(shares))]
+
+    at_once = max(BLOCK_ELEMENTS // max(len(shares) * joint.width, 1), 1)
+    labels = lax.map(once, keys, batch_size=at_once).swapaxes(0, 1)
+    return jnp.where(joint.undefined()[:, None], -1, labels)

@@ -1,0 +1,179 @@
+"""The joint distribution of each row's labels."""
+
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from slem_jax.core.checks import as_codes, as_probabilities, check_count, check_key
+from slem_jax.core.joint import decisions, distribution, likeliest
+from slem_jax.core.joint.distribution import Distribution
+from slem_jax.core.labels.grouping import make_grouping
+from slem_jax.core.labels.names import Names
+from slem_jax.core.labels.space import LabelSpace, check_rules, in_space, split_targets
+from slem_jax.core.pytree import is_traced, pytree
+
+
+@pytree
+class Joint(Distribution):
+    """For each of n rows, a distribution over all combinations of its q labels.
+
+    It is a weighted sum of parts. A part is a mixture of products of independent groups of targets,
+    or a list of whole combinations. With a mixture of several products in a space of over 4,096
+    combinations, `decide` and `top` can miss the best; every other answer is exact.
+
+    The rows may have any leading axes in place of n, and then so has every answer.
+
+    >>> joint = Joint.independent([np.array([[0.2, 0.8]]), np.array([[0.5, 0.3, 0.2]])])
+    >>> joint.decide().tolist(), round(float(np.exp(joint.log_prob([[1, 0]])[0])), 2)
+    ([[1, 0]], 0.4)
+    """
+
+    @classmethod
+    def independent(cls, probabilities: Any) -> "Joint":
+        """Build the joint of independent targets.
+
+        Args:
+            probabilities: One (n, K_j) array for each target, as `predict_proba` gives. Or one
+                (n, q) array with each binary target's chance of a 1.
+        """
+        probabilities = as_probabilities(probabilities, "probabilities")
+        space = LabelSpace([np.shape(p)[1] for p in probabilities])
+        return cls.product(make_grouping(space, "singletons"), jnp.hstack(probabilities))
+
+    def marginals(self) -> list[Array]:
+        """Return each target's class probabilities: one (n, K_j) array a target."""
+        with self._precision():
+            return split_targets(self.space, self._shaped(self._rows.side_by_side()))
+
+    def log_prob(self, y: Any) -> Array:
+        """Return ln p of each row's labels, which is -inf for what is impossible.
+
+        Args:
+            y: Labels, (n, q). A label of -1 is missing, and is summed out.
+
+        Returns:
+            (n,), in nats.
+        """
+        y = self._labels(y, "y")
+        with self._precision():
+            return self._shaped(distribution.log_prob(self._rows, y))
+
+    def decide(self, loss: str = "subset", *, costs: Any = None) -> Array:
+        """Return the labels (n, q) of least expected loss or cost, or -1 for a row of NaN.
+
+        Args:
+            loss: What to be best at: "subset" (exact match), "hamming", or "f1" for binary labels.
+            costs: What each error costs, in the forms that `predict` takes.
+        """
+        decisions.check_loss(loss, self.space)
+        costs = decisions.as_costs(costs, Names.numbered(self.space.classes), loss)
+        with self._precision():
+            return self._shaped(decisions.decide(self._rows, loss, costs))
+
+    def given(self, known: Any) -> "Joint":
+        """Return the joint once some labels are known. Its decisions keep them, whatever the costs.
+
+        Args:
+            known: (n, q) classes, with -1 where a label is not known.
+        """
+        known = self._labels(known, "known")
+        check_rules(self.space, known, "known")
+        with self._precision():
+            return self.with_rows(self._shaped(distribution.condition(self._rows, known).per_row()))
+
+    def top(self, k: int) -> tuple[Array, Array]:
+        """Return each row's k likeliest combinations, likeliest first.
+
+        Args:
+            k: How many. If fewer are possible, the rest are -1, with probability 0.
+
+        Returns:
+            The combinations, (n, k, q), and their probabilities, (n, k).
+        """
+        check_count("k", k)
+        if k > (size := math.prod(self.space.classes)):
+            raise ValueError(f"k is {k:,}, but the labels have only {size:,} combinations")
+        with self._precision():
+            return self._shaped(likeliest.top(self._rows, k))
+
+    def sample(self, key: Array, m: int) -> Array:
+        """Draw each row's labels m times independently, to give (n, m, q).
+
+        Args:
+            key: A PRNG key.
+            m: The number of draws.
+        """
+        check_count("m", m)
+        with self._precision():
+            return self._shaped(distribution.draw(self._rows, jax.random.split(check_key(key), m)))
+
+    def __len__(self) -> int:
+        """Return the number of rows, which is the length of the first leading axis."""
+        if not self._leading:
+            raise TypeError("the joint of a single row has no length")
+        return self._leading[0]
+
+    def __getitem__(self, rows: Any) -> "Joint":
+        """Return the joint of some rows, given by a slice, numbers or a mask; or of one row."""
+        if isinstance(rows, tuple):
+            raise IndexError("a joint takes one index, for its rows")
+        if not is_traced(rows):  # JAX would take the last row for any past it
+            rows = np.arange(len(self))[rows]
+        with self._precision():
+            return self.with_rows(jax.tree.map(lambda a: jnp.asarray(a)[rows], self.per_row()))
+
+    @property
+    def _leading(self) -> tuple[int, ...]:
+        """The axes that stand for the rows."""
+        return self.parts[0].gates.shape[:-1]
+
+    @property
+    def _rows(self) -> Distribution:
+        """The distribution with one leading axis, as the arithmetic takes it."""
+        plain, count, axes = (
+            Distribution(self.parts, self.known),
+            math.prod(self._leading),
+            len(self._leading),
+        )
+        if axes == 1:
+            return plain
+        return plain.with_rows(
+            jax.tree.map(lambda a: a.reshape(count, *a.shape[axes:]), self.per_row())
+        )
+
+    def _shaped(self, answer: Any) -> Any:
+        """Give an answer of `_rows` this joint's leading axes."""
+        if len(self._leading) == 1:
+            return answer
+        return jax.tree.map(lambda a: a.reshape((*self._leading, *a.shape[1:])), answer)
+
+    def _labels(self, labels: Any, name: str) -> Any:
+        """Check some labels for each row, and give them one leading axis."""
+        return as_known(labels, self.space, self._leading, name).reshape(-1, self.space.n_dims)
+
+    def _precision(self) -> Any:
+        """Return a scope in which a float64 joint stays one, even where float64 is off."""
+        return jax.enable_x64(self.parts[0].gates.dtype == np.float64 or jax.enable_x64.value)
+
+    def __repr__(self) -> str:
+        return f"Joint(rows {self._leading}, classes {self.space.classes})"
+
+
+def as_known(labels: Any, space: LabelSpace, rows: tuple[int, ...], name: str = "known") -> Any:
+    """Check labels of shape (*rows, q), in which -1 marks those that are not known."""
+    labels, shape = as_codes(labels, name), (*rows, space.n_dims)
+    if labels.shape != shape:
+        raise ValueError(f"{name} must have shape {shape}, not {labels.shape}")
+    if not is_traced(labels):
+        labels = np.asarray(labels).astype(np.int64)
+        flat = labels.reshape(-1, space.n_dims)
+        for row, target in np.argwhere((flat != -1) & ~in_space(space, flat))[:1]:
+            raise ValueError(
+                f"{name} holds {flat[row, target]} at row {row}, target {target}; it must be a class "
+                f"from 0 to {space.classes[target] - 1}, or -1 for a label that is not known"
+            )
+    return labels.astype(np.int32)

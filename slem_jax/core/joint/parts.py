@@ -1,0 +1,203 @@
+"""The two kinds of part that a `Joint` is a weighted sum of.
+
+A part is a set of C *components*, each a distribution over the combinations of labels, with a
+weight for each row. In `Products` a component is a product of groups, and in `Listing` it is a
+single combination. Both answer the same five questions, from which `distribution.py` builds every
+query.
+
+*Evidence* is an (n, sum of K_j) array of logarithms, one for each class. It multiplies the mass of
+a combination by exp of the sum over that combination's classes. Evidence of 0 for some classes and
+`IMPOSSIBLE` for the others is conditioning.
+"""
+
+import abc
+import dataclasses
+from collections.abc import Callable
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+from jax.nn import logsumexp
+
+from slem_jax.core.joint import products
+from slem_jax.core.labels.grouping import Layout, labels_of, marginals, one_hot_groups
+from slem_jax.core.labels.segments import IMPOSSIBLE, floored_log, segment_argmax
+from slem_jax.core.labels.space import LabelSpace, class_layout
+from slem_jax.core.linalg import matmul
+from slem_jax.core.pytree import pytree, static
+from slem_jax.core.shapes import Array, Float, Int
+
+
+class Part(abc.ABC):
+    """Some weighted components for each of n rows.
+
+    Attributes:
+        gates: (n, C), ln of each component's weight. Over all the parts of a joint, a row's weights
+            sum to 1. They are NaN for a row that has no distribution.
+    """
+
+    gates: Array
+
+    @property
+    @abc.abstractmethod
+    def per_row(self) -> dict[str, Array]:
+        """The fields that have a line for each row, by name."""
+
+    @abc.abstractmethod
+    def marginals(self) -> Float[Array, "n classes"]:
+        """Return the mass that the components together give each class."""
+
+    @abc.abstractmethod
+    def log_mass(self, y: Array) -> Float[Array, "n m"]:
+        """Return ln of the mass on m combinations, which are (m, q) or each row's own (n, m, q).
+
+        It is `IMPOSSIBLE` or less for one that no component can express, such as padding of -1.
+        """
+
+    @abc.abstractmethod
+    def reweigh(self, evidence: Float[Array, "n classes"]) -> Self:
+        """Multiply the mass by the evidence. The new gates are left unnormalised."""
+
+    @abc.abstractmethod
+    def candidates(self, k: int) -> Array:
+        """Return each component's k likeliest combinations, in a shape that `log_mass` takes."""
+
+    @abc.abstractmethod
+    def draw(self, key: Array) -> Int[Array, "n q"]:
+        """Draw one combination for each row, from a component that is drawn by its weight."""
+
+
+@pytree
+class Products(Part):
+    """A mixture of C products of groups. `products.py` has the arithmetic of one.
+
+    Attributes:
+        layout: The groups, whose joint classes side by side are s columns.
+        logs: (n, C, s), ln of each component's table for each group.
+    """
+
+    layout: Layout
+    logs: Array
+    gates: Array
+
+    @classmethod
+    def single(cls, layout: Layout, p: Float[Array, "n s"], weight: Any = 1.0) -> "Products":
+        """Build the one product whose groups have the distributions p, with this weight a row."""
+        gates = floored_log(jnp.broadcast_to(weight, p.shape[:1]).astype(p.dtype))
+        return cls(layout, products.log_tables(layout, p)[:, None], gates[:, None])
+
+    @property
+    def space(self) -> LabelSpace:
+        """The label space."""
+        return self.layout.space
+
+    @property
+    def per_row(self) -> dict[str, Array]:
+        return {"logs": self.logs, "gates": self.gates}
+
+    def each(self, fn: Callable[..., Any], *per_row: Array) -> Any:
+        """Call `fn(layout, logs, *per_row)` on every component, as if each were a row itself."""
+        n, count, s = self.logs.shape
+        repeated = (jnp.repeat(part, count, axis=0) for part in per_row)
+        found = fn(self.layout, self.logs.reshape(n * count, s), *repeated)
+        return jax.tree.map(lambda part: part.reshape(n, count, *part.shape[1:]), found)
+
+    def log_marginals(self) -> Float[Array, "n s"]:
+        """Return ln of the mass that the components together give each joint class."""
+        return _total(self.gates[..., None] + self.each(products.log_marginals))
+
+    def marginals(self) -> Float[Array, "n classes"]:
+        return marginals(self.layout, jnp.exp(self.log_marginals()))
+
+    def log_mass(self, y: Array) -> Float[Array, "n m"]:
+        layout, terms = self.layout, self.each(products.potentials)
+        picks = one_hot_groups(layout, y.reshape(-1, y.shape[-1]), terms.dtype)
+        picks *= products.options(layout, segment_argmax(picks, layout.sizes))
+        whole = (
+            jnp.sum(picks, axis=1) == len(set(layout.owners))
+            if hasattr(layout, "groups")
+            else (jnp.sum(picks, axis=1) == jnp.sum(layout.owners == jnp.arange(len(layout.sizes))))
+        )
+        picks = picks.reshape(*y.shape[:-1], picks.shape[1]).swapaxes(-1, -2)
+        logs = _total(self.gates[..., None] + matmul(terms, picks))
+        return jnp.where(whole.reshape(y.shape[:-1]), logs, IMPOSSIBLE)
+
+    def reweigh(self, evidence: Float[Array, "n classes"]) -> Self:
+        logs, chances = self.each(products.reweigh, products.by_joint_class(self.layout, evidence))
+        return dataclasses.replace(self, logs=logs, gates=self.gates + chances)
+
+    def candidates(self, k: int) -> Array:
+        """With several components, the best by their marginals are added: they may be none's own."""
+        logs = self.each(products.potentials)
+        if self.gates.shape[1] > 1:
+            logs = jnp.concatenate([logs, self.log_marginals()[:, None]], axis=1)
+        best = dataclasses.replace(self, logs=logs).each(lambda *own: products.best_sums(*own, k))
+        return best.reshape(best.shape[0], best.shape[1] * k, best.shape[3])
+
+    def draw(self, key: Array) -> Int[Array, "n q"]:
+        """Each group takes its best joint class after Gumbel noise, which is a fair draw."""
+        of_gates, of_groups = jax.random.split(key)
+        logs = self.logs[
+            jnp.arange(self.logs.shape[0]), jax.random.categorical(of_gates, self.gates)
+        ]
+        noisy = logs + jax.random.gumbel(of_groups, logs.shape, logs.dtype)
+        return labels_of(self.layout, products.pick(self.layout, noisy))
+
+
+def _total(logs: Float[Array, "n c m"]) -> Float[Array, "n m"]:
+    """Add up over the components, in logs."""
+    return logs[:, 0] if logs.shape[1] == 1 else logsumexp(logs, axis=1)
+
+
+@pytree
+class Listing(Part):
+    """A list of C whole combinations, each with a mass of its own.
+
+    Attributes:
+        combinations: (C, q) if the list is `shared` by all rows, else (n, C, q). They differ from
+            each other, but for padding, which has an `IMPOSSIBLE` gate.
+    """
+
+    combinations: Array
+    gates: Array
+    space: LabelSpace = static()
+    shared: bool = static(default=True)
+
+    @property
+    def per_row(self) -> dict[str, Array]:
+        if self.shared and self.combinations.ndim != 2:
+            raise ValueError("this is a batch of joints; use jax.vmap over it")
+        return {"gates": self.gates} | ({} if self.shared else {"combinations": self.combinations})
+
+    def _times(self, values: Array, transposed: bool) -> Array:
+        """Multiply each row's values by the one-hot codes of its list, or by their transpose."""
+        targets, classes = class_layout(self.space)
+        codes = self.combinations[..., targets]
+        codes = (codes == classes.reshape((1,) * (codes.ndim - 1) + (-1,))).astype(values.dtype)
+        codes = codes.swapaxes(-1, -2) if transposed else codes
+        return matmul(values, codes) if self.shared else matmul(values[:, None], codes)[:, 0]
+
+    def marginals(self) -> Float[Array, "n classes"]:
+        return self._times(jnp.exp(self.gates), transposed=False)
+
+    def log_mass(self, y: Array) -> Float[Array, "n m"]:
+        y, listed = (own if own.ndim == 3 else own[None] for own in (y, self.combinations))
+        matches = jnp.all(y[:, :, None] == listed[:, None], axis=3)
+        logs = jnp.take_along_axis(self.gates, jnp.argmax(matches, axis=2), axis=1)
+        return jnp.where(jnp.any(matches, axis=2), logs, IMPOSSIBLE)
+
+    def reweigh(self, evidence: Float[Array, "n classes"]) -> Self:
+        return dataclasses.replace(self, gates=self.gates + self._times(evidence, transposed=True))
+
+    def candidates(self, k: int) -> Array:
+        return jnp.asarray(self.combinations)
+
+    def draw(self, key: Array) -> Int[Array, "n q"]:
+        return take_combinations(
+            self.combinations, jax.random.categorical(key, self.gates)[:, None]
+        )[:, 0]
+
+
+def take_combinations(y: Array, places: Int[Array, "n k"]) -> Int[Array, "n k q"]:
+    """Return the combinations at each row's places in y, which is (m, q) or (n, m, q)."""
+    return jnp.asarray(y)[places] if y.ndim == 2 else jnp.take_along_axis(y, places[..., None], 1)

@@ -1,0 +1,220 @@
+"""One product of groups for each row, in logs, with trees of rules between some of the groups.
+
+A group outside the trees draws its joint class from its own table. A node of a tree draws from its
+table too, but only among the classes that its parent's class allows.
+"""
+
+import functools
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.nn import logsumexp
+
+from slem_jax.core.labels.forest import Forest
+from slem_jax.core.labels.grouping import (
+    Grouping,
+    Layout,
+    finest_grouping,
+    forest_of,
+    is_plain,
+    labels_of,
+    marginals,
+    membership,
+)
+from slem_jax.core.labels.segments import (
+    IMPOSSIBLE,
+    ZERO,
+    floored_log,
+    is_possible,
+    repeat_segments,
+    segment_argmax,
+    segment_log_softmax,
+    segment_logsumexp,
+)
+from slem_jax.core.labels.space import LabelSpace
+from slem_jax.core.linalg import matmul
+from slem_jax.core.shapes import Array, Bool, Float, Int
+
+TINY = 1e-30  # a class of no probability stays possible, since the rules may leave no other
+DOUBT = 0.005  # the share of a parent's mass that a likelier child still leaves to its absence
+STEPS = 8  # of raking a node's table; a hierarchy needs only the first
+_LEAST = 1e-12  # a divisor whose square, as in a gradient, float32 still holds
+
+
+class Nodes(NamedTuple):
+    """Where a forest's nodes lie in a grouping: each one's group, and its columns or -1."""
+
+    forest: Forest
+    groups: np.ndarray
+    columns: np.ndarray
+
+    def take(
+        self, values: Float[Array, "n s"], fill: float = IMPOSSIBLE
+    ) -> Float[Array, "nodes K n"]:
+        """The nodes' columns, in the forest's form."""
+        return jnp.where(self.columns[..., None] >= 0, values.T[self.columns], fill)
+
+    def put(self, values: Array, new: Array) -> Array:
+        """(n, s) values with the nodes' columns replaced."""
+        real, source = np.nonzero(self.columns >= 0), np.arange(values.shape[1])
+        source[self.columns[real]] = values.shape[1] + np.arange(len(real[0]))
+        return jnp.vstack([values.T, new[real]])[source].T
+
+
+def nodes_of(layout: Layout) -> Nodes | None:
+    """The layout's forest, if it has one."""
+    return None if forest_of(layout.space, layout) is None else _nodes(layout)  # type: ignore[arg-type]
+
+
+@functools.lru_cache(16)
+def _nodes(grouping: Grouping) -> Nodes:
+    forest, sizes = grouping.space.solved.forest, np.array(grouping.sizes)
+    assert forest is not None
+    groups, classes = grouping.owners[forest.targets], np.arange(forest.allowed.shape[1])
+    columns = (np.cumsum(sizes) - sizes)[groups, None] + classes
+    return Nodes(
+        forest, groups, np.where(classes < sizes[groups, None], columns, -1).astype(np.int32)
+    )
+
+
+def log_tables(layout: Layout, p: Float[Array, "n s"]) -> Float[Array, "n s"]:
+    """Return ln of the tables under which each group has the distribution p, as the rules allow."""
+    if (nodes := nodes_of(layout)) is None:
+        used = jnp.asarray(getattr(layout, "used", True))
+        return jnp.where(jnp.broadcast_to(used, p.shape), floored_log(p), IMPOSSIBLE)
+    tables = _given_parents(nodes.forest, nodes.take(p, 0))
+    return segment_log_softmax(jnp.log(nodes.put(p, tables) + TINY), layout.sizes)
+
+
+def _given_parents(forest: Forest, p: Float[Array, "nodes K n"]) -> Float[Array, "nodes K n"]:
+    """Return tables under which each node keeps its marginal p, as far as its parent's lets it.
+
+    In a hierarchy that is p(child) / p(parent). Simply dropping the forbidden combinations would
+    make a parent likelier with each child that it has.
+    """
+    at_root = jnp.zeros_like(p[0]).at[0].set(1)
+    above = jnp.where((forest.parents < 0)[:, None, None], at_root[None], p[forest.parents])
+    offers = above[:, :, None] * forest.allowed[..., None]  # (nodes, parent's class, class, n)
+    forced = (forest.allowed.sum(axis=2) == 1)[:, :, None, None]
+    free = jnp.where(forced, 0, offers)
+    left = p - jnp.sum(jnp.where(forced, offers, 0), axis=1)
+    wanted = jnp.maximum(left, DOUBT * jnp.minimum(p, jnp.sum(free, axis=1))) + TINY
+
+    def rake(_: int, tables: Array) -> Array:
+        totals = jnp.sum(forest.allowed[..., None] * tables[:, None], axis=2, keepdims=True)
+        tables = wanted / (jnp.sum(free / jnp.maximum(totals, _LEAST), axis=1) + _LEAST)
+        return tables / jnp.sum(tables, axis=1, keepdims=True)
+
+    return lax.fori_loop(0, STEPS, rake, jnp.ones_like(p))
+
+
+def potentials(layout: Layout, logs: Float[Array, "n s"]) -> Float[Array, "n s"]:
+    """Terms whose sum over an allowed combination's columns is its ln p."""
+    nodes = nodes_of(layout)
+    return logs if nodes is None else nodes.put(logs, nodes.forest.potentials(nodes.take(logs)))
+
+
+def log_marginals(layout: Layout, logs: Float[Array, "n s"]) -> Float[Array, "n s"]:
+    """ln p of each group's joint classes."""
+    nodes = nodes_of(layout)
+    return logs if nodes is None else nodes.put(logs, nodes.forest.marginals(nodes.take(logs)))
+
+
+def options(layout: Layout, joint_classes: Int[Array, "n k"]) -> Bool[Array, "n s"]:
+    """The joint classes that each group may have, given its parent's among these."""
+    every = jnp.ones((joint_classes.shape[0], sum(layout.sizes)), bool)
+    if (nodes := nodes_of(layout)) is None:
+        return every
+    return nodes.put(every, nodes.forest.options(joint_classes.T[nodes.groups]))
+
+
+def reweigh(
+    layout: Layout, logs: Float[Array, "n s"], evidence: Float[Array, "n s"]
+) -> tuple[Float[Array, "n s"], Float[Array, " n"]]:
+    """Weight each joint class by exp(evidence). Return the new tables, and ln of the mean weight.
+
+    Where a group gave the evidence no probability, its other targets keep their own probabilities.
+    """
+    terms = jnp.maximum(potentials(layout, logs) + evidence, IMPOSSIBLE)
+    totals = segment_logsumexp(terms, layout.sizes)
+    if not is_plain(layout):
+        apart = by_joint_class(layout, jnp.log(marginals(layout, jnp.exp(logs)) + _LEAST))
+        ruled_out = repeat_segments(totals < ZERO / 2, layout.sizes) & is_possible(terms)
+        terms = jnp.where(ruled_out, apart, terms)
+    if (nodes := nodes_of(layout)) is None:
+        return segment_log_softmax(terms, layout.sizes), jnp.sum(totals, axis=1)
+    beliefs, total = nodes.forest.upward(nodes.take(terms), logsumexp)
+    outside = np.setdiff1d(np.arange(len(layout.sizes)), nodes.groups)
+    tables = segment_log_softmax(nodes.put(terms, beliefs), layout.sizes)
+    return tables, total + jnp.sum(totals[:, outside], axis=1)
+
+
+def pick(layout: Layout, scores: Float[Array, "n s"]) -> Int[Array, "n k"]:
+    """Each group's best joint class among its `options`."""
+    picks = segment_argmax(scores, layout.sizes)
+    if (nodes := nodes_of(layout)) is None:
+        return picks
+    return picks.at[:, nodes.groups].set(nodes.forest.pick(nodes.take(scores)).T)
+
+
+def _look_ahead(layout: Layout, terms: Array) -> Array:
+    """Each term plus the best that can follow below it, so that `pick` finds the best sum."""
+    if (nodes := nodes_of(layout)) is None:
+        return terms
+    return nodes.put(terms, nodes.forest.upward(nodes.take(terms), jnp.max)[0])
+
+
+def best_sums(layout: Layout, terms: Float[Array, "n s"], count: int) -> Int[Array, "n count q"]:
+    """Return the allowed combinations with the highest sums of terms, padded with -1.
+
+    Each is an earlier one with one more deviation from the best choices, in a later group than
+    its others (Nilsson, 1998). So a deviation's cost is known beforehand, and none comes twice.
+    """
+    scores, sizes = _look_ahead(layout, lax.stop_gradient(terms)), np.array(layout.sizes)
+    (n, s), rows = scores.shape, jnp.arange(scores.shape[0])
+    if count == 1:
+        return labels_of(layout, pick(layout, scores))[:, None]
+    turns = np.arange(len(sizes))
+    if (nodes := nodes_of(layout)) is not None:
+        turns[nodes.groups] = len(sizes) + np.arange(len(nodes.groups))  # parents first
+    order, columns = jnp.asarray(np.repeat(turns, sizes)), jnp.arange(s)[None]
+    starts = (np.cumsum(sizes) - sizes)[None]
+
+    def add(state: Any, index: Array) -> tuple[Any, Array]:
+        # For each combination so far: its deviations, the totals of one more, and their best.
+        deviations, totals, best = state
+        source = jnp.argmax(best, axis=1)
+        column = jnp.argmax(totals[rows, source], axis=1)
+        total = jnp.where(index == 0, 0, best[rows, source])
+        forced = (deviations[rows, source] | (columns == column[:, None])) & (index > 0)
+        picks = pick(layout, jnp.where(forced, jnp.inf, scores))
+
+        taken = picks + starts
+        losses = repeat_segments(jnp.take_along_axis(scores, taken, axis=1), layout.sizes) - scores
+        later = order[None] > jnp.where(index == 0, -1, order[column])[:, None]
+        other = options(layout, picks) & (repeat_segments(taken, layout.sizes) != columns)
+        own = jnp.where(later & other & is_possible(scores), total[:, None] - losses, -jnp.inf)
+        totals = totals.at[rows, source, column].set(-jnp.inf).at[:, index].set(own)
+        best = best.at[rows, source].set(jnp.max(totals[rows, source], axis=1))
+        state = (
+            deviations.at[:, index].set(forced),
+            totals,
+            best.at[:, index].set(own.max(axis=1)),
+        )
+        return state, jnp.where(total[:, None] > -jnp.inf, labels_of(layout, picks), -1)
+
+    blank = jnp.full((n, count, s), -jnp.inf, scores.dtype)
+    return lax.scan(add, (blank > 0, blank, blank[..., 0]), jnp.arange(count))[1].swapaxes(0, 1)
+
+
+def by_joint_class(layout: Layout, values: Float[Array, "n classes"]) -> Float[Array, "n s"]:
+    """For each joint class, the sum of its members' values."""
+    return values if is_plain(layout) else matmul(values, membership(layout, values.dtype).T)
+
+
+def best_allowed(space: LabelSpace, gains: Float[Array, "n classes"]) -> Int[Array, "n q"]:
+    """The labels whose classes' gains have the highest sum that the rules allow."""
+    layout = finest_grouping(space)
+    return best_sums(layout, by_joint_class(layout, gains), 1)[:, 0]

@@ -1,0 +1,1 @@
+"""The label space: its targets and classes, their names, their rules and their groups."""

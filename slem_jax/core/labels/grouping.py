@@ -1,0 +1,367 @@
+"""Partitions of the targets into groups, each with a table of its joint classes."""
+
+import dataclasses
+import functools
+import itertools
+import math
+import operator
+from collections.abc import Iterable
+from typing import Any, Protocol, TypeAlias
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from slem_jax.core.checks import check_choice
+from slem_jax.core.labels.forest import Forest
+from slem_jax.core.labels.segments import segment_argmax, segment_totals
+from slem_jax.core.labels.space import LabelSpace, as_labels, class_layout, one_hot_classes
+from slem_jax.core.linalg import matmul
+from slem_jax.core.pytree import is_traced
+from slem_jax.core.shapes import Array, Bool, Float, Int
+
+MAX_PRODUCT = 512  # the most joint classes for which a group lists every combination
+
+
+Partition: TypeAlias = tuple[tuple[int, ...], ...]
+
+
+class NeedsRowsError(ValueError):
+    """A shape depends on the training rows, which cannot be read under jit or vmap."""
+
+
+class Layout(Protocol):
+    """What decisions need of a grouping; see `Grouping`. The arrays may be traced."""
+
+    @property
+    def space(self) -> LabelSpace: ...
+    @property
+    def sizes(self) -> tuple[int, ...]: ...
+    @property
+    def table(self) -> Any: ...
+    @property
+    def owners(self) -> Any: ...
+
+
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True)
+class Grouping:
+    """A partition of the targets. Build one with `make_grouping`.
+
+    The joint classes of all k groups, side by side, are the s columns of the paper's v.
+    """
+
+    space: LabelSpace
+    groups: Partition
+    # A group's joint classes as packed int32 rows (hashable, so static), or None for all of them.
+    combinations: tuple[bytes | None, ...] = dataclasses.field(repr=False)
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    @functools.cached_property
+    def _hash(self) -> int:
+        """Kept, since each jitted call asks for it. Bytes hash differently in each process."""
+        return hash((self.space, self.groups))
+
+    @functools.cached_property
+    def is_plain(self) -> bool:
+        """Whether each target is a group, in order: then joint classes are just classes."""
+        return self.groups == tuple(zip(range(self.space.n_dims))) and not any(self.combinations)
+
+    @functools.cached_property
+    def tables(self) -> tuple[np.ndarray, ...]:
+        """For each group, its joint classes: one row each, one column a member."""
+        return tuple(
+            np.indices([self.space.classes[target] for target in group]).reshape(len(group), -1).T
+            if packed is None
+            else np.frombuffer(packed, "<i4").reshape(-1, len(group))
+            for group, packed in zip(self.groups, self.combinations)
+        )
+
+    @functools.cached_property
+    def sizes(self) -> tuple[int, ...]:
+        """Each group's number of joint classes."""
+        return tuple(
+            math.prod(self.space.classes[target] for target in group)
+            if packed is None
+            else np.frombuffer(packed, "<i4").size // len(group)
+            for group, packed in zip(self.groups, self.combinations)
+        )
+
+    @property
+    def size(self) -> int:
+        """The number of columns, s."""
+        return sum(self.sizes)
+
+    @property
+    def table(self) -> np.ndarray:
+        """(s, q): the class that each column gives each target, or -1 outside its group."""
+        table = np.full((self.size, self.space.n_dims), -1, np.int32)
+        for group, classes, stop in zip(self.groups, self.tables, np.cumsum(self.sizes)):
+            table[stop - len(classes) : stop, group] = classes
+        return table
+
+    @property
+    def owners(self) -> np.ndarray:
+        """(q,): the group that holds each target."""
+        owners = np.empty(self.space.n_dims, np.int32)
+        for index, group in enumerate(self.groups):
+            owners[list(group)] = index
+        return owners
+
+
+def pair_targets(space: LabelSpace) -> Partition:
+    """The paper's grouping: the smallest target with the largest, and so on inwards."""
+    ruled = (
+        {target for clause in space.solved.clauses for target in clause.masks}
+        if space.rules
+        else ()
+    )
+    order = [
+        target
+        for target in np.argsort(space.classes, kind="stable").tolist()
+        if target not in ruled
+    ]
+    alone = [(order.pop(),)] if len(order) % 2 else []
+    groups: list[tuple[int, ...]] = []
+    for small, large in zip(order[: len(order) // 2], reversed(order)):
+        fits = space.classes[small] * space.classes[large] <= MAX_PRODUCT
+        groups += [(small, large)] if fits else [(small,), (large,)]
+    return (*groups, *alone, *zip(sorted(ruled)))
+
+
+def freeze_partition(spec: Any) -> Any:
+    """A grouping as users write it, in the hashable form that a static field needs."""
+    if spec is None or isinstance(spec, str | Grouping):
+        return spec
+    spec = getattr(spec, "factors", spec)  # the result of label_factors, or an ILFCompo model
+    try:
+        return tuple(tuple(operator.index(target) for target in group) for group in spec)
+    except TypeError:
+        raise ValueError(
+            f"a grouping is a list of groups of targets, such as [(0, 2), (1,)], not {spec!r}"
+        ) from None
+
+
+def make_grouping(
+    space: LabelSpace,
+    groups: str | Iterable[Iterable[int]] | Grouping = "pairs",
+    y: Any = None,
+) -> Grouping:
+    """Group the targets of `space`.
+
+    With rules, groups that a small unit links are merged, and lose their forbidden joint classes.
+    The targets of a large unit stand alone, unless one group holds every target.
+    Args:
+        space: The label space.
+        groups: "pairs" (the paper's), "singletons", "powerset" (one group), or any partition.
+        y: Training labels. A group with more than 512 possible joint classes keeps those that
+            occur in `y`, so only such a group needs them.
+
+    >>> make_grouping(LabelSpace((4, 5, 3))).groups
+    ((2, 0), (1,))
+    """
+    if isinstance(groups, Grouping):
+        if groups.space != space:
+            raise ValueError(f"the grouping is for {groups.space}, but the labels are in {space}")
+        return groups
+    targets = tuple(range(len(space.classes)))
+    partition = freeze_partition(groups)
+    if isinstance(partition, str):
+        named = {
+            "pairs": pair_targets(space),
+            "singletons": tuple(zip(targets)),
+            "powerset": (targets,),
+        }
+        check_choice("a named grouping", partition, named)
+        partition = named[partition]
+    if (
+        not all(partition)
+        or tuple(sorted(target for group in partition for target in group)) != targets
+    ):
+        raise ValueError(
+            f"a grouping must hold each target from 0 to {targets[-1]} exactly once, "
+            f"in groups that are not empty; got {partition}"
+        )
+    if space.rules:
+        partition = _around_rules(space, partition)
+    tables = {unit.targets: unit.table for unit in space.solved.units} if space.rules else {}
+    large = [
+        len(group) > 1
+        and group not in tables
+        and math.prod(space.classes[target] for target in group) > MAX_PRODUCT
+        for group in partition
+    ]
+    if any(large):
+        if y is None or is_traced(y):
+            raise NeedsRowsError(
+                f"group {partition[large.index(True)]} has too many joint classes to list them "
+                "all; outside jit, build make_grouping(space, groups, y) and pass that"
+            )
+        if len(y) == 0:
+            raise ValueError("a group with so many joint classes needs rows that have every label")
+        y, _ = as_labels(y, space)
+    for group in itertools.compress(partition, large):
+        tables[group] = np.unique(y[:, group], axis=0)
+    combinations = tuple(_packed(tables[group]) if group in tables else None for group in partition)
+    grouping = Grouping(space, partition, combinations)
+    return without_forbidden(grouping, space)[0] if space.rules else grouping
+
+
+def _packed(table: np.ndarray) -> bytes:
+    return table.astype("<i4").tobytes()
+
+
+def _around_rules(space: LabelSpace, partition: Partition) -> Partition:
+    if space.solved.forest is not None and len(partition) > 1:
+        nodes = set(space.solved.forest.targets.tolist())
+        others = (tuple(target for target in group if target not in nodes) for group in partition)
+        partition = tuple(sorted([*filter(None, others), *zip(nodes)]))
+    for targets, _ in space.solved.units:
+        linked = [group for group in partition if not set(group).isdisjoint(targets)]
+        merged = tuple(sorted(itertools.chain(*linked)))
+        partition = tuple(merged if g == linked[0] else g for g in partition if g not in linked[1:])
+    return partition
+
+
+def holds_units(grouping: Grouping, space: LabelSpace) -> bool:
+    """Whether each unit of the space's rules lies within one group."""
+    if space.solved.forest is not None:
+        return len(grouping.groups) == 1
+    return all(len(set(grouping.owners[list(targets)])) == 1 for targets, _ in space.solved.units)
+
+
+def without_forbidden(grouping: Grouping, space: LabelSpace) -> tuple[Grouping, np.ndarray]:
+    """The groups in `space`, less the joint classes that break a rule; and which stay."""
+    owners, kept = grouping.owners, [np.ones(size, bool) for size in grouping.sizes]
+    in_forest = (
+        () if (forest := forest_of(space, grouping)) is None else set(forest.targets.tolist())
+    )
+    for masks, _ in space.solved.clauses:
+        if (target := min(masks)) not in in_forest:
+            group, table = grouping.groups[owners[target]], grouping.tables[owners[target]]
+            hits = [mask[table[:, group.index(own)]] for own, mask in masks.items()]
+            kept[owners[target]] &= ~np.all(hits, axis=0)
+    if not all(own.any() for own in kept):
+        raise ValueError("every combination of a group's classes in y breaks a rule")
+    combinations = tuple(
+        packed if own.all() else _packed(table[own])
+        for packed, table, own in zip(grouping.combinations, grouping.tables, kept)
+    )
+    return Grouping(space, grouping.groups, combinations), np.concatenate(kept)
+
+
+def forest_of(space: LabelSpace, layout: Layout) -> Forest | None:
+    """The trees of rules that run between the layout's groups."""
+    return space.solved.forest if space.rules and len(layout.sizes) > 1 else None
+
+
+@functools.lru_cache(64)
+def finest_grouping(space: LabelSpace) -> Grouping:
+    """A group for each small unit of rules, and for each other target."""
+    return make_grouping(space, "singletons")
+
+
+def is_plain(layout: Layout) -> bool:
+    """`Grouping.is_plain`, for any layout."""
+    return isinstance(layout, Grouping) and layout.is_plain
+
+
+def membership(layout: Layout, dtype: Any) -> Any:
+    """(s, sum of K_j): 1 where a joint class includes a target's class."""
+    targets, classes = class_layout(layout.space)
+    return (layout.table[:, targets] == classes[None]).astype(dtype)
+
+
+def one_hot_groups(layout: Layout, y: Int[Array, "n q"], dtype: Any) -> Float[Array, "n s"]:
+    """The paper's v: each group's joint class, one-hot."""
+    if is_plain(layout):
+        return one_hot_classes(layout.space, y, dtype)
+    matches = matmul(one_hot_classes(layout.space, y, dtype), membership(layout, dtype).T)
+    members = (layout.table >= 0).sum(axis=1).astype(dtype)[None]
+    return ((matches == members) & (members > 0)).astype(dtype)
+
+
+def compatible(
+    layout: Layout, y: Int[Array, "n q"], observed: Bool[Array, "n q"] | None, dtype: Any
+) -> Float[Array, "n s"]:
+    """1 for each joint class that agrees with the observed labels."""
+    contradicts = 1 - one_hot_classes(layout.space, y, dtype)
+    if observed is not None:
+        contradicts *= observed[:, class_layout(layout.space)[0]]
+    if is_plain(layout):
+        return 1 - contradicts
+    return (matmul(contradicts, membership(layout, dtype).T) == 0).astype(dtype)
+
+
+def seen_classes(grouping: Grouping, y: Array, observed: Array | None, weights: Array) -> Array:
+    """(s,): the joint classes of the training rows, and any that a partly labelled one needs."""
+    used, sizes = weights[:, None] > 0, grouping.sizes
+    seen = jnp.any(used & (one_hot_groups(grouping, y, weights.dtype) > 0), axis=0)
+    if observed is None:
+        return seen
+    possible = compatible(grouping, y, observed, weights.dtype)
+    unexplained = segment_totals(possible * seen[None], sizes) == 0
+    return seen | jnp.any(used & unexplained & (possible > 0), axis=0)
+
+
+def labels_of(layout: Layout, joint_classes: Int[Array, "n k"]) -> Int[Array, "n q"]:
+    """The labels that each group's joint class stands for."""
+    if is_plain(layout):
+        return joint_classes
+    starts = np.cumsum(layout.sizes) - layout.sizes
+    columns = (joint_classes + starts[None].astype(np.int32))[:, layout.owners]
+    return jnp.asarray(layout.table)[columns, np.arange(layout.space.n_dims)[None]]
+
+
+def group_modes(layout: Layout, scores: Float[Array, "n s"]) -> Int[Array, "n q"]:
+    """Return the labels of each group's highest score."""
+    return labels_of(layout, segment_argmax(scores, layout.sizes))
+
+
+def marginals(layout: Layout, joint: Float[Array, "n s"]) -> Float[Array, "n classes"]:
+    """Sum the groups' distributions to the targets'."""
+    return joint if is_plain(layout) else matmul(joint, membership(layout, joint.dtype))
+
+
+def is_covered(grouping: Grouping, y: Array, weights: Array) -> Array:
+    """Whether every row of positive weight that has all its labels is in the groups' tables."""
+    found = jnp.sum(one_hot_groups(grouping, y, weights.dtype), axis=1) == len(grouping.groups)
+    return jnp.all(found | (weights == 0) | jnp.any(y < 0, axis=1))
+
+
+def partition_of(components: Any) -> Partition:
+    """The groups of targets that share a number in `components`, (q,)."""
+    if is_traced(components) or np.ndim(components) != 1:
+        raise ValueError(
+            "groups as tuples exist only outside jit and vmap, for one result at a time"
+        )
+    numbers = np.asarray(components)
+    return tuple(sorted(tuple(np.flatnonzero(numbers == n).tolist()) for n in np.unique(numbers)))
+
+
+def joint_classes(grouping: Grouping, y: np.ndarray) -> np.ndarray:
+    """On the host, each row's joint class in each group: (n, q) to (n, k).
+
+    It is -1 where one of the group's labels is missing, or where a row that lacks other labels has
+    a combination outside the table.
+    """
+    columns = []
+    for group, table in zip(grouping.groups, grouping.tables):
+        _, first, back = np.unique(
+            np.vstack([table, y[:, group]]), axis=0, return_index=True, return_inverse=True
+        )
+        places = first[back.ravel()[len(table) :]]
+        if ((places >= len(table)) & (y >= 0).all(axis=1)).any():
+            raise ValueError(f"y has a combination of classes that group {group}'s table lacks")
+        columns.append(np.where(places < len(table), places, -1))
+    return np.stack(columns, axis=1)
+
+
+def spell_out(grouping: Grouping, joint: np.ndarray) -> np.ndarray:
+    """The inverse of `joint_classes`."""
+    y = np.empty((len(joint), grouping.space.n_dims), np.int32)
+    for group, table, picks in zip(grouping.groups, grouping.tables, joint.T):
+        y[:, group] = table[picks]
+    return y

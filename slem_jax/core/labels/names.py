@@ -1,0 +1,88 @@
+"""The names of targets and classes, and finding the position that a user means by one."""
+
+import dataclasses
+import functools
+import numbers
+from collections.abc import Hashable, Iterable, Sequence
+from typing import Any
+
+from slem_jax.core.checks import suggest
+
+
+@dataclasses.dataclass(frozen=True)
+class Names:
+    """A name for each column of x, each target, and each class of each target.
+
+    Values are compared as they are and as text. A table's names also know that a value can be
+    spelled in several ways: see `meaning` and `says_yes`.
+    """
+
+    features: tuple[str, ...]
+    labels: tuple[str, ...]
+    classes: tuple[tuple[Any, ...], ...]
+
+    @classmethod
+    def numbered(cls, classes: Sequence[int], n_features: int = 0) -> "Names":
+        """Build the names of bare arrays: x0, x1, ...; y0, y1, ...; and 0, 1, ..."""
+        features = tuple(f"x{j}" for j in range(n_features))
+        labels = tuple(f"y{j}" for j in range(len(classes)))
+        return cls(features, labels, tuple(tuple(range(count)) for count in classes))
+
+    def meaning(self, value: Any) -> Hashable:
+        """Return something that is equal for two spellings of one class."""
+        return value
+
+    def says_yes(self, value: Any) -> bool | None:
+        """Tell whether a class means that its target is on, or off. Return None if it is neither."""
+        return {0: False, 1: True}.get(value)
+
+    @functools.cached_property
+    def _places(self) -> dict[str, int]:
+        """Each target's position, by its name."""
+        return {name: target for target, name in enumerate(self.labels)}
+
+    def target(self, label: Any) -> int:
+        """Return the position of a target that is given by its name or by its position."""
+        count = len(self.labels)
+        if (
+            isinstance(label, numbers.Integral)
+            and not isinstance(label, bool)
+            and 0 <= label < count
+        ):
+            return int(label)
+        if not isinstance(label, str):
+            raise ValueError(f"there is no label {label!r}; give a name, or 0 to {count - 1}")
+        if label not in self._places:
+            raise ValueError(f"there is no label {label!r}; {suggest(label, self.labels)}")
+        return self._places[label]
+
+    def targets(self, given: Any) -> tuple[int, ...]:
+        """Return the positions of one target or of several."""
+        one = isinstance(given, str) or not isinstance(given, Iterable)
+        return tuple(map(self.target, [given] if one else given))
+
+    def find_class(self, label: Any, value: Any, by_value: bool = False) -> int:
+        """Return the position of one of a target's classes.
+
+        A whole number is a position if the target is given by position too, unless `by_value`.
+        """
+        classes = self.classes[self.target(label)]
+        if isinstance(value, numbers.Integral) and not (by_value or isinstance(label, str)):
+            if value in range(len(classes)):
+                return int(value)
+            raise ValueError(f"label {label!r} has no class {value}, but 0 to {len(classes) - 1}")
+        for meaning in (str, self.meaning):
+            if (wanted := meaning(value)) in (known := list(map(meaning, classes))):
+                return known.index(wanted)
+        near = suggest(str(value), list(map(str, classes)))
+        raise ValueError(f"label {label!r} has no class {value!r}; {near}")
+
+    def positive(self, label: Any) -> tuple[int, ...]:
+        """Return a binary target's class that says yes, if it has one; of two others, the second."""
+        classes = self.classes[self.target(label)]
+        if len(classes) > 2:
+            raise ValueError(f"label {label!r} must be binary, and it has {len(classes)} classes")
+        answers = list(map(self.says_yes, classes))
+        if None in answers and len(classes) == 2:
+            return (1,)
+        return tuple(place for place, says_yes in enumerate(answers) if says_yes)

@@ -1,0 +1,133 @@
+"""Rules between labels, as users state them: `never`, `implies` and `hierarchy`."""
+
+import dataclasses
+import graphlib
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, TypeAlias
+
+from slem_jax.core.labels.names import Names
+
+Conditions: TypeAlias = tuple[tuple[Any, tuple[Any, ...] | None], ...]
+"""Pairs of a label and some of its classes. None stands for a binary label's positive class."""
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Rule:
+    """Where all of `when` holds, so does all of `then`. With no `then`, `when` never holds."""
+
+    when: Conditions
+    then: Conditions = ()
+    text: str = dataclasses.field(default="", compare=False)
+
+    def __repr__(self) -> str:
+        return self.text
+
+
+def never(classes: Mapping[Any, Any]) -> Rule:
+    """The rule that some classes never occur together.
+
+    Args:
+        classes: For each label, a class or a list of classes. Both go by position or by name.
+
+    >>> space = sj.LabelSpace((2, 3), rules=[never({0: 1, 1: [0, 2]})])
+    >>> space.allows([[1, 1], [1, 2]]).tolist()
+    [True, False]
+    """
+    return Rule(_conditions(classes), (), f"never({dict(classes)})")
+
+
+def implies(when: Mapping[Any, Any], then: Mapping[Any, Any]) -> Rule:
+    """The rule that a row with all the classes of `when` has those of `then`, given as for `never`.
+
+    >>> sj.LabelSpace((2, 3), rules=[implies({1: 2}, {0: 0})]).allows([[0, 2], [1, 2]]).tolist()
+    [True, False]
+    """
+    return Rule(_conditions(when), _conditions(then), f"implies({dict(when)}, {dict(then)})")
+
+
+def hierarchy(parents: Sequence[int] | Mapping[Any, Any]) -> list[Rule]:
+    """The rules that each binary label implies its parent.
+
+    Args:
+        parents: Each label's parent, or -1 for one that has none. Or a dict or a Series from a
+            label to its parent, by position or by name.
+
+    >>> sj.LabelSpace((2, 2, 2), rules=hierarchy([-1, 0, 0])).allows([[0, 1, 0]]).tolist()
+    [False]
+    """
+    links = {}
+    for child, parent in parents.items() if hasattr(parents, "items") else enumerate(parents):
+        child, parent = _plain(child), _plain(parent)
+        if isinstance(parent, list | tuple | set):
+            raise ValueError(f"label {child!r} has several parents; state each with implies")
+        if parent not in (-1, None) and parent == parent:  # a table has NaN for no parent
+            links[child] = (
+                int(parent) if isinstance(parent, float) and parent.is_integer() else parent
+            )
+    try:
+        graphlib.TopologicalSorter({child: [parent] for child, parent in links.items()}).prepare()
+    except graphlib.CycleError as error:
+        cycle = " -> ".join(map(repr, reversed(error.args[1])))
+        raise ValueError(f"the hierarchy has a cycle of parents: {cycle}") from None
+    return [
+        Rule(((child, None),), ((parent, None),), f"{child!r} implies its parent {parent!r}")
+        for child, parent in links.items()
+    ]
+
+
+def _plain(value: Any) -> Any:
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
+def _conditions(classes: Mapping[Any, Any]) -> Conditions:
+    if not isinstance(classes, Mapping) or not classes:
+        raise ValueError(
+            f"a rule takes a dict from labels to classes, as {{0: 1}}, not {classes!r}"
+        )
+    conditions = []
+    for label, own in classes.items():
+        own = _plain(own)
+        listed = tuple(map(_plain, own)) if isinstance(own, list | tuple | set | range) else (own,)
+        if not listed:
+            raise ValueError(f"the rule on {classes} gives no class of the label {label!r}")
+        conditions.append((_plain(label), listed))
+    return tuple(conditions)
+
+
+def flatten_rules(rules: Any) -> list[Rule]:
+    """One rule, or lists of them at any depth."""
+    if isinstance(rules, Rule):
+        return [rules]
+    if isinstance(rules, str | Mapping) or not isinstance(rules, Iterable | None):
+        raise TypeError(f"rules come from never, implies and hierarchy, and {rules!r} is none")
+    return [rule for item in (() if rules is None else rules) for rule in flatten_rules(item)]
+
+
+def number_rules(rules: Any, names: Names, by_value: bool = False) -> tuple[Rule, ...]:
+    """Return the rules with positions for all targets and classes, as `Names` finds them."""
+
+    def numbered(label: Any, own: tuple | None) -> tuple[int, tuple[int, ...]]:
+        if own is None:
+            return names.target(label), names.positive(label)
+        return names.target(label), tuple(
+            sorted({names.find_class(label, c, by_value) for c in own})
+        )
+
+    result = []
+    for rule in flatten_rules(rules):
+        try:
+            when, then = (
+                tuple(numbered(*pair) for pair in side) for side in (rule.when, rule.then)
+            )
+        except ValueError as error:
+            raise ValueError(f"in the rule {rule}, {error}") from None
+        text = rule.text
+        for (label, own), (target, found) in zip(rule.when + rule.then, when + then):
+            if (
+                own is None
+                and found
+                and names.meaning(positive := names.classes[target][found[0]]) != 1
+            ):
+                text += f" (where {label!r} is present if it is {positive!r})"
+        result.append(Rule(when, then, text))
+    return tuple(result)

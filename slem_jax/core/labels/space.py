@@ -1,0 +1,192 @@
+"""The label space: how many classes each target has."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Iterable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from slem_jax.core.checks import as_codes, check_count
+from slem_jax.core.devices import predicting_size, repeat_row
+from slem_jax.core.labels.names import Names
+from slem_jax.core.labels.rules import Rule, number_rules
+from slem_jax.core.labels.segments import IMPOSSIBLE, is_possible, repeat_segments
+from slem_jax.core.labels.units import Solved, broken_rules, solve_rules
+from slem_jax.core.notices import listing
+from slem_jax.core.programs import program
+from slem_jax.core.pytree import is_traced
+from slem_jax.core.rows import map_rows
+from slem_jax.core.shapes import Array, Int, Shaped
+
+MAX_CLASSES = 20_000  # over all targets: a codebook is a dense matrix about this size squared
+
+
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True, init=False)
+class LabelSpace:
+    """The number of classes K_j of each of the q targets, and any rules between them.
+
+    Classes are numbered from 0. Whatever is given a space obeys its `rules`, which come from
+    `never`, `implies` and `hierarchy`.
+
+    >>> LabelSpace((4, 5, 3)).n_dims
+    3
+    """
+
+    classes: tuple[int, ...]
+    rules: tuple[Rule, ...] = ()
+
+    def __init__(self, classes: Iterable[int], rules: Any = ()) -> None:
+        counts = tuple(classes if isinstance(classes, list | tuple) else np.ravel(classes))  # type: ignore[call-overload]
+        if not counts:
+            raise ValueError("a label space needs at least one target")
+        for count in counts:
+            check_count("a target's number of classes", count)
+        object.__setattr__(self, "classes", tuple(map(int, counts)))
+        if sum(self.classes) > MAX_CLASSES:
+            raise ValueError(
+                f"{sum(self.classes):,} classes in all is past the limit of {MAX_CLASSES:,}; "
+                "are the classes numbered 0, 1, 2, ... in each target?"
+            )
+        if rules:
+            object.__setattr__(self, "rules", number_rules(rules, Names.numbered(self.classes)))
+            _ = self.solved  # so that bad rules are refused here
+
+    @property
+    def n_dims(self) -> int:
+        """The number of targets, q."""
+        return len(self.classes)
+
+    @functools.cached_property
+    def without_rules(self) -> "LabelSpace":
+        """The same classes, in any combination."""
+        return LabelSpace(self.classes) if self.rules else self
+
+    @functools.cached_property
+    def solved(self) -> Solved:
+        """The rules, as tables of allowed combinations and as a forest. It is not public."""
+        if not self.rules:
+            return Solved([], [], None)
+        return _solve(self.classes, self.rules, tuple(map(str, self.rules)))
+
+    def allows(self, y: Any) -> Array:
+        """Whether each row of labels, (n, q), obeys the rules. It traces.
+
+        With -1 for a missing label, it is whether some class in that place would do.
+        """
+        y = as_codes(y, "y")
+        if y.shape[-1:] != (self.n_dims,):
+            raise ValueError(f"y must have shape (rows, {self.n_dims}), not {y.shape}")
+        rows = y.reshape(math.prod(y.shape[:-1]), self.n_dims).astype(np.int32)
+        return _allows(self, rows).reshape(y.shape[:-1])
+
+    def __hash__(self) -> int:
+        return hash((self.classes, len(self.rules)))  # each jitted call asks, so not every rule
+
+    def __repr__(self) -> str:
+        rules = f", rules=[{listing([*map(str, self.rules)], 3)}]" if self.rules else ""
+        return f"LabelSpace(classes={self.classes}{rules})"
+
+
+@functools.lru_cache(8)
+def _solve(classes: tuple[int, ...], rules: tuple[Rule, ...], texts: tuple[str, ...]) -> Solved:
+    """The `texts` are in the cache's key because errors quote them, and equal rules may differ."""
+    return solve_rules(classes, rules)
+
+
+@program("space")
+def _allows(space: LabelSpace, y: Array) -> Array:
+    units, forest = space.solved.units, space.solved.forest
+
+    def of_block(y: Array) -> Array:
+        allowed = jnp.all(in_space(space, y) | (y == -1), axis=1)
+        for targets, table in units:
+            own = y[:, None, np.array(targets)]
+            allowed &= jnp.any(jnp.all((own == table[None]) | (own < 0), axis=2), axis=1)
+        if forest is not None:
+            own = y.T[forest.targets][:, None]
+            fits = (own == np.arange(forest.allowed.shape[1])[None, :, None]) | (own < 0)
+            allowed &= is_possible(forest.upward(jnp.where(fits, 0.0, IMPOSSIBLE), jnp.max)[1])
+        return allowed
+
+    return map_rows(of_block, y, sum(space.classes) + sum(unit.table.size for unit in units))
+
+
+def check_rules(space: LabelSpace, y: Any, name: str = "y", places: Any = 0) -> None:
+    """Refuse readable labels, of which -1 are missing, that break a rule.
+
+    `places` is the first row's number, or a function that says where a row is.
+    """
+    if not space.rules or is_traced(y) or len(y) == 0:
+        return
+    y = np.asarray(y, np.int32)
+    with jax.core.eval_context():  # they may be constants inside a user's jit
+        allowed = np.asarray(space.allows(repeat_row(y, predicting_size(len(y)))))[: len(y)]
+    if not allowed.all():
+        row, others = int(allowed.argmin()), int(np.sum(~allowed)) - 1
+        where = places(row) if callable(places) else f"row {places + row}"
+        more = f"; {others:,} more rows break one too" if others else ""
+        raise ValueError(f"{where} of {name} breaks {broken_rules(space.solved, y[row])}{more}")
+
+
+def as_labels(y: Any, space: LabelSpace | None) -> tuple[Any, LabelSpace]:
+    """Check an (n, q) array of classes against its space, or infer the space from it."""
+    y = as_codes(y, "y")
+    if y.ndim != 2 or y.shape[1] == 0:
+        raise ValueError(
+            f"y must have shape (rows, targets), not {y.shape}; for one target use y[:, None]"
+        )
+    if isinstance(y, jax.core.Tracer) and space is None:
+        raise ValueError("under jit or vmap y cannot be read: pass space=LabelSpace(...)")
+    y = y if is_traced(y) else np.asarray(y)  # rows that other processes hold stay where they are
+    if space is None:
+        if len(y) == 0:
+            raise ValueError("y has no rows")
+        if y.min() > 0:
+            raise ValueError(
+                "no target of y has a class 0, so its classes seem to be numbered from 1; "
+                "number them from 0, or pass space=LabelSpace(...) if class 0 is merely absent"
+            )
+        space = LabelSpace([max(int(top), 0) + 1 for top in np.asarray(y.max(axis=0))])
+    elif not isinstance(space, LabelSpace):
+        space = LabelSpace(space)
+    if y.shape[1] != len(space.classes):
+        raise ValueError(f"y has {y.shape[1]} targets, but the label space has {space.n_dims}")
+    if not is_traced(y) and (bad := (y < 0) | (y >= np.array(space.classes))).any():
+        row, target = np.argwhere(bad)[0]
+        raise ValueError(
+            f"y holds class {y[row, target]} at row {row}, target {target}, but that target's "
+            f"classes are numbered from 0 to {space.classes[target] - 1}"
+        )
+    return y.astype(np.int32), space
+
+
+def in_space(space: LabelSpace, y: Array) -> Array:
+    """For each entry of y, whether it is a class of its target."""
+    return (y >= 0) & (y < np.array([space.classes], np.int32))
+
+
+def class_layout(space: LabelSpace) -> tuple[np.ndarray, np.ndarray]:
+    """The target and the class of each column, when all classes stand side by side."""
+    targets = np.repeat(np.arange(space.n_dims), space.classes)
+    return targets, np.concatenate([np.arange(count, dtype=np.int32) for count in space.classes])
+
+
+def one_hot_classes(
+    space: LabelSpace, y: Int[Array, "n q"], dtype: Any
+) -> Shaped[Array, "n classes"]:
+    """The one-hot codes of all targets side by side."""
+    spread = repeat_segments(jnp.asarray(y), space.classes)
+    return (spread == class_layout(space)[1][None]).astype(dtype)
+
+
+def split_targets(space: LabelSpace, values: Array) -> list[Array]:
+    """Cut side-by-side class columns into one array a target."""
+    edges = np.cumsum(space.classes)[:-1].tolist()
+    if is_traced(values):
+        return jnp.split(values, edges, axis=-1)
+    return jax.device_put(np.split(np.asarray(values), edges, axis=-1))  # which compiles nothing

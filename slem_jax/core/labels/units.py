@@ -1,0 +1,215 @@
+"""Solving rules. The targets that rules connect form a unit.
+
+A small unit is solved by listing the combinations that it allows. A large one must be a tree of
+rules on two targets each, as a hierarchy is, and joins the space's `Forest`.
+"""
+
+import collections
+import math
+from typing import NamedTuple
+
+import numpy as np
+import scipy.sparse.csgraph
+
+from slem_jax.core.labels.forest import Forest, make_forest
+from slem_jax.core.labels.rules import Rule
+from slem_jax.core.notices import listing
+
+SMALL = 512  # combinations; a tree with more is cheaper to pass messages over than to list
+FEW_RULED = 64  # targets; among more, every tree joins the forest, whose cost is linear
+MOST_LISTED = 4096  # allowed combinations of a unit that is no tree; each is a column of a group
+MOST_PAIRS = 2**24  # a forest holds a table of class by class for each node, all of one size
+
+
+class Clause(NamedTuple):
+    """A forbidden combination: for each of some targets, a mask of its classes."""
+
+    masks: dict[int, np.ndarray]
+    rule: Rule
+
+
+class Unit(NamedTuple):
+    """Some targets, and the combinations of their classes that the rules allow."""
+
+    targets: tuple[int, ...]
+    table: np.ndarray
+
+
+class Solved(NamedTuple):
+    """A space's rules, in the forms that computing with them takes."""
+
+    clauses: list[Clause]
+    units: list[Unit]
+    forest: Forest | None
+
+
+def solve_rules(classes: tuple[int, ...], rules: tuple[Rule, ...]) -> Solved:
+    """List each unit or lay it out as a tree; or else name the rules that stand in the way."""
+    clauses = [clause for rule in rules for clause in _clauses(classes, rule)]
+    ruled = {target for clause in clauses for target in clause.masks}
+    units: list[Unit] = []
+    parents: dict[int, int] = {}
+    allowed: dict[int, np.ndarray] = {}
+    for own in _connected(len(classes), clauses):
+        targets = tuple(dict.fromkeys(target for clause in own for target in clause.masks))
+        tangles = _tangles(own)
+        small = (
+            math.prod(classes[target] for target in targets) <= SMALL and len(ruled) <= FEW_RULED
+        )
+        if len(targets) > 1 and not small and not tangles:
+            tree = _root(targets, own)
+            parents |= tree
+            allowed |= _allowed_pairs(classes, tree, own)
+        elif (table := enumerate_allowed(classes, targets, own)) is not None:
+            order = np.argsort(targets)
+            units.append(Unit(tuple(sorted(targets)), np.unique(table[:, order], axis=0)))
+        else:
+            raise ValueError(
+                f"the rules that link {len(targets):,} labels cannot be solved exactly: they allow "
+                f"too many combinations to list, and are no tree of rules on two labels each, "
+                f"because of {_named(tangles)}; "
+                "write classes that exclude each other as one label"
+            )
+    if (
+        len(parents) * (most := max((classes[target] for target in parents), default=0)) ** 2
+        > MOST_PAIRS
+    ):
+        raise ValueError(
+            f"a tree of rules on {len(parents):,} labels of up to {most:,} classes is past the "
+            f"limit of {MOST_PAIRS:,} for the labels times the square of the classes"
+        )
+    return Solved(clauses, units, make_forest(parents, allowed) if parents else None)
+
+
+def _clauses(classes: tuple[int, ...], rule: Rule) -> list[Clause]:
+    """An implication forbids `when` together with the opposite of each part of `then`."""
+    when = [(target, np.isin(np.arange(classes[target]), own or ())) for target, own in rule.when]
+    opposites = [
+        [(target, ~np.isin(np.arange(classes[target]), own or ()))] for target, own in rule.then
+    ]
+    clauses = []
+    for opposite in opposites or [[]]:
+        masks: dict[int, np.ndarray] = {}
+        for target, mask in when + opposite:
+            masks[target] = masks.get(target, True) & mask
+        if all(mask.all() for mask in masks.values()):
+            raise ValueError(f"no combination of labels satisfies the rule {rule}")
+        if all(mask.any() for mask in masks.values()):
+            clauses.append(Clause({d: mask for d, mask in masks.items() if not mask.all()}, rule))
+    return clauses
+
+
+def _connected(count: int, clauses: list[Clause]) -> list[list[Clause]]:
+    links = [(min(clause.masks), target) for clause in clauses for target in clause.masks]
+    ends = np.array(links, int).reshape(-1, 2).T
+    graph = scipy.sparse.coo_array((np.ones(len(links)), tuple(ends)), (count, count))
+    components = scipy.sparse.csgraph.connected_components(graph, directed=False)[1]
+    found = collections.defaultdict(list)
+    for clause in clauses:
+        found[components[min(clause.masks)]].append(clause)
+    return list(found.values())
+
+
+def _tangles(clauses: list[Clause]) -> list[Clause]:
+    """The clauses that keep a unit from being a tree. Those of a hierarchy are blamed last."""
+    from scipy.cluster.hierarchy import DisjointSet
+
+    linked, pairs, tangles = DisjointSet({d for c in clauses for d in c.masks}), set(), []
+    for clause in sorted(clauses, key=lambda clause: not clause.rule.then):
+        targets = frozenset(clause.masks)
+        if len(targets) == 2 and (targets in pairs or linked.merge(*targets)):
+            pairs.add(targets)
+        elif len(targets) > 1:
+            tangles.append(clause)
+    return tangles
+
+
+def enumerate_allowed(
+    classes: tuple[int, ...], targets: tuple[int, ...], clauses: list[Clause]
+) -> np.ndarray | None:
+    """The allowed combinations, grown by one target at a time; None if they are too many."""
+    place, due = (
+        {target: index for index, target in enumerate(targets)},
+        collections.defaultdict(list),
+    )
+    for clause in clauses:
+        due[max(clause.masks, key=place.__getitem__)].append(clause)
+    table = np.zeros((1, 0), np.int32)
+    for target in targets:
+        allowed = np.ones((len(table), classes[target]), bool)
+        for masks, _ in due[target]:
+            hits = np.ones(len(table), bool)
+            for other in masks.keys() - {target}:
+                hits &= masks[other][table[:, place[other]]]
+            allowed[hits] &= ~masks[target]
+        rows, new = np.nonzero(allowed)
+        if len(rows) == 0:
+            raise _unsatisfiable(due[target], clauses)
+        if len(rows) > max(MOST_LISTED, classes[target]):
+            return None
+        table = np.column_stack([table[rows], new]).astype(np.int32)
+    return table
+
+
+def _root(targets: tuple[int, ...], clauses: list[Clause]) -> dict[int, int]:
+    """Each target's parent, or -1, parents first. The root is one that implies no other."""
+    pairs = [tuple(clause.masks) for clause in clauses if len(clause.masks) == 2]
+    neighbours = collections.defaultdict(list)
+    for first, second in pairs:
+        neighbours[first].append(second)
+        neighbours[second].append(first)
+    order = [min(set(targets) - {first for first, _ in pairs} or targets)]
+    parents = {order[0]: -1}
+    for target in order:  # which grows as it is read
+        new = dict.fromkeys((other for other in neighbours[target] if other not in parents), target)
+        parents |= new
+        order += new
+    return parents
+
+
+def _allowed_pairs(
+    classes: tuple[int, ...], parents: dict[int, int], clauses: list[Clause]
+) -> dict[int, np.ndarray]:
+    """For each target, the classes that may follow each of its parent's, with no dead end."""
+    allowed = {
+        target: np.ones((1 if parent < 0 else classes[parent], classes[target]), bool)
+        for target, parent in parents.items()
+    }
+    owned = collections.defaultdict(list)
+    for clause in clauses:
+        masks = clause.masks
+        child = next((target for target in masks if parents[target] in masks), min(masks))
+        above = masks.get(parents[child], np.ones(len(allowed[child]), bool))
+        allowed[child] &= ~np.outer(above, masks[child])
+        owned[child].append(clause)
+    for target, parent in reversed(parents.items()):
+        if not allowed[target].any():
+            below = [c for child in parents if parents[child] == target for c in owned[child]]
+            raise _unsatisfiable(owned[target] + below, clauses)
+        if parent >= 0:
+            allowed[parent] &= allowed[target].any(axis=1, keepdims=True).T
+    return allowed
+
+
+def _unsatisfiable(suspects: list[Clause], clauses: list[Clause]) -> ValueError:
+    """Rules that fix a label are named first, as the likeliest cause."""
+    ordered = sorted(suspects + clauses, key=lambda clause: len(clause.masks) > 1)
+    return ValueError(f"no combination of labels satisfies the rules {_named(ordered)}")
+
+
+def _named(clauses: list[Clause]) -> str:
+    return listing(list(dict.fromkeys(str(clause.rule) for clause in clauses)))
+
+
+def broken_rules(solved: Solved, labels: np.ndarray) -> str:
+    """The rules that one row breaks, in words. -1 is a label that is missing."""
+
+    def holds(clause: Clause) -> list[bool]:
+        return [
+            mask[labels[target]] for target, mask in clause.masks.items() if labels[target] >= 0
+        ]
+
+    suspects = [clause for clause in solved.clauses if (own := holds(clause)) and all(own)]
+    if broken := [clause for clause in suspects if len(holds(clause)) == len(clause.masks)]:
+        return f"the rule {_named(broken[:1])}"
+    return f"the rules, whatever the other labels are: see {_named(suspects or solved.clauses)}"

@@ -1,0 +1,123 @@
+"""What each score takes, which way is better, and what it means."""
+
+import dataclasses
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from slem_jax.core.checks import check_choice
+from slem_jax.core.metrics import labels, probabilities
+
+TAKES, BETTER = ("labels", "probabilities", "scores"), ("higher", "lower")
+_SCORES = ("scores", "y_score", "y_scores", "y_prob", "y_proba", "probas_pred", "pred_decision")
+_LOSSES = ("loss", "error")  # as in scikit-learn, whose other scores are better when higher
+
+
+@dataclasses.dataclass(frozen=True)
+class Metric:
+    """A score of your own, `function(y, prediction)`, for `cross_validate` and its kin.
+
+    Attributes:
+        takes: "labels", (n, q). Or "probabilities", `predict_proba`'s list. Or "scores", as
+            scikit-learn's `y_score`: y and the probabilities then have one column for each binary
+            label, and one for each class of any other. By default the name of the function's
+            second parameter shows it, and is else taken to mean labels.
+        better: "higher" or "lower". By default lower if the name of the metric, or of the
+            function, ends in "loss" or "error".
+
+    >>> wrong = sj.Metric(lambda y, y_hat: (y != y_hat).sum(), takes="labels", better="lower")
+    >>> sj.cross_validate(sj.SLEM(), key, x, y, folds=3, metrics={"wrong": wrong}).better["wrong"]
+    'lower'
+    """
+
+    function: Callable[..., Any]
+    takes: str | None = None
+    better: str | None = None
+
+    def __post_init__(self) -> None:
+        if not callable(self.function):
+            raise TypeError(f"a Metric's first argument must be a function, not {self.function!r}")
+        check_choice("takes", self.takes or TAKES[0], TAKES)
+        check_choice("better", self.better or BETTER[0], BETTER)
+
+
+@dataclasses.dataclass(frozen=True)
+class Known:
+    """A `Metric` with nothing left open. Only our own can take a "joint"."""
+
+    function: Callable[..., Any]
+    takes: str
+    better: str
+    title: str
+    meaning: str = ""
+    binary: bool = False
+
+
+_OURS = (
+    Known(labels.hamming_score, "labels", "higher", "Hamming score",
+          "The share of all labels that are right."),
+    Known(labels.exact_match, "labels", "higher", "exact match",
+          "The share of rows with every label right."),
+    Known(labels.sub_exact_match, "labels", "higher", "sub-exact match",
+          "The share of rows with at most one label wrong."),
+    Known(labels.balanced_accuracy, "labels", "higher", "balanced accuracy",
+          "The share of a class's rows that are found, with all classes counting alike."),
+    Known(labels.macro_f1, "labels", "higher", "macro F1",
+          "Finding a class without false alarms, with all classes counting alike."),
+    Known(labels.micro_f1, "labels", "higher", "micro F1",
+          "Finding classes without false alarms, with common ones counting more."),
+    Known(labels.example_f1, "labels", "higher", "example F1",
+          "The overlap of a row's predicted labels with its true ones.", binary=True),
+    Known(probabilities.log_loss, "probabilities", "lower", "log loss",
+          "The surprise at a label's true class, -ln p. A confident miss costs much."),
+    Known(probabilities.joint_log_loss, "joint", "lower", "joint log loss",
+          "The surprise at a whole row. Knowing how labels go together lowers it."),
+    Known(probabilities.average_precision, "probabilities", "higher", "average precision",
+          "Going down from the likeliest class of any row, the share so far that were true."),
+    Known(probabilities.roc_auc, "probabilities", "higher", "ROC AUC",
+          "The chance that a row of a class is ranked above one of another. Guessing gives 0.5."),
+    Known(probabilities.precision_at_k, "probabilities", "higher", "precision at 1",
+          "The share of rows whose likeliest label is on.", binary=True),
+    Known(probabilities.ranking_loss, "probabilities", "lower", "ranking loss",
+          "How often a label that is on is no likelier than one that is off.", binary=True),
+)  # fmt: skip
+KNOWN_METRICS = {metric.function.__name__: metric for metric in _OURS}
+MAIN_METRICS = ("hamming_score", "exact_match", "sub_exact_match")  # the paper's; always scored
+
+
+def resolve(name: str, metric: Any) -> Known:
+    """All about a metric that was given as one of our names, a function or a `Metric`."""
+    if not (isinstance(metric, Metric) or callable(metric)):
+        check_choice("a metric that is no function", metric, KNOWN_METRICS)
+        return KNOWN_METRICS[metric]
+    metric = metric if isinstance(metric, Metric) else Metric(metric)
+    function, inner = metric.function, getattr(metric.function, "func", metric.function)
+    found = next((ours for ours in _OURS if ours.function is inspect.unwrap(inner)), None)
+    if found is None:
+        second = "".join(list(inspect.signature(function).parameters)[1:2])
+        takes = "scores" if second in _SCORES else second if second in TAKES else "labels"
+        is_loss = name.endswith(_LOSSES) or getattr(inner, "__name__", "").endswith(_LOSSES)
+        found = Known(function, takes, "lower" if is_loss else "higher", name)
+    takes, better = metric.takes or found.takes, metric.better or found.better
+    return dataclasses.replace(found, function=function, takes=takes, better=better)
+
+
+def available(classes: Any, with_probabilities: bool) -> list[str]:
+    """Our metrics that suit labels with so many classes, and a method with or without those."""
+    return [
+        name
+        for name, metric in KNOWN_METRICS.items()
+        if (with_probabilities or metric.takes == "labels")
+        and not (metric.binary and max(classes) > 2)
+    ]
+
+
+def direction(name: str, better: Mapping[str, str] | None = None) -> int:
+    """1 if higher is better, else -1: as `better` states it, or else as the name suggests."""
+    usual = KNOWN_METRICS[name].better if name in KNOWN_METRICS else BETTER[name.endswith(_LOSSES)]
+    return 1 if (better or {}).get(name, usual) == "higher" else -1
+
+
+def with_arrow(name: str, better: Mapping[str, str] | None = None) -> str:
+    """A metric's name, with an arrow that points to its better scores."""
+    return f"{name} {'↑' if direction(name, better) > 0 else '↓'}"

@@ -1,0 +1,312 @@
+"""The kernel protocol, and sums, products and multiples of kernels.
+
+The standard kernels, and the paper's.
+
+A kernel with a weight for each feature.
+"""
+
+import abc
+import dataclasses
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from slem_jax.core.checks import in_range
+from slem_jax.core.linalg import matmul, safe_sqrt
+from slem_jax.core.pytree import Scalar, pytree
+from slem_jax.core.rows import spread_rows
+from slem_jax.core.shapes import Array, Float
+
+# The authors take the first 2,000 of their shuffled rows. An even spread also suits sorted rows.
+BANDWIDTH_ROWS = 2000
+_LEAST_SPREAD = 1e-3  # of the mean distance; among equidistant rows the spread is rounding noise
+_UNROLLED = 16  # features in one pass over the matrix; more take longer to compile
+_WIDE = 64  # with more features, looking for flags repays its compiling
+
+
+class Kernel(abc.ABC):
+    """A positive semi-definite function of two sets of rows: a frozen pytree.
+
+    Only `__call__` is required. A regressor centres the rows on the training mean first.
+
+    >>> kernel = 0.5 * sj.Laplace(2.0) + sj.RBF(1.0) * sj.Linear()
+    >>> kernel(x[:5], x[:3]).shape
+    (5, 3)
+    """
+
+    __array_ufunc__ = None  # so that a NumPy scalar leaves the product to `__rmul__`
+
+    @abc.abstractmethod
+    def __call__(self, a: Float[Array, "n d"], b: Float[Array, "m d"]) -> Float[Array, "n m"]:
+        """The matrix of kernel values."""
+
+    def adapt(self, x: Float[Array, "n d"], weights: Float[Array, "n"]) -> Self:
+        """Fill in the settings that were left to the training rows, those of positive weight."""
+        return self
+
+    def check(self) -> Array | bool:
+        """Whether the settings are in range; see `Method.check`."""
+        return True
+
+    @property
+    def depends_on_rows(self) -> bool:
+        """Whether `adapt` may change anything. If so, folds cannot share one kernel matrix."""
+        return type(self).adapt is not Kernel.adapt
+
+    def __add__(self, other: "Kernel") -> "Kernel":
+        return Sum(self, other) if isinstance(other, Kernel) else NotImplemented
+
+    def __mul__(self, other: "Kernel | Scalar") -> "Kernel":
+        return Product(self, other) if isinstance(other, Kernel) else Scaled(other, self)
+
+    __rmul__ = __mul__
+
+
+def check_kernel(kernel: Kernel) -> Array | bool:
+    """Check a `kernel` argument."""
+    if not isinstance(kernel, Kernel):
+        raise TypeError(f"kernel must be one such as RBF(), or an extend.Kernel, not {kernel!r}")
+    return kernel.check()
+
+
+@dataclasses.dataclass(frozen=True)
+class _Pair(Kernel):
+    left: Kernel
+    right: Kernel
+
+    def adapt(self, x: Float[Array, "n d"], weights: Float[Array, "n"]) -> Self:
+        return type(self)(self.left.adapt(x, weights), self.right.adapt(x, weights))
+
+    def check(self) -> Array | bool:
+        return self.left.check() & self.right.check()
+
+    @property
+    def depends_on_rows(self) -> bool:
+        return self.left.depends_on_rows or self.right.depends_on_rows
+
+
+@pytree
+class Sum(_Pair):
+    """`left + right`."""
+
+    def __call__(self, a: Float[Array, "n d"], b: Float[Array, "m d"]) -> Float[Array, "n m"]:
+        return self.left(a, b) + self.right(a, b)
+
+
+@pytree
+class Product(_Pair):
+    """`left * right`."""
+
+    def __call__(self, a: Float[Array, "n d"], b: Float[Array, "m d"]) -> Float[Array, "n m"]:
+        return self.left(a, b) * self.right(a, b)
+
+
+@pytree
+class Scaled(Kernel):
+    """`scale * kernel`."""
+
+    scale: Scalar
+    kernel: Kernel
+
+    def __call__(self, a: Float[Array, "n d"], b: Float[Array, "m d"]) -> Float[Array, "n m"]:
+        return self.scale * self.kernel(a, b)
+
+    def adapt(self, x: Float[Array, "n d"], weights: Float[Array, "n"]) -> Self:
+        return type(self)(self.scale, self.kernel.adapt(x, weights))
+
+    def check(self) -> Array | bool:
+        return in_range("a kernel's scale", self.scale, zero=True) & self.kernel.check()
+
+    @property
+    def depends_on_rows(self) -> bool:
+        return self.kernel.depends_on_rows
+
+
+@pytree
+class Linear(Kernel):
+    """The inner product <a, b>."""
+
+    def __call__(self, a: Float[Array, "n d"], b: Float[Array, "m d"]) -> Float[Array, "n m"]:
+        return matmul(a, b.T)
+
+
+@pytree
+class _Radial(Kernel):
+    bandwidth: Scalar | None = None
+
+    def adapt(self, x: Float[Array, "n d"], weights: Float[Array, "n"]) -> Self:
+        if self.bandwidth is not None:
+            return self
+        rows, valid = spread_rows(weights, BANDWIDTH_ROWS)
+        distances = safe_sqrt(squared_distances(x[rows], x[rows]))
+        pairs = valid[:, None] & valid[None] & ~jnp.eye(len(rows), dtype=bool)
+        count = jnp.maximum(jnp.sum(pairs, dtype=x.dtype), 1)
+        mean = jnp.sum(jnp.where(pairs, distances, 0)) / count
+        variance = jnp.sum(jnp.where(pairs, (distances - mean) ** 2, 0)) / count
+        width = self._default_width(mean, safe_sqrt(variance))
+        return dataclasses.replace(self, bandwidth=jnp.where(width > 0, width, 1))
+
+    def _default_width(self, mean: Array, spread: Array) -> Array:
+        return mean
+
+    def check(self) -> Array | bool:
+        return self.bandwidth is None or in_range("bandwidth", self.bandwidth)
+
+    @property
+    def depends_on_rows(self) -> bool:
+        return self.bandwidth is None
+
+    def _scaled_squares(self, a: Array, b: Array) -> Array:
+        assert self.bandwidth is not None, "adapt the kernel first"
+        return squared_distances(a, b) * (1 / self.bandwidth**2)
+
+
+@pytree
+class RBF(_Radial):
+    """exp(-|a - b|^2 / (2 bandwidth^2)). The default bandwidth is the mean distance of rows."""
+
+    def __call__(self, a: Float[Array, "n d"], b: Float[Array, "m d"]) -> Float[Array, "n m"]:
+        return jnp.exp(-self._scaled_squares(a, b) / 2)
+
+
+@pytree
+class Laplace(_Radial):
+    """exp(-|a - b| / bandwidth), on Euclidean distance. The default bandwidth is as for `RBF`."""
+
+    def __call__(self, a: Float[Array, "n d"], b: Float[Array, "m d"]) -> Float[Array, "n m"]:
+        return jnp.exp(-safe_sqrt(self._scaled_squares(a, b)))
+
+
+@pytree
+class Mixture(_Radial):
+    """The paper's kernel, (linear + RBF) / 2.
+
+    The default bandwidth is the standard deviation of the distances between rows.
+    """
+
+    def __call__(self, a: Float[Array, "n d"], b: Float[Array, "m d"]) -> Float[Array, "n m"]:
+        return (matmul(a, b.T) + jnp.exp(-self._scaled_squares(a, b) / 2)) / 2
+
+    def _default_width(self, mean: Array, spread: Array) -> Array:
+        return jnp.where(spread > _LEAST_SPREAD * mean, spread, mean)
+
+
+def squared_distances(a: Float[Array, "n d"], b: Float[Array, "m d"]) -> Float[Array, "n m"]:
+    """Squared Euclidean distances, by one matrix product."""
+    # Shrinking the norms by their rounding error puts equal rows at exactly 0, where a square
+    # root would blow that error up.
+    shrink = 1 - 2 * jnp.finfo(a.dtype).eps
+    norms_a, norms_b = shrink * jnp.sum(a * a, axis=1), shrink * jnp.sum(b * b, axis=1)
+    return jnp.maximum(norms_a[:, None] + norms_b[None] - 2 * matmul(a, b.T), 0)
+
+
+@pytree
+class Relevance(Kernel):
+    """exp(-sum_j local_j |a_j - b_j|) + sum_j linear_j^2 a_j b_j.
+
+    The first term is what an ensemble of random axis-aligned splits tends to; the second carries
+    the trends that such splits approximate badly.
+    """
+
+    local: Array
+    linear: Array
+
+    def __call__(self, a: Float[Array, "n d"], b: Float[Array, "m d"]) -> Float[Array, "n m"]:
+        return self.at_distances(manhattan(self.local, a, b), a, b)
+
+    def at_distances(self, distances: Array, a: Array, b: Array) -> Array:
+        """The kernel, given `manhattan(self.local, a, b)`."""
+        return jnp.exp(-distances) + matmul(a * self.linear[None], (b * self.linear[None]).T)
+
+
+@jax.custom_jvp
+def manhattan(weights: Float[Array, "d"], a: Float[Array, "n d"], b: Float[Array, "m d"]) -> Array:
+    """Weighted l1 distances.
+
+    Where b has two values, |a - b| is linear in which of them it is, so one product serves all
+    such features: words and one-hot categories.
+    """
+    if len(weights) <= _WIDE:
+        return _pairwise(weights, a, b)
+    flags, is_high, to_low, rise = _two_valued(a, b)
+    shares = jnp.where(flags, jnp.abs(weights), 0)
+    total = matmul(to_low, shares)[:, None] + matmul(rise * shares[None], is_high.T)
+    order = jnp.argsort(flags)
+    left, right = (_chunks((x * jnp.where(flags, 0, weights)[None])[:, order]) for x in (a, b))
+    count = -(-jnp.sum(~flags) // _UNROLLED)
+    return lax.fori_loop(0, count, lambda i, total: _add(total, (left[i], right[i]))[0], total)
+
+
+@manhattan.defjvp
+def _tangent(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
+    return jax.jvp(_pairwise, primals, tangents)
+
+
+def _two_valued(a: Array, b: Array) -> tuple[Array, ...]:
+    """Which features of b are; where b is high; a's distance to low; and high's excess over it."""
+    low, high = jnp.min(b, axis=0, keepdims=True), jnp.max(b, axis=0, keepdims=True)
+    flags, to_low = jnp.all((b == low) | (b == high), axis=0), jnp.abs(a - low)
+    return flags, (b == high).astype(b.dtype), to_low, jnp.abs(a - high) - to_low
+
+
+def _chunks(x: Float[Array, "n d"]) -> Float[Array, "chunks size n"]:
+    size = min(_UNROLLED, x.shape[1])
+    padded = jnp.pad(x.T, ((0, -x.shape[1] % size), (0, 0)))
+    return padded.reshape(len(padded) // size, size, x.shape[0])
+
+
+def _add(total: Array, pair: tuple[Array, Array]) -> tuple[Array, None]:
+    # Written out, several features fuse into one vectorised pass over the matrix.
+    return total + sum(_abs(u[:, None] - v[None]) for u, v in zip(*pair)), None
+
+
+@jax.jit
+def _pairwise(weights: Float[Array, "d"], a: Float[Array, "n d"], b: Float[Array, "m d"]) -> Array:
+    # Without the checkpoint, reverse mode would keep a matrix for every feature.
+    parts = (_chunks(a * weights[None]), _chunks(b * weights[None]))
+    return lax.scan(jax.checkpoint(_add), jnp.zeros((a.shape[0], b.shape[0]), a.dtype), parts)[0]
+
+
+# Ties are common among ranks. There JAX's own rule takes the slope on the right; we take neither.
+_abs = jax.custom_jvp(lambda value: jnp.abs(value))
+_abs.defjvps(lambda tangent, _, value: tangent * jnp.sign(value))
+
+
+@jax.custom_vjp
+def quick_manhattan(weights: Array, a: Array, b: Array) -> Array:
+    """`manhattan`, with a quicker gradient in the weights, and no forward mode."""
+    return manhattan(weights, a, b)
+
+
+def _forward(*given: Any) -> tuple[Array, tuple]:
+    weights, a, b = (part.value for part in given)
+    # A residual's structure is static, so the rows' gradient is not even traced unless it is asked.
+    rows_asked = () if given[1].perturbed or given[2].perturbed else None
+    return manhattan(weights, a, b), (weights, a, b, rows_asked)
+
+
+def _backward(saved: tuple, cotangent: Array) -> tuple:
+    weights, a, b = map(jnp.asarray, saved[:3])
+
+    def along(u: Array, v: Array) -> Array:
+        return matmul(jnp.abs(u[:, None] - v[None]).ravel(), cotangent.ravel())
+
+    to_rows = (None, None)
+    if saved[3] is not None:
+        to_rows = jax.vjp(lambda a, b: _pairwise(weights, a, b), a, b)[1](cotangent)
+    if len(weights) <= _WIDE:
+        return lax.map(lambda pair: along(*pair), (a.T, b.T)), *to_rows
+    flags, is_high, to_low, rise = _two_valued(a, b)
+    sums = jnp.sum(cotangent, axis=1, keepdims=True)
+    of_flags = jnp.sum(to_low * sums + rise * matmul(cotangent, is_high), axis=0)
+    order = jnp.argsort(flags)
+
+    def fill(i: Array, slopes: Array) -> Array:
+        return slopes.at[order[i]].set(along(a[:, order[i]], b[:, order[i]]))
+
+    return lax.fori_loop(0, jnp.sum(~flags), fill, of_flags), *to_rows
+
+
+quick_manhattan.defvjp(_forward, _backward, symbolic_zeros=True)

@@ -1,0 +1,18 @@
+"""Types for shape annotations, such as `Float[Array, "n s"]`. The tests check them at each call.
+
+The axes have the papers' names: n rows, d features, q targets, k groups and s joint classes.
+`code` is the length s' of a code, and `classes` the sum of all K_j.
+"""
+
+from typing import TYPE_CHECKING
+
+import jax
+import numpy as np
+from jaxtyping import Bool, Float, Int, Shaped
+
+if TYPE_CHECKING:
+    from jax import Array
+else:
+    Array = jax.Array | np.ndarray  # the host's arrays serve as constants
+
+__all__ = ["Array", "Bool", "Float", "Int", "Shaped"]

@@ -1,0 +1,1 @@
+"""Folds, cross-validation, sweeps, comparisons and the importance of columns."""

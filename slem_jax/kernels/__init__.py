@@ -1,1 +1,0 @@
-"""Kernels: small pytrees that add, multiply and scale, and know nothing of solvers."""

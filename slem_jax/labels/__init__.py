@@ -1,1 +1,0 @@
-"""The label side: spaces, groupings, joint distributions and decisions."""

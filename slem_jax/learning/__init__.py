@@ -1,1 +1,0 @@
-"""What all methods share: the protocol, and the road from rows to a model and its answers."""

@@ -1,1 +1,0 @@
-"""Scores of predicted labels and probabilities. All of them trace."""

@@ -1,1 +1,0 @@
-"""Closed-form ridge regressors that factor once and solve many times."""
