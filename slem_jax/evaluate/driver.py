@@ -12,10 +12,10 @@ from slem_jax.core.checks import Status, raise_if_failed
 from slem_jax.core.fitting.problem import require_method
 from slem_jax.core.notices import notify
 from slem_jax.evaluate.checkpoint import saving
-from slem_jax.evaluate.results import Results, check_scorable
+from slem_jax.evaluate.results import Results
 from slem_jax.evaluate.runs import plan_folds, run_cells
 from slem_jax.evaluate.shortcut import can_take_shortcut, run_shortcut, shortcut_pays
-from slem_jax.evaluate.study import check_grid, make_study
+from slem_jax.evaluate.study import check_grid, check_scorable, make_study
 from slem_jax.slem.drawing import report_losses
 
 

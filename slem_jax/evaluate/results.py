@@ -6,7 +6,6 @@ Scoring each fold's held-out rows, by our metrics or the user's.
 import functools
 import inspect
 import math
-from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -14,9 +13,8 @@ import numpy as np
 from jax import Array
 
 from slem_jax.core.checks import Status
-from slem_jax.core.fitting.protocol import Method
 from slem_jax.core.labels.space import LabelSpace
-from slem_jax.core.metrics.catalogue import KNOWN_METRICS, MAIN_METRICS, Known, Metric, resolve
+from slem_jax.core.metrics.catalogue import KNOWN_METRICS, MAIN_METRICS, Known
 from slem_jax.core.metrics.probabilities import against_the_rest, mean_surprise
 from slem_jax.core.programs import running_seconds
 from slem_jax.evaluate.study import Study
@@ -118,32 +116,6 @@ class Outputs(NamedTuple):
     labels: Any
     probabilities: Any = None
     log_prob: Any = None
-
-
-def check_metrics(given: Any) -> dict[str, Known]:
-    """The further metrics, from a list of our names or a dict of any."""
-    if not isinstance(given, Mapping):
-        one = isinstance(given, str | Metric) or callable(given)
-        given = {name: name for name in ([given] if one else given or ())}
-    if not all(isinstance(name, str) for name in given):
-        raise TypeError("give your own metrics names: metrics={'mine': f}")
-    return {name: resolve(name, metric) for name, metric in given.items()}
-
-
-def check_scorable(methods: Mapping[Any, Method], metrics: Any, sets: Iterable[Any]) -> None:
-    """Refuse any method, and any `Dataset` or space, that cannot give one of the metrics."""
-    spaces = [getattr(data, "space", data) for data in sets]
-    for name, metric in check_metrics(metrics).items():
-        for label, method in methods.items():
-            if metric.takes != "labels" and not method.supports.probabilities:
-                raise ValueError(
-                    f"the method {label!r} gives no probabilities, so it cannot be scored by {name}"
-                )
-        for space in (own for own in spaces if isinstance(own, LabelSpace)):
-            if metric.binary and max(space.classes) > 2:
-                raise ValueError(
-                    f"{name} needs binary labels, but these have up to {max(space.classes)} classes"
-                )
 
 
 def score(

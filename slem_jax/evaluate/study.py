@@ -5,7 +5,7 @@ Finding and replacing a method's numeric settings by name or by path.
 
 import dataclasses
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, TypeVar
 
 import jax
@@ -21,10 +21,9 @@ from slem_jax.core.fitting.problem import Preparation, usable_rows
 from slem_jax.core.fitting.protocol import Method
 from slem_jax.core.labels.names import Names
 from slem_jax.core.labels.space import LabelSpace
-from slem_jax.core.metrics.catalogue import KNOWN_METRICS, MAIN_METRICS, Known
+from slem_jax.core.metrics.catalogue import KNOWN_METRICS, MAIN_METRICS, Known, Metric, resolve
 from slem_jax.core.notices import notify
 from slem_jax.core.pytree import cast, is_traced
-from slem_jax.evaluate.results import check_metrics, check_scorable
 from slem_jax.evaluate.splits import Splits, make_splits
 from slem_jax.tables.dataset import Dataset, as_problem
 
@@ -91,6 +90,32 @@ class Study:
         width = math.prod(size for size, flag in zip(self.shape, is_inner) if flag)
         points = np.arange(math.prod(self.shape)).reshape(self.shape)
         return points.transpose(order.tolist()).reshape(-1, width)
+
+
+def check_metrics(given: Any) -> dict[str, Known]:
+    """The further metrics, from a list of our names or a dict of any."""
+    if not isinstance(given, Mapping):
+        one = isinstance(given, str | Metric) or callable(given)
+        given = {name: name for name in ([given] if one else given or ())}
+    if not all(isinstance(name, str) for name in given):
+        raise TypeError("give your own metrics names: metrics={'mine': f}")
+    return {name: resolve(name, metric) for name, metric in given.items()}
+
+
+def check_scorable(methods: Mapping[Any, Method], metrics: Any, sets: Iterable[Any]) -> None:
+    """Refuse any method, and any `Dataset` or space, that cannot give one of the metrics."""
+    spaces = [getattr(data, "space", data) for data in sets]
+    for name, metric in check_metrics(metrics).items():
+        for label, method in methods.items():
+            if metric.takes != "labels" and not method.supports.probabilities:
+                raise ValueError(
+                    f"the method {label!r} gives no probabilities, so it cannot be scored by {name}"
+                )
+        for space in (own for own in spaces if isinstance(own, LabelSpace)):
+            if metric.binary and max(space.classes) > 2:
+                raise ValueError(
+                    f"{name} needs binary labels, but these have up to {max(space.classes)} classes"
+                )
 
 
 def make_study(
