@@ -63,6 +63,66 @@ def score_lines(result: CrossValidation) -> list[list[str]]:
     ]
 
 
+class Verdict(NamedTuple):
+    """Predictions beside the majority guess.
+
+    Attributes:
+        names, ours, guessed: For each label, its name and the two confusion matrices.
+        loss: What made the decisions.
+        traded: The labels whose accuracy was given up on request, for balance or for costs.
+        by_hamming: The Hamming score that `--loss hamming` would have had, if that is known.
+    """
+
+    names: Sequence[str]
+    ours: Any
+    guessed: Any
+    loss: str
+    traded: Collection[int] = ()
+    by_hamming: float | None = None
+
+    def lines(self) -> list[list[str]]:
+        """A line under `BY_LABEL` for each label."""
+        lines = []
+        for target, name in enumerate(self.names):
+            own, guess = ClassCounts.of(self.ours[target]), ClassCounts.of(self.guessed[target])
+            scores = (own.accuracy, guess.accuracy, own.balanced_accuracy, guess.balanced_accuracy)
+            standing = _standing(own, guess, target in self.traded)
+            lines.append([name, *(f"{value:.3f}" for value in scores), standing])
+        return lines
+
+    def paragraphs(self) -> list[str]:
+        """How the labels stand, what decided them, and what to do about any that fall short."""
+        lines = self.lines()
+        ours, guess = (
+            np.mean([ClassCounts.of(counts).accuracy for counts in side])
+            for side in (self.ours, self.guessed)
+        )
+        text = [
+            f"The predictions get {ours:.1%} of all labels right. The majority guess, which "
+            f"always answers with the commonest class, gets {guess:.1%}."
+        ]
+        for standing in (WORSE, HARDLY, BETTER):
+            if named := [repr(line[0]) for line in lines if line[-1] == standing]:
+                share = f"{len(named)} of {len(lines)} label{'s' * (len(lines) > 1)}"
+                names = listing(named, MOST_NAMED)
+                text.append(f"{standing.capitalize()} than that guess on {share}: {names}.")
+        text.append(f"The decisions were made under --loss {self.loss}, which {_PICKS[self.loss]}.")
+        if any(line[-1] != BETTER for line in lines):
+            text.append(self._remedy(ours, guess))
+        return text
+
+    def _remedy(self, ours: float, guess: float) -> str:
+        if self.loss != "hamming" and round(self.by_hamming or 0, 3) > round(ours, 3):
+            return (
+                f"If single labels matter more to you, use --loss hamming: it lifts the Hamming "
+                f"score from {ours:.3f} to {self.by_hamming:.3f}, against the guess's {guess:.3f}."
+            )
+        return (
+            "Where the features say little about a label, more rows or other columns may help. "
+            "To find its rare classes at some cost in accuracy, use --balance."
+        )
+
+
 def print_verdict(verdict: Verdict) -> None:
     """The scores by label, and what they come to."""
     print_table("By label", BY_LABEL, verdict.lines())
@@ -123,66 +183,6 @@ _PICKS = {
     "hamming": "picks each label's likeliest class",
     "f1": "picks the labels of highest expected F1, and so accepts more false alarms",
 }
-
-
-class Verdict(NamedTuple):
-    """Predictions beside the majority guess.
-
-    Attributes:
-        names, ours, guessed: For each label, its name and the two confusion matrices.
-        loss: What made the decisions.
-        traded: The labels whose accuracy was given up on request, for balance or for costs.
-        by_hamming: The Hamming score that `--loss hamming` would have had, if that is known.
-    """
-
-    names: Sequence[str]
-    ours: Any
-    guessed: Any
-    loss: str
-    traded: Collection[int] = ()
-    by_hamming: float | None = None
-
-    def lines(self) -> list[list[str]]:
-        """A line under `BY_LABEL` for each label."""
-        lines = []
-        for target, name in enumerate(self.names):
-            own, guess = ClassCounts.of(self.ours[target]), ClassCounts.of(self.guessed[target])
-            scores = (own.accuracy, guess.accuracy, own.balanced_accuracy, guess.balanced_accuracy)
-            standing = _standing(own, guess, target in self.traded)
-            lines.append([name, *(f"{value:.3f}" for value in scores), standing])
-        return lines
-
-    def paragraphs(self) -> list[str]:
-        """How the labels stand, what decided them, and what to do about any that fall short."""
-        lines = self.lines()
-        ours, guess = (
-            np.mean([ClassCounts.of(counts).accuracy for counts in side])
-            for side in (self.ours, self.guessed)
-        )
-        text = [
-            f"The predictions get {ours:.1%} of all labels right. The majority guess, which "
-            f"always answers with the commonest class, gets {guess:.1%}."
-        ]
-        for standing in (WORSE, HARDLY, BETTER):
-            if named := [repr(line[0]) for line in lines if line[-1] == standing]:
-                share = f"{len(named)} of {len(lines)} label{'s' * (len(lines) > 1)}"
-                names = listing(named, MOST_NAMED)
-                text.append(f"{standing.capitalize()} than that guess on {share}: {names}.")
-        text.append(f"The decisions were made under --loss {self.loss}, which {_PICKS[self.loss]}.")
-        if any(line[-1] != BETTER for line in lines):
-            text.append(self._remedy(ours, guess))
-        return text
-
-    def _remedy(self, ours: float, guess: float) -> str:
-        if self.loss != "hamming" and round(self.by_hamming or 0, 3) > round(ours, 3):
-            return (
-                f"If single labels matter more to you, use --loss hamming: it lifts the Hamming "
-                f"score from {ours:.3f} to {self.by_hamming:.3f}, against the guess's {guess:.3f}."
-            )
-        return (
-            "Where the features say little about a label, more rows or other columns may help. "
-            "To find its rare classes at some cost in accuracy, use --balance."
-        )
 
 
 def _standing(own: ClassCounts, guess: ClassCounts, traded: bool) -> str:

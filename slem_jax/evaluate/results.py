@@ -22,6 +22,14 @@ from slem_jax.evaluate.study import Study
 PENDING = -1  # the status of a cell that has not been run
 
 
+class Outputs(NamedTuple):
+    """What a model gave for some rows: labels, side-by-side probabilities, ln p of the truth."""
+
+    labels: Any
+    probabilities: Any = None
+    log_prob: Any = None
+
+
 class Results:
     """Each cell's status, (points, folds), and `Outputs`, each (points, folds, held rows, ...)."""
 
@@ -108,14 +116,6 @@ def _main_scores(truth: Array, labels: Array, weights: Array) -> list[Array]:
         return jax.vmap(KNOWN_METRICS[name].function)(truth, point, weights)
 
     return [jax.lax.map(functools.partial(of_folds, name), labels) for name in MAIN_METRICS]
-
-
-class Outputs(NamedTuple):
-    """What a model gave for some rows: labels, side-by-side probabilities, ln p of the truth."""
-
-    labels: Any
-    probabilities: Any = None
-    log_prob: Any = None
 
 
 def score(
