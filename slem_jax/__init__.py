@@ -9,6 +9,7 @@ from slem_jax.auto.method import AutoSLEM
 from slem_jax.auto.networks import Networks
 from slem_jax.auto.portfolio import Portfolio
 from slem_jax.auto.trees import BoostedTrees
+from slem_jax.calibrated import Calibrated
 from slem_jax.core.checks import FitError, Status
 from slem_jax.core.fitting.batches import Batches
 from slem_jax.core.joint.joint import Joint
@@ -40,6 +41,7 @@ from slem_jax.neural.method import NeuralSLEM
 from slem_jax.persist.archive import load, save
 from slem_jax.prediction import (
     predict,
+    predict_combinations,
     predict_joint,
     predict_proba,
     predict_sets,
@@ -70,6 +72,7 @@ __all__ = [
     "AutoSLEM",
     "Batches",
     "BoostedTrees",
+    "Calibrated",
     "Codebook",
     "Comparison",
     "CrossValidation",
@@ -124,6 +127,7 @@ __all__ = [
     "never",
     "precision_at_k",
     "predict",
+    "predict_combinations",
     "predict_joint",
     "predict_proba",
     "predict_sets",

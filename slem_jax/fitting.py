@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import scipy.sparse
 from jax import Array
 from jax.sharding import Mesh
@@ -19,7 +20,7 @@ from slem_jax.core.fitting.protocol import Method
 from slem_jax.core.fitting.training import fit_batches, fit_rows
 from slem_jax.core.labels.space import LabelSpace
 from slem_jax.core.pytree import is_traced
-from slem_jax.tables.dataset import Dataset, TableBatches, as_problem
+from slem_jax.tables.dataset import Dataset, TableBatches, as_problem, named_probabilities
 from slem_jax.tables.model import with_columns
 
 
@@ -65,6 +66,7 @@ def fit(
     """
     key, batches = check_key(key), None
     require_method(method)
+    x, y, space = named_probabilities(x, y, space)
     if y is None or scipy.sparse.issparse(x):
         batches = _batches_to_read(method, key, x, y, space, weights, observed, groups)
     if batches is None:
@@ -82,8 +84,13 @@ def fit(
     if not is_traced(model.status):
         raise_if_failed(model.status)
         model.report()
-    named = isinstance(x, Dataset | TableBatches)
-    return with_columns(model, x.schema, preparation.encoder) if named else model
+    if isinstance(x, TableBatches):
+        ranges = x.survey.columns.low, x.survey.columns.high
+    elif isinstance(x, Dataset):
+        ranges = np.fmin.reduce(given), np.fmax.reduce(given)
+    else:  # the space that was given may have names
+        return dataclasses.replace(model, space=space) if isinstance(space, LabelSpace) else model
+    return with_columns(model, x.schema, preparation.encoder, ranges)
 
 
 def _batches_to_read(

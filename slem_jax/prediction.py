@@ -1,13 +1,23 @@
 """Labels, probabilities, joints and sets, for every model."""
 
+import dataclasses
+from collections.abc import Mapping
 from typing import Any
 
+import jax
 import numpy as np
 import scipy.sparse
 from jax import Array
 from jax.sharding import Mesh
 
-from slem_jax.core.checks import FitError, as_features, raise_if_failed, refuse_blank
+from slem_jax.core.checks import (
+    FitError,
+    as_features,
+    check_choice,
+    check_count,
+    raise_if_failed,
+    refuse_blank,
+)
 from slem_jax.core.fitting.answers import (
     JOINT,
     PROBABILITIES,
@@ -18,7 +28,7 @@ from slem_jax.core.fitting.answers import (
     precision_of,
 )
 from slem_jax.core.fitting.batches import BLOCK_CELLS
-from slem_jax.core.fitting.promises import sets_at
+from slem_jax.core.fitting.promises import Combinations, at_exact_match, at_recall, sets_at
 from slem_jax.core.fitting.protocol import Model
 from slem_jax.core.joint.joint import Joint, as_known
 from slem_jax.core.labels.space import check_rules, split_targets
@@ -26,17 +36,19 @@ from slem_jax.core.pytree import is_traced
 from slem_jax.tables.cells import is_frame
 from slem_jax.tables.model import TableModel
 
+MOST_COMBINATIONS = 4096  # in a set; the search holds a table of the classes for each
 BLANK_ROWS = 32  # among fewer rows, a column may well be missing in every one
 
 
 def predict(
-    model: Model,
+    model: Any,
     x: Any,
     *,
     loss: str = "subset",
     known: Any = None,
     balance: Any = (),
     costs: Any = None,
+    at_least: Mapping[str, float] | None = None,
     mesh: Mesh | None = None,
 ) -> Any:
     """Predict labels, (n, q).
@@ -54,7 +66,13 @@ def predict(
         costs: Pick the labels of least expected cost. For some targets, by number or name, a
             matrix of true class by predicted class, or a dict such as `{"fatal": 10}` of what
             missing a class costs. Any other error costs 1.
+        at_least: A promise about new rows like those that the model held out. With
+            `{"exact_match": 0.9}` it declines the rows that it is least sure of, so that the others
+            are right 90% of the time, with 90% confidence. A declined row is -1, or blank in a
+            table. With `{"recall": 0.9}` it turns on enough binary labels to find 90% of a row's
+            own, on average over the rows that have any. It goes with none of the four above.
         mesh: Devices to spread the rows over.
+
     Under jit and vmap nothing can raise, so a failed model or a row with NaN gives -1.
 
     >>> sj.predict(model, x, loss="hamming").shape
@@ -64,12 +82,18 @@ def predict(
     decision, costs = as_decision(model.space, model.names, loss, balance, costs)
     if decision.balance and model.class_shares is None:
         raise ValueError("this model's file is too old to hold the classes' shares; fit it again")
-    labels = _answer(model, x, decision, known, mesh, costs)
+    if at_least is None:
+        labels = _answer(model, x, decision, known, mesh, costs)
+    elif decision != Decision() or costs is not None or known is not None:
+        raise ValueError("at_least decides by itself: give it no loss, known, balance or costs")
+    else:
+        query, level = as_promise(model, at_least)
+        labels = _answer(model, x, query, None, mesh, level)[0]
     return model.present(labels, x) if isinstance(model, TableModel) else labels
 
 
 def predict_proba(
-    model: Model, x: Any, *, known: Any = None, mesh: Mesh | None = None
+    model: Any, x: Any, *, known: Any = None, mesh: Mesh | None = None
 ) -> list[Array]:
     """Class probabilities: one (n, K_j) array a target. NaN where `predict` gives -1.
 
@@ -81,7 +105,7 @@ def predict_proba(
         return split_targets(model.space, _answer(model, x, PROBABILITIES, known, mesh))
 
 
-def probability_table(model: Model, x: Any, *, known: Any = None) -> Any:
+def probability_table(model: Any, x: Any, *, known: Any = None) -> Any:
     """`predict_proba` as a DataFrame, with columns (label, class) and the index of x.
 
     >>> sj.probability_table(model, x)["y2"].shape
@@ -95,7 +119,7 @@ def probability_table(model: Model, x: Any, *, known: Any = None) -> Any:
     return pd.DataFrame(values, index, pd.MultiIndex.from_tuples(names, names=["label", "class"]))
 
 
-def predict_joint(model: Model, x: Any, *, known: Any = None, mesh: Mesh | None = None) -> Joint:
+def predict_joint(model: Any, x: Any, *, known: Any = None, mesh: Mesh | None = None) -> Joint:
     """The joint distribution of each row's labels. It works under jit, vmap and grad.
 
     Its `decide` may differ from `predict` where the model has a way of its own, as LOMP is.
@@ -104,42 +128,97 @@ def predict_joint(model: Model, x: Any, *, known: Any = None, mesh: Mesh | None 
     (60,)
     """
     check_model(model)
-    return _answer(model, x, JOINT, known, mesh)
+    names = model.names if isinstance(model, TableModel) else model.space.names
+    return dataclasses.replace(_answer(model, x, JOINT, known, mesh), named=names)
 
 
 def predict_sets(
-    model: Model, x: Any, coverage: float = 0.9, *, mesh: Mesh | None = None
+    model: Any, x: Any, coverage: float = 0.9, *, per: str = "target", mesh: Mesh | None = None
 ) -> list[Array]:
-    """For each target, the classes that cannot be ruled out: one bool (n, K_j) array each.
+    """Return the classes that cannot be ruled out: one boolean (n, K_j) array for each target.
 
-    Over new rows like the training rows, each target's sets hold the true class with a chance
-    of about `coverage`, or more if the likeliest class alone does better. No set is empty.
+    No set is empty. With too few held-out rows for the coverage, a set holds every class.
+
+    Args:
+        model: One that held rows out from itself, such as a `Calibrated` or an `AutoSLEM`.
+        x: Rows, as for `predict`.
+        coverage: The chance that a set holds the true class, over new rows like the held-out ones.
+        per: With "target" that holds on average over all rows. With "class" it holds among the
+            rows of each class, so that rare classes are covered too.
+        mesh: Devices to spread the rows over.
 
     >>> calibrated = sj.fit(sj.SLEM(calibrate=True), key, x, y)
     >>> bool(sj.predict_sets(calibrated, x, coverage=0.9)[0].any(axis=1).all())
     True
     """
-    check_model(model)
-    check_coverage(model, coverage)
-    assert model.thresholds is not None
+    check_choice("per", per, ("target", "class"))
+    check_promise(model, "coverage", coverage, "targets" if per == "target" else "classes")
     with precision_of(model):
         p = _answer(model, x, PROBABILITIES, None, mesh)
-        return split_targets(model.space, sets_at(model.space, model.thresholds, p, coverage))
+        return split_targets(model.space, sets_at(model.space, model.thresholds, p, coverage, per))
 
 
-def check_coverage(model: Model, coverage: float) -> None:
-    """Require a model that can give sets, and a share."""
-    if not is_traced(coverage) and not 0 < coverage < 1:
-        raise ValueError(f"coverage must lie between 0 and 1, such as 0.9, not {coverage}")
+def predict_combinations(
+    model: Any, x: Any, coverage: float = 0.9, most: int = 100, *, mesh: Mesh | None = None
+) -> tuple[Array, Array]:
+    """Return the whole rows of labels that cannot be ruled out, likeliest first.
+
+    Args:
+        model: One that held rows out from itself, such as a `Calibrated` or an `AutoSLEM`.
+        x: Rows, as for `predict`.
+        coverage: The chance that a set holds the true row, over new rows like the held-out ones.
+        most: The most combinations to list for a row.
+        mesh: Devices to spread the rows over.
+
+    Returns:
+        The class numbers, (n, most, q), padded with -1; and for each row whether its set is whole.
+        Where it is not, `most` has cut it, and the promise does not hold for what is listed.
+
+    >>> calibrated = sj.fit(sj.SLEM(calibrate=True), key, x, y)
+    >>> [part.shape for part in sj.predict_combinations(calibrated, x, most=5)]
+    [(60, 5, 3), (60,)]
+    """
+    check_promise(model, "coverage", coverage, "rows")
+    check_count("most", most)
+    if most > MOST_COMBINATIONS:
+        raise ValueError(f"most is {most:,}, past the limit of {MOST_COMBINATIONS:,}")
+    return _answer(model, x, Combinations(most), None, mesh, coverage)[0]
+
+
+def as_promise(model: Any, at_least: Any) -> tuple[Any, Any]:
+    """Check `predict`'s argument of that name. Return the query that keeps it, and its level."""
+    if not isinstance(at_least, Mapping) or len(at_least) != 1:
+        raise ValueError("at_least takes one promise: {'exact_match': 0.9} or {'recall': 0.9}")
+    ((name, level),), space = at_least.items(), model.space
+    check_choice("the promise of at_least", name, ("exact_match", "recall"))
+    if name == "exact_match":
+        check_promise(model, name, level, "confident")
+        return at_exact_match, level
+    with jax.core.eval_context():
+        if set(space.classes) != {2} or not space.allows(np.ones(space.n_dims, int)):
+            raise ValueError("a recall needs binary targets, and rules that let all be on at once")
+    check_promise(model, name, level, "recall")
+    return at_recall, level
+
+
+def check_promise(model: Any, name: str, level: Any, table: str) -> None:
+    """Require a share between 0 and 1, and a model that has this table of `Thresholds`."""
+    check_model(model)
+    if not is_traced(level) and not 0 < level < 1:
+        raise ValueError(f"{name} must lie between 0 and 1, such as 0.9, not {level}")
     if model.thresholds is None:
         raise ValueError(
-            "sets need a model that held training rows out from itself, and this one has no record "
-            "of any; fit AutoSLEM(), SLEM or ILFCompo with calibrate=True, or NeuralSLEM with "
-            "validation=0.2"
+            "a promise needs a model that held training rows out from itself, and this one has no "
+            "record of any; fit Calibrated(method), AutoSLEM(), SLEM or ILFCompo with "
+            "calibrate=True, or NeuralSLEM with validation=0.2"
+        )
+    if getattr(model.thresholds, table) is None:
+        raise ValueError(
+            "this model's file is too old to hold what that promise needs; fit it again"
         )
 
 
-def check_model(model: Model) -> None:
+def check_model(model: Any) -> None:
     """Require one model, whose fit succeeded."""
     if not isinstance(model, Model | TableModel) or model.space is None:
         raise TypeError(f"model must be the result of fit or load, not {type(model).__name__}")
@@ -153,12 +232,12 @@ def _failed(answer: Any) -> np.ndarray:
     """Tell on the host which rows of an answer are NaN, or have labels of -1."""
     if isinstance(answer, Joint):
         return np.isnan(np.asarray(answer.parts[0].gates)[:, 0])
+    if isinstance(answer, tuple):  # a promise, in which -1 means something else
+        return np.asarray(answer[1])
     return ~(np.asarray(answer) >= 0).all(axis=1)
 
 
-def _answer(
-    model: Model, x: Any, what: Decision | str, known: Any, mesh: Mesh | None, costs: Any = None
-) -> Any:
+def _answer(model: Any, x: Any, what: Any, known: Any, mesh: Mesh | None, costs: Any = None) -> Any:
     if (
         scipy.sparse.issparse(x)
         and x.ndim == 2

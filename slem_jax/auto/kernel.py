@@ -13,7 +13,8 @@ from slem_jax.auto.learner import Learned, Learner, Scorer, Task, kernel_relevan
 from slem_jax.auto.search import BATCH, learn_kernel
 from slem_jax.core.checks import Status, check_count, in_range
 from slem_jax.core.devices import training_size
-from slem_jax.core.fitting.calibrator import CALIBRATION_ROWS, calibrate
+from slem_jax.core.fitting.calibrator import CALIBRATION_ROWS, Link, calibrate
+from slem_jax.core.labels.grouping import make_grouping
 from slem_jax.core.fitting.holdout import Holdout
 from slem_jax.core.fitting.problem import fit_features
 from slem_jax.core.fitting.ridge import RidgeFit
@@ -239,14 +240,13 @@ def try_kernel(kernel: Relevance, penalty: Array, task: Task) -> Float[Array, "h
 def adds_to(scores: Array, others: list[Array], task: Task) -> Array:
     """Whether a regression's held-out scores improve on other learners' log probabilities."""
     rows, space, holdout = task
-    targets = one_hot_classes(space, rows.y[holdout.rows], scores.dtype)
-    allowed, kinds = jnp.ones(scores.shape[1], bool), (False, *[True] * len(others))
+    held, plain = holdout.held(rows), make_grouping(space.without_rules, "singletons")
+    link = Link(jnp.ones(plain.size, bool), plain, (False, *[True] * len(others)))
 
     def loss(own: Array) -> Array:
-        given = [own, *others]
-        link = calibrate(given, targets, holdout.share, space.classes, allowed, in_logs=kinds)
-        logs = jnp.where(targets > 0, safe_log(link(given)), 0)
-        return -jnp.sum(matmul(holdout.share, logs))
+        p = calibrate(link, [own, *others], held)[0]([own, *others])
+        logs = jnp.where(one_hot_classes(space, held.y, bool), safe_log(p), 0)
+        return -jnp.sum(matmul(held.weights, logs))
 
     without, with_it = jax.lax.map(loss, jnp.stack([jnp.zeros_like(scores), scores]))
     return ~(with_it > (1 - LEAST_GAIN) * without)  # so a trial that failed drops nothing

@@ -36,7 +36,7 @@ class AutoSLEM(OwnFeatures):
     Attributes:
         effort: Trades time for accuracy. Above 1, the networks and trees get more members and also
             run on smaller tables. Below 1, all train for less long, and the kernel gives way to
-            the networks sooner. Below 0.25 there are no trees, and no dependence between groups.
+            the networks sooner. Below 0.25 there are no trees.
         grouping: As for `Portfolio`.
         steps, rank: As for `LearnedKernel`. With a `rank`, the kernel runs on any number of rows.
 
@@ -59,8 +59,7 @@ class AutoSLEM(OwnFeatures):
         if self.blocks is not None:
             return self.blocks
         n, few_classes = shape[0], sum(space.classes) <= BAG_CLASSES
-        haste, in_full = min(self.effort, 1), self.effort >= FULL_EFFORT
-        with_trees = few_classes and in_full
+        haste, with_trees = min(self.effort, 1), few_classes and self.effort >= FULL_EFFORT
         learners: list[Learner] = []
         if n <= max(KERNEL_ROWS * haste, BAG_ROWS) or self.rank is not None:
             steps = math.ceil(self.steps * math.sqrt(haste))
@@ -71,7 +70,7 @@ class AutoSLEM(OwnFeatures):
             learners.append(Networks().sized(n, self.effort))
             if with_trees:
                 learners.append(BoostedTrees().sized(n, self.effort))
-        return Portfolio(tuple(learners), grouping=self.grouping, across_groups=in_full)
+        return Portfolio(tuple(learners), grouping=self.grouping)
 
     def check(self) -> Array | bool:
         in_range("effort", self.effort)

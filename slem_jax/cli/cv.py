@@ -24,13 +24,17 @@ from slem_jax.evaluate.cross_validation import CrossValidation, cross_validate
 from slem_jax.evaluate.importances import importances
 from slem_jax.fitting import fit
 from slem_jax.tables.dataset import Dataset
-from slem_jax.tables.writers import replacing
+from slem_jax.tables.writers import check_format, replacing, table_writer
 
 Time = Annotated[
     str | None,
     typer.Option(metavar="COLUMN", help="Predict each period from those before. It is no feature."),
 ]
 Report = Annotated[Path | None, typer.Option(help="Write a page of scores and pictures, as HTML.")]
+RowsFile = Annotated[
+    Path | None,
+    typer.Option("--output", "-o", help="Write each row's truth, held-out answer and probability."),
+]
 
 
 @options.reads_data
@@ -49,12 +53,16 @@ def cv(
     cost: options.Costs = None,
     seed: options.Seed = 0,
     report: Report = None,
+    rows: RowsFile = None,
     as_json: options.Json = False,
 ) -> None:
     """Cross-validate a method, beside the majority guess."""
     output.check_output(report, data)
+    output.check_output(rows, data, *([report] if report else []))
+    check_format(rows)
     chosen, key, groups = options.build_method(method, settings, effort), jax.random.key(seed), None
     split: Any
+    order = None
     if time is not None:
         if group is not None or repeats > 1:
             raise ValueError(
@@ -93,6 +101,8 @@ def cv(
     else:
         output.print_table(title, output.SCORES, output.score_lines(result))
         output.print_verdict(verdict)
+    if rows is not None:
+        _write_rows(rows, dataset, result, order)
     if report is not None:
         last = np.atleast_2d(result.folds)[-1]
         own = None if groups is None else groups[dataset.complete]
@@ -100,6 +110,31 @@ def cv(
         page = report_page(title, result, verdict, shares)
         with replacing(report, "w", encoding="utf-8") as file:
             file.write(page)
+
+
+def _write_rows(path: Path, dataset: Dataset, result: CrossValidation, order: Any) -> None:
+    """Write a line for each row of the table, in the file's `order`, from the first repeat.
+
+    A row that was never held out, such as one that lacks a label, has only its truth.
+    """
+    order = np.arange(len(dataset.labels)) if order is None else order
+
+    def lines(values: np.ndarray, blank: float) -> np.ndarray:
+        table = np.full(dataset.labels.shape, blank, values.dtype)
+        table[order[dataset.complete]] = values.reshape(-1, *dataset.y.shape)[0]
+        return table
+
+    truth = dataset.schema.name_labels(dataset.labels[np.argsort(order)])
+    columns = [
+        ("row", np.arange(1, len(order) + 1)),
+        *((f"true {n}", own) for n, own in truth.items()),
+    ]
+    columns += dataset.schema.name_labels(lines(result.predictions, -1)).items()
+    if result.leave_one_out is not None:
+        names = [f"{name} leave-one-out" for name in dataset.label_names]
+        columns += zip(names, lines(result.leave_one_out, np.nan).T)
+    with table_writer(path, [name for name, _ in columns]) as write:
+        write([own if isinstance(own, np.ndarray) else own.tolist() for _, own in columns])
 
 
 def _by_hamming(space: LabelSpace, result: CrossValidation) -> float | None:

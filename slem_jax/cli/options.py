@@ -21,8 +21,9 @@ import typer
 
 from slem_jax import baselines
 from slem_jax.auto.method import AutoSLEM
-from slem_jax.core.fitting.protocol import Method, Named
+from slem_jax.core.fitting.protocol import Method
 from slem_jax.core.joint.decisions import LOSSES, as_costs
+from slem_jax.core.labels.names import Named
 from slem_jax.core.notices import LOGGER
 from slem_jax.evaluate.study import check_grid, replace_settings
 from slem_jax.ilf.classifier import ILFCompo

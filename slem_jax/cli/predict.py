@@ -24,12 +24,18 @@ Proba = Annotated[
     bool, typer.Option("--proba", help="Add each class's probability, and the whole row's.")
 ]
 Known: Any = options.list_of("Labels that DATA has already; blanks are unknown.")
-Carry: Any = options.list_of("Columns of DATA to copy, such as an identifier.")
+Carry: Any = options.list_of("Columns of DATA to copy, such as an identifier or a true label.")
 Output = Annotated[
     Path | None, typer.Option("--output", "-o", help="CSV, .xlsx or .parquet. Default: stdout.")
 ]
 Coverage = Annotated[
     float | None, typer.Option(help="Add sets of classes that hold the truth this often, as 0.9.")
+]
+AtLeast = Annotated[
+    str | None,
+    typer.Option(
+        metavar="SCORE=SHARE", help="Promise exact_match=0.9 by leaving rows blank, or recall=0.9."
+    ),
 ]
 
 
@@ -41,6 +47,7 @@ def predict(
     proba: Proba = False,
     known: Known = None,
     coverage: Coverage = None,
+    at_least: AtLeast = None,
     carry: Carry = None,
     balance: options.Balance = None,
     cost: options.Costs = None,
@@ -61,22 +68,27 @@ def predict(
     model.names.targets([name for name in given if name not in schema.label_columns])
     balanced = model.names.targets(options.split_list(balance or []))
     if coverage is not None:
-        prediction.check_coverage(model, coverage)
-    how = {
+        prediction.check_promise(model, "coverage", coverage, "targets")
+    how: dict[str, Any] = {
         "loss": str(loss),
         "balance": balanced,
         "costs": options.numbered_costs(cost, model, str(loss)),
     }
+    if at_least is not None:
+        score, _, share = at_least.partition("=")
+        how["at_least"] = {score: options.numbers("--at-least SCORE=", [share], most=1)[0]}
+        prediction.as_promise(model, how["at_least"])
     request = _Request(model.inner, schema, how, proba, coverage)
-    header = carried + request.header()
-    if twice := [name for name in carried if header.count(name) > 1]:
+    header = [f"true {name}" if name in schema.label_columns else name for name in carried]
+    header += request.header()
+    if twice := [name for name in header[: len(carried)] if header.count(name) > 1]:
         raise ValueError(f"cannot carry {twice[0]!r}: the output has a column of that name")
 
     with table_writer(output, header) as write:
         for table in table_pieces(data, schema, encoding, sheet):
             table.require(given, "given as known")
             table.require(carried, "given to carry")
-            parts = [schema.code(schema.read_features(table, reading))]
+            parts = [model.code(table, reading)]
             if given:
                 labels = dataclasses.replace(table, frame=table.frame[given])
                 parts.append(schema.read_known(labels, reading))
@@ -107,7 +119,7 @@ class _Request:
         yield from (own.tolist() for own in self.schema.name_labels(np.asarray(labels)).values())
         if self.proba:
             joint = prediction.predict_joint(model, x, known=known)
-            whole = np.exp(np.asarray(joint.log_prob(labels)))
+            whole = np.where(np.asarray(labels)[:, 0] < 0, np.nan, np.exp(joint.log_prob(labels)))
             yield from np.column_stack([*joint.marginals(), whole]).T.astype(np.float32)
         if self.coverage is not None:
             sets = prediction.predict_sets(model, x, self.coverage)

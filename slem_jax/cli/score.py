@@ -37,7 +37,7 @@ def score(
     truths, blocks, reading = [], [], start_reading(schema, missing, decimal, dates)
     for table in table_pieces(data, schema, encoding, sheet):
         table.require(schema.label_columns, "a label of the model")
-        y, x = schema.read_labels(table, reading), schema.code(schema.read_features(table, reading))
+        y, x = schema.read_labels(table, reading), model.code(table, reading)
         joint = prediction.predict_joint(model.inner, x)
         log_prob = np.array(joint.log_prob(np.minimum(y, classes - 1)))
         log_prob[(y == classes).any(axis=1)] = -np.inf

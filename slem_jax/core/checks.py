@@ -89,6 +89,11 @@ def check_columns(given: Any, x: Any) -> None:
             )
 
 
+def is_blank(value: Any) -> bool:
+    """Tell whether a value is None, NaN or the like. No text is."""
+    return not isinstance(value, str) and str(value) in NULLS
+
+
 def as_codes(values: Any, name: str) -> Any:
     """An array of whole numbers, in an integer type."""
     codes = as_array(values, name)

@@ -34,6 +34,8 @@ class CrossValidation:
         y, weights, names: What was predicted.
         seconds: Each fold's time to fit and predict, without compiling.
         better: Whether each score is better when "higher" or "lower".
+        leave_one_out: (n, q), each true label's held-out probability given the row's other labels,
+            or None if the method has no probabilities. The lowest are the likeliest to be wrong.
     """
 
     scores: dict[str, np.ndarray]
@@ -47,6 +49,7 @@ class CrossValidation:
     names: Names
     seconds: np.ndarray
     better: dict[str, str] = dataclasses.field(default_factory=dict)
+    leave_one_out: np.ndarray | None = None
 
     def counts(self, target: int, majority: bool = False) -> np.ndarray:
         """A target's confusion matrix, (true class, predicted class), over all held-out rows."""
@@ -135,12 +138,13 @@ def cross_validate(
         space=space, weights=weights, observed=observed, groups=groups, memory=memory, mesh=mesh,
     )  # fmt: skip
     study = results.study
-    probabilities, scored = None, study.rows.take(slice(study.n_scored))
+    probabilities, checks, scored = None, None, study.rows.take(slice(study.n_scored))
     if study.with_probabilities:
         by_row = results.by_row(results.outputs.probabilities, np.nan)[0]
         probabilities = np.split(by_row, np.cumsum(study.space.classes)[:-1], axis=-1)
+        checks = results.by_row(results.outputs.leave_one_out, np.nan)[0]
     return CrossValidation(
         results.scores(), results.predictions(), study.folds, probabilities, *results.majority(),
         np.asarray(scored.y), np.asarray(scored.weights), study.names, results.seconds[0],
-        study.better,
+        study.better, checks,
     )  # fmt: skip

@@ -28,6 +28,7 @@ class Outputs(NamedTuple):
     labels: Any
     probabilities: Any = None
     log_prob: Any = None
+    leave_one_out: Any = None
 
 
 class Results:
@@ -43,7 +44,9 @@ class Results:
         self.outputs = Outputs(labels)
         if study.with_probabilities:
             probabilities = np.zeros((*shape, sum(space.classes)), dtype)
-            self.outputs = Outputs(labels, probabilities, np.zeros(shape, dtype))
+            self.outputs = Outputs(
+                labels, probabilities, np.zeros(shape, dtype), labels.astype(dtype)
+            )
 
     @property
     def pending(self) -> np.ndarray:

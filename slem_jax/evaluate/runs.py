@@ -93,8 +93,8 @@ def _outputs(
     outputs = Outputs(answer_checked(model, held.x, decision, costs=costs))
     if with_probabilities:
         joint = answer_checked(model, held.x, JOINT)
-        log_prob = joint.log_prob(held.y)
-        outputs = Outputs(outputs.labels, joint.side_by_side(), log_prob)
+        of_truth = joint.log_prob(held.y), joint.leave_one_out(held.y)
+        outputs = Outputs(outputs.labels, joint.side_by_side(), *of_truth)
     return outputs, model.status, getattr(model, "recovered", None)
 
 

@@ -25,7 +25,7 @@ from slem_jax.core.metrics.catalogue import KNOWN_METRICS, MAIN_METRICS, Known, 
 from slem_jax.core.notices import notify
 from slem_jax.core.pytree import cast, is_traced
 from slem_jax.evaluate.splits import Splits, make_splits
-from slem_jax.tables.dataset import Dataset, as_problem
+from slem_jax.tables.dataset import Dataset, as_problem, named_probabilities
 
 _CPU_BUDGET = 256 * 2**20  # larger batches are no faster on a CPU
 
@@ -141,6 +141,7 @@ def make_study(
     """Check the arguments of `sweep`; or with no grid, of `cross_validate`."""
     if is_traced((method, grid, key, x, y, folds, weights, observed)):
         raise ValueError("cross_validate and sweep cannot be traced; sweep does the vmap for you")
+    x, y, space = named_probabilities(x, y, space)
     if folds is None:
         own = x.folds if isinstance(x, Dataset) and repeats == 1 and groups is None else None
         folds = 10 if own is None else own
@@ -183,7 +184,11 @@ def make_study(
 
 T = TypeVar("T")
 KEY = "key"  # the axis of PRNG keys
-_PARTS = ("regressor", "kernel")  # any other field that is None is a number still to be set
+_PARTS = (
+    "regressor",
+    "kernel",
+    "method",
+)  # any other field that is None is a number still to be set
 
 
 def _children(node: Any) -> dict[str, Any]:

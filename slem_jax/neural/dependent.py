@@ -16,7 +16,7 @@ from slem_jax.core.checks import check_count
 from slem_jax.core.joint.distribution import log_prob
 from slem_jax.core.joint.joint import Joint
 from slem_jax.core.joint.parts import Products
-from slem_jax.core.joint.products import by_joint_class, options
+from slem_jax.core.joint.products import by_joint_class, normalised, options
 from slem_jax.core.labels.grouping import (
     Grouping,
     finest_grouping,
@@ -28,7 +28,6 @@ from slem_jax.core.labels.segments import (
     is_possible,
     log_normalisers,
     segment_argmax,
-    segment_log_softmax,
     segment_totals,
 )
 from slem_jax.core.labels.space import LabelSpace
@@ -92,7 +91,7 @@ class DependentHead(BaseHead):
         """Return each row's mixture."""
         logits, gates = self._logits(outputs)
         raw = Products(self.layout, logits[:, None] + self.offsets[None].astype(gates.dtype), gates)
-        return Products(self.layout, raw.each(_normalised), gates)
+        return Products(self.layout, raw.each(normalised), gates)
 
     def log_prob(
         self, outputs: Float[Array, "n width"], y: Int[Array, "n q"], partial: bool
@@ -132,10 +131,6 @@ class DependentHead(BaseHead):
         return jnp.where(self.space.allows(y)[:, None], outputs, jnp.nan)
 
 
-def _normalised(layout: Grouping, logits: Array) -> Array:
-    return segment_log_softmax(logits, layout.sizes)
-
-
 @program("space", "components")
 def make_dependent(
     key: Array,
@@ -152,7 +147,7 @@ def make_dependent(
     y, weights = jax.lax.optimization_barrier((y, jax.lax.stop_gradient(weights)))
     tables, shares = fit_tables(jax.random.fold_in(key, 5), layout, y, weights, components or 1)
     at_bias = by_joint_class(layout, readout.log_probabilities(readout.bias[None]))
-    offsets = jnp.log(tables) - _normalised(layout, at_bias)
+    offsets = jnp.log(tables) - normalised(layout, at_bias)
     return DependentHead(readout, offsets, jnp.log(shares) if components else None, space)
 
 

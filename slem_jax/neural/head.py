@@ -1,5 +1,6 @@
 """`Head`: the loss, the starting bias and the decoder for the end of any network."""
 
+import dataclasses
 import functools
 import math
 import sys
@@ -163,7 +164,7 @@ class Head:
 
     def joint(self, outputs: Any) -> Joint:
         """The labels' distribution, with the leading axes of the outputs (..., width)."""
-        return _joint(self, self._outputs(outputs))
+        return dataclasses.replace(_joint(self, self._outputs(outputs)), named=self.space.names)
 
     def encode(self, y: Any) -> Array:
         """The outputs that stand for labels y with certainty, (..., q) to (..., width)."""
@@ -226,7 +227,11 @@ class Head:
 
     def tree_flatten_with_keys(self) -> tuple[list, tuple]:
         leaves = [(GetAttrKey(name), getattr(self, name)) for name in _ARRAYS]
-        return leaves, (self.space, self.width)
+        return leaves, (
+            self.space,
+            self.width,
+            self.space.names,
+        )  # equal spaces may differ in names
 
     @classmethod
     def tree_unflatten(cls, fixed: tuple, leaves: Any) -> "Head":
@@ -235,7 +240,7 @@ class Head:
         return head
 
     def _fill(self, fixed: tuple, leaves: Any) -> None:
-        self.space, self.width = fixed
+        self.space, self.width = fixed[:2]
         self._gates, self._matrix, self._offsets, self._prior = leaves
 
     def __reduce__(self) -> tuple:

@@ -20,7 +20,7 @@ from slem_jax.core.checks import (
 )
 from slem_jax.core.fitting.descent import ASSUMED_WIDTH, Trainer
 from slem_jax.core.fitting.holdout import split_validation
-from slem_jax.core.fitting.promises import fit_thresholds
+from slem_jax.core.fitting.promises import check_rows, fit_thresholds
 from slem_jax.core.fitting.protocol import Method, Support
 from slem_jax.core.labels.grouping import (
     freeze_partition,
@@ -257,7 +257,7 @@ class NeuralSLEM(Method[NeuralModel]):
         )
         if (held := trainer.validation) is None:
             return model
-        thresholds = fit_thresholds(model.joint(held.x), held.y, held.weights)
+        thresholds = fit_thresholds(space, check_rows(model.joint(held.x), held.y), held.weights)
         return dataclasses.replace(model, thresholds=thresholds)
 
 

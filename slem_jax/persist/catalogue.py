@@ -10,11 +10,12 @@ from slem_jax.auto.networks import Inputs, NetworksScorer
 from slem_jax.auto.portfolio import PortfolioModel
 from slem_jax.auto.random_forest import ForestScorer
 from slem_jax.auto.trees import TreesScorer
+from slem_jax.calibrated import CalibratedModel
 from slem_jax.core.fitting.calibrator import Calibrator
-from slem_jax.core.fitting.latent import Latent
+from slem_jax.core.fitting.coupling import Coupling
 from slem_jax.core.fitting.problem import InTurn
-from slem_jax.core.joint.imposing import Coupling
-from slem_jax.core.labels.dependence import LearnedGrouping
+from slem_jax.core.fitting.promises import Thresholds
+from slem_jax.core.joint.imposing import Raking
 from slem_jax.core.labels.grouping import Grouping
 from slem_jax.core.labels.rules import Rule
 from slem_jax.core.labels.space import LabelSpace
@@ -36,6 +37,7 @@ from slem_jax.neural.dependent import DependentHead
 from slem_jax.neural.independent import IndependentHead
 from slem_jax.neural.model import NeuralModel
 from slem_jax.persist.records import Record, add_record
+from slem_jax.persist.retired import Latent, RakedCoupling
 from slem_jax.slem.codebook import Codebook
 from slem_jax.slem.method import SLEMModel
 from slem_jax.tables.cells import Spelling
@@ -45,14 +47,19 @@ from slem_jax.tables.columns.number import Number, Vector
 from slem_jax.tables.columns.tokens import Tags, Text
 from slem_jax.tables.encoding import Encoder, Encoding, Items
 from slem_jax.tables.model import TableModel
-from slem_jax.tables.schema import Schema
+from slem_jax.tables.schema import Schema, TableNames
 
 _MODEL = "status space n_features dtype transform class_shares thresholds choices "
 
 cls: type
 for name, cls, fields in (
     ("latent", Latent, "offsets layout"),
-    ("coupling", Coupling, "layout factors steps"),
+    ("raking", Raking, "layout factors steps"),
+    ("raked_coupling", RakedCoupling, "groups listing list_share latent latent_share"),
+    ("coupling", Coupling, "gains bias mixing offsets gates listed masses layout"),
+    ("thresholds", Thresholds, "targets classes rows recall confident"),
+    ("calibrated", CalibratedModel, _MODEL + "calibrator coupling dependence zero base"),
+    ("table_names", TableNames, "features labels classes"),
     ("ilf", ILFModel, _MODEL + "grouping predictor seen calibrator"),
     ("readout", IndependentHead, "prior matrix space width"),
     ("kernel_scorer", KernelScorer, "transform predictor ridge"),
@@ -63,7 +70,6 @@ for name, cls, fields in (
     ("rule", Rule, "when then text"),
     ("dependent_readout", DependentHead, "readout offsets gates space"),
     ("grouping", Grouping, "space groups combinations"),
-    ("learned_grouping", LearnedGrouping, "owners table used space sizes"),
     ("codebook", Codebook, "matrix seen grouping"),
     ("calibrator", Calibrator, "gains bias mean mixing allowed doubt shares sizes in_logs knee"),
     ("predictor", Predictor, "basis coefficients intercept"),
@@ -82,16 +88,15 @@ for name, cls, fields in (
     ("encoder", Encoder, "width gappy items"),
     ("items", Items, "slots size flags"),
     ("network_inputs", Inputs, "ranks scaler embedded gappy"),
-    ("space", LabelSpace, "classes rules"),
+    ("space", LabelSpace, "classes rules names"),
     ("slem", SLEMModel, _MODEL + "codebook regression calibrator decoder objective rounds "
                                  "apg_steps recovered"),
     ("neural", NeuralModel, _MODEL + "params apply head losses validation_losses epochs row_shape "
                                      "recovered"),
     ("code_head", CodeHead, "codebook decoder temperature"),
     ("in_turn", InTurn, "first second"),
-    ("portfolio", PortfolioModel, _MODEL + "scorers calibrator coupling listing list_share "
-                                           "relevances latent latent_share"),
-    ("table_model", TableModel, "inner schema"),
+    ("portfolio", PortfolioModel, _MODEL + "calibrator coupling dependence scorers relevances"),
+    ("table_model", TableModel, "inner schema ranges"),
     ("schema", Schema, "columns labels spelling tag_labels rules"),
     ("spelling", Spelling, "missing keep case dates decimal separator"),
     ("number", Number, "name origin coarse"),

@@ -8,7 +8,6 @@ A *node* is `{"record": name, "fields": {...}}`; `tree.py` has the rest of the s
 """
 
 import ast
-import math
 import re
 from typing import Any
 
@@ -75,10 +74,6 @@ def _from_1(name: str, fields: dict, arrays: _Arrays) -> dict:
                 # AutoSLEM's also joined the targets, and what it allowed was joint classes.
                 factors = np.exp(arrays[coupling]) * arrays[fields["allowed"]]
                 fields |= {"factors": arrays.add(factors), "allowed": arrays.add(zero == 0)}
-        case "learned_grouping":
-            classes = fields["space"]["fields"]["classes"]["tuple"]
-            capacity = min(64, max(1024 // len(classes), 4), math.prod(classes))
-            fields["sizes"] = {"tuple": [max(capacity, count) for count in classes]}
         case "ilf":
             fields["transform"] = _in_turn(fields["transform"], fields.pop("scaler"), arrays)
         case "auto_slem":
@@ -109,6 +104,10 @@ def _from_2_or_3(name: str, fields: dict, arrays: _Arrays) -> None:
         fields["embedded"] = fields.pop("rich")
     elif name == "slem":
         fields["regression"] = fields.pop("predictor")
+    elif name == "portfolio":
+        groups, listing = (_raking(fields.pop(part), arrays) for part in ("coupling", "listing"))
+        shares = {part: fields.pop(part, None) for part in ("list_share", "latent", "latent_share")}
+        fields["coupling"] = _node("raked_coupling", groups=groups, listing=listing, **shares)
     elif name == "neural":
         code = {part: fields.pop(part) for part in ("codebook", "decoder", "temperature")}
         fields["head"] = fields.pop("readout", None) or _node("code_head", **code)
@@ -121,6 +120,8 @@ def _from_2_or_3(name: str, fields: dict, arrays: _Arrays) -> None:
             view = views.get(column["fields"]["name"], column)
             if column["record"] in ("date", "text") and view["record"] == "category":
                 column["fields"]["categories"] = view["fields"]["levels"]
+    if "frontend" in fields and fields.get("thresholds"):
+        fields["thresholds"] = _node("thresholds", targets=fields["thresholds"])
     if frontend := fields.get("frontend"):
         schema = frontend["fields"]["schema"]["fields"]
         if name == "portfolio":
@@ -129,6 +130,26 @@ def _from_2_or_3(name: str, fields: dict, arrays: _Arrays) -> None:
         verbatim = schema["spelling"]["fields"].pop("verbatim", True)
         for column in schema["columns"]["tuple"]:
             _one_coding(column["record"], column["fields"], verbatim)
+
+
+def _raking(node: dict | None, arrays: _Arrays) -> dict | None:
+    """Rewrite a table of factors. Its learned groups lay in padded arrays, and become fixed ones."""
+    if node is None or (layout := node["fields"]["layout"])["record"] == "grouping":
+        return node and _node("raking", **node["fields"])
+    owners, table = (arrays[layout["fields"][part]] for part in ("owners", "table"))
+    used = (table >= 0).any(axis=1)
+    if not used.any():  # a list, where no row had every label
+        return None
+    groups = [np.flatnonzero(owners == owner) for owner in np.unique(owners)]
+    packed = (table[table[:, own[0]] >= 0][:, own].astype("<i4").tobytes() for own in groups)
+    grouping = _node(
+        "grouping",
+        space=layout["fields"]["space"],
+        groups={"tuple": [{"tuple": own.tolist()} for own in groups]},
+        combinations={"tuple": [{"bytes": arrays.add(np.frombuffer(p, np.uint8))} for p in packed]},
+    )
+    factors = arrays.add(arrays[node["fields"]["factors"]][used])
+    return _node("raking", layout=grouping, factors=factors, steps=node["fields"]["steps"])
 
 
 def _wrapped(node: dict) -> dict:

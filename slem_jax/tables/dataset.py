@@ -9,15 +9,21 @@ import numpy as np
 from slem_jax.core.checks import as_array
 from slem_jax.core.fitting.batches import Batches
 from slem_jax.core.fitting.problem import Preparation, Problem, check_problem
-from slem_jax.core.fitting.protocol import M, Method, Named
-from slem_jax.core.labels.names import Names
+from slem_jax.core.fitting.protocol import M, Method
+from slem_jax.core.joint.joint import as_known
+from slem_jax.core.labels.names import Named, Names
 from slem_jax.core.labels.space import LabelSpace, check_rules
 from slem_jax.core.notices import notify
 from slem_jax.core.pytree import is_traced
 from slem_jax.core.rows import Rows
 from slem_jax.features import Features, Impute, Standardise
+from slem_jax.tables.cells import Reading, is_frame
+from slem_jax.tables.columns.category import Category
+from slem_jax.tables.columns.number import Number
 from slem_jax.tables.encoding import Encoder
 from slem_jax.tables.schema import Schema
+from slem_jax.tables.scores import check_indexes
+from slem_jax.tables.table import Table, column_name
 
 _LISTED = 16  # targets whose classes fit in the one line of a repr
 
@@ -199,3 +205,40 @@ def as_problem(
     preparation = _preparation(x.schema, default, np.isnan(rows.x).any(axis=0))
     method, problem = check_problem(method, rows.x, rows.y, x.space, *rows[2:], coded=True)
     return method, Problem(problem.rows, problem.space, preparation, x.names, places)
+
+
+def with_flat_columns(frame: Any) -> Any:
+    """Name the columns of a `probability_table` as `slem predict --proba` does: "label=class"."""
+    if getattr(frame.columns, "nlevels", 1) != 2:
+        return frame
+    return frame.set_axis([f"{label}={own}" for label, own in frame.columns], axis=1)
+
+
+def named_probabilities(x: Any, y: Any, space: Any) -> tuple[Any, Any, Any]:
+    """Turn a `probability_table` and its labels into a `Dataset`. Any other x, y and space stay.
+
+    The labels are class numbers, or a table that has the targets' columns.
+    """
+    if not is_frame(x) or getattr(x.columns, "nlevels", 1) != 2 or y is None:
+        return x, y, space
+    labels = tuple(
+        Category(column_name(own), tuple(x[own].columns.tolist())) for own in x.columns.unique(0)
+    )
+    flat = with_flat_columns(x[list(x.columns.unique(0))])
+    columns = tuple(Number(column_name(name)) for name in flat.columns)
+    schema = Schema(columns, labels, rules=getattr(space, "rules", ()))
+    if space is not None and tuple(getattr(space, "classes", space)) != schema.space.classes:
+        raise ValueError(
+            f"x has probabilities for {schema.space.classes} classes, but the space is {space}"
+        )
+    if is_frame(y):
+        check_indexes(x, y, "x and y")
+        Table.of(y).require(schema.label_columns, "a target of the probabilities")
+        table = Table(Table.of(y).frame[list(schema.label_columns)])
+        y = schema.read_known(table, Reading(schema.spelling))
+    y = as_known(y, schema.space, (len(x),), "y")
+    return (
+        Dataset("probabilities", list(flat.to_numpy(float).T), y, schema, scaled=True),
+        None,
+        None,
+    )

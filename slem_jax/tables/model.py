@@ -10,17 +10,19 @@ import numpy as np
 from jax import Array
 
 from slem_jax.core.checks import as_array, suggest
-from slem_jax.core.fitting.protocol import Model, Named
-from slem_jax.core.labels.names import Names
+from slem_jax.core.fitting.protocol import Model
+from slem_jax.core.labels.names import Named, Names
 from slem_jax.core.notices import listing
-from slem_jax.core.pytree import pytree, static
-from slem_jax.tables.cells import Reading, is_frame, without_options
-from slem_jax.tables.columns.number import Vector
+from slem_jax.core.pytree import is_traced, pytree, static
+from slem_jax.tables.cells import Reading, Spelling, is_frame, without_options
+from slem_jax.tables.columns.number import Number, Vector
 from slem_jax.tables.columns.tokens import Tags
-from slem_jax.tables.dataset import Dataset
+from slem_jax.tables.dataset import Dataset, with_flat_columns
 from slem_jax.tables.schema import Schema
 from slem_jax.tables.scores import SCORING, check_indexes
 from slem_jax.tables.table import Table, column_name
+
+FAR, MANY_OUTSIDE = 5, 16  # training ranges away; and rows outside, of which chance gives a few
 
 
 @pytree
@@ -31,10 +33,12 @@ class TableModel(Named):
         inner: The model of arrays, which takes what `Schema.code` gives. It has no names, so one
             compiled program serves every table of a shape.
         schema: The table's columns and targets.
+        ranges: (2, d), the lowest and the highest that each coded column was in training; or None.
     """
 
     inner: Model
     schema: Schema = static()
+    ranges: Array | None = None
 
     def __getattr__(self, name: str) -> Any:
         if name == "inner" or name.startswith("_"):  # pickle asks before there is any
@@ -58,8 +62,41 @@ class TableModel(Named):
         if is_records(x):
             x = from_records(x, self.schema.columns)
         if not is_frame(x):
-            return self._from_array(as_array(x, "x"))
-        return self.schema.code(read_frame(self.schema.read_features, x, self.schema))
+            x, reading = self._from_array(as_array(self.inner.accept(x), "x")), Reading(Spelling())
+            self._count_far(x, reading)
+            reading.tally.report()
+            return x
+        return read_frame(self.code, with_flat_columns(x), self.schema)
+
+    def code(self, table: Table, reading: Reading) -> np.ndarray:
+        """Turn a table, or a piece of a file, into the inner model's input."""
+        x = self.schema.code(self.schema.read_features(table, reading))
+        self._count_far(x, reading)
+        return x
+
+    def _count_far(self, x: Any, reading: Reading) -> None:
+        """Add a notice for each column of numbers that lies far outside its training range.
+
+        That is so if most of some dozens of rows lie outside it, or any lies several ranges away.
+        """
+        if self.ranges is None or is_traced((x, self.ranges)):
+            return
+        low, high = np.asarray(self.ranges, float)[:, None]
+        beyond = np.maximum(low - np.asarray(x), np.asarray(x) - high) / (
+            high - low + 1e-4 * abs(high) + 1e-30
+        )
+        outside, far = np.sum(beyond > 0.01, axis=0), np.sum(beyond > FAR, axis=0)
+        counts = np.where(outside > max(len(x) / 2, MANY_OUTSIDE), outside, far)
+        columns = zip(self.schema.columns, self.schema.spans) if counts.any() else ()
+        found = {
+            repr(c.name): int(counts[span].max())
+            for c, span in columns
+            if isinstance(c, Number | Vector)
+        }
+        notice = (
+            "far outside the training range, where no score or promise holds; check the units of"
+        )
+        reading.tally.add(notice, found)
 
     def _from_array(self, x: Any) -> Any:
         """Turn an array like `data.x` into a model's input, if it can carry every column. It traces."""
@@ -112,13 +149,13 @@ class TableModel(Named):
         return frame
 
 
-def with_columns(model: Model, schema: Schema, encoder: Any) -> TableModel:
+def with_columns(model: Model, schema: Schema, encoder: Any, ranges: Any) -> TableModel:
     """Wrap a model that was fitted on a table. Its relevances become one for each feature name."""
     if encoder is not None and (relevances := getattr(model, "relevances", None)) is not None:
         shares = jnp.zeros(model.n_features, relevances.dtype)
         shares = shares.at[encoder.sources(model.space)].add(relevances)
         model = dataclasses.replace(model, relevances=shares[encoder.kept])  # type: ignore[call-arg]
-    return TableModel(model, schema)
+    return TableModel(model, schema, np.asarray(ranges, model.dtype))
 
 
 def as_table_model(model: Model | TableModel) -> TableModel:

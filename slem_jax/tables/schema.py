@@ -89,7 +89,8 @@ class Schema:
     @functools.cached_property
     def space(self) -> LabelSpace:
         """Each target's number of classes, and the rules."""
-        return LabelSpace([len(label.levels) for label in self.labels], self.rules)
+        names = dataclasses.replace(self.names, features=())
+        return LabelSpace([len(classes) for classes in names.classes], self.rules, names)
 
     @functools.cached_property
     def names(self) -> Names:
@@ -181,7 +182,7 @@ class Schema:
         return y
 
     def name_labels(self, labels: np.ndarray) -> dict[str, Any]:
-        """Turn class numbers, (n, q), into the user's own columns and values."""
+        """Turn class numbers, (n, q), into the user's own columns and values. -1 is a blank."""
         import pandas as pd
 
         several, named = {column.name: column for column in self.tag_labels}, {}
@@ -191,4 +192,6 @@ class Schema:
             else:
                 classes = pd.Series(self.labels[targets[0]].levels).array
                 named[name] = classes.take(labels[:, targets[0]])
+            if (blank := (labels[:, targets] < 0).any(axis=1)).any():
+                named[name] = pd.array(np.where(blank, None, named[name].astype(object)), object)
         return named

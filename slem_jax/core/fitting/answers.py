@@ -62,7 +62,7 @@ def precision_of(model: Model) -> contextlib.AbstractContextManager:
 def answer_checked(
     model: Model,
     x: Any,
-    what: Decision | str,
+    what: Any,
     known: Any = None,
     mesh: Mesh | None = None,
     costs: Any = None,
@@ -70,7 +70,7 @@ def answer_checked(
     """Labels, side-by-side probabilities or a `Joint`."""
     model = dataclasses.replace(model, choices=())  # which would each compile a program
     if x.shape[0] == 0:
-        one = answer_checked(model, np.zeros((1, x.shape[1]), x.dtype), what)
+        one = answer_checked(model, np.zeros((1, x.shape[1]), x.dtype), what, costs=costs)
         return _from_parts(one, jax.tree.map(lambda a: a[:0], _parts(one)))
     if model.traces:
         return _answer_in_batches(model, (x, known), costs, what, mesh)
@@ -83,9 +83,7 @@ def answer_checked(
     return join_answers(blocks)
 
 
-def _answer_in_batches(
-    model: Model, rows: Any, costs: Any, what: Decision | str, mesh: Mesh | None
-) -> Any:
+def _answer_in_batches(model: Model, rows: Any, costs: Any, what: Any, mesh: Mesh | None) -> Any:
     """In batches of one of two sizes, so that no new number of rows needs a new program."""
     count, shared = rows[0].shape[0], replicate((model, costs), mesh)
     if is_traced(rows) or not is_eager():
@@ -120,9 +118,7 @@ def _first(parts: Any, count: int) -> Any:
 
 
 @program("what", "mesh")
-def _answer_traced(
-    model: Model, costs: Any, rows: Any, what: Decision | str, mesh: Mesh | None
-) -> Any:
+def _answer_traced(model: Model, costs: Any, rows: Any, what: Any, mesh: Mesh | None) -> Any:
     def parts(block: Any) -> Any:
         return _parts(_answer_block(model, block[0], block[1], what, costs))
 
@@ -145,9 +141,7 @@ def _from_parts(like: Any, parts: Any) -> Any:
     return like.with_rows(parts) if isinstance(like, Joint) else parts
 
 
-def _answer_block(
-    model: Model, x: Array, known: Array | None, what: Decision | str, costs: Any = None
-) -> Any:
+def _answer_block(model: Model, x: Array, known: Array | None, what: Any, costs: Any = None) -> Any:
     sound = ~jnp.any(jnp.isinf(x), axis=1, keepdims=True) & (model.status == Status.OK)
     x = model.prepare(x)
     if model.transform is not None:
@@ -162,6 +156,8 @@ def _answer_block(
     defined = sound & ~joint.undefined()
     joint = joint.with_gates(lambda gates: jnp.where(defined, gates, jnp.nan))
     joint = joint if known is None else condition(joint, known)
+    if callable(what):  # a promise, whose level stands in the place of the costs
+        return what(joint, model.thresholds, costs), joint.undefined()[:, 0]
     if not isinstance(what, Decision):
         return joint if what == JOINT else joint.side_by_side()
 

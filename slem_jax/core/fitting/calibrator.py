@@ -4,25 +4,34 @@ It is fitted to held-out scores: on the rows that it was trained on, a learner i
 """
 
 from collections.abc import Sequence
+from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
-from slem_jax.core.fitting.descent import descend
+from slem_jax.core.fitting.descent import cross_fit
+from slem_jax.core.fitting.holdout import Held
+from slem_jax.core.labels.grouping import Grouping, one_hot_groups
 from slem_jax.core.labels.segments import (
     IMPOSSIBLE,
     repeat_segments,
     segment_log_softmax,
-    segment_sums,
+    segment_totals,
 )
 from slem_jax.core.linalg import matmul, row_dots
 from slem_jax.core.pytree import pytree, static
-from slem_jax.core.shapes import Array, Bool, Float
+from slem_jax.core.shapes import Array, Float
 
 CALIBRATION_ROWS = 2048  # for a ridge regression each costs a solve with the whole factor
-STEPS, RATE = 80, 0.15  # of Adam; more steps would come nearer the optimum, and cost time
+STEPS, RATE, BATCH = (
+    60,
+    0.15,
+    1024,
+)  # of Adam; more steps would come nearer the optimum, and cost time
 KNEE = 0.1  # under this score, the logarithm bends so as to accept negative scores
 REGRESSION_GAINS = (2.0, 0.7)  # the prior's centre for the weights of scores and their logarithm
+OWN_GAIN_PRIOR = 2.0  # the precision of a target's own gain about that of all the targets
 MIXING_PRIOR = 2.0  # a precision; tighter than the others' 1, since the mixing has many numbers
 # The precision of the gap between two regressions' log weights. One that was tuned on these rows
 # looks better on them than it is, so their weights are held together.
@@ -74,50 +83,75 @@ class Calibrator:
         return (1 - self.doubt) * jnp.exp(self._logs(scores)) + self.doubt * self.shares[None]
 
 
-def calibrate(
-    scores: Sequence[Array],
-    targets: Float[Array, "n s"],
-    weights: Float[Array, "n"],
-    sizes: tuple[int, ...],
-    allowed: Bool[Array, "s"],
-    *,
-    in_logs: tuple[bool, ...] = (False,),
-    mix: bool = False,
-) -> Calibrator:
-    """Fit a `Calibrator` to one-hot targets, or zeros for missing ones, under normal priors."""
-    total, width, dtype = jnp.maximum(jnp.sum(weights), 1), sum(sizes), weights.dtype
+@pytree
+class Link:
+    """What is known about some scores before a `Calibrator` is fitted to them.
+
+    Attributes:
+        allowed: (s,), the joint classes that may have any probability.
+        layout: The groups whose joint classes are scored. Mostly each target is one.
+        in_logs: For each learner, whether its scores are log probabilities.
+        mixes: Whether a first learner that is a regression gets a `mixing`.
+        doubts: Whether very few rows call for a `doubt`, because the learners were tuned on them.
+    """
+
+    allowed: Array
+    layout: Grouping = static()
+    in_logs: tuple[bool, ...] = static(default=(False,))
+    mixes: bool = static(default=False)
+    doubts: bool = static(default=True)
+
+
+def calibrate(link: Link, scores: Sequence[Array], held: Held) -> tuple[Calibrator, Array]:
+    """Fit a `Calibrator` by likelihood, under normal priors. A missing label counts for nothing.
+
+    Returns:
+        The calibrator; and the rows' probabilities, (folds, n, s), by one that lacks each fold.
+    """
+    weights, sizes, in_logs, dtype = (
+        held.weights,
+        link.layout.sizes,
+        link.in_logs,
+        held.weights.dtype,
+    )
+    total, width = jnp.maximum(jnp.sum(weights), 1), sum(sizes)
+    targets = one_hot_groups(link.layout, held.y, dtype)
     centres = [gain for logs in in_logs for gain in ([1.0] if logs else REGRESSION_GAINS)]
     prior_gains = jnp.log(jnp.array(centres, dtype) / len(scores))[:, None]
-    shapes: dict[str, tuple[int, ...]] = {"gains": (len(centres), len(sizes)), "bias": (width,)}
+    shapes = {"gain": (len(centres), 1), "gains": (len(centres), len(sizes)), "bias": (width,)}
     mean = None
-    if mix and not in_logs[0] and width <= MOST_MIXED:
+    if link.mixes and not in_logs[0] and width <= MOST_MIXED:
         mean = matmul(weights, scores[0]) / total
         shapes["mixing"] = (width, width)
-    counts = matmul(weights, targets) + allowed.astype(dtype) / 2
-    shares = counts / repeat_segments(segment_sums(counts[None], sizes), sizes)[0]
-    # On very few rows even held-out scores mislead, since the learner was tuned on those rows.
-    doubt = jnp.clip(1.25 - total / FEW_ROWS, 0, 1) ** 2
-
-    mixing_prior = MIXING_PRIOR * len(scores)  # other learners leave it less to find
+    counts = matmul(weights, targets) + link.allowed.astype(dtype) / 2
+    shares = counts / segment_totals(counts[None], sizes)[0]
+    doubt = jnp.clip(1.25 - total / FEW_ROWS, 0, 1) ** 2 * link.doubts
 
     # For each regression, the places of its two terms.
     regressions = np.flatnonzero(~np.repeat(in_logs, 2 - np.array(in_logs))).reshape(-1, 2)
 
-    def build(terms: dict[str, Array]) -> Calibrator:
-        fitted = (prior_gains + terms["gains"], terms["bias"], mean, terms.get("mixing"))
-        return Calibrator(*fitted, allowed, doubt, shares, sizes, in_logs)
-
-    def cost(terms: dict[str, Array], _: Array) -> Array:
-        log_p = build(terms)._logs(scores)
-        likelihood = matmul(weights, row_dots(targets, log_p))
-        prior = sum(
-            (mixing_prior if name == "mixing" else 1) * jnp.sum(value**2)
-            for name, value in terms.items()
+    def build(terms: dict[str, Array], trust: dict[str, Array], _: Array) -> Calibrator:
+        terms = {name: trust[name] * term for name, term in terms.items()}
+        fitted = (
+            prior_gains + terms["gain"] + terms["gains"],
+            terms["bias"],
+            mean,
+            terms.get("mixing"),
         )
+        return Calibrator(*fitted, link.allowed, doubt, shares, sizes, in_logs)
+
+    def losses(calibrator: Calibrator, _: Array, rows: Array) -> Array:
+        return -row_dots(targets[rows], calibrator._logs([own[rows] for own in scores]))
+
+    def penalty(terms: dict[str, Array]) -> Any:
+        # Other learners leave the mixing less to find.
+        precisions = {"mixing": MIXING_PRIOR * len(scores), "gains": OWN_GAIN_PRIOR}
+        prior = sum(precisions.get(name, 1) * jnp.sum(term**2) for name, term in terms.items())
         if len(regressions) > 1:
-            gains = terms["gains"][regressions]
+            gains = (terms["gain"] + terms["gains"])[regressions]
             prior += ALIKE_PRIOR * 2 * jnp.sum((gains - jnp.mean(gains, 0, keepdims=True)) ** 2)
-        return (prior / 2 - likelihood) / total
+        return prior
 
     start = {name: jnp.zeros(shape, dtype) for name, shape in shapes.items()}
-    return build(descend(cost, start, STEPS, RATE))
+    calibrator, members = cross_fit(build, losses, penalty, start, held, STEPS, RATE, BATCH)
+    return calibrator, jax.lax.map(lambda member: member(scores), members)

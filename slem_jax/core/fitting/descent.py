@@ -11,17 +11,20 @@ import jax.numpy as jnp
 import optax
 from jax import Array, lax
 
+from slem_jax.core.fitting.holdout import FOLDS, Held
 from slem_jax.core.hashing import mix, seed_of, uniform
 from slem_jax.core.notices import show_progress
 from slem_jax.core.programs import is_eager
 from slem_jax.core.pytree import select
-from slem_jax.core.rows import Rows, sum_rows
+from slem_jax.core.rows import Rows, spread_rows, sum_rows
 
 T = TypeVar("T")
 ASSUMED_WIDTH = 1024  # we cannot see how wide the user's network is
 RECENT = 4  # early on, the average reaches back over one part in so many of the steps
 
 
+MOST_TRUST, TRUST_STEPS, TRUST_RATE = 1.4, 45, 0.4  # a trust starts near 1
+_LEAST_ROWS = 1e-6  # the divisor for a fold that has no rows
 CLEARLY = 0.1  # a gap in the cost, in nats a row, that the noise of one batch does not explain
 
 
@@ -55,6 +58,65 @@ def descend(
 
     state = (start, optimizer.init(start), jnp.zeros((), jax.tree.leaves(start)[0].dtype))
     return lax.scan(step, state, jnp.arange(0 if other is None else -2, steps))[0][0]
+
+
+def cross_fit(
+    build: Callable[[dict, dict, Any], T],
+    losses: Callable[[T, Array, Array], Array],
+    penalty: Callable[[dict], Any],
+    start: dict[str, Array],
+    held: Held,
+    steps: int,
+    rate: float,
+    batch: int,
+) -> tuple[T, T]:
+    """Fit some terms without each fold of the rows, and let that fold say how far to trust them.
+
+    Each fit minimises the mean loss plus the penalty, by Adam. Then one number for each kind of
+    term, its *trust*, is fitted to the rows that were left out. It is near 0 for terms that only
+    followed noise, so that the result falls back to where it started.
+
+    Args:
+        build: `build(terms, trust, fold)` makes a model. The fold is -1 for that of all the rows.
+        losses: `losses(model, fold, rows)` gives -ln p of some rows, by their numbers.
+        penalty: Twice the terms' negative log prior.
+        start: The terms' first values, by their kinds.
+        held: The rows' weights and folds.
+        steps: The steps of each fit.
+        rate: Their learning rate.
+        batch: The most rows in one step.
+
+    Returns:
+        The model of the mean terms; and each fold's own model, stacked.
+    """
+    total, folds, training = jnp.sum(held.weights) + 1, jnp.arange(FOLDS), held.training()
+    whole = {name: jnp.ones((), total.dtype) for name in start}
+
+    def mean_loss(model: T, fold: Array, weights: Array, step: Array) -> Array:
+        rows, valid = spread_rows(weights, batch, mix(1, step))
+        share = weights[rows] * valid
+        own = jnp.where(share > 0, losses(model, fold, rows), 0)
+        return jnp.sum(share * own) / jnp.maximum(jnp.sum(share), _LEAST_ROWS)
+
+    def fit(fold: Array) -> dict[str, Array]:
+        def cost(terms: dict[str, Array], step: Array) -> Array:
+            loss = mean_loss(build(terms, whole, fold), fold, training[fold], step)
+            return loss + penalty(terms) / (2 * total)
+
+        return descend(cost, start, steps, rate)
+
+    def trust_at(logits: dict[str, Array]) -> dict[str, Array]:
+        return {name: MOST_TRUST * jax.nn.sigmoid(logit) for name, logit in logits.items()}
+
+    def left_out(logits: dict[str, Array], step: Array) -> Array:
+        fold = step % FOLDS
+        model = build(jax.tree.map(lambda a: a[fold], members), trust_at(logits), fold)
+        return mean_loss(model, fold, training[-1] - training[fold], step)
+
+    members = lax.map(fit, folds)
+    trust = trust_at(descend(left_out, whole, TRUST_STEPS, TRUST_RATE))
+    mean = jax.tree.map(lambda terms: jnp.mean(terms, axis=0), members)
+    return build(mean, trust, -1), jax.vmap(build, (0, None, 0))(members, trust, folds)
 
 
 class Progress(NamedTuple):

@@ -1,5 +1,7 @@
 """Which training rows a method holds out from itself, to stop early and to calibrate."""
 
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
 
@@ -11,6 +13,25 @@ from slem_jax.core.shapes import Array, Float
 
 FEWEST_FOLDS, MOST_FOLDS = 10, 20  # so a member gives up about a tenth of the rows, or less
 FOLD_ROWS = 2048  # with more rows there are more folds, so that fewer are held out
+FOLDS = 3  # of the held-out rows themselves, for `cross_fit`
+
+
+class Held(NamedTuple):
+    """Held-out rows: their labels, their weights as counts of rows, and a fold for each."""
+
+    y: Array
+    weights: Array
+    folds: Array
+
+    def training(self) -> Array:
+        """Return (FOLDS + 1, n) weights: those without each fold, and then those of all the rows."""
+        return self.weights[None] * (self.folds[None] != jnp.arange(FOLDS + 1)[:, None])
+
+    def of_fold(self, fold: Array) -> tuple[Array, Array]:
+        """Return a fold's rows and their weights, which are 0 for padding."""
+        weights = self.weights * (self.folds == fold)
+        rows, valid = spread_rows(weights, min(len(weights), 2 * len(weights) // 5 + 32))
+        return rows, weights[rows] * valid
 
 
 @pytree
@@ -21,6 +42,7 @@ class Holdout:
         folds: (n,), each row's fold. A group, or a row and its copies, lie in one.
         rows: The picked rows.
         share: Their weights, with a mean of about 1; 0 for padding.
+        thirds: Their folds among themselves, which also keep groups and copies together.
         originals: (n,), each row's first copy, or itself.
         count: The number of folds.
         grouped: Whether the rows came in groups, so that leaving one row out is not enough.
@@ -29,9 +51,14 @@ class Holdout:
     folds: Array
     rows: Array
     share: Array
+    thirds: Array
     originals: Array
     count: int = static()
     grouped: bool = static()
+
+    def held(self, rows: Rows) -> Held:
+        """Return the picked rows as the layer takes them."""
+        return Held(rows.y[self.rows], self.share, self.thirds)
 
     def split(self, rows: Rows, member: Array) -> tuple[Array, Array, Array]:
         """A member's training weights; then the rows that it holds out, and their weights."""
@@ -57,13 +84,19 @@ def make_holdout(rows: Rows, most: int, members: int | None = None) -> Holdout:
     count = min(max(FEWEST_FOLDS, n // FOLD_ROWS), MOST_FOLDS)
     originals = _originals(rows)
     rank = number_clusters(rows, originals).astype(jnp.uint32)
-    # Each run of `count` gives one to every fold: the first in order, the rest from a random fold.
-    folds = ((rank + mix(0, rank // count) % count) % count).astype(jnp.int32)
+    folds = _deal(rank, count)
     if members is not None and members < count:
         weights, most = weights * (folds < members), min(most, -(-n // count) * members)
     picked, valid = spread_rows(weights, most)
     share = _as_counts(weights[picked] * valid, rows, originals)
-    return Holdout(folds, picked, share, originals, count, rows.groups is not None)
+    return Holdout(
+        folds, picked, share, _deal(rank[picked], FOLDS), originals, count, rows.groups is not None
+    )
+
+
+def _deal(rank: Array, count: int) -> Array:
+    """Give each run of `count` clusters one to a fold: the first run in order, the rest rotated."""
+    return ((rank + mix(0, rank // count) % count) % count).astype(jnp.int32)
 
 
 def split_validation(key: Array, rows: Rows, share: float) -> tuple[Rows, Rows]:

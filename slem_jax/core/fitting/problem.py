@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from slem_jax.core.checks import NULLS, as_array, as_codes, as_features, check_columns
+from slem_jax.core.checks import as_array, as_codes, as_features, check_columns, is_blank
 from slem_jax.core.fitting.protocol import M, Method
 from slem_jax.core.labels.names import Names
 from slem_jax.core.labels.space import LabelSpace, as_labels, check_rules
@@ -113,7 +113,7 @@ def check_problem(
         if not is_traced((y, weights)):
             check_rules(space, np.where(weights[:, None] > 0, y, -1))
     rows = Rows(x, y, weights, observed, groups)
-    return method, Problem(rows, space)
+    return method, Problem(rows, space.unnamed, names=space.names)
 
 
 def require_probabilities(method: Method, space: LabelSpace) -> None:
@@ -189,7 +189,7 @@ def _numbered_groups(groups: Any, count: int) -> Any:
         raise ValueError(f"groups must have shape ({count},), one a row, not {groups.shape}")
     if is_traced(groups):
         return groups
-    blank = [not isinstance(group, str) and str(group) in NULLS for group in groups.tolist()]
+    blank = list(map(is_blank, groups.tolist()))
     if any(blank):
         raise ValueError(f"groups has no value at row {blank.index(True)}")
     found, codes = np.unique(

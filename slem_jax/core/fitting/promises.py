@@ -1,58 +1,193 @@
-"""Prediction sets, by split conformal prediction on rows that a method held out from itself.
+"""Promises about new rows, from rows that a model did not train on.
 
-A class is in the set if it is the likeliest, or if its probability reaches a threshold.
+Sets and recall are split conformal prediction: a threshold is a quantile of the held-out rows'
+scores, with the new row counted as one more miss. Declining rows is a test of a binomial share
+(Angelopoulos et al., "Learn then Test"). All assume that new rows are drawn like the held-out ones.
 """
 
-from typing import Any
+import dataclasses
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.scipy.special import betainc
 
-from slem_jax.core.joint.joint import Joint
+from slem_jax.core.joint.decisions import best_labels
+from slem_jax.core.joint.distribution import Distribution, log_prob
+from slem_jax.core.joint.likeliest import top
 from slem_jax.core.labels.segments import segment_argmax
 from slem_jax.core.labels.space import LabelSpace, class_layout
-from slem_jax.core.pytree import is_traced
+from slem_jax.core.pytree import is_traced, pytree
 from slem_jax.core.rows import effective_share
-from slem_jax.core.shapes import Array, Float, Int
+from slem_jax.core.shapes import Array, Float
 
 LEVELS = 1000  # a threshold is kept for each thousandth of coverage
 EVEN = 0.8  # weights that are worth this share of their rows count as they are
+RISK = 0.1  # the chance that the held-out rows mislead, so that an exact match is not reached
+CUTS, STARTS = 200, (1, 7, 31, 79, 139)  # for declining: 1%, 4%, 16%, 40% and 70% of the rows
 _ALWAYS = 2.0  # the score of the likeliest class, which is past every threshold
+_ROUNDING = 1 - 1e-4  # one probability, computed in two ways, must not fall on both sides
 
 
-def fit_thresholds(joint: Joint, y: Int[Array, "n q"], weights: Array) -> Float[Array, "levels q"]:
-    """Line i is the highest threshold that misses at most i / LEVELS of new labels."""
-    classes, p = joint.space.classes, joint.side_by_side()
-    own = jnp.take_along_axis(p, y + (np.cumsum(classes) - classes).astype(np.int32)[None], axis=1)
-    scores = jnp.where(segment_argmax(p, classes) == y, _ALWAYS, own)
-    counts = weights[:, None] * (y >= 0)
-    order = jnp.argsort(scores, axis=0)
-    scores, counts = (jnp.take_along_axis(part, order, axis=0) for part in (scores, counts))
+@pytree
+class Thresholds:
+    """What the promises need. Line i of each table misses at most i / LEVELS of new truths.
 
-    # Uneven weights tell less than their number of rows would. The heavy rows have also swayed the
-    # calibration, so that their scores flatter it: the sets must then cover the others too.
-    worth = jnp.minimum(effective_share(counts) / EVEN, 1)
-    mean = jnp.sum(counts, 0, keepdims=True) / jnp.maximum(jnp.sum(counts > 0, 0, keepdims=True), 1)
-    alike = jnp.where(worth < 1, mean * (counts > 0), counts)
-    return jnp.minimum(_quantiles(scores, worth * counts), _quantiles(scores, alike))
+    Attributes:
+        targets: (LEVELS, q), for a class's probability, over all the rows.
+        classes: (LEVELS, classes), for the same, over the rows of each class.
+        rows: (LEVELS,), for a whole row's probability.
+        recall: (LEVELS,), for the chance of a 1, where all the targets are binary.
+        confident: (3, CUTS): falling probabilities of the likeliest row, how many held-out rows
+            reach each, and how many of those were right.
+
+    A file from before these promises holds only the first.
+    """
+
+    targets: Array
+    classes: Array | None = None
+    rows: Array | None = None
+    recall: Array | None = None
+    confident: Array | None = None
+
+
+class Checked(NamedTuple):
+    """Held-out rows' labels and marginals; p of the truth; and the likeliest row's p and success."""
+
+    y: Array
+    marginals: Array
+    truth: Array
+    best: Array
+    right: Array
+
+
+def check_rows(joint: Distribution, y: Array) -> Checked:
+    """Set a joint beside its rows' true labels, of which -1 are missing."""
+    labels, best = top(joint, 1)
+    right = jnp.all(labels[:, 0] == y, axis=1)
+    return Checked(y, joint.side_by_side(), jnp.exp(log_prob(joint, y)), best[:, 0], right)
+
+
+def fit_thresholds(space: LabelSpace, checked: Checked, weights: Float[Array, " n"]) -> Thresholds:
+    """Find the thresholds. Those that concern whole rows count only rows with every label."""
+    y, p, truth, best, right = jax.lax.stop_gradient(checked)
+    starts, (targets, classes) = (
+        np.cumsum([0, *space.classes[:-1]], dtype=np.int32),
+        class_layout(space),
+    )
+    own = jnp.take_along_axis(p, y + starts[None], axis=1)
+    whole = (weights * jnp.all(y >= 0, axis=1))[:, None]
+
+    scores = jnp.where(segment_argmax(p, space.classes) == y, _ALWAYS, own)
+    scores = jnp.hstack([scores, _ROUNDING * truth[:, None]])
+    counts = jnp.hstack([weights[:, None] * (y >= 0), whole])
+    scores, counts, labels = jax.lax.sort((scores, counts, jnp.pad(y, ((0, 0), (0, 1)))), 0)
+    # One table has a column for each target, for the whole row, and then for each class.
+    of_class = counts[:, targets] * (labels[:, targets] == classes[None])
+    table = _weighted_quantiles(
+        jnp.hstack([scores, scores[:, targets]]), jnp.hstack([counts, of_class])
+    )
+
+    recall, q = None, space.n_dims
+    if set(space.classes) == {2}:  # each row that has a 1 counts once, shared among its 1s
+        ones = jnp.sum(y == 1, axis=1, keepdims=True)
+        shares = _effective(whole * (ones > 0)) * (y == 1) / jnp.maximum(ones, 1)
+        recall = _quantiles(*jax.lax.sort((own.reshape(-1, 1), shares.reshape(-1, 1)), 0))[:, 0]
+    confident = _count_confident(best, right, _effective(whole)[:, 0])
+    return Thresholds(table[:, :q], table[:, q + 1 :], table[:, q], recall, confident)
+
+
+def _effective(counts: Array) -> Array:
+    """Scale down each column of uneven weights, which tell less than their number of rows would."""
+    rows = jnp.sum(counts > 0, axis=0, keepdims=True, dtype=counts.dtype)
+    mean = jnp.sum(counts, axis=0, keepdims=True) / jnp.maximum(rows, 1)
+    return counts * jnp.minimum(effective_share(counts) / EVEN, 1) / jnp.maximum(mean, 1)
+
+
+def _weighted_quantiles(scores: Array, counts: Array) -> Array:
+    """Return thresholds that cover the rows both with their weights and, if uneven, without.
+
+    The heavy rows have swayed the model, so that their scores flatter it.
+    """
+    alike = jnp.where(effective_share(counts) < EVEN, counts > 0, _effective(counts))
+    return jnp.minimum(_quantiles(scores, _effective(counts)), _quantiles(scores, alike))
 
 
 def _quantiles(
-    scores: Float[Array, "n q"], counts: Float[Array, "n q"]
-) -> Float[Array, "levels q"]:
-    """From scores in rising order. The new row may be a miss too, which is the 1 on each side."""
+    scores: Float[Array, "n c"], counts: Float[Array, "n c"]
+) -> Float[Array, "levels c"]:
+    """Return the table for rising scores. The new row may be a miss too: the 1 on each side."""
     below, total = jnp.cumsum(counts, axis=0) - counts, jnp.sum(counts, axis=0, keepdims=True)
     level = jnp.ceil((below + 1) / (total + 1) * LEVELS).astype(jnp.int32)
-    table, targets = jnp.zeros((LEVELS, scores.shape[1]), scores.dtype), np.arange(scores.shape[1])
-    return jax.lax.cummax(table.at[level, targets[None]].max(scores * (counts > 0), mode="drop"), 0)
+    table, columns = jnp.zeros((LEVELS, scores.shape[1]), scores.dtype), np.arange(scores.shape[1])
+    return jax.lax.cummax(table.at[level, columns[None]].max(scores * (counts > 0), mode="drop"), 0)
 
 
-def sets_at(space: LabelSpace, thresholds: Any, p: Any, coverage: Any) -> Any:
-    """Which of the side-by-side probabilities p are in their sets."""
-    xp: Any = jnp if is_traced((thresholds, p, coverage)) else np  # which compiles nothing
+def _count_confident(best: Array, right: Array, counts: Array) -> Array:
+    """Return `Thresholds.confident`, with cuts at equal steps through the rows."""
+    falling, ordered = jax.lax.sort((-best, counts))
+    sums = jnp.cumsum(ordered)
+    steps = np.arange(1, CUTS + 1, dtype=best.dtype)[:, None] / CUTS * _ROUNDING
+    cuts = -falling[jnp.argmax(sums[None] >= steps * sums[-1], axis=1)]
+    reached = jnp.where(best[None] >= cuts[:, None], counts[None], 0)
+    return jnp.stack(
+        [cuts, jnp.sum(reached, axis=1), jnp.sum(jnp.where(right[None], reached, 0), 1)]
+    )
+
+
+def _at(table: Any, level: Any) -> Any:
+    """Return the line of a table that misses at most 1 - level."""
+    xp: Any = jnp if is_traced((table, level)) else np  # which compiles nothing
+    line = xp.floor((1 - xp.asarray(level)) * LEVELS + 1e-3)  # 0.1 may round to 0.0999
+    return xp.asarray(table)[xp.clip(line.astype(int), 0, len(table) - 1)]
+
+
+def sets_at(space: LabelSpace, thresholds: Thresholds, p: Any, coverage: Any, per: str) -> Any:
+    """Tell which classes are in their sets: the likeliest, and any that reaches its threshold."""
+    xp: Any = jnp if is_traced((thresholds, p, coverage)) else np
     (targets, classes), p, ends = class_layout(space), xp.asarray(p), np.cumsum(space.classes)
-    level = xp.floor((1 - xp.asarray(coverage)) * LEVELS + 1e-3)  # 0.1 may round to 0.0999
-    threshold = xp.asarray(thresholds)[xp.clip(level.astype(int), 0, len(thresholds) - 1)][targets]
+    least = (
+        _at(thresholds.classes, coverage)
+        if per == "class"
+        else _at(thresholds.targets, coverage)[targets]
+    )
     best = xp.stack([part.argmax(axis=1) for part in xp.split(p, ends[:-1], axis=1)], axis=1)
-    return ((best[:, targets] == classes[None]) | (p >= threshold[None])) & ~xp.isnan(p)
+    return ((best[:, targets] == classes[None]) | (p >= least[None])) & ~xp.isnan(p)
+
+
+@dataclasses.dataclass(frozen=True)
+class Combinations:
+    """The query for sets of whole rows, of which at most `most` are listed."""
+
+    most: int
+
+    def __call__(self, joint: Distribution, thresholds: Thresholds, level: Any) -> tuple:
+        """Return the likeliest row and all that reach the threshold; and whether `most` held them."""
+        labels, p = top(joint, self.most + 1)
+        inside = (p >= _at(thresholds.rows, level)).at[:, 0].set(True) & (labels[..., 0] >= 0)
+        return jnp.where(inside[..., None], labels, -1)[:, :-1], ~inside[:, -1]
+
+
+def at_exact_match(joint: Distribution, thresholds: Any, level: Any) -> Array:
+    """Return the likeliest labels of the rows that are sure enough, and -1 for the others.
+
+    A cut passes if so many right rows would be too lucky for an exact match of `level`. From each
+    of five starts, which share the risk, cuts are tried downwards until one fails.
+    """
+    cuts, rows, right = thresholds.confident
+    passes = (right > 0) & (betainc(right, rows - right + 1, level) <= RISK / len(STARTS))
+    runs = [jnp.where(jnp.cumsum(~passes[at:]) == 0, cuts[at:], jnp.inf).min() for at in STARTS]
+    labels, best = top(joint, 1)
+    return jnp.where(best >= jnp.min(jnp.stack(runs)), labels[:, 0], -1)
+
+
+def at_recall(joint: Distribution, thresholds: Thresholds, level: Any) -> Array:
+    """Turn on the labels that reach the threshold, and as few others as the rules then require."""
+    space, p = joint.space, joint.side_by_side()
+    gains = jnp.where(p >= _ROUNDING * _at(thresholds.recall, level), 2 * space.n_dims, p - 2)
+    return jnp.where(
+        joint.undefined(),
+        -1,
+        best_labels(space, gains * class_layout(space)[1][None].astype(p.dtype), None),
+    )

@@ -8,9 +8,8 @@ from jax import Array
 
 from slem_jax.core.checks import Status
 from slem_jax.core.joint.joint import Joint
-from slem_jax.core.labels.names import Names
+from slem_jax.core.labels.names import Named, Names
 from slem_jax.core.labels.space import LabelSpace
-from slem_jax.core.notices import listing
 from slem_jax.core.pytree import static
 from slem_jax.core.rows import Rows
 from slem_jax.features import Features, Transform
@@ -49,37 +48,6 @@ class Support:
     stages: bool = False
 
 
-class Named(abc.ABC):
-    """A model or a data set, which has names for its features, its targets and their classes."""
-
-    _summarised: ClassVar[bool] = True
-
-    @property
-    @abc.abstractmethod
-    def names(self) -> Names:
-        """All the names."""
-
-    @property
-    def feature_names(self) -> tuple[str, ...]:
-        """A name for each column of x."""
-        return self.names.features
-
-    @property
-    def label_names(self) -> tuple[str, ...]:
-        """A name for each target."""
-        return self.names.labels
-
-    @property
-    def class_names(self) -> tuple[tuple[Any, ...], ...]:
-        """For each target, the value behind each class number."""
-        return self.names.classes
-
-    def describe(self, kind: str) -> str:
-        """Sum up a model of this kind in one line."""
-        labels = [f"{n!r} ({len(own)})" for n, own in zip(self.label_names, self.class_names)]
-        return f"{kind}({len(self.feature_names):,} features; labels {listing(labels)})"
-
-
 @dataclasses.dataclass(frozen=True, kw_only=True, repr=False)
 class Model(Named):
     """A fitted method: a frozen pytree. Give it `joint`, `decide` or both.
@@ -93,7 +61,7 @@ class Model(Named):
         dtype: The name of the float type it was fitted in.
         transform: What prepares x before `joint` and `decide` see it.
         class_shares: Each class's share of its target in the training rows, side by side.
-        thresholds: What `predict_sets` needs, if the method held rows out from itself.
+        thresholds: What the promises need, if the method held rows out from itself.
         choices: The items of `chosen`.
     """
 
@@ -103,7 +71,7 @@ class Model(Named):
     dtype: str = static(default="float32")
     transform: Transform | None = None
     class_shares: Array | None = None
-    thresholds: Array | None = None
+    thresholds: Any = None
     choices: tuple[tuple[str, Any], ...] = static(default=())
 
     traces: ClassVar[bool] = True

@@ -11,9 +11,9 @@ from jax import lax
 from jax.scipy.sparse.linalg import cg
 
 from slem_jax.core.checks import Status, first_failure
-from slem_jax.core.fitting.calibrator import CALIBRATION_ROWS, Calibrator, calibrate
+from slem_jax.core.fitting.calibrator import CALIBRATION_ROWS, Calibrator, Link, calibrate
 from slem_jax.core.fitting.holdout import Holdout, make_holdout
-from slem_jax.core.fitting.promises import fit_thresholds
+from slem_jax.core.fitting.promises import Thresholds, check_rows, fit_thresholds
 from slem_jax.core.joint.joint import Joint
 from slem_jax.core.labels.grouping import (
     Grouping,
@@ -84,15 +84,13 @@ class RidgeFit(NamedTuple):
 
     def calibrate(
         self, rows: Rows, grouping: Grouping, seen: Array, read: Callable[[Array], Array]
-    ) -> tuple[Calibrator, Array]:
+    ) -> tuple[Calibrator, Thresholds]:
         """Probabilities for the scores that `read` finds in outputs, and the sets' thresholds."""
         holdout = make_holdout(rows, CALIBRATION_ROWS)
-        scores, y = [read(self.held_out(holdout, rows.x))], rows.y[holdout.rows]
-        targets = one_hot_groups(grouping, y, rows.x.dtype)
-        calibrator = calibrate(scores, targets, holdout.share, grouping.sizes, seen)
-        return calibrator, fit_thresholds(
-            Joint.product(grouping, calibrator(scores)), y, holdout.share
-        )
+        scores, held = [read(self.held_out(holdout, rows.x))], holdout.held(rows)
+        calibrator, p = calibrate(Link(seen, grouping), scores, held)
+        joint = Joint.product(grouping, p[held.folds, jnp.arange(len(held.y))])
+        return calibrator, fit_thresholds(grouping.space, check_rows(joint, held.y), held.weights)
 
 
 def group_targets(

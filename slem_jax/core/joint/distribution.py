@@ -5,6 +5,7 @@ conditioning, the probability of some labels, and each label's probability given
 """
 
 import dataclasses
+import math
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -14,7 +15,7 @@ from jax import lax
 from jax.nn import logsumexp
 
 from slem_jax.core.joint.parts import Part, Products
-from slem_jax.core.labels.grouping import Layout
+from slem_jax.core.labels.grouping import Grouping
 from slem_jax.core.labels.segments import IMPOSSIBLE, ZERO, is_possible, repeat_segments
 from slem_jax.core.labels.space import LabelSpace, in_space, one_hot_classes
 from slem_jax.core.pytree import pytree
@@ -37,7 +38,7 @@ class Distribution:
     known: Array | None = None
 
     @classmethod
-    def product(cls, layout: Layout, p: Float[Array, "n s"]) -> Self:
+    def product(cls, layout: Grouping, p: Float[Array, "n s"]) -> Self:
         """Build the distribution of independent groups, from each one's p over its joint classes."""
         return cls((Products.single(layout, p),))
 
@@ -133,6 +134,21 @@ def log_prob(joint: Distribution, y: Int[Array, "n q"]) -> Float[Array, " n"]:
     logs = joint.reweigh(joint._evidence(y, IMPOSSIBLE))[1]
     valid = jnp.all(in_space(joint.space, y) | (y == -1), axis=1) & ~joint.undefined()[:, 0]
     return jnp.where(valid, jnp.where(logs > ZERO / 2, logs, -jnp.inf), jnp.nan)
+
+
+@jax.jit
+def leave_one_out(joint: Distribution, y: Int[Array, "n q"]) -> Float[Array, "n q"]:
+    """Return each label's probability given the row's other labels; NaN for one of -1.
+
+    All q come from one pass. Every class other than the label is given a slight weight e. A row
+    that differs from y in one target then keeps e of its mass, and one that differs in more keeps
+    next to none. So the mass on a target's other classes is e times their mass beside the rest of
+    y.
+    """
+    p = joint.reweigh(joint._evidence(y, _SLIGHT))[0].side_by_side()
+    is_label, classes = one_hot_classes(joint.space, y, bool), joint.space.classes
+    own, other = (segment_sums(jnp.where(side, p, 0), classes) for side in (is_label, ~is_label))
+    return jnp.where(y >= 0, own / (own + other * math.exp(-_SLIGHT)), jnp.nan)
 
 
 @jax.jit

@@ -10,6 +10,7 @@ import dataclasses
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from slem_jax.core.joint.distribution import Distribution
@@ -17,13 +18,17 @@ from slem_jax.core.joint.parts import Listing, Products
 from slem_jax.core.joint.products import TINY
 from slem_jax.core.labels.grouping import (
     Grouping,
-    Layout,
     finest_grouping,
     holds_units,
     membership,
     without_forbidden,
 )
-from slem_jax.core.labels.segments import IMPOSSIBLE, segment_log_softmax, segment_totals
+from slem_jax.core.labels.segments import (
+    IMPOSSIBLE,
+    floored_log,
+    segment_log_softmax,
+    segment_totals,
+)
 from slem_jax.core.labels.space import LabelSpace, class_layout
 from slem_jax.core.linalg import matmul
 from slem_jax.core.pytree import pytree, static
@@ -58,24 +63,26 @@ def _allowed_product(part: Products, space: LabelSpace) -> Products:
     apart into their marginals, to which each unit's table is then raked.
     """
     alone, log_weight = Distribution((part,)).normalised()
-    if (
-        isinstance(part.layout, Grouping)
-        and holds_units(part.layout, space)
-        and part.gates.shape[1] == 1
-    ):
+    if holds_units(part.layout, space) and part.gates.shape[1] == 1:
         layout, kept = without_forbidden(part.layout, space)
         p = jnp.exp(part.logs[:, 0, kept]) + TINY
-        p /= segment_totals(p, layout.sizes)
+        product = Products.single(layout, p / segment_totals(p, layout.sizes))
     else:
-        layout, p = finest_grouping(space), alone.side_by_side()
-        if not layout.is_plain:
-            steps = SWEEPS * max(map(len, layout.groups))
-            p = Coupling(layout, jnp.ones(layout.size, p.dtype), steps)(jnp.log(p + TINY))
-    return Products.single(layout, p, jnp.exp(log_weight))
+        product = lift(finest_grouping(space), alone.side_by_side())
+    return dataclasses.replace(product, gates=log_weight[:, None])
+
+
+def lift(layout: Grouping, p: Float[Array, "n classes"]) -> Products:
+    """Return the product of groups that has the marginals p, as nearly as the rules allow."""
+    if not layout.is_plain:
+        ruled = bool(layout.space.rules)  # without rules, the product has those marginals already
+        steps = SWEEPS * max(map(len, layout.groups)) * ruled
+        p = Raking(layout, jnp.ones(layout.size, p.dtype), steps)(jnp.log(p + TINY))
+    return Products.single(layout, p)
 
 
 @pytree
-class Coupling:
+class Raking:
     """From marginals to the distributions of a layout's groups.
 
     Attributes:
@@ -83,32 +90,24 @@ class Coupling:
         steps: The raking steps. In each, every group fits one of its targets.
     """
 
-    layout: Layout
+    layout: Grouping = static()
     factors: Array
     steps: int = static()
 
     def __call__(self, log_marginals: Float[Array, "n classes"]) -> Float[Array, "n s"]:
-        start, marginals = self.start(log_marginals), jnp.exp(log_marginals)
-        steps = jnp.arange(self.steps)
-        table, _ = lax.scan(lambda table, i: (self.rake(table, marginals, i), None), start, steps)
-        totals = segment_totals(table, self.layout.sizes)
-        return table / jnp.where(totals == 0, 1, totals)
-
-    def start(self, log_marginals: Float[Array, "n classes"]) -> Float[Array, "n s"]:
-        """The table before any raking."""
-        allowed, members = self.factors > 0, membership(self.layout, self.factors.dtype)
+        layout, marginals = self.layout, jnp.exp(log_marginals)
+        members, owners = membership(layout, marginals.dtype), layout.owners
         logs = matmul(jnp.maximum(log_marginals, LOWEST_LOG), members.T)
-        logs += jnp.log(jnp.where(allowed, self.factors, 1))[None]
-        logs = jnp.where(allowed[None], logs, IMPOSSIBLE)
-        return jnp.exp(segment_log_softmax(logs, self.layout.sizes)) * allowed[None]
+        start = jnp.exp(segment_log_softmax(logs + floored_log(self.factors)[None], layout.sizes))
+        sizes = np.array([len(group) for group in layout.groups])[owners]
+        turns = np.array([sorted(layout.groups[g]).index(j) for j, g in enumerate(owners)])
 
-    def rake(
-        self, table: Float[Array, "n s"], marginals: Array, step: Array
-    ) -> Float[Array, "n s"]:
-        """One step."""
-        owners, members = jnp.asarray(self.layout.owners), membership(self.layout, table.dtype)
-        together = owners[:, None] == owners[None]
-        due = jnp.sum(jnp.tril(together, -1), axis=1) == step % jnp.sum(together, axis=1)
-        ratios = (marginals + NEGLIGIBLE) / (matmul(table, members) + NEGLIGIBLE)
-        ratios *= due[class_layout(self.layout.space)[0]][None]
-        return table * (matmul(ratios, members.T) + (jnp.sum(members, axis=1) == 0)[None])
+        def rake(step: Array, table: Array) -> Array:
+            """Scale each group's table to the marginal of the target whose turn it is."""
+            ratios = (marginals + NEGLIGIBLE) / (matmul(table, members) + NEGLIGIBLE)
+            due = (turns == step % sizes)[class_layout(layout.space)[0]]
+            return table * matmul(ratios * due[None], members.T)
+
+        table = lax.fori_loop(0, self.steps, rake, start)
+        totals = segment_totals(table, layout.sizes)
+        return table / jnp.where(totals == 0, 1, totals)

@@ -12,25 +12,35 @@ from slem_jax.core.checks import as_codes, as_probabilities, check_count, check_
 from slem_jax.core.joint import decisions, distribution, likeliest
 from slem_jax.core.joint.distribution import Distribution
 from slem_jax.core.labels.grouping import make_grouping
-from slem_jax.core.labels.names import Names
+from slem_jax.core.labels.names import Named, Names
 from slem_jax.core.labels.space import LabelSpace, check_rules, in_space, split_targets
-from slem_jax.core.pytree import is_traced, pytree
+from slem_jax.core.pytree import is_traced, pytree, static
 
 
 @pytree
-class Joint(Distribution):
+class Joint(Distribution, Named):
     """For each of n rows, a distribution over all combinations of its q labels.
 
     It is a weighted sum of parts. A part is a mixture of products of independent groups of targets,
     or a list of whole combinations. With a mixture of several products in a space of over 4,096
     combinations, `decide` and `top` can miss the best; every other answer is exact.
 
-    The rows may have any leading axes in place of n, and then so has every answer.
+    The rows may have any leading axes in place of n, and then so has every answer. `len(joint)`
+    counts them, and `joint[rows]` takes some.
+
+    The joint of a table's model, or of a space with names, knows its targets by name. Wherever it
+    takes labels, it then also takes a dict or a DataFrame of some targets' classes, with blanks.
 
     >>> joint = Joint.independent([np.array([[0.2, 0.8]]), np.array([[0.5, 0.3, 0.2]])])
     >>> joint.decide().tolist(), round(float(np.exp(joint.log_prob([[1, 0]])[0])), 2)
     ([[1, 0]], 0.4)
     """
+
+    named: Names | None = static(default=None)
+
+    @property
+    def names(self) -> Names:
+        return self.named or Names.numbered(self.space.classes)
 
     @classmethod
     def independent(cls, probabilities: Any) -> "Joint":
@@ -70,7 +80,7 @@ class Joint(Distribution):
             costs: What each error costs, in the forms that `predict` takes.
         """
         decisions.check_loss(loss, self.space)
-        costs = decisions.as_costs(costs, Names.numbered(self.space.classes), loss)
+        costs = decisions.as_costs(costs, self.names, loss)
         with self._precision():
             return self._shaped(decisions.decide(self._rows, loss, costs))
 
@@ -84,6 +94,21 @@ class Joint(Distribution):
         check_rules(self.space, known, "known")
         with self._precision():
             return self.with_rows(self._shaped(distribution.condition(self._rows, known).per_row()))
+
+    def leave_one_out(self, y: Any) -> Array:
+        """Return each label's probability, given the row's other labels. A low one looks wrong.
+
+        Use the joint of a model that did not train on these rows.
+
+        Args:
+            y: Labels, (n, q). A label of -1 is missing: it is summed out, and gets NaN.
+
+        Returns:
+            (n, q) probabilities.
+        """
+        y = self._labels(y, "y")
+        with self._precision():
+            return self._shaped(distribution.leave_one_out(self._rows, y))
 
     def top(self, k: int) -> tuple[Array, Array]:
         """Return each row's k likeliest combinations, likeliest first.
@@ -153,6 +178,7 @@ class Joint(Distribution):
 
     def _labels(self, labels: Any, name: str) -> Any:
         """Check some labels for each row, and give them one leading axis."""
+        labels = self.names.number(labels, self._leading) if hasattr(labels, "items") else labels
         return as_known(labels, self.space, self._leading, name).reshape(-1, self.space.n_dims)
 
     def _precision(self) -> Any:

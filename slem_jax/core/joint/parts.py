@@ -12,6 +12,7 @@ a combination by exp of the sum over that combination's classes. Evidence of 0 f
 
 import abc
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -20,7 +21,7 @@ import jax.numpy as jnp
 from jax.nn import logsumexp
 
 from slem_jax.core.joint import products
-from slem_jax.core.labels.grouping import Layout, labels_of, marginals, one_hot_groups
+from slem_jax.core.labels.grouping import Grouping, labels_of, marginals, one_hot_groups
 from slem_jax.core.labels.segments import IMPOSSIBLE, floored_log, segment_argmax
 from slem_jax.core.labels.space import LabelSpace, class_layout
 from slem_jax.core.linalg import matmul
@@ -76,12 +77,12 @@ class Products(Part):
         logs: (n, C, s), ln of each component's table for each group.
     """
 
-    layout: Layout
+    layout: Grouping = static()
     logs: Array
     gates: Array
 
     @classmethod
-    def single(cls, layout: Layout, p: Float[Array, "n s"], weight: Any = 1.0) -> "Products":
+    def single(cls, layout: Grouping, p: Float[Array, "n s"], weight: Any = 1.0) -> "Products":
         """Build the one product whose groups have the distributions p, with this weight a row."""
         gates = floored_log(jnp.broadcast_to(weight, p.shape[:1]).astype(p.dtype))
         return cls(layout, products.log_tables(layout, p)[:, None], gates[:, None])
@@ -113,11 +114,7 @@ class Products(Part):
         layout, terms = self.layout, self.each(products.potentials)
         picks = one_hot_groups(layout, y.reshape(-1, y.shape[-1]), terms.dtype)
         picks *= products.options(layout, segment_argmax(picks, layout.sizes))
-        whole = (
-            jnp.sum(picks, axis=1) == len(set(layout.owners))
-            if hasattr(layout, "groups")
-            else (jnp.sum(picks, axis=1) == jnp.sum(layout.owners == jnp.arange(len(layout.sizes))))
-        )
+        whole = jnp.sum(picks, axis=1) == len(layout.sizes)
         picks = picks.reshape(*y.shape[:-1], picks.shape[1]).swapaxes(-1, -2)
         logs = _total(self.gates[..., None] + matmul(terms, picks))
         return jnp.where(whole.reshape(y.shape[:-1]), logs, IMPOSSIBLE)
@@ -131,7 +128,9 @@ class Products(Part):
         logs = self.each(products.potentials)
         if self.gates.shape[1] > 1:
             logs = jnp.concatenate([logs, self.log_marginals()[:, None]], axis=1)
-        best = dataclasses.replace(self, logs=logs).each(lambda *own: products.best_sums(*own, k))
+        best = dataclasses.replace(self, logs=logs).each(
+            functools.partial(products.best_sums, count=k)
+        )
         return best.reshape(best.shape[0], best.shape[1] * k, best.shape[3])
 
     def draw(self, key: Array) -> Int[Array, "n q"]:

@@ -15,10 +15,8 @@ from jax.nn import logsumexp
 from slem_jax.core.labels.forest import Forest
 from slem_jax.core.labels.grouping import (
     Grouping,
-    Layout,
     finest_grouping,
     forest_of,
-    is_plain,
     labels_of,
     marginals,
     membership,
@@ -63,9 +61,9 @@ class Nodes(NamedTuple):
         return jnp.vstack([values.T, new[real]])[source].T
 
 
-def nodes_of(layout: Layout) -> Nodes | None:
+def nodes_of(layout: Grouping) -> Nodes | None:
     """The layout's forest, if it has one."""
-    return None if forest_of(layout.space, layout) is None else _nodes(layout)  # type: ignore[arg-type]
+    return None if forest_of(layout.space, layout) is None else _nodes(layout)
 
 
 @functools.lru_cache(16)
@@ -79,11 +77,10 @@ def _nodes(grouping: Grouping) -> Nodes:
     )
 
 
-def log_tables(layout: Layout, p: Float[Array, "n s"]) -> Float[Array, "n s"]:
+def log_tables(layout: Grouping, p: Float[Array, "n s"]) -> Float[Array, "n s"]:
     """Return ln of the tables under which each group has the distribution p, as the rules allow."""
     if (nodes := nodes_of(layout)) is None:
-        used = jnp.asarray(getattr(layout, "used", True))
-        return jnp.where(jnp.broadcast_to(used, p.shape), floored_log(p), IMPOSSIBLE)
+        return floored_log(p)
     tables = _given_parents(nodes.forest, nodes.take(p, 0))
     return segment_log_softmax(jnp.log(nodes.put(p, tables) + TINY), layout.sizes)
 
@@ -110,19 +107,24 @@ def _given_parents(forest: Forest, p: Float[Array, "nodes K n"]) -> Float[Array,
     return lax.fori_loop(0, STEPS, rake, jnp.ones_like(p))
 
 
-def potentials(layout: Layout, logs: Float[Array, "n s"]) -> Float[Array, "n s"]:
+def normalised(layout: Grouping, logits: Float[Array, "n s"]) -> Float[Array, "n s"]:
+    """Return ln of the tables that are a softmax of the logits within each group."""
+    return segment_log_softmax(logits, layout.sizes)
+
+
+def potentials(layout: Grouping, logs: Float[Array, "n s"]) -> Float[Array, "n s"]:
     """Terms whose sum over an allowed combination's columns is its ln p."""
     nodes = nodes_of(layout)
     return logs if nodes is None else nodes.put(logs, nodes.forest.potentials(nodes.take(logs)))
 
 
-def log_marginals(layout: Layout, logs: Float[Array, "n s"]) -> Float[Array, "n s"]:
+def log_marginals(layout: Grouping, logs: Float[Array, "n s"]) -> Float[Array, "n s"]:
     """ln p of each group's joint classes."""
     nodes = nodes_of(layout)
     return logs if nodes is None else nodes.put(logs, nodes.forest.marginals(nodes.take(logs)))
 
 
-def options(layout: Layout, joint_classes: Int[Array, "n k"]) -> Bool[Array, "n s"]:
+def options(layout: Grouping, joint_classes: Int[Array, "n k"]) -> Bool[Array, "n s"]:
     """The joint classes that each group may have, given its parent's among these."""
     every = jnp.ones((joint_classes.shape[0], sum(layout.sizes)), bool)
     if (nodes := nodes_of(layout)) is None:
@@ -131,7 +133,7 @@ def options(layout: Layout, joint_classes: Int[Array, "n k"]) -> Bool[Array, "n 
 
 
 def reweigh(
-    layout: Layout, logs: Float[Array, "n s"], evidence: Float[Array, "n s"]
+    layout: Grouping, logs: Float[Array, "n s"], evidence: Float[Array, "n s"]
 ) -> tuple[Float[Array, "n s"], Float[Array, " n"]]:
     """Weight each joint class by exp(evidence). Return the new tables, and ln of the mean weight.
 
@@ -139,7 +141,7 @@ def reweigh(
     """
     terms = jnp.maximum(potentials(layout, logs) + evidence, IMPOSSIBLE)
     totals = segment_logsumexp(terms, layout.sizes)
-    if not is_plain(layout):
+    if not layout.is_plain:
         apart = by_joint_class(layout, jnp.log(marginals(layout, jnp.exp(logs)) + _LEAST))
         ruled_out = repeat_segments(totals < ZERO / 2, layout.sizes) & is_possible(terms)
         terms = jnp.where(ruled_out, apart, terms)
@@ -151,7 +153,7 @@ def reweigh(
     return tables, total + jnp.sum(totals[:, outside], axis=1)
 
 
-def pick(layout: Layout, scores: Float[Array, "n s"]) -> Int[Array, "n k"]:
+def pick(layout: Grouping, scores: Float[Array, "n s"]) -> Int[Array, "n k"]:
     """Each group's best joint class among its `options`."""
     picks = segment_argmax(scores, layout.sizes)
     if (nodes := nodes_of(layout)) is None:
@@ -159,14 +161,14 @@ def pick(layout: Layout, scores: Float[Array, "n s"]) -> Int[Array, "n k"]:
     return picks.at[:, nodes.groups].set(nodes.forest.pick(nodes.take(scores)).T)
 
 
-def _look_ahead(layout: Layout, terms: Array) -> Array:
+def _look_ahead(layout: Grouping, terms: Array) -> Array:
     """Each term plus the best that can follow below it, so that `pick` finds the best sum."""
     if (nodes := nodes_of(layout)) is None:
         return terms
     return nodes.put(terms, nodes.forest.upward(nodes.take(terms), jnp.max)[0])
 
 
-def best_sums(layout: Layout, terms: Float[Array, "n s"], count: int) -> Int[Array, "n count q"]:
+def best_sums(layout: Grouping, terms: Float[Array, "n s"], count: int) -> Int[Array, "n count q"]:
     """Return the allowed combinations with the highest sums of terms, padded with -1.
 
     Each is an earlier one with one more deviation from the best choices, in a later group than
@@ -209,9 +211,9 @@ def best_sums(layout: Layout, terms: Float[Array, "n s"], count: int) -> Int[Arr
     return lax.scan(add, (blank > 0, blank, blank[..., 0]), jnp.arange(count))[1].swapaxes(0, 1)
 
 
-def by_joint_class(layout: Layout, values: Float[Array, "n classes"]) -> Float[Array, "n s"]:
+def by_joint_class(layout: Grouping, values: Float[Array, "n classes"]) -> Float[Array, "n s"]:
     """For each joint class, the sum of its members' values."""
-    return values if is_plain(layout) else matmul(values, membership(layout, values.dtype).T)
+    return values if layout.is_plain else matmul(values, membership(layout, values.dtype).T)
 
 
 def best_allowed(space: LabelSpace, gains: Float[Array, "n classes"]) -> Int[Array, "n q"]:

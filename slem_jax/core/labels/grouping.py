@@ -6,7 +6,7 @@ import itertools
 import math
 import operator
 from collections.abc import Iterable
-from typing import Any, Protocol, TypeAlias
+from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -28,19 +28,6 @@ Partition: TypeAlias = tuple[tuple[int, ...], ...]
 
 class NeedsRowsError(ValueError):
     """A shape depends on the training rows, which cannot be read under jit or vmap."""
-
-
-class Layout(Protocol):
-    """What decisions need of a grouping; see `Grouping`. The arrays may be traced."""
-
-    @property
-    def space(self) -> LabelSpace: ...
-    @property
-    def sizes(self) -> tuple[int, ...]: ...
-    @property
-    def table(self) -> Any: ...
-    @property
-    def owners(self) -> Any: ...
 
 
 @jax.tree_util.register_static
@@ -166,7 +153,7 @@ def make_grouping(
         if groups.space != space:
             raise ValueError(f"the grouping is for {groups.space}, but the labels are in {space}")
         return groups
-    targets = tuple(range(len(space.classes)))
+    space, targets = space.unnamed, tuple(range(space.n_dims))
     partition = freeze_partition(groups)
     if isinstance(partition, str):
         named = {
@@ -252,7 +239,7 @@ def without_forbidden(grouping: Grouping, space: LabelSpace) -> tuple[Grouping, 
     return Grouping(space, grouping.groups, combinations), np.concatenate(kept)
 
 
-def forest_of(space: LabelSpace, layout: Layout) -> Forest | None:
+def forest_of(space: LabelSpace, layout: Grouping) -> Forest | None:
     """The trees of rules that run between the layout's groups."""
     return space.solved.forest if space.rules and len(layout.sizes) > 1 else None
 
@@ -263,34 +250,28 @@ def finest_grouping(space: LabelSpace) -> Grouping:
     return make_grouping(space, "singletons")
 
 
-def is_plain(layout: Layout) -> bool:
-    """`Grouping.is_plain`, for any layout."""
-    return isinstance(layout, Grouping) and layout.is_plain
-
-
-def membership(layout: Layout, dtype: Any) -> Any:
+def membership(layout: Grouping, dtype: Any) -> Any:
     """(s, sum of K_j): 1 where a joint class includes a target's class."""
     targets, classes = class_layout(layout.space)
     return (layout.table[:, targets] == classes[None]).astype(dtype)
 
 
-def one_hot_groups(layout: Layout, y: Int[Array, "n q"], dtype: Any) -> Float[Array, "n s"]:
+def one_hot_groups(layout: Grouping, y: Int[Array, "n q"], dtype: Any) -> Float[Array, "n s"]:
     """The paper's v: each group's joint class, one-hot."""
-    if is_plain(layout):
+    if layout.is_plain:
         return one_hot_classes(layout.space, y, dtype)
     matches = matmul(one_hot_classes(layout.space, y, dtype), membership(layout, dtype).T)
-    members = (layout.table >= 0).sum(axis=1).astype(dtype)[None]
-    return ((matches == members) & (members > 0)).astype(dtype)
+    return (matches == (layout.table >= 0).sum(axis=1).astype(dtype)[None]).astype(dtype)
 
 
 def compatible(
-    layout: Layout, y: Int[Array, "n q"], observed: Bool[Array, "n q"] | None, dtype: Any
+    layout: Grouping, y: Int[Array, "n q"], observed: Bool[Array, "n q"] | None, dtype: Any
 ) -> Float[Array, "n s"]:
     """1 for each joint class that agrees with the observed labels."""
     contradicts = 1 - one_hot_classes(layout.space, y, dtype)
     if observed is not None:
         contradicts *= observed[:, class_layout(layout.space)[0]]
-    if is_plain(layout):
+    if layout.is_plain:
         return 1 - contradicts
     return (matmul(contradicts, membership(layout, dtype).T) == 0).astype(dtype)
 
@@ -306,23 +287,23 @@ def seen_classes(grouping: Grouping, y: Array, observed: Array | None, weights: 
     return seen | jnp.any(used & unexplained & (possible > 0), axis=0)
 
 
-def labels_of(layout: Layout, joint_classes: Int[Array, "n k"]) -> Int[Array, "n q"]:
+def labels_of(layout: Grouping, joint_classes: Int[Array, "n k"]) -> Int[Array, "n q"]:
     """The labels that each group's joint class stands for."""
-    if is_plain(layout):
+    if layout.is_plain:
         return joint_classes
     starts = np.cumsum(layout.sizes) - layout.sizes
     columns = (joint_classes + starts[None].astype(np.int32))[:, layout.owners]
     return jnp.asarray(layout.table)[columns, np.arange(layout.space.n_dims)[None]]
 
 
-def group_modes(layout: Layout, scores: Float[Array, "n s"]) -> Int[Array, "n q"]:
+def group_modes(layout: Grouping, scores: Float[Array, "n s"]) -> Int[Array, "n q"]:
     """Return the labels of each group's highest score."""
     return labels_of(layout, segment_argmax(scores, layout.sizes))
 
 
-def marginals(layout: Layout, joint: Float[Array, "n s"]) -> Float[Array, "n classes"]:
+def marginals(layout: Grouping, joint: Float[Array, "n s"]) -> Float[Array, "n classes"]:
     """Sum the groups' distributions to the targets'."""
-    return joint if is_plain(layout) else matmul(joint, membership(layout, joint.dtype))
+    return joint if layout.is_plain else matmul(joint, membership(layout, joint.dtype))
 
 
 def is_covered(grouping: Grouping, y: Array, weights: Array) -> Array:

@@ -1,12 +1,16 @@
 """The names of targets and classes, and finding the position that a user means by one."""
 
+import abc
 import dataclasses
 import functools
 import numbers
 from collections.abc import Hashable, Iterable, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
-from slem_jax.core.checks import suggest
+import numpy as np
+
+from slem_jax.core.checks import is_blank, suggest
+from slem_jax.core.notices import listing
 
 
 @dataclasses.dataclass(frozen=True)
@@ -77,6 +81,23 @@ class Names:
         near = suggest(str(value), list(map(str, classes)))
         raise ValueError(f"label {label!r} has no class {value!r}; {near}")
 
+    def number(self, labels: Any, rows: tuple[int, ...]) -> np.ndarray:
+        """Turn a mapping from some targets to their classes into (*rows, q) numbers, -1 if blank.
+
+        A target may have one class for all the rows, or one for each.
+        """
+        numbered = np.full((*rows, len(self.labels)), -1, np.int32)
+        for label, values in labels.items():
+            values = np.asarray(values, object)
+            places = {
+                value: -1 if is_blank(value) else self.find_class(label, value)
+                for value in set(values.flat)
+            }
+            numbered[..., self.target(label)] = np.reshape(
+                [*map(places.get, values.flat)], values.shape
+            )
+        return numbered
+
     def positive(self, label: Any) -> tuple[int, ...]:
         """Return a binary target's class that says yes, if it has one; of two others, the second."""
         classes = self.classes[self.target(label)]
@@ -86,3 +107,34 @@ class Names:
         if None in answers and len(classes) == 2:
             return (1,)
         return tuple(place for place, says_yes in enumerate(answers) if says_yes)
+
+
+class Named(abc.ABC):
+    """A model, a data set or a joint, which has names for its features, its targets and their classes."""
+
+    _summarised: ClassVar[bool] = True
+
+    @property
+    @abc.abstractmethod
+    def names(self) -> Names:
+        """All the names."""
+
+    @property
+    def feature_names(self) -> tuple[str, ...]:
+        """A name for each column of x."""
+        return self.names.features
+
+    @property
+    def label_names(self) -> tuple[str, ...]:
+        """A name for each target."""
+        return self.names.labels
+
+    @property
+    def class_names(self) -> tuple[tuple[Any, ...], ...]:
+        """For each target, the value behind each class number."""
+        return self.names.classes
+
+    def describe(self, kind: str) -> str:
+        """Sum up a model of this kind in one line."""
+        labels = [f"{n!r} ({len(own)})" for n, own in zip(self.label_names, self.class_names)]
+        return f"{kind}({len(self.feature_names):,} features; labels {listing(labels)})"

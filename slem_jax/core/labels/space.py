@@ -31,7 +31,8 @@ class LabelSpace:
     """The number of classes K_j of each of the q targets, and any rules between them.
 
     Classes are numbered from 0. Whatever is given a space obeys its `rules`, which come from
-    `never`, `implies` and `hierarchy`.
+    `never`, `implies` and `hierarchy`. The space of a `Dataset` also has `names`, by which a joint
+    then knows its targets.
 
     >>> LabelSpace((4, 5, 3)).n_dims
     3
@@ -39,8 +40,10 @@ class LabelSpace:
 
     classes: tuple[int, ...]
     rules: tuple[Rule, ...] = ()
+    names: Names | None = dataclasses.field(default=None, compare=False)
 
-    def __init__(self, classes: Iterable[int], rules: Any = ()) -> None:
+    def __init__(self, classes: Iterable[int], rules: Any = (), names: Names | None = None) -> None:
+        object.__setattr__(self, "names", names)
         counts = tuple(classes if isinstance(classes, list | tuple) else np.ravel(classes))  # type: ignore[call-overload]
         if not counts:
             raise ValueError("a label space needs at least one target")
@@ -65,6 +68,11 @@ class LabelSpace:
     def without_rules(self) -> "LabelSpace":
         """The same classes, in any combination."""
         return LabelSpace(self.classes) if self.rules else self
+
+    @functools.cached_property
+    def unnamed(self) -> "LabelSpace":
+        """The same without names. Spaces are equal whatever their names, so no cache may see any."""
+        return self if self.names is None else LabelSpace(self.classes, self.rules)
 
     @functools.cached_property
     def solved(self) -> Solved:
