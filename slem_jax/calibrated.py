@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 
 from slem_jax.baselines.decompositions import as_method
-from slem_jax.core.checks import Status, as_probabilities, first_failure
+from slem_jax.core.checks import Status, as_array, as_probabilities, first_failure
 from slem_jax.core.fitting.answers import PROBABILITIES, answer_checked
 from slem_jax.core.fitting.calibrator import Link
 from slem_jax.core.fitting.holdout import Holdout, make_holdout
@@ -164,12 +164,11 @@ class CalibratedModel(LayerModel):
 
 def side_by_side(given: Any, classes: Any) -> tuple[Any, tuple[int, ...]]:
     """Check probabilities in any form. Return them as one (n, sum of K_j) array, and the K_j."""
-    parts, shape = (
-        given.marginals() if isinstance(given, Joint) else given,
-        getattr(given, "shape", ()),
-    )
-    if classes is not None and len(shape) == 2 and shape[1] == sum(classes) != len(classes):
-        parts = (jnp if is_traced(given) else np).split(given, np.cumsum(classes)[:-1], axis=1)
+    parts = given.marginals() if isinstance(given, Joint) else given
+    if classes is not None and getattr(given, "shape", ())[1:] == (sum(classes),):
+        parts = (jnp if is_traced(given) else np).split(
+            as_array(given, "x"), np.cumsum(classes)[:-1], axis=1
+        )
     parts = as_probabilities(parts, "x")
     found = tuple(part.shape[1] for part in parts)
     if classes is not None and found != tuple(classes):

@@ -228,7 +228,7 @@ def check_model(model: Any) -> None:
         raise_if_failed(model.status, "this model's fit failed: ")
 
 
-def _failed(answer: Any) -> np.ndarray:
+def _failed(answer: Any) -> Any:
     """Tell on the host which rows of an answer are NaN, or have labels of -1."""
     if isinstance(answer, Joint):
         return np.isnan(np.asarray(answer.parts[0].gates)[:, 0])

@@ -134,7 +134,7 @@ def _write_rows(path: Path, dataset: Dataset, result: CrossValidation, order: An
         names = [f"{name} leave-one-out" for name in dataset.label_names]
         columns += zip(names, lines(result.leave_one_out, np.nan).T)
     with table_writer(path, [name for name, _ in columns]) as write:
-        write([own if isinstance(own, np.ndarray) else own.tolist() for _, own in columns])
+        write([own.tolist() for _, own in columns])
 
 
 def _by_hamming(space: LabelSpace, result: CrossValidation) -> float | None:

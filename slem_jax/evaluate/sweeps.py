@@ -188,8 +188,20 @@ def sweep(
         stacked(getattr(own, part) for own in studies) for part in ("status", "seconds")
     )
     by_set = [of_rows(studies[start : start + count]) for start in range(0, len(studies), count)]
-    rows: Any = by_set[0] if sets is None else [dict(zip(sets, part)) for part in zip(*by_set)]
-    return Sweep(methods or method, axes, scores, status, *rows, seconds, studies[0].study.better)
+    predictions, folds, majority = (
+        by_set[0] if sets is None else [dict(zip(sets, part)) for part in zip(*by_set)]
+    )
+    return Sweep(
+        methods or method,
+        axes,
+        scores,
+        status,
+        predictions,
+        folds,
+        majority,
+        seconds,
+        studies[0].study.better,
+    )
 
 
 def named_methods(given: Any) -> dict[Any, Method] | None:

@@ -73,7 +73,7 @@ class CodeHead(BaseHead):
         return -cross_entropies(recovery, outputs, possible, self.temperature, partial)
 
     def joint(self, outputs: Array) -> Joint:
-        scores = recover(self.inverted().recovery, outputs)
+        scores = recover(self.recovery or prepare_recovery(self.codebook), outputs)
         return Joint.product(self.codebook.grouping, link(self.codebook, scores, self.temperature))
 
     def decide(self, outputs: Array) -> Array:

@@ -125,8 +125,8 @@ def _from_2_or_3(name: str, fields: dict, arrays: _Arrays) -> None:
     if frontend := fields.get("frontend"):
         schema = frontend["fields"]["schema"]["fields"]
         if name == "portfolio":
-            shares = _relevances(arrays[fields["relevances"]], schema["columns"]["tuple"])
-            fields["relevances"] = arrays.add(shares)
+            moved = _relevances(arrays[fields["relevances"]], schema["columns"]["tuple"])
+            fields["relevances"] = arrays.add(moved)
         verbatim = schema["spelling"]["fields"].pop("verbatim", True)
         for column in schema["columns"]["tuple"]:
             _one_coding(column["record"], column["fields"], verbatim)

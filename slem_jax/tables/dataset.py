@@ -179,7 +179,7 @@ class TableBatches(Batches):
         return _preparation(self.schema, Standardise(), self.survey.columns.gaps > 0)
 
 
-def _preparation(schema: Schema, default: Features, gaps: np.ndarray) -> Preparation:
+def _preparation(schema: Schema, default: Features, gaps: Any) -> Preparation:
     """Return what a fit does to a table's coded columns, given which of those have gaps."""
     starts = [span.start for span in schema.spans]
     items = tuple((start, c.items) for start, c in zip(starts, schema.columns) if c.items)

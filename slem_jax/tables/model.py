@@ -38,7 +38,7 @@ class TableModel(Named):
 
     inner: Model
     schema: Schema = static()
-    ranges: Array | None = None
+    ranges: Any = None
 
     def __getattr__(self, name: str) -> Any:
         if name == "inner" or name.startswith("_"):  # pickle asks before there is any
@@ -193,7 +193,7 @@ def from_records(x: Any, columns: tuple) -> Any:
     if (
         isinstance(x, Mapping)
         and single
-        and all(np.ndim(x.get(name)) or isinstance(x.get(name), set) for name in single)
+        and all(np.ndim(x.get(name, 0)) or isinstance(x.get(name), set) for name in single)
     ):
         raise ValueError("these look like columns. A dict is one row, so give a DataFrame of them")
     return pd.DataFrame(list(map(dict, rows)), columns=None if rows else needed, dtype=object)

@@ -16,7 +16,13 @@ from jax.nn import logsumexp
 
 from slem_jax.core.joint.parts import Part, Products
 from slem_jax.core.labels.grouping import Grouping
-from slem_jax.core.labels.segments import IMPOSSIBLE, ZERO, is_possible, repeat_segments
+from slem_jax.core.labels.segments import (
+    IMPOSSIBLE,
+    ZERO,
+    is_possible,
+    repeat_segments,
+    segment_sums,
+)
 from slem_jax.core.labels.space import LabelSpace, in_space, one_hot_classes
 from slem_jax.core.pytree import pytree
 from slem_jax.core.rows import BLOCK_ELEMENTS, map_rows

@@ -55,7 +55,9 @@ def top(joint: Distribution, k: int) -> tuple[Int[Array, "n k q"], Float[Array, 
             [part.candidates(k) for part in block.parts] if every is None else [jnp.asarray(every)]
         )
         found = [_highest(labels, block.log_mass(labels), k) for labels in sets]
-        labels, logs = found[0] if len(sets) == 1 else _highest(*map(jnp.hstack, zip(*found)), k)
+        labels, logs = map(jnp.hstack, zip(*found))
+        if len(sets) > 1:
+            labels, logs = _highest(labels, logs, k)
         real, undefined = is_possible(logs), block.undefined()
         labels = jnp.where((real & ~undefined)[..., None], labels, -1)
         return labels, jnp.where(undefined, jnp.nan, jnp.exp(logs))

@@ -49,7 +49,7 @@ class Names:
         """Return the position of a target that is given by its name or by its position."""
         count = len(self.labels)
         if (
-            isinstance(label, numbers.Integral)
+            isinstance(label, int | np.integer)
             and not isinstance(label, bool)
             and 0 <= label < count
         ):
