@@ -14,7 +14,7 @@ def test_four_devices_equal_one(processes):
         port = probe.getsockname()[1]
     environment = {k: v for k, v in os.environ.items() if not k.lower().endswith("_proxy")}
     environment |= {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": str(4 // processes)}
-    command = [sys.executable, "-m", "tests.evaluation.device_worker"]
+    command = [sys.executable, "-m", "tests.evaluate.device_worker"]
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
     workers = [
         subprocess.Popen(

@@ -7,7 +7,7 @@ import pytest
 
 import slem_jax as sj
 from slem_jax.core.joint.parts import Listing, Products
-from tests.labels.test_decisions import GAINS
+from tests.core.joint.test_decisions import GAINS
 from tests.reference.slem import one_hot
 
 ROWS = 40
