@@ -54,7 +54,9 @@ def lightgbm(x: pd.DataFrame, y: np.ndarray, count: int, seed: int) -> Callable:
     import lightgbm as lgb
 
     settings = {"num_leaves": 12, "feature_fraction": 0.5, "seed": seed, "verbose": -1}
-    settings |= {"objective": "multiclass", "num_class": count} if count > 2 else {"objective": "binary"}
+    settings |= (
+        {"objective": "multiclass", "num_class": count} if count > 2 else {"objective": "binary"}
+    )
     held = np.random.default_rng(seed).permutation(len(y)) % 7 == 0
     inner = lgb.Dataset(x[~held], y[~held])
     stop, check = lgb.early_stopping(20, verbose=False), inner.create_valid(x[held], y[held])

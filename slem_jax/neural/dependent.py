@@ -9,6 +9,7 @@ A head's components, as a mixture of products that is fitted to the training lab
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jax.nn import logsumexp
 
@@ -28,6 +29,7 @@ from slem_jax.core.labels.segments import (
     is_possible,
     log_normalisers,
     segment_argmax,
+    segment_logsumexp,
     segment_totals,
 )
 from slem_jax.core.labels.space import LabelSpace
@@ -118,11 +120,17 @@ class DependentHead(BaseHead):
         def of_block(block: Array) -> Array:
             logs = self.components(block).log_marginals()
             if not self.layout.is_plain:
-                members = membership(self.layout, bool)[None]
-                logs = logsumexp(jnp.where(members, logs[..., None], IMPOSSIBLE), axis=1)
+                # Each class gets one more column, of no mass, since the rules may leave it none.
+                members = np.pad(membership(self.layout, bool), ((0, 1), (0, 0)), constant_values=1)
+                logs = jnp.pad(logs, ((0, 0), (0, 1)), constant_values=IMPOSSIBLE)
+                logs = segment_logsumexp(
+                    logs[:, members.T.nonzero()[1]], tuple(members.sum(0).tolist())
+                )
             return jnp.where(is_possible(logs) | jnp.isnan(logs), logs, -jnp.inf)
 
-        return map_rows(of_block, outputs, self.offsets.size)
+        return map_rows(
+            of_block, outputs, len(self.offsets) * (self.layout.size + self.space.width)
+        )
 
     def encode(self, y: Int[Array, "n q"]) -> Float[Array, "n width"]:
         """As for `IndependentHead`, and sure enough to outweigh any offset."""
@@ -140,10 +148,15 @@ def make_dependent(
     space: LabelSpace,
     components: int | None,
 ) -> DependentHead:
-    """Fit the offsets, with -1 for a missing label. Without any row they are 0."""
+    """Fit the offsets to labels, of which -1 are missing. Without any, components start at random."""
     layout = finest_grouping(space)
     if len(y) == 0:
-        return DependentHead(readout, jnp.zeros((1, layout.size), weights.dtype), None, space)
+        offsets = jax.random.normal(key, (components or 1, layout.size), weights.dtype) * bool(
+            components
+        )
+        return DependentHead(
+            readout, offsets, jnp.zeros_like(offsets[:, 0]) if components else None, space
+        )
     y, weights = jax.lax.optimization_barrier((y, jax.lax.stop_gradient(weights)))
     tables, shares = fit_tables(jax.random.fold_in(key, 5), layout, y, weights, components or 1)
     at_bias = by_joint_class(layout, readout.log_probabilities(readout.bias[None]))

@@ -16,7 +16,7 @@ from slem_jax.core.checks import as_array, as_codes, check_choice, check_count, 
 from slem_jax.core.joint.joint import Joint
 from slem_jax.core.labels.space import LabelSpace, as_labels, check_rules, in_space, split_targets
 from slem_jax.core.notices import notify
-from slem_jax.core.programs import program
+from slem_jax.core.programs import is_eager, program
 from slem_jax.core.pytree import is_traced
 from slem_jax.neural.dependent import DependentHead, check_components, make_dependent
 from slem_jax.neural.independent import IndependentHead, logit_order
@@ -84,10 +84,11 @@ class Head:
         check_choice("codebook", codebook, CODEBOOKS)
         if code_size is not None:
             check_count("code_size", code_size)
-        if y is None and codebook == "learned":
+        if y is None and codebook == "learned" and is_eager():
             raise ValueError("a learned codebook needs the training labels: give y=")
         check_components(components)
-        if components is not None and (y is None or np.size(y) == 0):
+        # Under `eval_shape` only the shapes count, which a checkpoint then fills.
+        if components is not None and (y is None or np.size(y) == 0) and is_eager():
             raise ValueError("components are fitted to the training labels: give y=")
         y = np.zeros((0, self.space.n_dims), np.int32) if y is None else as_array(y, "y")
         y = self._labels(y, per_label(True if mask is None else mask, "mask", y.shape) != 0)
@@ -104,9 +105,7 @@ class Head:
 
     @property
     def _readout(self) -> Any:
-        gates, matrix, offsets, prior = jax.tree.map(
-            _without_unit, [getattr(self, n) for n in _ARRAYS]
-        )
+        gates, matrix, offsets, prior = jax.tree.map(_without_unit, self._leaves)
         width = self.width - (0 if gates is None else len(gates))
         readout = IndependentHead(prior, matrix, self.space.without_rules, width)
         return readout if offsets is None else DependentHead(readout, offsets, gates, self.space)
@@ -243,8 +242,13 @@ class Head:
         self.space, self.width = fixed[:2]
         self._gates, self._matrix, self._offsets, self._prior = leaves
 
+    @property
+    def _leaves(self) -> list:
+        """The arrays, in the order that `restore_head` takes them."""
+        return [getattr(self, name) for name in _ARRAYS]
+
     def __reduce__(self) -> tuple:
-        return _restore, ((self.space, self.width), [getattr(self, name) for name in _ARRAYS])
+        return restore_head, (self.space, self.width, self._leaves)
 
     def __repr__(self) -> str:
         return f"Head({self.space.n_dims:,} labels, width {self.width:,})"
@@ -273,10 +277,10 @@ def _nnx_head() -> type:
     return NNXHead
 
 
-def _restore(fixed: tuple, leaves: list) -> Head:
-    """For pickle and copy."""
+def restore_head(space: LabelSpace, width: int, _leaves: list) -> Head:
+    """Build a head from its parts, for `load`, pickle and copy."""
     head = Head.__new__(Head)
-    head._fill(fixed, leaves)
+    head._fill((space, width), _leaves)
     return head
 
 

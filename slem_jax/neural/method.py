@@ -34,7 +34,14 @@ from slem_jax.features import Features, Rescale
 from slem_jax.ilf.factors import ILF, plan_grouping
 from slem_jax.neural.codes import CodeHead, squared_losses
 from slem_jax.neural.dependent import check_components, make_dependent
-from slem_jax.neural.model import NeuralModel, is_stateful, mlp_apply, mlp_init, run_network
+from slem_jax.neural.model import (
+    NeuralModel,
+    from_module,
+    is_stateful,
+    mlp_apply,
+    mlp_init,
+    run_network,
+)
 from slem_jax.neural.protocol import BaseHead
 from slem_jax.neural.sparse_codes import BLOCK, CODEBOOKS, make_independent
 from slem_jax.slem.alternation import lipschitz
@@ -56,7 +63,8 @@ class NeuralSLEM(Method[NeuralModel]):
 
     Attributes:
         init: `init(key, n_features, n_outputs)` gives the parameters, any pytree of float arrays.
-            If the rows are not vectors, `n_features` is the shape of one.
+            If the rows are not vectors, `n_features` is the shape of one. Or, with no `apply`, a
+            Flax NNX module's class, which is built as `Module(n_features, n_outputs, rngs=rngs)`.
         apply: `apply(params, x)` gives (n, n_outputs). If it has more parameters by these names, it
             is given `train`; `key`, for dropout, which is None outside training; and `state`, such
             as batch statistics. With a state, both functions return it as a second result.
@@ -102,6 +110,8 @@ class NeuralSLEM(Method[NeuralModel]):
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "grouping", freeze_partition(self.grouping))
+        for name, function in zip(("init", "apply"), from_module(self.init) or ()):
+            object.__setattr__(self, name, function)
 
     @property
     def supports(self) -> Support:

@@ -8,6 +8,7 @@ The network that `NeuralSLEM` uses unless it is given one.
 import functools
 import inspect
 import itertools
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -146,6 +147,39 @@ def run_network(
             f"{wanted}: its width must be the n_outputs = {width} that init is given"
         )
     return outputs.astype(x.dtype), state
+
+
+def from_module(module: Any) -> tuple[Callable, Callable] | None:
+    """Return `init` and `apply` for a class of Flax NNX modules; or None if it is no such class.
+
+    The module is built anew inside each program, where the compiler drops its initialisers. So its
+    dropout gets that step's key, and only plain lists of arrays are trained, carried and saved.
+    """
+    nnx: Any = sys.modules.get("flax.nnx")
+    if nnx is None or not (isinstance(module, type) and issubclass(module, nnx.Module)):
+        return None
+    return _functions_of(module, nnx)
+
+
+@functools.lru_cache(64)
+def _functions_of(module: type, nnx: Any) -> tuple[Callable, Callable]:
+    """Make the two functions once for each class, so that a second fit compiles nothing."""
+    kinds = nnx.Param, nnx.Not(nnx.Any(nnx.Param, nnx.RngState))
+
+    def init(key: Array, n_features: Any, n_outputs: int) -> tuple:
+        network = module(n_features, n_outputs, rngs=nnx.Rngs(key))
+        params, state = map(jax.tree.leaves, nnx.state(network, *kinds))
+        return params, (state, jnp.zeros(n_outputs))  # the last remembers the width
+
+    def apply(params: list, x: Array, *, state: tuple, key: Any = None) -> tuple:
+        rngs = nnx.Rngs(0 if key is None else key)
+        network = module(x.shape[1] if x.ndim == 2 else x.shape[1:], len(state[1]), rngs=rngs)
+        forms = map(jax.tree.structure, nnx.state(network, *kinds))
+        nnx.update(network, *map(jax.tree.unflatten, forms, (params, state[0])))
+        (network.eval if key is None else network.train)()
+        return network(x), (jax.tree.leaves(nnx.state(network, kinds[1])), state[1])
+
+    return init, apply
 
 
 def mlp_init(key: Array, n_features: int, n_outputs: int) -> list[dict[str, Array]]:

@@ -13,12 +13,13 @@ import numpy as np
 
 from slem_jax.core.devices import format_bytes, require_memory
 from slem_jax.core.fitting.answers import precision_of, rehearse
-from slem_jax.core.fitting.protocol import Model
 from slem_jax.core.pytree import is_traced
+from slem_jax.neural.head import Head
 from slem_jax.persist import catalogue  # noqa: F401 (it registers the records)
 from slem_jax.persist.migrations import migrate
 from slem_jax.persist.records import NeedsCodeError, flatten, rebuild
 from slem_jax.prediction import check_model
+from slem_jax.slem.codebook import Codebook
 from slem_jax.tables.model import as_table_model
 from slem_jax.tables.writers import replacing
 
@@ -31,16 +32,21 @@ _DAMAGE = (
 )  # fmt: skip
 
 
-def save(model: Model, path: str | os.PathLike[str]) -> None:
+def save(model: Any, path: str | os.PathLike[str]) -> None:
     """Write a model, with its preprocessing and class names, to exactly this path.
 
     The file is replaced at once or not at all, and is not touched if the model cannot be saved.
+
+    Args:
+        model: The result of `fit`; or a `Head` or a `Codebook`.
+        path: The file to write. It holds arrays and text, and no code.
 
     >>> sj.save(model, "model.npz")
     """
     if is_traced(model):
         raise ValueError("a model cannot be saved under jit or vmap")
-    check_model(model)
+    if not isinstance(model, Head | Codebook):
+        check_model(model)
     arrays: list[np.ndarray] = []
     header = json.dumps({"format": FORMAT, "version": VERSION, "model": flatten(model, arrays)})
     # Each entry gains a header of at most 1 KiB.
@@ -50,12 +56,12 @@ def save(model: Model, path: str | os.PathLike[str]) -> None:
         np.savez_compressed(file, header=np.frombuffer(header.encode(), np.uint8), **entries)
 
 
-def load(path: str | os.PathLike[str], *, apply: Callable[..., Any] | None = None) -> Model:
-    """Read a model that `save` wrote. No code is read from the file.
+def load(path: str | os.PathLike[str], *, apply: Callable[..., Any] | None = None) -> Any:
+    """Read a model, a head or a codebook that `save` wrote. No code is read from the file.
 
     Args:
         path: The file.
-        apply: For a `NeuralSLEM` with your own network, its `apply` function.
+        apply: For a `NeuralSLEM` with your own network, its `apply` function or its Flax class.
 
     >>> sj.save(model, "model.npz")
     >>> bool((sj.predict(sj.load("model.npz"), x) == sj.predict(model, x)).all())
@@ -89,11 +95,13 @@ def load(path: str | os.PathLike[str], *, apply: Callable[..., Any] | None = Non
     return model
 
 
-def _read_model(header: Any, archive: Any, count: int, apply: Callable[..., Any] | None) -> Model:
+def _read_model(header: Any, archive: Any, count: int, apply: Callable[..., Any] | None) -> Any:
     if header["format"] != FORMAT or header["version"] not in range(1, VERSION + 1):
         raise ValueError("unknown format")
     arrays = [archive[f"array_{index}"] for index in range(count)]
     model = rebuild(migrate(header["model"], arrays, header["version"]), arrays, apply)
+    if isinstance(model, Head | Codebook):
+        return model
     check_model(model)
     with precision_of(model):
         model = jax.device_put(model)

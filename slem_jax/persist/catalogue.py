@@ -4,6 +4,8 @@ A class may change as it likes, so long as it can be built from its fields here 
 by them. Otherwise raise the format's version, and rewrite older files in `migrations.py`.
 """
 
+from typing import Any
+
 from slem_jax.auto.histograms import Bins
 from slem_jax.auto.kernel import KernelScorer
 from slem_jax.auto.networks import Inputs, NetworksScorer
@@ -34,6 +36,7 @@ from slem_jax.features import Ranks, Scaler
 from slem_jax.ilf.classifier import ILFModel
 from slem_jax.neural.codes import CodeHead
 from slem_jax.neural.dependent import DependentHead
+from slem_jax.neural.head import restore_head
 from slem_jax.neural.independent import IndependentHead
 from slem_jax.neural.model import NeuralModel
 from slem_jax.persist.records import Record, add_record
@@ -51,7 +54,7 @@ from slem_jax.tables.schema import Schema, TableNames
 
 _MODEL = "status space n_features dtype transform class_shares thresholds choices "
 
-cls: type
+cls: Any
 for name, cls, fields in (
     ("latent", Latent, "offsets layout"),
     ("raking", Raking, "layout factors steps"),
@@ -93,6 +96,7 @@ for name, cls, fields in (
                                  "apg_steps recovered"),
     ("neural", NeuralModel, _MODEL + "params apply head losses validation_losses epochs row_shape "
                                      "recovered"),
+    ("head", restore_head, "space width _leaves"),
     ("code_head", CodeHead, "codebook decoder temperature"),
     ("in_turn", InTurn, "first second"),
     ("portfolio", PortfolioModel, _MODEL + "calibrator coupling dependence scorers relevances"),

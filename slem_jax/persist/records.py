@@ -14,7 +14,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from slem_jax.core.checks import is_key
-from slem_jax.neural.model import mlp_apply
+from slem_jax.neural.head import Head, restore_head
+from slem_jax.neural.model import from_module, mlp_apply
 
 T = TypeVar("T", bound=type)
 _AS_TEXT = (str, decimal.Decimal, datetime.date, datetime.time, datetime.timedelta)
@@ -24,7 +25,7 @@ class Record(NamedTuple):
     """How one class is saved. It is rebuilt by calling `cls` with its `fields` by name."""
 
     name: str
-    cls: type
+    cls: Any
     fields: tuple[str, ...]
     version: int = 1
     upgrade: Callable[[dict[str, Any], int], dict[str, Any]] | None = None
@@ -102,7 +103,7 @@ def read_record(name: str, fields: dict[str, Any], version: int) -> Any:
 
 def flatten(value: Any, arrays: list[np.ndarray]) -> Any:
     """The JSON for `value`. Its arrays are appended to `arrays`, and named by their place."""
-    kind = type(value)
+    kind: Any = restore_head if isinstance(value, Head) else type(value)
     if value is None or kind in (bool, int, float, str):
         return value
     if isinstance(value, np.generic) and value.dtype.kind in "biufU":
@@ -166,7 +167,7 @@ def rebuild(node: Any, arrays: Sequence[np.ndarray], apply: Callable[..., Any] |
         case {"network": "own"}:
             if apply is None:
                 raise NeedsCodeError("it holds your own network: use load(path, apply=apply)")
-            return apply
+            return (from_module(apply) or [apply])[-1]
         case {"record": name, "fields": fields}:
             read = dict(zip(fields, each(list(fields.values()))))
             return read_record(name, read, node["version"] if "." in name else 1)

@@ -184,3 +184,23 @@ def test_a_kill_during_the_write_leaves_the_earlier_model_whole(tmp_path):
     )
     assert subprocess.run([sys.executable, "-c", code, path]).returncode == -signal.SIGKILL
     assert path.read_bytes() == earlier
+
+
+def test_the_changelogs_reader_opens_pickled_heads_and_save_keeps_them(tmp_path):
+    text = (Path(__file__).parents[2] / "CHANGELOG.md").read_text("utf-8")
+    names = {}
+    exec(text[text.index("import pickle") : text.index('with open("head.pickle"')], names)
+    with (VERSION_3 / "heads.pickle").open("rb") as file:
+        heads = names["OldHeads"](file).load()
+    assert len(heads) > 1
+    for name, old in heads.items():
+        sj.save(old, tmp_path / "head")
+        head, outputs = sj.load(tmp_path / "head"), HEADS[f"{name}.outputs"]
+        found = frozen_problems.log_chances(head.joint(outputs), len(outputs))
+        np.testing.assert_allclose(found, HEADS[f"{name}.log_chances"], atol=1e-4)
+
+
+def test_a_codebook_is_saved(tmp_path):
+    codebook, y = sj.make_codebook(KEY, sj.LabelSpace((3, 2, 4))), problem()[1]
+    sj.save(codebook, tmp_path / "c")
+    np.testing.assert_array_equal(sj.decode(sj.load(tmp_path / "c"), sj.encode(codebook, y)), y)

@@ -15,7 +15,7 @@ from jax.sharding import Mesh
 from slem_jax.core.checks import Status
 from slem_jax.core.devices import batch_size, following, repeat_row
 from slem_jax.core.fitting.protocol import Model
-from slem_jax.core.joint.decisions import as_costs, best_labels, check_loss, decide
+from slem_jax.core.joint.decisions import as_costs, best_labels, check_loss, decide, stack_costs
 from slem_jax.core.joint.distribution import condition
 from slem_jax.core.joint.imposing import impose
 from slem_jax.core.joint.joint import Joint
@@ -40,7 +40,7 @@ class Decision:
 
 def as_decision(
     space: LabelSpace, names: Names, loss: str, balance: Any, costs: Any
-) -> tuple[Decision, dict[int, Any] | None]:
+) -> tuple[Decision, Any]:
     """Check `predict`'s arguments of these names. The costs come back apart, since they trace."""
     check_loss(loss, space)
     if isinstance(balance, Mapping):
@@ -51,7 +51,7 @@ def as_decision(
     decision = Decision(loss, names.targets(balance))
     if costs is not None and decision.balance:
         raise ValueError("give costs or balance, not both: each says what a rare class is worth")
-    return decision, as_costs(costs, names, loss)
+    return decision, stack_costs(as_costs(costs, names, loss), space)
 
 
 def precision_of(model: Model) -> contextlib.AbstractContextManager:
@@ -124,7 +124,7 @@ def _answer_traced(model: Model, costs: Any, rows: Any, what: Any, mesh: Mesh | 
 
     one = _answer_block(model, rows[0][:1], None, what) if what == JOINT else None
     with rows_over(mesh):
-        width = max(_LEAST_WIDTH, 2 * sum(model.space.classes))
+        width = max(_LEAST_WIDTH, 2 * model.space.width)
         return _from_parts(one, gather(map_rows(parts, rows, width)))
 
 

@@ -136,12 +136,13 @@ def fit_coupling(
     evidence = jnp.where(compatible(layout, y, y >= 0, dtype) > 0, 0, IMPOSSIBLE).astype(dtype)
     centre = matmul(weights, p[0])[None] / jnp.maximum(jnp.sum(weights), 1)
     across &= len(sizes) > 1
+    lists = across and not layout.space.has_graph
     count = COMPONENTS if across and forest_of(layout.space, layout) is None else 0
 
     shapes = {"gain": (), "gains": (len(sizes),), "bias": (layout.size,), "gates": (count + 1,)}
     if p.shape[2] * layout.size <= MOST_MIXED:
         shapes["mixing"] = (p.shape[2], layout.size)
-    listed, ratios = _list_combinations(logs[0], held, layout) if across else (None, None)
+    listed, ratios = _list_combinations(logs[0], held, layout) if lists else (None, None)
     if listed is not None:
         shapes["masses"] = (len(listed) + 1,)
     start = {name: jnp.zeros(shape, dtype) for name, shape in shapes.items()}
@@ -159,7 +160,7 @@ def fit_coupling(
         if ratios is not None:  # the first of their terms moves them all
             masses = ratios[fold] + terms["masses"][1:] + 3 * terms["masses"][0] - 2
             masses += 2 * jnp.log(trust["masses"])
-        gains = jnp.exp(terms["gain"] + trust["gains"] * terms["gains"])
+        gains = jnp.exp(trust["gain"] * terms["gain"] + trust["gains"] * terms["gains"])
         return Coupling(gains, bias, mixing, offsets, gates, listed, masses, layout)
 
     def losses(coupling: Coupling, fold: Array, rows: Array) -> Array:

@@ -24,6 +24,7 @@ RECENT = 4  # early on, the average reaches back over one part in so many of the
 
 
 MOST_TRUST, TRUST_STEPS, TRUST_RATE = 1.4, 45, 0.4  # a trust starts near 1
+TRUST_PRICE = 3.0  # nats that a kind of term must save on the left-out rows, or it is dropped
 _LEAST_ROWS = 1e-6  # the divisor for a fold that has no rows
 CLEARLY = 0.1  # a gap in the cost, in nats a row, that the noise of one batch does not explain
 
@@ -111,7 +112,8 @@ def cross_fit(
     def left_out(logits: dict[str, Array], step: Array) -> Array:
         fold = step % FOLDS
         model = build(jax.tree.map(lambda a: a[fold], members), trust_at(logits), fold)
-        return mean_loss(model, fold, training[-1] - training[fold], step)
+        price = TRUST_PRICE * sum(trust_at(logits).values()) / total
+        return mean_loss(model, fold, training[-1] - training[fold], step) + price
 
     members = lax.map(fit, folds)
     trust = trust_at(descend(left_out, whole, TRUST_STEPS, TRUST_RATE))

@@ -36,11 +36,31 @@ EVERY_SIZE = 256  # past so many labels, the sizes that are tried grow by 2% at 
 def check_loss(loss: str, space: LabelSpace) -> None:
     """Require a known loss that is defined on this space."""
     check_choice("loss", loss, LOSSES)
+    if loss == "f1":
+        refuse_graph(space, "loss 'f1'")
     if loss == "f1" and max(space.classes) > 2:
         target = int(np.argmax(space.classes))
         raise ValueError(
             f"loss 'f1' needs binary labels, but target {target} has {space.classes[target]} classes"
         )
+
+
+def refuse_graph(space: LabelSpace, query: str) -> None:
+    """Refuse a query that needs sums which a hierarchy with several parents makes too hard."""
+    if space.has_graph:
+        raise ValueError(f"{query} cannot be computed on a large hierarchy with several parents")
+
+
+def stack_costs(costs: dict[int, Any] | None, space: LabelSpace) -> list[tuple] | None:
+    """Gather the matrices of each size, so that many compile as one: their columns, and them."""
+    if costs is None:
+        return None
+    starts, stacks = np.cumsum([0, *space.classes], dtype=np.int32), []
+    for size in sorted({space.classes[target] for target in costs}):
+        targets = [target for target in costs if space.classes[target] == size]
+        matrices = (jnp if is_traced(costs) else np).stack([costs[target] for target in targets])
+        stacks.append((starts[targets, None] + np.arange(size, dtype=np.int32), matrices))
+    return stacks
 
 
 def as_costs(costs: Any, names: Names, loss: str) -> dict[int, Any] | None:
@@ -86,7 +106,7 @@ def _matrix(label: Any, given: Any, names: Names) -> Any:
 def decide(
     joint: Distribution,
     loss: str,
-    costs: dict[int, Array] | None = None,
+    costs: list[tuple] | None = None,
 ) -> Int[Array, "n q"]:
     """The allowed labels of least expected loss or cost; -1 for a row of NaN.
 
@@ -95,9 +115,9 @@ def decide(
     space, known = joint.space, joint.known
     if costs is not None or loss == "hamming":
         gains = joint.side_by_side()  # an error that costs 1 is avoided with this probability
-        for target, matrix in (costs or {}).items():
-            own = slice(start := sum(space.classes[:target]), start + space.classes[target])
-            gains = gains.at[:, own].set(-matmul(gains[:, own], matrix.astype(gains.dtype)))
+        for columns, matrices in costs or ():
+            expected = matmul(gains[:, columns].swapaxes(0, 1), matrices.astype(gains.dtype))
+            gains = gains.at[:, columns].set(-expected.swapaxes(0, 1))
         labels = best_labels(space, gains, known)
     else:
         labels = best_f1(joint) if loss == "f1" else mode(joint)

@@ -81,7 +81,8 @@ class Distribution:
     @property
     def width(self) -> int:
         """About how many numbers the distribution holds for one row."""
-        return sum(max(a.size // max(len(a), 1) for a in p.per_row.values()) for p in self.parts)
+        first = self.parts[0]
+        return self.gates.shape[1] + first.gates.shape[1] * (self.space.width + first.layout.size)  # type: ignore[attr-defined]
 
     def undefined(self) -> Bool[Array, "n 1"]:
         """Tell which rows have no distribution, because NaN has gone into them."""

@@ -15,7 +15,7 @@ from jax import lax
 
 from slem_jax.core.joint.distribution import Distribution
 from slem_jax.core.joint.parts import Listing, Products
-from slem_jax.core.joint.products import TINY
+from slem_jax.core.labels.forest import TINY
 from slem_jax.core.labels.grouping import (
     Grouping,
     finest_grouping,

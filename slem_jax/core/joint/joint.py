@@ -80,7 +80,7 @@ class Joint(Distribution, Named):
             costs: What each error costs, in the forms that `predict` takes.
         """
         decisions.check_loss(loss, self.space)
-        costs = decisions.as_costs(costs, self.names, loss)
+        costs = decisions.stack_costs(decisions.as_costs(costs, self.names, loss), self.space)
         with self._precision():
             return self._shaped(decisions.decide(self._rows, loss, costs))
 
@@ -106,6 +106,7 @@ class Joint(Distribution, Named):
         Returns:
             (n, q) probabilities.
         """
+        decisions.refuse_graph(self.space, "leave_one_out")
         y = self._labels(y, "y")
         with self._precision():
             return self._shaped(distribution.leave_one_out(self._rows, y))

@@ -39,7 +39,7 @@ def every_combination(space: LabelSpace) -> np.ndarray | None:
 
 def mode(joint: Distribution) -> Int[Array, "n q"]:
     """Return each row's likeliest combination."""
-    if joint.gates.shape[1] == 1:  # then there is one candidate, which need not be scored
+    if joint.gates.shape[1] == 1 and not joint.space.has_graph:  # then one candidate needs no score
         return joint.parts[0].candidates(1)[:, 0]
     return top(joint, 1)[0][:, 0]
 

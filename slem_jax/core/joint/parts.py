@@ -21,8 +21,8 @@ import jax.numpy as jnp
 from jax.nn import logsumexp
 
 from slem_jax.core.joint import products
-from slem_jax.core.labels.grouping import Grouping, labels_of, marginals, one_hot_groups
-from slem_jax.core.labels.segments import IMPOSSIBLE, floored_log, segment_argmax
+from slem_jax.core.labels.grouping import Grouping, labels_of, marginals
+from slem_jax.core.labels.segments import IMPOSSIBLE, floored_log
 from slem_jax.core.labels.space import LabelSpace, class_layout
 from slem_jax.core.linalg import matmul
 from slem_jax.core.pytree import pytree, static
@@ -111,13 +111,7 @@ class Products(Part):
         return marginals(self.layout, jnp.exp(self.log_marginals()))
 
     def log_mass(self, y: Array) -> Float[Array, "n m"]:
-        layout, terms = self.layout, self.each(products.potentials)
-        picks = one_hot_groups(layout, y.reshape(-1, y.shape[-1]), terms.dtype)
-        picks *= products.options(layout, segment_argmax(picks, layout.sizes))
-        whole = jnp.sum(picks, axis=1) == len(layout.sizes)
-        picks = picks.reshape(*y.shape[:-1], picks.shape[1]).swapaxes(-1, -2)
-        logs = _total(self.gates[..., None] + matmul(terms, picks))
-        return jnp.where(whole.reshape(y.shape[:-1]), logs, IMPOSSIBLE)
+        return _total(self.gates[..., None] + products.log_chances(self.layout, self.logs, y))
 
     def reweigh(self, evidence: Float[Array, "n classes"]) -> Self:
         logs, chances = self.each(products.reweigh, products.by_joint_class(self.layout, evidence))
@@ -126,7 +120,7 @@ class Products(Part):
     def candidates(self, k: int) -> Array:
         """With several components, the best by their marginals are added: they may be none's own."""
         logs = self.each(products.potentials)
-        if self.gates.shape[1] > 1:
+        if self.gates.shape[1] > 1 or self.space.has_graph:
             logs = jnp.concatenate([logs, self.log_marginals()[:, None]], axis=1)
         best = dataclasses.replace(self, logs=logs).each(
             functools.partial(products.best_sums, count=k)

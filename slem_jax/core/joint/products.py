@@ -10,9 +10,8 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.nn import logsumexp
 
-from slem_jax.core.labels.forest import Forest
+from slem_jax.core.labels.forest import TINY, Forest
 from slem_jax.core.labels.grouping import (
     Grouping,
     finest_grouping,
@@ -20,6 +19,7 @@ from slem_jax.core.labels.grouping import (
     labels_of,
     marginals,
     membership,
+    one_hot_groups,
 )
 from slem_jax.core.labels.segments import (
     IMPOSSIBLE,
@@ -30,15 +30,13 @@ from slem_jax.core.labels.segments import (
     segment_argmax,
     segment_log_softmax,
     segment_logsumexp,
+    segment_totals,
 )
 from slem_jax.core.labels.space import LabelSpace
 from slem_jax.core.linalg import matmul
 from slem_jax.core.shapes import Array, Bool, Float, Int
 
-TINY = 1e-30  # a class of no probability stays possible, since the rules may leave no other
-DOUBT = 0.005  # the share of a parent's mass that a likelier child still leaves to its absence
-STEPS = 8  # of raking a node's table; a hierarchy needs only the first
-_LEAST = 1e-12  # a divisor whose square, as in a gradient, float32 still holds
+_FLOOR = 1e-12  # keeps the logarithm of a marginal finite
 
 
 class Nodes(NamedTuple):
@@ -70,7 +68,7 @@ def nodes_of(layout: Grouping) -> Nodes | None:
 def _nodes(grouping: Grouping) -> Nodes:
     forest, sizes = grouping.space.solved.forest, np.array(grouping.sizes)
     assert forest is not None
-    groups, classes = grouping.owners[forest.targets], np.arange(forest.allowed.shape[1])
+    groups, classes = grouping.owners[forest.targets], np.arange(forest.allowed.shape[2])
     columns = (np.cumsum(sizes) - sizes)[groups, None] + classes
     return Nodes(
         forest, groups, np.where(classes < sizes[groups, None], columns, -1).astype(np.int32)
@@ -81,30 +79,8 @@ def log_tables(layout: Grouping, p: Float[Array, "n s"]) -> Float[Array, "n s"]:
     """Return ln of the tables under which each group has the distribution p, as the rules allow."""
     if (nodes := nodes_of(layout)) is None:
         return floored_log(p)
-    tables = _given_parents(nodes.forest, nodes.take(p, 0))
+    tables = nodes.forest.tables(nodes.take(p, 0))
     return segment_log_softmax(jnp.log(nodes.put(p, tables) + TINY), layout.sizes)
-
-
-def _given_parents(forest: Forest, p: Float[Array, "nodes K n"]) -> Float[Array, "nodes K n"]:
-    """Return tables under which each node keeps its marginal p, as far as its parent's lets it.
-
-    In a hierarchy that is p(child) / p(parent). Simply dropping the forbidden combinations would
-    make a parent likelier with each child that it has.
-    """
-    at_root = jnp.zeros_like(p[0]).at[0].set(1)
-    above = jnp.where((forest.parents < 0)[:, None, None], at_root[None], p[forest.parents])
-    offers = above[:, :, None] * forest.allowed[..., None]  # (nodes, parent's class, class, n)
-    forced = (forest.allowed.sum(axis=2) == 1)[:, :, None, None]
-    free = jnp.where(forced, 0, offers)
-    left = p - jnp.sum(jnp.where(forced, offers, 0), axis=1)
-    wanted = jnp.maximum(left, DOUBT * jnp.minimum(p, jnp.sum(free, axis=1))) + TINY
-
-    def rake(_: int, tables: Array) -> Array:
-        totals = jnp.sum(forest.allowed[..., None] * tables[:, None], axis=2, keepdims=True)
-        tables = wanted / (jnp.sum(free / jnp.maximum(totals, _LEAST), axis=1) + _LEAST)
-        return tables / jnp.sum(tables, axis=1, keepdims=True)
-
-    return lax.fori_loop(0, STEPS, rake, jnp.ones_like(p))
 
 
 def normalised(layout: Grouping, logits: Float[Array, "n s"]) -> Float[Array, "n s"]:
@@ -132,6 +108,21 @@ def options(layout: Grouping, joint_classes: Int[Array, "n k"]) -> Bool[Array, "
     return nodes.put(every, nodes.forest.options(joint_classes.T[nodes.groups]))
 
 
+def log_chances(layout: Grouping, logs: Float[Array, "n c s"], y: Array) -> Float[Array, "n c m"]:
+    """Return each component's ln p of combinations (m, q) or (n, m, q), or `IMPOSSIBLE`."""
+    picks = one_hot_groups(layout, y.reshape(-1, y.shape[-1]), logs.dtype)
+    choices = options(layout, segment_argmax(picks, layout.sizes))
+    whole = (jnp.sum(picks * choices, axis=1) == len(layout.sizes)).reshape(y.shape[:-1])
+    if layout.space.has_graph:  # a node counts only where its parents leave it a choice
+        picks *= segment_totals(choices, layout.sizes) > 1
+    else:
+        logs = potentials(layout, logs.reshape(-1, logs.shape[2])).reshape(logs.shape)
+    picks = picks.reshape(*y.shape[:-1], picks.shape[1]).swapaxes(-1, -2)
+    return jnp.where(
+        whole[:, None] if y.ndim == 3 else whole[None, None], matmul(logs, picks), IMPOSSIBLE
+    )
+
+
 def reweigh(
     layout: Grouping, logs: Float[Array, "n s"], evidence: Float[Array, "n s"]
 ) -> tuple[Float[Array, "n s"], Float[Array, " n"]]:
@@ -139,15 +130,15 @@ def reweigh(
 
     Where a group gave the evidence no probability, its other targets keep their own probabilities.
     """
-    terms = jnp.maximum(potentials(layout, logs) + evidence, IMPOSSIBLE)
+    terms = jnp.maximum(logs + evidence, IMPOSSIBLE)
     totals = segment_logsumexp(terms, layout.sizes)
     if not layout.is_plain:
-        apart = by_joint_class(layout, jnp.log(marginals(layout, jnp.exp(logs)) + _LEAST))
+        apart = by_joint_class(layout, jnp.log(marginals(layout, jnp.exp(logs)) + _FLOOR))
         ruled_out = repeat_segments(totals < ZERO / 2, layout.sizes) & is_possible(terms)
         terms = jnp.where(ruled_out, apart, terms)
     if (nodes := nodes_of(layout)) is None:
         return segment_log_softmax(terms, layout.sizes), jnp.sum(totals, axis=1)
-    beliefs, total = nodes.forest.upward(nodes.take(terms), logsumexp)
+    beliefs, total = nodes.forest.reweigh(nodes.take(logs), nodes.take(evidence, 0))
     outside = np.setdiff1d(np.arange(len(layout.sizes)), nodes.groups)
     tables = segment_log_softmax(nodes.put(terms, beliefs), layout.sizes)
     return tables, total + jnp.sum(totals[:, outside], axis=1)

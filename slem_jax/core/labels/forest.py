@@ -1,4 +1,7 @@
-"""Exact sums and maxima over trees of rules, by passing messages from level to level.
+"""Sums and maxima over large sets of rules on two targets each: trees, and hierarchies.
+
+In a `Forest` each node has one parent, and messages that pass from level to level give every answer
+exactly. In a `Graph` a binary node may have several parents.
 
 Values have shape (nodes, K, n), in logs: K is the most classes of any node, and n counts rows, or
 rows times components. Levels of like width share one scan, so that neither the depth nor the
@@ -6,6 +9,7 @@ number of nodes lengthens the program, and the work stays linear in the nodes.
 """
 
 import collections
+import dataclasses
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -15,9 +19,14 @@ import numpy as np
 from jax import lax
 from jax.nn import logsumexp
 
-from slem_jax.core.labels.segments import IMPOSSIBLE, is_possible
+from slem_jax.core.labels.segments import IMPOSSIBLE, floored_log, is_possible
 from slem_jax.core.shapes import Array, Bool, Float, Int
 
+TINY = 1e-30  # a class of no probability stays possible, since the rules may leave no other
+DOUBT = 0.005  # the most of a parent's mass that a likelier child leaves to its own absence
+LEAST_DOUBT = 1e-5  # and the least, so that a child as likely as its parent is still not certain
+STEPS = 8  # of raking a node's table; a hierarchy needs only the first
+_LEAST = 1e-12  # a divisor whose square, as in a gradient, float32 still holds
 _SLACK = 64  # idle nodes that a scan may have, beyond as many as it has real ones
 
 
@@ -28,33 +37,64 @@ class Run(NamedTuple):
     parents: np.ndarray
 
 
-class Forest(NamedTuple):
+@dataclasses.dataclass(frozen=True, eq=False)
+class Forest:
     """Nodes in order of depth. The roots hang under one imagined node, whose class is 0.
+
+    Each node draws its class from its own table, among those that its parent's class allows. The
+    parent's classes that allow the same are of one *kind*. A rule makes few kinds however many
+    classes there are, so nothing here takes the square of the classes for each row.
 
     Attributes:
         targets: (nodes,), each node's target.
         parents: (nodes,), its parent's node, or -1.
-        allowed: (nodes, K, K), the parent's class by the node's.
+        kinds: (nodes, K), the kind of each class of its parent.
+        allowed: (nodes, kinds, K), the node's classes that each kind allows.
+        runs: The levels, as the scans take them.
     """
 
     targets: np.ndarray
     parents: np.ndarray
+    kinds: np.ndarray
     allowed: np.ndarray
     runs: list[Run]
 
     def options(self, classes: Int[Array, "nodes n"]) -> Bool[Array, "nodes K n"]:
-        """The classes that each node may have, given its parent's among these."""
+        """Tell which classes each node may have, given its parent's among these."""
         above = jnp.where(self.parents[:, None] >= 0, classes[self.parents], 0)
-        is_above = above[:, None, None] == np.arange(self.allowed.shape[1])[None, :, None, None]
-        return jnp.any(self.allowed[..., None] & is_above, axis=1)
+        fits = above[:, None] == np.arange(self.kinds.shape[1])[None, :, None]
+        is_kind = jnp.any(_members(self.kinds, self.allowed) & fits[:, None], axis=2)
+        return jnp.any(self.allowed[..., None] & is_kind[:, :, None], axis=1)
+
+    def tables(self, p: Float[Array, "nodes K n"]) -> Float[Array, "nodes K n"]:
+        """Return tables under which each node keeps its marginal p, as far as its parent's lets it.
+
+        In a hierarchy that is p(child) / p(parent). Simply dropping the forbidden combinations
+        would make a parent likelier with each child that it has.
+        """
+        at_root = jnp.zeros_like(p[0]).at[0].set(1)
+        above = jnp.where((self.parents < 0)[:, None, None], at_root[None], p[self.parents])
+        above = jnp.sum(jnp.where(_members(self.kinds, self.allowed), above[:, None], 0), axis=2)
+        offers = above[:, :, None] * self.allowed[..., None]  # (nodes, kind, class, n)
+        forced = (self.allowed.sum(axis=2) == 1)[:, :, None, None]
+        free = jnp.where(forced, 0, offers)
+        left, most = p - jnp.sum(offers - free, axis=1), jnp.minimum(p, jnp.sum(free, axis=1))
+        wanted = jnp.maximum(left, jnp.clip(-left, LEAST_DOUBT * most, DOUBT * most)) + TINY
+
+        def rake(_: int, tables: Array) -> Array:
+            totals = jnp.sum(self.allowed[..., None] * tables[:, None], axis=2, keepdims=True)
+            tables = wanted / (jnp.sum(free / jnp.maximum(totals, _LEAST), axis=1) + _LEAST)
+            return tables / jnp.sum(tables, axis=1, keepdims=True)
+
+        return lax.fori_loop(0, STEPS, rake, jnp.ones_like(p))
 
     def potentials(self, logs: Float[Array, "nodes K n"]) -> Float[Array, "nodes K n"]:
-        """Terms that add up to ln p of any allowed combination.
+        """Return terms that add up to ln p of any allowed combination, from ln of the tables.
 
-        Each node draws from its `logs` among the classes that its parent's allows. The sum over
-        those depends on the parent's class alone, so it is charged to that.
+        The sum over the classes that a node may draw depends on its parent's class alone, so it is
+        charged to that.
         """
-        totals, is_root = _totals(self.allowed, logs), self.parents < 0
+        totals, is_root = _by_class(_totals(self.allowed, logs), self.kinds), self.parents < 0
         payers = np.where(is_root, np.arange(len(is_root)), self.parents)
         charges = jnp.where(is_root[:, None, None], totals[:, :1], totals)
         return logs - jax.ops.segment_sum(charges, payers, len(payers))
@@ -62,21 +102,26 @@ class Forest(NamedTuple):
     def upward(
         self, terms: Float[Array, "nodes K n"], reduce: Callable[..., Array]
     ) -> tuple[Float[Array, "nodes K n"], Float[Array, " n"]]:
-        """Each class's term plus the `reduce` (logsumexp or max) over all below; and the total."""
+        """Return each class's term plus the `reduce` (logsumexp or max) of all below; and the total."""
 
-        def step(inbox: Array, own: Array, allowed: Array, parents: Array) -> tuple[Array, Array]:
+        def step(inbox: Array, own: Array, kinds: Array, allowed: Array, parents: Array) -> tuple:
             beliefs = jnp.maximum(own + inbox, IMPOSSIBLE)
             messages = reduce(jnp.where(allowed[..., None], beliefs[:, None], IMPOSSIBLE), axis=2)
-            return jax.ops.segment_sum(messages, parents, len(inbox)), beliefs
+            return jax.ops.segment_sum(_by_class(messages, kinds), parents, len(inbox)), beliefs
 
         inbox, beliefs = self._walk(step, jnp.zeros_like(terms[:1]), terms, upward=True)
         return beliefs, inbox[0, 0]
 
-    def marginals(self, logs: Float[Array, "nodes K n"]) -> Float[Array, "nodes K n"]:
-        """ln p of each node's classes, when nodes draw as in `potentials`."""
+    def reweigh(self, logs: Array, evidence: Array) -> tuple[Float[Array, "nodes K n"], Array]:
+        """Return the tables' logits under some evidence, and ln of its expected value."""
+        return self.upward(self.potentials(logs) + evidence, logsumexp)
 
-        def step(above: Array, own: Array, allowed: Array, parents: Array) -> tuple[Array, Array]:
-            pairs = (above[parents] - _totals(allowed, own))[:, :, None] + own[:, None]
+    def marginals(self, logs: Float[Array, "nodes K n"]) -> Float[Array, "nodes K n"]:
+        """Return ln p of each node's classes, from ln of the tables."""
+
+        def step(above: Array, own: Array, kinds: Array, allowed: Array, parents: Array) -> tuple:
+            above = jnp.where(_members(kinds, allowed), above[parents][:, None], IMPOSSIBLE)
+            pairs = (logsumexp(above, axis=2) - _totals(allowed, own))[:, :, None] + own[:, None]
             found = logsumexp(jnp.where(allowed[..., None], pairs, IMPOSSIBLE), axis=1)
             return (jnp.maximum(found, IMPOSSIBLE),) * 2
 
@@ -84,31 +129,109 @@ class Forest(NamedTuple):
         return self._walk(step, start, logs, upward=False)[1]
 
     def pick(self, scores: Float[Array, "nodes K n"]) -> Int[Array, "nodes n"]:
-        """From the roots down, each node's best class among those that its parent's allows."""
+        """From the roots down, pick each node's best class among those that its parent's allows."""
 
-        def step(above: Array, own: Array, allowed: Array, parents: Array) -> tuple[Array, Array]:
+        def step(above: Array, own: Array, kinds: Array, allowed: Array, parents: Array) -> tuple:
             best = jnp.argmax(jnp.where(allowed[..., None], own[:, None], -jnp.inf), axis=2)
-            found = jnp.take_along_axis(best, above[parents][:, None], axis=1)[:, 0]
-            return (found.astype(jnp.int32),) * 2
+            found = jnp.take_along_axis(_by_class(best, kinds), above[parents][:, None], axis=1)
+            return (found[:, 0].astype(jnp.int32),) * 2
 
         return self._walk(step, jnp.zeros_like(scores[:1, 0], jnp.int32), scores, upward=False)[1]
 
     def _walk(
         self, step: Callable, carry: Array, values: Array, upward: bool
     ) -> tuple[Array, Array]:
-        """Scan `step(carry, values, allowed, parents)` over the levels; it gives values too."""
+        """Scan `step(carry, values, kinds, allowed, parents)` over the levels; it gives values too."""
         found = []
         for nodes, parents in reversed(self.runs) if upward else self.runs:
             spare = max(nodes.shape[1] - len(carry), 0)
             carry = jnp.pad(carry[: nodes.shape[1]], [(0, spare)] + [(0, 0)] * (carry.ndim - 1))
-            levels = (values[nodes], self.allowed[nodes], parents)
+            levels = (values[nodes], self.kinds[nodes], self.allowed[nodes], parents)
             carry, own = lax.scan(lambda c, level: step(c, *level), carry, levels, reverse=upward)
             found.append(own[np.nonzero(nodes >= 0)])
         return carry, jnp.concatenate(found[::-1] if upward else found)
 
 
+@dataclasses.dataclass(frozen=True, eq=False)
+class Graph(Forest):
+    """A hierarchy of binary nodes, of which some have several parents.
+
+    A node is present if all its parents are and its own coin, which is its table, says so. So it
+    is present just if its own and all its ancestors' coins say so. That makes likelihoods,
+    marginals and samples exact. The likeliest row is hard to find in general, so `potentials` and
+    `upward` search the forest that keeps one parent of each node, and `pick` then obeys them all.
+
+    Attributes:
+        edges: (2, edges), pairs of a node and a parent.
+        closure: (2, pairs), pairs of a node and itself or an ancestor.
+        depth: The number of nodes on the longest path.
+    """
+
+    edges: np.ndarray
+    closure: np.ndarray
+    depth: int
+
+    def _add(self, values: Array, pairs: np.ndarray) -> Array:
+        """Add up (nodes, n) values over the second of each node's pairs."""
+        return jax.ops.segment_sum(jnp.asarray(values)[pairs[1]], pairs[0], len(self.targets))
+
+    def _any(self, flags: Array, pairs: np.ndarray) -> Array:
+        """Tell whether the second of any of each node's pairs has its flag."""
+        return self._add(flags.astype(jnp.int32), pairs) > 0
+
+    def options(self, classes: Int[Array, "nodes n"]) -> Bool[Array, "nodes K n"]:
+        free = ~self._any(classes == 0, self.edges)
+        return jnp.stack([jnp.ones_like(free), free], axis=1)
+
+    def tables(self, p: Float[Array, "nodes K n"]) -> Float[Array, "nodes K n"]:
+        """A coin is p(node) over the chance that all its parents are present, or else nearly 1."""
+        wanted = jnp.log(p[:, 1] + TINY)
+
+        def settle(_: int, coins: Array) -> Array:  # each pass settles one more level
+            ratios = wanted - (self._add(coins, self.closure) - coins)
+            return -jnp.maximum(-ratios, jnp.clip(ratios, LEAST_DOUBT, DOUBT))
+
+        coins = lax.fori_loop(0, self.depth, settle, jnp.zeros_like(wanted))
+        return jnp.stack([-jnp.expm1(coins), jnp.exp(coins)], axis=1)
+
+    def reweigh(self, logs: Array, evidence: Array) -> tuple[Float[Array, "nodes K n"], Array]:
+        """Only known labels can be the evidence. Those that are present are taken exactly.
+
+        An absent node has its coin set against it, and leaves its unknown ancestors as they were.
+        Its chance is exact unless it shares an unknown ancestor with another absent node.
+        """
+        present = self._any(~is_possible(evidence[:, 0]), self.closure[::-1])
+        absent = ~is_possible(evidence[:, 1])
+        highest = absent & (self._add(absent.astype(jnp.int32), self.closure) == 1)
+        given = jnp.where(present[:, None], np.float32([[[IMPOSSIBLE], [0]]]), logs)
+        chances = jnp.where(present, logs[:, 1], jnp.where(highest, self.marginals(given)[:, 0], 0))
+        total = jnp.sum(jnp.where(present & absent, IMPOSSIBLE, chances), axis=0)
+        return jnp.where(absent[:, None], np.float32([[[0], [IMPOSSIBLE]]]), given), total
+
+    def marginals(self, logs: Float[Array, "nodes K n"]) -> Float[Array, "nodes K n"]:
+        present = jnp.maximum(self._add(logs[:, 1], self.closure), IMPOSSIBLE)
+        # A coin that is all but sure rounds to 1, so its own slight doubt is a floor.
+        absent = jnp.maximum(floored_log(-jnp.expm1(present)), logs[:, 0])
+        return jnp.stack([absent, present], axis=1)
+
+    def pick(self, scores: Float[Array, "nodes K n"]) -> Int[Array, "nodes n"]:
+        """A node that cannot be absent brings its ancestors, whatever their scores."""
+        needed = self._any(~is_possible(scores[:, 0]), self.closure[::-1])
+        return (needed | ~self._any(scores[:, 1] <= scores[:, 0], self.closure)).astype(jnp.int32)
+
+
+def _members(kinds: Array, allowed: Array) -> Array:
+    """Tell which of a parent's classes are of each kind, as (nodes, kinds, K, 1)."""
+    return (kinds[:, None] == np.arange(allowed.shape[1])[None, :, None])[..., None]
+
+
+def _by_class(values: Array, kinds: Array) -> Array:
+    """Give each class of a parent the (nodes, kinds, n) value of its kind."""
+    return jnp.take_along_axis(values, kinds[..., None], axis=1)
+
+
 def _totals(allowed: Array | np.ndarray, logs: Array) -> Array:
-    """For each class of the parent, ln of the sum over what it allows; 0 if that is nothing."""
+    """Return, for each kind, ln of the sum over what it allows; 0 if that is nothing."""
     totals = logsumexp(jnp.where(allowed[..., None], logs[:, None], IMPOSSIBLE), axis=2)
     return jnp.where(is_possible(totals), totals, 0)
 
@@ -124,9 +247,13 @@ def make_forest(parents: dict[int, int], allowed: dict[int, np.ndarray]) -> Fore
     targets = [target for level in levels.values() for target in level]
     nodes = {target: node for node, target in enumerate(targets)} | {-1: -1}
     most = max(table.shape[1] for table in allowed.values())
-    padded = np.zeros((len(targets), most, most), bool)
-    for own, target in zip(padded, targets):
-        own[: len(allowed[target]), : allowed[target].shape[1]] = allowed[target]
+    kinds, distinct = np.zeros((len(targets), most), np.int32), []
+    for own, table in zip(kinds, map(allowed.__getitem__, targets)):
+        lines, own[: len(table)] = np.unique(table, axis=0, return_inverse=True)
+        distinct.append(lines)
+    padded = np.zeros((len(targets), max(map(len, distinct)), most), bool)
+    for own, lines in zip(padded, distinct):
+        own[: len(lines), : lines.shape[1]] = lines
 
     runs = []
     for start, stop, width in _spans([len(level) for level in levels.values()]):
@@ -140,7 +267,23 @@ def make_forest(parents: dict[int, int], allowed: dict[int, np.ndarray]) -> Fore
         runs.append(run)
     above = [nodes[parents[target]] for target in targets]
     # JAX remembers a constant's type, so int64 would not serve both with and without float64.
-    return Forest(np.array(targets, np.int32), np.array(above, np.int32), padded, runs)
+    return Forest(np.array(targets, np.int32), np.array(above, np.int32), kinds, padded, runs)
+
+
+def make_graph(parents: dict[int, list[int]], ancestors: dict[int, set[int]]) -> Graph:
+    """Build the graph of each target's parents and ancestors, where parents come first."""
+    depths: dict[int, int] = {-1: 0}
+    deepest = {}
+    for target, own in parents.items():
+        deepest[target] = max(own, key=depths.__getitem__, default=-1)
+        depths[target] = depths[deepest[target]] + 1
+    implies = {t: np.tri(2, dtype=bool)[parent < 0 :] for t, parent in deepest.items()}
+    forest = make_forest(deepest, implies)
+    nodes = {target: node for node, target in enumerate(forest.targets.tolist())}
+    edges = [(nodes[t], nodes[parent]) for t in nodes for parent in parents[t]]
+    closure = [(nodes[t], nodes[other]) for t in nodes for other in (t, *ancestors[t])]
+    pairs = [np.array(own, np.int32).T for own in (edges, closure)]
+    return Graph(**vars(forest), edges=pairs[0], closure=pairs[1], depth=max(depths.values()))
 
 
 def _spans(widths: list[int]) -> list[tuple[int, int, int]]:

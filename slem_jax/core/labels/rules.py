@@ -2,9 +2,10 @@
 
 import dataclasses
 import graphlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias
 
+from slem_jax.core.checks import is_blank
 from slem_jax.core.labels.names import Names
 
 Conditions: TypeAlias = tuple[tuple[Any, tuple[Any, ...] | None], ...]
@@ -45,34 +46,58 @@ def implies(when: Mapping[Any, Any], then: Mapping[Any, Any]) -> Rule:
     return Rule(_conditions(when), _conditions(then), f"implies({dict(when)}, {dict(then)})")
 
 
-def hierarchy(parents: Sequence[int] | Mapping[Any, Any]) -> list[Rule]:
-    """The rules that each binary label implies its parent.
+def hierarchy(parents: Any = None, *, children: Mapping[Any, Any] | None = None) -> list[Rule]:
+    """Return the rules that each binary target implies its parents.
+
+    Targets go by position or by name. A root has a blank, -1 or an empty list for its parent, and
+    it does no harm to state further ancestors too.
 
     Args:
-        parents: Each label's parent, or -1 for one that has none. Or a dict or a Series from a
-            label to its parent, by position or by name.
+        parents: Each target's parent or list of parents: as a list by position, or as a dict or a
+            Series from child to parent. Or a table of edges, with the columns "child" and "parent".
+        children: In place of `parents`, a dict from each parent to its child or its children.
 
-    >>> sj.LabelSpace((2, 2, 2), rules=hierarchy([-1, 0, 0])).allows([[0, 1, 0]]).tolist()
+    >>> sj.LabelSpace((2, 2, 2), rules=hierarchy({2: [0, 1]})).allows([[0, 1, 1]]).tolist()
     [False]
     """
-    links = {}
-    for child, parent in parents.items() if hasattr(parents, "items") else enumerate(parents):
-        child, parent = _plain(child), _plain(parent)
-        if isinstance(parent, list | tuple | set):
-            raise ValueError(f"label {child!r} has several parents; state each with implies")
-        if parent not in (-1, None) and parent == parent:  # a table has NaN for no parent
-            links[child] = (
-                int(parent) if isinstance(parent, float) and parent.is_integer() else parent
+    if (parents is None) == (children is None):
+        raise TypeError(
+            "give hierarchy either each child's parents, or children= for each parent's"
+        )
+    given = parents if children is None else children
+    if hasattr(given, "columns"):
+        columns = {str(name).strip().lower(): given[name] for name in given.columns}
+        if not columns.keys() >= {"child", "parent"}:
+            raise ValueError(
+                f"a table of edges needs the columns 'child' and 'parent', not {[*columns]}"
             )
+        pairs: Any = zip(columns["child"], columns["parent"])
+    else:
+        pairs = given.items() if hasattr(given, "items") else enumerate(given)
+    edges = [(one, other) for own, many in pairs for one in _nodes(own) for other in _nodes(many)]
+    edges = list(dict.fromkeys(edges if children is None else (edge[::-1] for edge in edges)))
+    order: graphlib.TopologicalSorter = graphlib.TopologicalSorter()
+    for edge in edges:
+        order.add(*edge)
     try:
-        graphlib.TopologicalSorter({child: [parent] for child, parent in links.items()}).prepare()
+        order.prepare()
     except graphlib.CycleError as error:
         cycle = " -> ".join(map(repr, reversed(error.args[1])))
         raise ValueError(f"the hierarchy has a cycle of parents: {cycle}") from None
     return [
         Rule(((child, None),), ((parent, None),), f"{child!r} implies its parent {parent!r}")
-        for child, parent in links.items()
+        for child, parent in edges
     ]
+
+
+def _nodes(given: Any) -> list:
+    """Return the targets that one entry of a hierarchy names. A table may hold 2 as 2.0."""
+    given = _plain(given)
+    if isinstance(given, list | tuple | set):
+        return [node for item in given for node in _nodes(item)]
+    if is_blank(given) or given in (-1, ""):
+        return []
+    return [int(given) if isinstance(given, float) and given.is_integer() else given]
 
 
 def _plain(value: Any) -> Any:

@@ -12,6 +12,7 @@ import numpy as np
 
 from slem_jax.core.checks import as_codes, check_count
 from slem_jax.core.devices import predicting_size, repeat_row
+from slem_jax.core.labels.forest import Graph
 from slem_jax.core.labels.names import Names
 from slem_jax.core.labels.rules import Rule, number_rules
 from slem_jax.core.labels.segments import IMPOSSIBLE, is_possible, repeat_segments
@@ -81,6 +82,18 @@ class LabelSpace:
             return Solved([], [], None)
         return _solve(self.classes, self.rules, tuple(map(str, self.rules)))
 
+    @property
+    def width(self) -> int:
+        """About how many numbers one distribution takes to work with for a row. It is not public."""
+        forest = self.solved.forest
+        messages = 0 if forest is None else forest.allowed.size
+        return sum(self.classes) + (forest.closure.size if isinstance(forest, Graph) else messages)
+
+    @property
+    def has_graph(self) -> bool:
+        """Whether the rules hold a large hierarchy with several parents. It is not public."""
+        return isinstance(self.solved.forest, Graph)
+
     def allows(self, y: Any) -> Array:
         """Whether each row of labels, (n, q), obeys the rules. It traces.
 
@@ -91,6 +104,10 @@ class LabelSpace:
             raise ValueError(f"y must have shape (rows, {self.n_dims}), not {y.shape}")
         rows = y.reshape(math.prod(y.shape[:-1]), self.n_dims).astype(np.int32)
         return _allows(self, rows).reshape(y.shape[:-1])
+
+    def __reduce__(self) -> tuple:
+        """Pickle what the user stated, and nothing that was worked out from it."""
+        return LabelSpace, (self.classes, self.rules, self.names)
 
     def __hash__(self) -> int:
         return hash((self.classes, len(self.rules)))  # each jitted call asks, so not every rule
@@ -117,11 +134,12 @@ def _allows(space: LabelSpace, y: Array) -> Array:
             allowed &= jnp.any(jnp.all((own == table[None]) | (own < 0), axis=2), axis=1)
         if forest is not None:
             own = y.T[forest.targets][:, None]
-            fits = (own == np.arange(forest.allowed.shape[1])[None, :, None]) | (own < 0)
-            allowed &= is_possible(forest.upward(jnp.where(fits, 0.0, IMPOSSIBLE), jnp.max)[1])
+            fits = (own == np.arange(forest.allowed.shape[2])[None, :, None]) | (own < 0)
+            evidence = jnp.where(fits, 0.0, IMPOSSIBLE)
+            allowed &= is_possible(forest.reweigh(jnp.full_like(evidence, -1), evidence)[1])
         return allowed
 
-    return map_rows(of_block, y, sum(space.classes) + sum(unit.table.size for unit in units))
+    return map_rows(of_block, y, space.width + sum(unit.table.size for unit in units))
 
 
 def check_rules(space: LabelSpace, y: Any, name: str = "y", places: Any = 0) -> None:

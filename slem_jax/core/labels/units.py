@@ -1,23 +1,25 @@
 """Solving rules. The targets that rules connect form a unit.
 
 A small unit is solved by listing the combinations that it allows. A large one must be a tree of
-rules on two targets each, as a hierarchy is, and joins the space's `Forest`.
+rules on two targets each, or a hierarchy, and joins the space's `Forest`.
 """
 
 import collections
+import graphlib
 import math
 from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse.csgraph
 
-from slem_jax.core.labels.forest import Forest, make_forest
+from slem_jax.core.labels.forest import Forest, make_forest, make_graph
 from slem_jax.core.labels.rules import Rule
 from slem_jax.core.notices import listing
 
 SMALL = 512  # combinations; a tree with more is cheaper to pass messages over than to list
 FEW_RULED = 64  # targets; among more, every tree joins the forest, whose cost is linear
 MOST_LISTED = 4096  # allowed combinations of a unit that is no tree; each is a column of a group
+MOST_ANCESTORS = 2**20  # pairs in a graph; each takes a number for each row
 MOST_PAIRS = 2**24  # a forest holds a table of class by class for each node, all of one size
 
 
@@ -47,9 +49,8 @@ def solve_rules(classes: tuple[int, ...], rules: tuple[Rule, ...]) -> Solved:
     """List each unit or lay it out as a tree; or else name the rules that stand in the way."""
     clauses = [clause for rule in rules for clause in _clauses(classes, rule)]
     ruled = {target for clause in clauses for target in clause.masks}
+    trees: list[list[Clause]] = []
     units: list[Unit] = []
-    parents: dict[int, int] = {}
-    allowed: dict[int, np.ndarray] = {}
     for own in _connected(len(classes), clauses):
         targets = tuple(dict.fromkeys(target for clause in own for target in clause.masks))
         tangles = _tangles(own)
@@ -57,28 +58,76 @@ def solve_rules(classes: tuple[int, ...], rules: tuple[Rule, ...]) -> Solved:
             math.prod(classes[target] for target in targets) <= SMALL and len(ruled) <= FEW_RULED
         )
         if len(targets) > 1 and not small and not tangles:
-            tree = _root(targets, own)
-            parents |= tree
-            allowed |= _allowed_pairs(classes, tree, own)
+            trees.append(own)
         elif (table := enumerate_allowed(classes, targets, own)) is not None:
             order = np.argsort(targets)
             units.append(Unit(tuple(sorted(targets)), np.unique(table[:, order], axis=0)))
+        elif not _tangles(own := _without_shortcuts(own)) or all(map(_edge, own)):
+            trees.append(own)
         else:
             raise ValueError(
                 f"the rules that link {len(targets):,} labels cannot be solved exactly: they allow "
-                f"too many combinations to list, and are no tree of rules on two labels each, "
-                f"because of {_named(tangles)}; "
+                f"too many combinations to list, and are neither a hierarchy nor a tree of rules on two labels each, "
+                f"because of {_named(_tangles(own))}; "
                 "write classes that exclude each other as one label"
             )
-    if (
-        len(parents) * (most := max((classes[target] for target in parents), default=0)) ** 2
-        > MOST_PAIRS
-    ):
+    return Solved(clauses, units, _join(classes, trees) if trees else None)
+
+
+def _join(classes: tuple[int, ...], units: list[list[Clause]]) -> Forest:
+    """Lay the large units out as one forest, or as one graph if a node has several parents."""
+    if tangles := [clause for own in units for clause in _tangles(own)]:
+        if others := [clause for own in units for clause in own if not _edge(clause)]:
+            raise ValueError(
+                f"a large hierarchy with several parents, as in {_named(tangles[:1])}, cannot "
+                f"stand beside another large tree of rules, such as that of {_named(others[:1])}"
+            )
+        return make_graph(*_ancestry([clause for own in units for clause in own]))
+    parents: dict[int, int] = {}
+    allowed: dict[int, np.ndarray] = {}
+    for own in units:
+        parents |= (tree := _root(own))
+        allowed |= _allowed_pairs(classes, tree, own)
+    if len(parents) * (most := max(classes[target] for target in parents)) ** 2 > MOST_PAIRS:
         raise ValueError(
             f"a tree of rules on {len(parents):,} labels of up to {most:,} classes is past the "
             f"limit of {MOST_PAIRS:,} for the labels times the square of the classes"
         )
-    return Solved(clauses, units, make_forest(parents, allowed) if parents else None)
+    return make_forest(parents, allowed)
+
+
+def _edge(clause: Clause) -> tuple[int, int] | None:
+    """Return the child and the parent, if the clause says that one binary target implies another."""
+    ends = {tuple(mask.tolist()): target for target, mask in clause.masks.items()}
+    is_edge = len(clause.masks) == 2 and ends.keys() == {(False, True), (True, False)}
+    return (ends[False, True], ends[True, False]) if is_edge else None
+
+
+def _ancestry(clauses: list[Clause]) -> tuple[dict[int, list[int]], dict[int, set[int]]]:
+    """Return each target's parents and its ancestors in a hierarchy, with parents first."""
+    parents = collections.defaultdict(list)
+    for child, parent in filter(None, map(_edge, clauses)):
+        parents[child].append(parent)
+    ancestors: dict[int, set[int]] = {}
+    pairs = 0
+    for target in graphlib.TopologicalSorter(parents).static_order():
+        ancestors[target] = set(parents[target]).union(*(ancestors[p] for p in parents[target]))
+        if (pairs := pairs + len(ancestors[target])) > MOST_ANCESTORS:
+            raise ValueError(
+                f"a hierarchy with several parents is past the limit of {MOST_ANCESTORS:,} pairs of "
+                "a node and an ancestor"
+            )
+    return {target: parents[target] for target in ancestors}, ancestors
+
+
+def _without_shortcuts(clauses: list[Clause]) -> list[Clause]:
+    """Drop each edge of a hierarchy that leads to a parent's ancestor, since others imply it."""
+    try:
+        parents, ancestors = _ancestry(clauses)
+    except graphlib.CycleError:  # targets that imply each other are no hierarchy
+        return clauses
+    implied = {t: set().union(*(ancestors[p] for p in own)) for t, own in parents.items()}
+    return [c for c in clauses if not ((edge := _edge(c)) and edge[1] in implied[edge[0]])]
 
 
 def _clauses(classes: tuple[int, ...], rule: Rule) -> list[Clause]:
@@ -151,14 +200,14 @@ def enumerate_allowed(
     return table
 
 
-def _root(targets: tuple[int, ...], clauses: list[Clause]) -> dict[int, int]:
+def _root(clauses: list[Clause]) -> dict[int, int]:
     """Each target's parent, or -1, parents first. The root is one that implies no other."""
     pairs = [tuple(clause.masks) for clause in clauses if len(clause.masks) == 2]
     neighbours = collections.defaultdict(list)
     for first, second in pairs:
         neighbours[first].append(second)
         neighbours[second].append(first)
-    order = [min(set(targets) - {first for first, _ in pairs} or targets)]
+    order = [min(neighbours.keys() - {first for first, _ in pairs} or neighbours)]
     parents = {order[0]: -1}
     for target in order:  # which grows as it is read
         new = dict.fromkeys((other for other in neighbours[target] if other not in parents), target)

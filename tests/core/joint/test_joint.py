@@ -107,3 +107,23 @@ def test_evidence_that_was_thought_impossible_still_gives_a_distribution():
     np.testing.assert_allclose(np.hstack(given.marginals()), [[0, 1, 0.25, 0.75]], atol=1e-6)
     with pytest.raises(ValueError, match="known holds 2 at row 0"):
         given.given([[2, -1]])
+
+
+@kinds
+def test_leave_one_out_is_each_label_given_the_others(kind):
+    (joint, outcomes, table), rng = make_joint(kind), np.random.default_rng(0)
+    y = np.where(rng.random((ROWS, 3)) < 0.8, outcomes[rng.integers(24, size=ROWS)], -1)
+    fits = (outcomes == y[:, None]) | (y[:, None] < 0)
+    others = np.stack([np.delete(fits, j, axis=2).all(axis=2) for j in range(3)], axis=2)
+    expected = (table * fits.all(axis=2)).sum(axis=1)[:, None] / (table[..., None] * others).sum(1)
+    found = jax.device_put(joint).leave_one_out(y)
+    np.testing.assert_allclose(found, np.where(y < 0, np.nan, expected), rtol=1e-3, atol=1e-7)
+
+
+@kinds
+def test_a_joint_takes_some_of_its_rows(kind):
+    joint, outcomes, table = make_joint(kind)
+    best = outcomes[table.argmax(axis=1)]
+    for rows in (slice(3, 9), np.arange(ROWS) % 3 == 0, [5, 2], -1):
+        np.testing.assert_array_equal(joint[rows].decide(), best[rows])
+    assert len(joint) == ROWS == sum(1 for _ in joint)
