@@ -7,7 +7,8 @@ import sys
 from experiments.common import hardware
 
 NAMES = ("fast_path", "iamb", "sweeps", "scale", "neural_step", "streaming", "reading")
-NAMES += ("first_calls", "batches", "components", "serving", "tree_round", "accelerator")
+NAMES += ("first_calls", "batches", "components", "serving", "tree_round")
+NAMES += ("calibrated", "accelerator")
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # child processes share a GPU
 if unknown := set(sys.argv[1:]) - set(NAMES):

@@ -3,6 +3,7 @@
 import jax
 
 import slem_jax as sj
+from experiments.benchmarks import calibrated
 from experiments.benchmarks.scale import BANDWIDTH, KEY, synthetic
 from experiments.common import isolated, publish, race, table
 
@@ -34,6 +35,12 @@ def main() -> None:
     rows = [
         [name, *(f"{t:.2f}" for t in isolated(__name__, "fit", name)["times"])] for name in FITS
     ]
+    sizes = ((50_000, 28), (5000, 1000))
+    for size, times in ((own, isolated(calibrated.__name__, "fit", *own)) for own in sizes):
+        name = "`Calibrated()`, {:,} rows of {:,} tags".format(*size)
+        rows.append([name, f"{times['first']:.2f}", f"{times['warm']:.2f}"])
+    for name, times in calibrated.query_times().items():
+        rows.append([f"{name}, {calibrated.QUERIED:,} rows", *(f"{t:.3f}" for t in times)])
     publish(
         "accelerator",
         "On an accelerator",
