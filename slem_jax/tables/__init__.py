@@ -1,1 +1,1 @@
-"""Tables: reading them, typing their columns, and coding them as the arrays that methods take."""
+"""This package reads tables, types their columns, and codes them as arrays for the methods."""

@@ -1,6 +1,6 @@
-"""`load_dataset`: the papers' benchmarks, by name.
+"""This module loads the benchmarks by name.
 
-Finding a benchmark's file: in `SLEM_DATA_DIR`, in the cache, or at its public source.
+Their files are found in `SLEM_DATA_DIR`, in the cache, or at their public source.
 """
 
 import csv
@@ -36,13 +36,14 @@ FILES: dict[str, tuple[str, ...]] = {
     "imclef07a": ("hierarchy/ImCLEF07A_Train.arff", "hierarchy/ImCLEF07A_Test.arff"),
     "diatoms": ("hierarchy/Diatoms_train.arff", "hierarchy/Diatoms_test.arff"),
     "cellcycle_fun": tuple(f"hierarchy/cellcycle_FUN.{n}.arff" for n in ("train", "valid", "test")),
+    "cellcycle_go": tuple(f"hierarchy/cellcycle_GO.{n}.arff" for n in ("train", "valid", "test")),
     "corel5k": ("multilabel/Corel5k-sparse.arff", "multilabel/Corel5k.xml"),
 }
 UNHOSTED = {
     name.lower(): f"mdc/{name}.mat"
     for name in ("Voice", "Scm20d", "Scm1d", "CoIL2000", "Flickr", "Disfa", "Fera")
 }
-"""The SLEM paper's other sets. We know of no public copy, but they load if the user has them."""
+"""We know of no public copy of the SLEM paper's other sets, but they load if the user has them."""
 
 _CUT_INTO = {"oes10-q3": 3, "scm20d-q4": 4}
 _CUT_TARGETS = 16  # both sets end with so many regression targets
@@ -55,10 +56,16 @@ NAMES = ("penguins", *FILES, *UNHOSTED)
 
 
 def load_dataset(name: str | os.PathLike[str]) -> Dataset:
-    """A benchmark by name, or a .mat or ARFF file by path.
+    """Load a benchmark by its name, or a .mat or ARFF file by its path.
 
     Files come from the folder that `SLEM_DATA_DIR` names, or else are downloaded once and checked.
     "penguins" is bundled. docs/data.md lists the names.
+
+    Args:
+        name: A benchmark's name, in any case, or the path of a file that names its own targets.
+
+    Returns:
+        A `Dataset`, whose `x` has shape (n, d) and whose `y` has shape (n, q).
 
     >>> sj.load_dataset("penguins").label_names
     ('species', 'island', 'sex')
@@ -72,6 +79,7 @@ def load_dataset(name: str | os.PathLike[str]) -> Dataset:
 
 
 def _load(name: str) -> Dataset:
+    """Read the files of the benchmark with this lower-case name as one `Dataset`."""
     if name == "penguins":
         return read_dataset(PENGUINS, PENGUIN_LABELS)
     if name in UNHOSTED:
@@ -103,20 +111,23 @@ ADDRESS = "https://raw.githubusercontent.com/{github_repo}/{commit}/{path}"
 
 
 def sources() -> dict[str, dict[str, str]]:
-    """Each file's repository, pinned commit, checksum and credit. A "#" names a zip's member."""
+    """Return each file's repository, pinned commit, checksum and credit.
+
+    A "#" in a path names a member of a zip.
+    """
     with (DATA / "sources.csv").open(encoding="utf-8") as table:
         return {row["file"]: row for row in csv.DictReader(table)}
 
 
 def cache_dir() -> Path:
-    """Where downloads are kept."""
+    """Return the folder in which downloads are kept."""
     import pooch
 
     return Path(pooch.os_cache("slem_jax"))
 
 
 def find_local(file: str) -> Path | None:
-    """The file under `SLEM_DATA_DIR`, in its own subfolder or at the top."""
+    """Return a file's path under `SLEM_DATA_DIR`, in its subfolder or at the top, or None."""
     if not (folder := os.environ.get(DATA_DIR)):
         return None
     root = Path(folder).expanduser()
@@ -124,7 +135,7 @@ def find_local(file: str) -> Path | None:
 
 
 def fetch(file: str) -> Path:
-    """The path of a benchmark file, downloading it and checking its SHA-256 if need be."""
+    """Return the path of a benchmark's file, which is downloaded and checked if need be."""
     if local := find_local(file):
         return local
     import pooch

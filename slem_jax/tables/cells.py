@@ -1,8 +1,7 @@
-"""When two cells hold the same value, whatever type or file each came through.
+"""This module says what a cell means: a missing value, a number, a list or a word.
 
-What a cell means: a missing value, a number, a list or a word.
-
-Advice that its reader can follow, and notices that are added up before they are given.
+It tells when two cells hold the same value, whatever type or file each came through. It also holds
+the state of a pass over a table, and words the advice that errors give.
 """
 
 from __future__ import annotations
@@ -38,15 +37,14 @@ _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
 
 
 def tidy(value: Any) -> Any:
-    """A cell without its padding, and with accents in one form."""
+    """Return a cell without its padding, and with its accents in one form."""
     return unicodedata.normalize("NFC", value).strip() if isinstance(value, str) else value
 
 
 def decoded(value: Any) -> Any:
-    """Bytes as their UTF-8 text, in which any other byte is spelled out. Other values stay."""
-    return (
-        value.decode(errors="backslashreplace") if isinstance(value, bytes | bytearray) else value
-    )
+    """Decode bytes as UTF-8, with any other byte spelled out. Other values stay as they are."""
+    is_bytes = isinstance(value, bytes | bytearray)
+    return value.decode(errors="backslashreplace") if is_bytes else value
 
 
 def unescaped(text: str) -> str:
@@ -55,30 +53,33 @@ def unescaped(text: str) -> str:
 
 
 def inert(value: Any) -> Any:
-    """A CSV cell that a spreadsheet will not run: a leading apostrophe marks it as text."""
+    """Put an apostrophe before a CSV cell that a spreadsheet would run as a formula."""
     risky = isinstance(value, str) and _FORMULA.match(value) and not _SIGNED.fullmatch(value)
     return f"'{value}" if risky else value
 
 
 def unmarked(text: str) -> str:
-    """The inverse of `inert`."""
+    """Take off the apostrophe that `inert` puts before a formula."""
     return text[1:] if text.startswith("'") and inert(text[1:]) == text else text
 
 
 def spelled(value: Any) -> str:
-    """A category as a file would spell it, so that 2007, 2007.0 and "2007.0" are one."""
+    """Spell a category as a file would, so that 2007, 2007.0 and "2007.0" are one."""
     text = str(int(value)) if isinstance(value, float) and value.is_integer() else tidy(str(value))
     return whole[1] if (whole := _WHOLE.fullmatch(text)) else text
 
 
 def caseless(value: Any) -> str:
-    """A category without what typing varies: case, spacing, letter width and a final full stop."""
+    """Strip a category of what typing varies: case, spacing, letter width and a last full stop."""
     text = " ".join(unicodedata.normalize("NFKC", spelled(value)).casefold().split())
     return text.removesuffix(".") or text
 
 
 def identity(value: Any) -> Hashable:
-    """Equal for 1, 1.0, True, Decimal(1) and "1.0"; and for a date or an interval and its text."""
+    """Return a key that is equal for all the spellings of one value.
+
+    1, 1.0, True, Decimal(1) and "1.0" share a key, and so do a date or an interval and its text.
+    """
     text = unmarked(tidy(unescaped(str(decoded(value)))))
     if _ANY_NUMBER.fullmatch(text):
         exact = decimal.Decimal(text.replace(",", "."))
@@ -90,10 +91,8 @@ def identity(value: Any) -> Hashable:
     if ends := _INTERVAL.fullmatch(text):
         return ends[1], identity(ends[2]), identity(ends[3]), ends[4]
     if _ISO_DATE.match(text):
-        try:
+        with contextlib.suppress(ValueError):
             return datetime.datetime.fromisoformat(text)
-        except ValueError:
-            return text
     return TRUTH.get(text.casefold(), text.removesuffix(" 00:00:00"))
 
 
@@ -103,13 +102,13 @@ def answer(value: Any) -> bool | None:
 
 
 def is_frame(x: Any) -> bool:
-    """Whether x is a table of pandas, polars or Arrow, without importing any to find out."""
+    """Tell whether x is a table of pandas, polars or Arrow, without importing any of them."""
     kinds = (("pandas", "DataFrame"), ("polars", "DataFrame"), ("pyarrow", "Table"))
     return any(isinstance(x, getattr(sys.modules.get(module), name, ())) for module, name in kinds)
 
 
 def as_pandas(frame: Any) -> Any:
-    """Such a table as pandas's own. Whole numbers stay whole beside a null."""
+    """Convert a polars or Arrow table to pandas. Whole numbers stay whole beside a null."""
     return frame.to_pandas(integer_object_nulls=True) if hasattr(frame, "to_pandas") else frame
 
 
@@ -134,10 +133,7 @@ _NUMBER = {
     )
     for mark, other in (".,", ",.")
 }
-_TO_PYTHON = {
-    mark: str.maketrans({mark: ".", "−": "-"} | dict.fromkeys(other + _GAPS))
-    for mark, other in (".,", ",.")
-}
+_TO_PYTHON = {m: str.maketrans(m + "−", ".-", other + _GAPS) for m, other in (".,", ",.")}
 # An item of a list as Python, NumPy or JSON writes it: a quoted text, a number or a truth value.
 _ITEM = r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|-?\d+\.?\d*(?:e[-+]?\d+)?|True|False"""
 _ITEMS = re.compile(rf"\s*(?:(?>{_ITEM})(?:\s*,\s*|\s+|$))*+")
@@ -145,15 +141,16 @@ _ITEMS = re.compile(rf"\s*(?:(?>{_ITEM})(?:\s*,\s*|\s+|$))*+")
 
 @dataclasses.dataclass(frozen=True)
 class Spelling:
-    """How the cells of the training table were read, so that later tables are read alike.
+    """A spelling records how the training cells were read, so that later tables are read alike.
 
     Attributes:
         missing: More words that mean "missing".
-        keep: Words that do not, although they usually would.
+        keep: Words that do not mean "missing", although they usually would.
         case: "fold" or "keep", for categories that differ only in case. None refuses them.
-        dates: The order of day, month and year, if the user said it.
-        decimal, separator: Those of the training file. Its decimal mark holds for a file with that
-            separator which proves none of its own.
+        dates: The order of day, month and year, if the user gave it.
+        decimal: The training file's decimal mark. It holds for a file with the same separator that
+            proves no mark of its own.
+        separator: The training file's separator.
     """
 
     missing: tuple[str, ...] = ()
@@ -165,13 +162,14 @@ class Spelling:
 
 
 class Tally:
-    """Counts how many rows each item of a notice concerns, over all the pieces of a table."""
+    """A tally counts the rows that each item of a notice concerns, over all pieces of a table."""
 
     def __init__(self) -> None:
+        """Start with no notices."""
         self.counts: dict[str, collections.Counter] = collections.defaultdict(collections.Counter)
 
     def add(self, notice: str, items: Mapping[str, int]) -> None:
-        """Count some more rows."""
+        """Add some rows to the count of each of a notice's items."""
         for item, count in items.items():
             if count:
                 known = self.counts[notice]
@@ -187,7 +185,7 @@ class Tally:
 
 @dataclasses.dataclass
 class Reading:
-    """The state of one pass over a table, which carries from one piece of it to the next.
+    """A reading carries the state of one pass over a table from each piece to the next.
 
     Attributes:
         decimal: The table's decimal mark, once the user has given it or its cells have proved it.
@@ -202,6 +200,23 @@ class Reading:
     shown: dict[str, str] = dataclasses.field(default_factory=dict)
     tally: Tally = dataclasses.field(default_factory=Tally)
 
+    def prove_mark(self, values: Iterable[object]) -> None:
+        """Settle the table's decimal mark, if it is still open and these cells prove one."""
+        if self.decimal is None and not self.shown:
+            self.decimal = _proved_mark(values)
+
+    def mark_of(self, name: str, values: list) -> str | None:
+        """Return the decimal mark of a column with these distinct cells, or None if it is open.
+
+        The table's mark comes first. Next comes what the column itself proves, and then the mark of
+        a training file with the same separator. Those two then hold for the column's later pieces.
+        """
+        alike = self.separator in (None, self.spelling.separator)
+        mark = self.decimal or self.shown.get(name) or _proved_mark(values)
+        if not mark and alike and any({".", ","} & set(v) for v in values if isinstance(v, str)):
+            mark = self.spelling.decimal
+        return mark and self.shown.setdefault(name, mark)
+
 
 def distinct(cells: pd.Series) -> tuple[np.ndarray, list]:
     """Return each cell's place among the column's distinct values, or -1 for a null; and those.
@@ -215,21 +230,12 @@ def distinct(cells: pd.Series) -> tuple[np.ndarray, list]:
         return cells.array.codes, list(map(decoded, cells.dtype.categories.tolist()))
     if cells.dtype.kind == "c":
         raise ValueError(f"column {cells.name!r} holds complex numbers; split it in two")
-    if _is_arrow_text(cells):
-        coded = cells.array.__arrow_array__().combine_chunks().dictionary_encode()
-        texts = coded.dictionary.to_numpy(zero_copy_only=False)
-        places = coded.indices.fill_null(-1) if coded.null_count else coded.indices
-        return places.to_numpy(), list(map(tidy, texts))
     try:
         codes, values = pd.factorize(cells.array)
     except (TypeError, NotImplementedError):  # the cells hold lists, arrays or records
         codes, values = pd.factorize(np.fromiter(map(_hashable, cells.tolist()), object))
-    return codes, [tidy(v if isinstance(v, str) else _hashable(v)) for v in values.tolist()]
-
-
-def _is_arrow_text(cells: pd.Series) -> bool:
-    kind = cells.dtype
-    return kind.type is str and getattr(kind, "storage", None) == "pyarrow"
+    plain = (v if isinstance(v, str) else _hashable(v) for v in np.asarray(values, object))
+    return codes, list(map(tidy, plain))
 
 
 def _hashable(cell: Any) -> Any:
@@ -249,7 +255,7 @@ def cast(cells: pd.Series, kind: Any) -> np.ndarray | None:
     import pyarrow as pa
     import pyarrow.compute as pc
 
-    if not _is_arrow_text(cells):
+    if cells.dtype.type is not str or getattr(cells.dtype, "storage", None) != "pyarrow":
         return None
     texts = cells.array.__arrow_array__()
     if pc.min(pc.binary_length(texts)).as_py() in (0, 1, 2):  # else no cell is a gap
@@ -281,6 +287,7 @@ def missing_test(spelling: Spelling, numeric: bool = False) -> Callable[[object]
     codes = missing_numbers(spelling)
 
     def is_missing(value: object) -> bool:
+        """Tell whether a tidied cell is one of the words or the numbers for a gap."""
         if isinstance(value, str) and value.casefold() in words:
             return True
         return bool(codes) and to_number(value) in codes
@@ -307,20 +314,14 @@ def numbers_among(values: Iterable[object]) -> np.ndarray:
     return np.array([to_number(v) or to_number(v, ",") or 0 for v in values if is_number(v)])
 
 
-def proved_mark(values: Iterable[object]) -> str | None:
+def _proved_mark(values: Iterable[object]) -> str | None:
     """Return the decimal mark that some of these values prove, unless others prove the other.
 
     `1,234` proves neither.
     """
-    texts = [value for value in values if isinstance(value, str)]
-    # Most tables have no comma, so the cheap test of a text comes first.
-    point = any(_only(text, ".", ",") for text in texts if "." in text or text.count(",") > 1)
-    comma = any(_only(text, ",", ".") for text in texts if "," in text or text.count(".") > 1)
-    return None if point == comma else "." if point else ","
-
-
-def _only(text: str, mark: str, other: str) -> bool:
-    return bool(_NUMBER[mark].fullmatch(text)) and not _NUMBER[other].fullmatch(text)
+    texts = {value for value in values if isinstance(value, str) and not value.isdigit()}
+    point, comma = (set(filter(_NUMBER[mark].fullmatch, texts)) for mark in ".,")
+    return "." if point > comma else "," if comma > point else None
 
 
 def as_list(value: Any) -> tuple | None:

@@ -1,4 +1,4 @@
-"""`Dataset`: the rows of a table, read and ready for `fit`."""
+"""This module has `Dataset`, which holds a table's rows, and hands them to `fit`."""
 
 import dataclasses
 import functools
@@ -30,20 +30,21 @@ _LISTED = 16  # targets whose classes fit in the one line of a repr
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Dataset(Named):
-    """A table from `load_dataset` or `read_dataset`.
+    """A data set holds a table that `load_dataset` or `read_dataset` has read.
 
     Pass it whole to `fit`, `cross_validate` or `sweep`. They then use its text and its partly
     labelled rows too, and the model predicts from tables. Or take the plain arrays `x` and `y`,
-    which hold the *complete* rows: those that have every label.
+    which hold the *complete* rows: those that have every label. The table has m rows, of which n
+    are complete, and q targets.
 
-    Attributes:
+    Args:
         name: The benchmark's or the file's name.
-        values: For each column of the schema, its value in each row of the table.
-        labels: The classes of each row of the table, numbered from 0, with -1 for a missing one.
+        values: An array for each feature column, (m,) or (m, k), with NaN for a gap.
+        labels: (m, q), each row's classes, numbered from 0, with -1 for a missing one.
         schema: The types of the columns.
         folds: (n,), each complete row's fold, for a benchmark that supplies them; else None.
         scaled: Whether the features came scaled, and are to be used as they are.
-        weights: Each row's weight, if the file gives any. They are the default of `fit`.
+        weights: (m,), each row's weight, if the file gives any. They are the default of `fit`.
     """
 
     name: str
@@ -56,46 +57,62 @@ class Dataset(Named):
 
     @functools.cached_property
     def complete(self) -> np.ndarray:
-        """The numbers of the table's rows that have every label, which `x` and `y` hold."""
+        """This (n,) array numbers the rows that have every label, which `x` and `y` hold."""
         return np.flatnonzero((self.labels >= 0).all(axis=1))
 
     @functools.cached_property
     def x(self) -> np.ndarray:
-        """(n, d) features in the table's own units, with NaN for a gap.
+        """This (n, d) array holds the features in the table's own units, with NaN for a gap.
 
         They are the numbers, the categories one-hot coded, flags for tags, and the parts of dates.
-        Text and very large categories are left out, since they are coded with the labels' help.
+        Text and very large categories are left out, since they are coded with the labels' help. For
+        a table of labels alone, d is 0.
         """
+        if not self.schema.columns:
+            return np.empty((len(self.y), 0))
         return self.schema.code([own[self.complete] for own in self.values], for_model=False)
 
     @functools.cached_property
     def y(self) -> np.ndarray:
-        """(n, q) int32 classes, numbered from 0."""
+        """This (n, q) int32 array holds the classes, numbered from 0."""
         return self.labels[self.complete]
 
     @property
     def space(self) -> LabelSpace:
-        """Each target's number of classes, and any rules between them."""
+        """The label space has each target's number of classes, and any rules between them."""
         return self.schema.space
 
     @property
     def names(self) -> Names:
+        """These are the names of the columns of `x`, of the targets and of their classes."""
         return self.schema.names
 
     def take(self, rows: Any) -> "Dataset":
-        """Return some rows of `x` and `y`, given by a mask, numbers or a slice, as a `Dataset`."""
+        """Return some rows of `x` and `y` as a `Dataset`, which has no `folds`.
+
+        Args:
+            rows: An (n,) mask, an array of row numbers, or a slice.
+        """
         return self.reordered(self.complete[rows])
 
     def reordered(self, rows: np.ndarray) -> "Dataset":
-        """Return some rows of the whole table, given by their numbers, with the same columns."""
+        """Return some rows of the whole table as a `Dataset`, which has no `folds`.
+
+        Args:
+            rows: The rows' numbers, among all m rows, in the order that they are to have.
+        """
         weights = None if self.weights is None else self.weights[rows]
-        values = [own[rows] for own in self.values]
-        return Dataset(
-            self.name, values, self.labels[rows], self.schema, None, self.scaled, weights
-        )
+        values, labels = [own[rows] for own in self.values], self.labels[rows]
+        return Dataset(self.name, values, labels, self.schema, None, self.scaled, weights)
 
     def with_rules(self, rules: Any, by_value: bool = False) -> "Dataset":
-        """Return the same rows with more rules, which they must obey."""
+        """Return the same rows with more rules, which they must obey.
+
+        Args:
+            rules: One rule or a list of rules, from `never`, `implies` and `hierarchy`.
+            by_value: Whether a whole number is a class's value even where its target is given by
+                position. By default it is then the class's position.
+        """
         schema = self.schema.with_rules(rules, by_value)
         check_rules(schema.space, self.labels, self.name)
         return dataclasses.replace(self, schema=schema)
@@ -109,19 +126,24 @@ class Dataset(Named):
         return pd.DataFrame(features | self.schema.name_labels(self.y))
 
     def unpack(self, weights: Any, observed: Any, groups: Any, partly: bool) -> tuple[Rows, Any]:
-        """Return unchecked rows and `Problem.partial_places`; partly labelled ones if `partly`."""
+        """Return the rows that a fit trains on, unchecked, and their `Problem.partial_places`.
+
+        Args:
+            weights: (n,) or (m,), each row's weight; or None for the data set's own.
+            observed: (n, q) or (m, q), False where a label is to be ignored; or None.
+            groups: (n,) or (m,), each row's group; or None.
+            partly: Whether the partly labelled rows are to follow the complete ones.
+        """
+        self.schema.require_features()
         counts, whole = (self.labels >= 0).sum(axis=1), self.complete
         partial = np.flatnonzero((counts > 0) & (counts < self.labels.shape[1]))
         if len(partial) and not partly:
             notify("this method learns only from the rows that have every label")
             partial = partial[:0]
         order = np.concatenate([whole, partial])
-        given = {
-            "weights": self.weights if weights is None else weights,
-            "observed": observed,
-            "groups": groups,
-        }
-        weights, observed, groups = (self._for_rows(order, *item) for item in given.items())
+        weights = self._for_rows(order, "weights", self.weights if weights is None else weights)
+        observed = self._for_rows(order, "observed", observed)
+        groups = self._for_rows(order, "groups", groups)
         x, y = self.schema.code([own[order] for own in self.values]), self.labels[order]
         if len(partial):
             observed = y >= 0 if observed is None else observed & (y >= 0)
@@ -140,28 +162,24 @@ class Dataset(Named):
             return given[order]
         if given.shape[:1] != (count,) or len(order) == count:
             return given
-        if name == "groups" and not is_traced(given):
-            import pandas as pd
-
-            given = np.where(pd.isna(given), np.nan, pd.factorize(given, sort=True)[0])
         xp, extra = given.__array_namespace__(), np.arange(len(order) - count)
         if name == "weights":
             given = as_array(given, name)
-            return xp.concat(
-                [given, xp.full(len(extra), given.sum() / xp.maximum((given > 0).sum(), 1))]
-            )
-        return xp.concat(
-            [
-                given,
-                given.max() + 1 + extra if name == "groups" else self.labels[order[count:]] >= 0,
-            ]
-        )
+            added = xp.full(len(extra), given.sum() / xp.maximum((given > 0).sum(), 1))
+        elif name == "groups":
+            import pandas as pd
+
+            if not is_traced(given):  # a blank stays one, and is refused later
+                given = np.where(pd.isna(given), np.nan, pd.factorize(given, sort=True)[0])
+            added = given.max() + 1 + extra
+        else:
+            added = self.labels[order[count:]] >= 0
+        return xp.concat([given, added])
 
     def __repr__(self) -> str:
+        """Sum up the rows, the features and the targets in one line."""
         rows, features, classes = len(self.y), len(self.feature_names), self.space.classes
         labels = f"classes {classes}" if len(classes) <= _LISTED else f"{len(classes)} labels"
-        if extra := sum(bool(column.items) for column in self.schema.columns):
-            labels = f"{extra} more columns for a model, {labels}"
         if partial := (self.labels >= 0).any(axis=1).sum() - rows:
             labels += f"; {partial:,} more rows partly labelled"
         return f"Dataset({self.name!r}: {rows:,} rows, {features:,} features, {labels})"
@@ -169,13 +187,14 @@ class Dataset(Named):
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
 class TableBatches(Batches):
-    """The batches of a table, which are standardised, and whose model predicts from tables."""
+    """These batches come from a table, so their model standardises and predicts from tables."""
 
     schema: Schema
     coded: ClassVar[bool] = True
 
     @property
     def preparation(self) -> Preparation:
+        """A fit flags the columns that have gaps, and then standardises."""
         return _preparation(self.schema, Standardise(), self.survey.columns.gaps > 0)
 
 
@@ -221,10 +240,9 @@ def named_probabilities(x: Any, y: Any, space: Any) -> tuple[Any, Any, Any]:
     """
     if not is_frame(x) or getattr(x.columns, "nlevels", 1) != 2 or y is None:
         return x, y, space
-    labels = tuple(
-        Category(column_name(own), tuple(x[own].columns.tolist())) for own in x.columns.unique(0)
-    )
-    flat = with_flat_columns(x[list(x.columns.unique(0))])
+    targets = list(x.columns.unique(0))
+    labels = tuple(Category(column_name(own), tuple(x[own].columns.tolist())) for own in targets)
+    flat = with_flat_columns(x[targets])
     columns = tuple(Number(column_name(name)) for name in flat.columns)
     schema = Schema(columns, labels, rules=getattr(space, "rules", ()))
     if space is not None and tuple(getattr(space, "classes", space)) != schema.space.classes:
@@ -233,12 +251,9 @@ def named_probabilities(x: Any, y: Any, space: Any) -> tuple[Any, Any, Any]:
         )
     if is_frame(y):
         check_indexes(x, y, "x and y")
-        Table.of(y).require(schema.label_columns, "a target of the probabilities")
-        table = Table(Table.of(y).frame[list(schema.label_columns)])
-        y = schema.read_known(table, Reading(schema.spelling))
+        table, names = Table.of(y), list(schema.label_columns)
+        table.require(names, "a target of the probabilities")
+        y = schema.read_known(Table(table.frame[names]), Reading(schema.spelling))
     y = as_known(y, schema.space, (len(x),), "y")
-    return (
-        Dataset("probabilities", list(flat.to_numpy(float).T), y, schema, scaled=True),
-        None,
-        None,
-    )
+    data = Dataset("probabilities", list(flat.to_numpy(float).T), y, schema, scaled=True)
+    return data, None, None

@@ -1,4 +1,4 @@
-"""What a fit on a table adds to its columns: flags for gaps, and codes for words and categories."""
+"""This module adds to a table's columns the flags for gaps, and codes for words and categories."""
 
 import dataclasses
 import functools
@@ -24,7 +24,11 @@ SMOOTHING = 5.0  # rows' worth of no effect, added to each item's
 
 @dataclasses.dataclass(frozen=True)
 class Items:
-    """`slots` columns that hold numbers under `size`, or NaN. The commonest get `flags`."""
+    """A column of text, tags or a large category is stored as the numbers of its items.
+
+    Each row has `slots` numbers in `range(size)`, padded with NaN. The `flags` most frequent items
+    also get an indicator column.
+    """
 
     slots: int
     size: int
@@ -33,7 +37,13 @@ class Items:
 
 @dataclasses.dataclass(frozen=True)
 class Encoder:
-    """Of `width` columns: those whose gaps are flagged, and where each run of `Items` starts."""
+    """An encoder says which columns of a coded table a fit must flag or encode.
+
+    Attributes:
+        width: The number of columns.
+        gappy: The columns that get a flag for their gaps.
+        items: The first column of each run of item numbers, with its `Items`.
+    """
 
     width: int
     gappy: tuple[int, ...]
@@ -41,12 +51,12 @@ class Encoder:
 
     @functools.cached_property
     def kept(self) -> np.ndarray:
-        """The columns that pass through as they are."""
+        """These columns pass through as they are."""
         taken = [start + slot for start, items in self.items for slot in range(items.slots)]
         return np.setdiff1d(np.arange(self.width), np.array(taken, int))
 
     def sources(self, space: LabelSpace) -> np.ndarray:
-        """For each column of the result, the one that it comes from."""
+        """Return, for each column of the result, the column of x that it comes from."""
         effects = min(sum(space.classes), MOST_EFFECTS) + 1
         runs = [[start] * (min(i.flags, i.size) + effects) for start, i in self.items]
         return np.concatenate([self.kept, self.gappy, *runs]).astype(int)
@@ -69,11 +79,13 @@ class Encoder:
 
 @pytree
 class Encoding:
-    """A fitted `Encoder`.
+    """An encoding is what an `Encoder` has learned from the training rows.
 
     Attributes:
         common: For each run of items, the numbers of those that get a flag.
-        effects: Likewise each item's shift of the class shares, and then ln(1 + its rows).
+        effects: For each run of items, a table with a row for each item. The row holds the item's
+            shift of the class shares, and then ln(1 + its number of rows).
+        encoder: The columns that it applies to.
     """
 
     common: tuple[Array, ...]
@@ -81,34 +93,33 @@ class Encoding:
     encoder: Encoder = static()
 
     def __call__(self, x: Array) -> Array:
+        """Encode new rows, with the effects that all the training rows gave."""
         numbers = _numbers(self.encoder, x)
         return self.beside(x, [_add_up(table, own) for table, own in zip(self.effects, numbers)])
 
     def beside(self, x: Array, effects: list[Array]) -> Array:
-        """The result, given each row's effects."""
+        """Set the kept columns, the flags and these effects of each row side by side."""
         encoder = self.encoder
         parts = [x[:, encoder.kept] if encoder.items else x]
         parts.append(jnp.isnan(x[:, np.array(encoder.gappy, int)]))
-        for own, common, table, effect in zip(
-            _numbers(encoder, x), self.common, self.effects, effects
-        ):
+        runs = zip(_numbers(encoder, x), self.common, self.effects, effects)
+        for own, common, table, effect in runs:
             count = len(common)
             places = jnp.full(len(table) + 1, count).at[common].set(jnp.arange(count))[own]
-            flags = jnp.zeros((x.shape[0], count + 1), bool).at[
-                jnp.arange(x.shape[0])[:, None], places
-            ]
-            parts += [flags.set(True)[:, :count], effect]
+            rows = jnp.arange(x.shape[0])[:, None]
+            flags = jnp.zeros((x.shape[0], count + 1), bool).at[rows, places].set(True)
+            parts += [flags[:, :count], effect]
         return jnp.hstack([part.astype(x.dtype) for part in parts])
 
 
 def _numbers(encoder: Encoder, x: Array) -> list[Array]:
-    """Each run's (n, slots) numbers, with its `size` for an empty slot."""
+    """Return the (n, slots) numbers of each run of items, with its `size` for an empty slot."""
     runs = [(x[:, start : start + items.slots], items.size) for start, items in encoder.items]
     return [jnp.nan_to_num(run, nan=size).astype(jnp.int32) for run, size in runs]
 
 
 def _add_up(effects: Array, numbers: Array) -> Array:
-    """Each row's sum over its items, on a scale that does not grow with their number."""
+    """Sum the effects of each row's items, on a scale that does not grow with their number."""
     table = jnp.pad(effects, ((0, 1), (0, 0)))
     start = jnp.zeros((numbers.shape[0], table.shape[1]), table.dtype)
     total = lax.scan(lambda total, slot: (total + table[slot], None), start, numbers.T)[0]
@@ -118,6 +129,7 @@ def _add_up(effects: Array, numbers: Array) -> Array:
 
 @program("encoder", "space")
 def _fit(encoder: Encoder, rows: Rows, space: LabelSpace) -> tuple[Encoding, Array]:
+    """Learn the items' effects, and encode each row with those of the other folds."""
     used, dtype = rows.weights > 0, rows.x.dtype
     weights = with_mean_one(rows.weights)
     one_hot, known = one_hot_classes(space, rows.y, dtype), (rows.y >= 0)[:, class_layout(space)[0]]
@@ -131,19 +143,21 @@ def _fit(encoder: Encoder, rows: Rows, space: LabelSpace) -> tuple[Encoding, Arr
     folds = jnp.where(used, (mix(7, units) % FOLDS).astype(jnp.int32), FOLDS)
 
     def learn(numbers: Array, items: Items) -> tuple[Array, Array, Array]:
+        """Return one run's commonest items, its table of effects, and each row's own effects."""
+
         def without(state: tuple[Array, Array], fold: Array) -> tuple[tuple[Array, Array], None]:
+            """Learn the effects without one fold, and give them to that fold's rows."""
             counted = shifts * (weights * (folds != fold))[:, None]
 
             def add(sums: Array, slot: Array) -> tuple[Array, None]:
+                """Add each row's shifts to the sums of its item in one slot."""
                 return add_by_cell(sums, slot, counted), None
 
             sums = lax.scan(add, jnp.zeros((items.size + 1, shifts.shape[1]), dtype), numbers.T)[0]
             counts = sums[:-1, -1:]
             table = jnp.hstack([sums[:-1, :-1] / (counts + SMOOTHING), jnp.log1p(counts)])
-            return (
-                table,
-                jnp.where((folds == fold)[:, None], _add_up(table, numbers), state[1]),
-            ), None
+            own = jnp.where((folds == fold)[:, None], _add_up(table, numbers), state[1])
+            return (table, own), None
 
         blank = (jnp.zeros((items.size, shifts.shape[1]), dtype), jnp.zeros_like(shifts))
         table, own = lax.scan(without, blank, jnp.arange(FOLDS + 1))[0]

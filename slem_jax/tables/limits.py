@@ -1,4 +1,4 @@
-"""The largest tables that the readers accept. docs/limits.md states them."""
+"""This module sets the largest tables that the readers accept. docs/limits.md states them."""
 
 from slem_jax.core.devices import format_bytes
 
@@ -16,7 +16,7 @@ FEW = 20  # up to this many distinct values are never an identifier, nor a count
 
 
 def check_size(rows: int, columns: int, what: str, remedy: str = "") -> None:
-    """Refuse a table before it is built."""
+    """Refuse a table with too many rows, columns or cells, before it is built."""
     for count, limit, unit in (
         (rows, MAX_ROWS, "rows"),
         (columns, MAX_COLUMNS, "columns"),

@@ -1,4 +1,4 @@
-"""A model of a table: a model of arrays, wrapped with the columns that it reads and answers in."""
+"""This module wraps a model of arrays with the columns of the table that it was fitted to."""
 
 import dataclasses
 import sys
@@ -23,11 +23,12 @@ from slem_jax.tables.scores import SCORING, check_indexes
 from slem_jax.tables.table import Table, column_name
 
 FAR, MANY_OUTSIDE = 5, 16  # training ranges away; and rows outside, of which chance gives a few
+_FAR_OUT = "far outside the training range, where no score or promise holds; check the units of"
 
 
 @pytree
 class TableModel(Named):
-    """What `fit` gives for a table. It has every attribute of the model inside it.
+    """`fit` gives this model for a table. It has every attribute of the model inside it.
 
     Attributes:
         inner: The model of arrays, which takes what `Schema.code` gives. It has no names, so one
@@ -41,18 +42,22 @@ class TableModel(Named):
     ranges: Any = None
 
     def __getattr__(self, name: str) -> Any:
+        """Look a public attribute up in the inner model."""
         if name == "inner" or name.startswith("_"):  # pickle asks before there is any
             raise AttributeError(name)
         return getattr(self.inner, name)
 
     def __dir__(self) -> list[str]:
+        """List the inner model's attributes too."""
         return [*super().__dir__(), *dir(self.inner)]
 
     @property
     def names(self) -> Names:
+        """These are the names of the table's features, targets and classes."""
         return self.schema.names
 
     def __repr__(self) -> str:
+        """Sum up the inner model's kind, the features and the targets in one line."""
         return self.describe(type(self.inner).__name__)
 
     def read(self, x: Any) -> Any:
@@ -81,30 +86,24 @@ class TableModel(Named):
         """
         if self.ranges is None or is_traced((x, self.ranges)):
             return
-        low, high = np.asarray(self.ranges, float)[:, None]
-        beyond = np.maximum(low - np.asarray(x), np.asarray(x) - high) / (
-            high - low + 1e-4 * abs(high) + 1e-30
-        )
+        x, (low, high) = np.asarray(x), np.asarray(self.ranges, float)[:, None]
+        beyond = np.maximum(low - x, x - high) / (high - low + 1e-4 * abs(high) + 1e-30)
         outside, far = np.sum(beyond > 0.01, axis=0), np.sum(beyond > FAR, axis=0)
         counts = np.where(outside > max(len(x) / 2, MANY_OUTSIDE), outside, far)
-        columns = zip(self.schema.columns, self.schema.spans) if counts.any() else ()
-        found = {
-            repr(c.name): int(counts[span].max())
-            for c, span in columns
-            if isinstance(c, Number | Vector)
-        }
-        notice = (
-            "far outside the training range, where no score or promise holds; check the units of"
-        )
-        reading.tally.add(notice, found)
+        for column, span in zip(self.schema.columns, self.schema.spans) if counts.any() else ():
+            if isinstance(column, Number | Vector):
+                reading.tally.add(_FAR_OUT, {repr(column.name): int(counts[span].max())})
 
     def _from_array(self, x: Any) -> Any:
-        """Turn an array like `data.x` into a model's input, if it can carry every column. It traces."""
+        """Turn an array like `data.x`, which may be traced, into the inner model's input.
+
+        An array that cannot carry every column is refused.
+        """
         columns, spans = self.schema.columns, self.schema.spans
         if lost := [repr(column.name) for column in columns if column.items]:
             raise ValueError(
-                f"the model uses {listing(lost)}, and an array such as data.x has no place for text "
-                "or a very large category; predict from the table itself, or fit to data.x"
+                f"the model uses {listing(lost)}, and an array such as data.x has no place for "
+                "text or a very large category; predict from the table itself, or fit to data.x"
             )
         if x.ndim != 2 or x.shape[1] != spans[-1].stop:
             raise ValueError(f"x has shape {x.shape}, but the model has {spans[-1].stop} features")
@@ -121,9 +120,9 @@ class TableModel(Named):
         """Turn a table of some labels of the rows x into classes, with -1 for what is missing."""
         check_indexes(x, labels, "x and known")
         labels = from_records(labels, ()) if is_records(labels) else labels
-        return (
-            read_frame(self.schema.read_known, labels, self.schema) if is_frame(labels) else labels
-        )
+        if not is_frame(labels):
+            return labels
+        return read_frame(self.schema.read_known, labels, self.schema)
 
     def present(self, labels: Array, x: Any) -> Any:
         """Give predicted classes in the form that suits the input x."""
@@ -139,13 +138,10 @@ class TableModel(Named):
             columns = {name: list(cells) for name, cells in named.items()}
             return sys.modules["polars"].DataFrame(columns, strict=False)
         frame = pd.DataFrame(named, x.index if isinstance(x, pd.DataFrame) else None)
-        tags = {
-            c.name: [c.separator, c.separator.join(c.levels)]
-            for c in self.schema.tag_labels
-            if isinstance(c, Tags)
-        }
-        if tags or self.schema.spelling.case == "fold":
-            frame.attrs[SCORING] = {"tags": tags, "fold": self.schema.spelling.case == "fold"}
+        tagged = (column for column in self.schema.tag_labels if isinstance(column, Tags))
+        tags = {c.name: [c.separator, c.separator.join(c.levels)] for c in tagged}
+        if (fold := self.schema.spelling.case == "fold") or tags:
+            frame.attrs[SCORING] = {"tags": tags, "fold": fold}
         return frame
 
 
@@ -189,12 +185,9 @@ def from_records(x: Any, columns: tuple) -> Any:
                 f"row {row} lacks {absent!r}, a feature of the model; give None for a missing "
                 f"value. Among its keys, {suggest(absent, names)}"
             )
-    single = [c.name for c in columns if not isinstance(c, Tags | Vector)]
-    if (
-        isinstance(x, Mapping)
-        and single
-        and all(np.ndim(x.get(name, 0)) or isinstance(x.get(name), set) for name in single)
-    ):
+    plain = [column.name for column in columns if not isinstance(column, Tags | Vector)]
+    single = [x.get(name, 0) for name in plain] if isinstance(x, Mapping) else []
+    if single and all(isinstance(cell, set) or np.ndim(cell) for cell in single):
         raise ValueError("these look like columns. A dict is one row, so give a DataFrame of them")
     return pd.DataFrame(list(map(dict, rows)), columns=None if rows else needed, dtype=object)
 

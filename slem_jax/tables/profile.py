@@ -1,4 +1,4 @@
-"""What one pass over a table keeps of each column, in order to find its type."""
+"""This module keeps what one pass over a table must know of each column to find its type."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ _TOKEN = re.compile(r"[\w@.-]+")  # as an identifier is written, and no prose or
 
 
 class Profile:
-    """What a pass has seen of one column, in the rows that have a label.
+    """A profile holds what a pass has seen of one column, in the rows that have a label.
 
     Attributes:
         counts: How many rows have each distinct cell, in the order in which they first occur. For
@@ -49,6 +49,7 @@ class Profile:
     """
 
     def __init__(self, name: str, count_all: bool) -> None:
+        """Start an empty profile. With `count_all`, it counts even cells that look measured."""
         self.name, self._count_all = name, count_all
         self.declared = self.typed = self.nested = False
         self.counts: collections.Counter = collections.Counter()
@@ -90,6 +91,7 @@ class Profile:
         return np.array_equal(numbers, np.arange(start, self._next))
 
     def _count(self, cells: pd.Series) -> None:
+        """Add the rows of each distinct cell to the counts."""
         codes, values = distinct(cells)
         rows = np.bincount(codes.astype(int) + 1, minlength=len(values) + 1)
         for value, count in zip(values, rows[1:].tolist()):
@@ -132,7 +134,7 @@ class Profile:
 
     @functools.cached_property
     def sample(self) -> dict[Any, int]:
-        """The `counts` of the first few distinct cells, and of some from all over the others."""
+        """This holds the `counts` of the first few distinct cells, and of some later ones."""
         values = list(self.counts)
         picked = values[:SAMPLE] + values[SAMPLE :: max(len(values) // SAMPLE, 1)]
         return {value: self.counts[value] for value in picked}
@@ -151,6 +153,7 @@ class Profile:
 
 
 def _is_nested(cell: Any) -> bool:
+    """Tell whether a cell is a record, or a list that holds lists or records."""
     items = cell if isinstance(cell, LISTS) and np.iterable(cell) else ()
     return isinstance(cell, dict) or any(isinstance(item, LISTS | dict) for item in items)
 

@@ -1,4 +1,4 @@
-"""`read_dataset` and `read_batches`: any table, from a file or a DataFrame."""
+"""This module has `read_dataset` and `read_batches`, which read a file or a DataFrame."""
 
 import dataclasses
 import functools
@@ -52,6 +52,7 @@ def read_dataset(
             file, which may be compressed; of an .xlsx, Parquet or .mat file; or of a folder of
             Parquet parts.
         labels: The columns to predict. An ARFF file can name its own; a .mat file always does.
+            They may be all the columns, but such a data set cannot be fitted.
         ignore: Columns to leave out.
         categorical: Columns to take as categories, whatever they look like.
         numeric: Columns to take as numbers, or as lists of numbers.
@@ -59,7 +60,8 @@ def read_dataset(
         tags: Columns that hold several tags in a cell, and the separator of each. Among the
             labels, such a column becomes a binary target for each tag.
         rules: From `never`, `implies` and `hierarchy`, by the targets' and the classes' names. A
-            hierarchical ARFF file brings its own.
+            hierarchy may name the tags of a label bare, and a row then gets its tags' ancestors.
+            A hierarchical ARFF file brings its own rules.
         missing: More words that mean "missing".
         keep: Words such as "NA" to keep as classes.
         case: "fold" to merge `Male` and `male`, or "keep" to tell them apart.
@@ -67,6 +69,10 @@ def read_dataset(
         dates: "dmy", "mdy" or "ymd", for dates such as 01/02/2024 that do not show their order.
         encoding: The file's text encoding.
         sheet: The name of a workbook's sheet, where several hold the table.
+
+    Returns:
+        A `Dataset`, whose `x` has shape (n, d) and whose `y` has shape (n, q), for the n rows that
+        have all q labels.
 
     >>> import pandas as pd
     >>> table = pd.DataFrame({"size": [1.5, 2.5], "kind": ["a", "b"], "topics": ["p;q", "q"]})
@@ -98,8 +104,19 @@ def read_batches(
 ) -> Batches:
     """Read a Parquet or CSV file of any length, piece by piece, for `fit`.
 
-    The options are those of `read_dataset`, and the columns are typed just as it types them, by one
-    pass over the file. Text is not streamed, nor is a category of over 1,000 levels.
+    One pass over the file types the columns, just as `read_dataset` types them. Text is not
+    streamed, nor is a category of over 1,000 levels.
+
+    Args:
+        path: The path of the file, or of a folder of Parquet parts.
+        labels: The columns to predict.
+        encoding: The file's text encoding.
+        sheet: The name of a workbook's sheet, where several hold the table.
+        **options: The other keyword arguments of `read_dataset`.
+
+    Returns:
+        `Batches` that read the file again on each pass. A batch of b rows has features (b, d),
+        classes (b, q) with -1 for a missing label, and weights (b,).
 
     >>> from slem_jax.tables.benchmarks import PENGUINS
     >>> batches = read_batches(PENGUINS, ["species", "sex"])
@@ -110,6 +127,7 @@ def read_batches(
     file = File.at(path, encoding, sheet)
     pieces = functools.partial(file.read, roles.labels, streaming=True)
     schema, passes = _learn(pieces(), file.name, roles, spelling), itertools.count()
+    schema.require_features()
     if wide := [column.name for column in schema.columns if column.items]:
         raise ValueError(
             f"column {wide[0]!r} is text or has too many categories to stream; leave it out with "
@@ -117,6 +135,7 @@ def read_batches(
         )
 
     def source() -> Iterator[tuple]:
+        """Yield the features, the classes and the weights of each piece, in one pass."""
         reading = Reading(schema.spelling, schema.spelling.decimal)
         for piece in pieces():
             for table in piece.split(chunk_rows(schema.spans[-1].stop)):

@@ -1,4 +1,4 @@
-"""The types of a table's columns, and the coding of any table by them."""
+"""This module holds the types of a table's columns, and codes any table by them."""
 
 from __future__ import annotations
 
@@ -14,7 +14,6 @@ from slem_jax.core.checks import suggest
 from slem_jax.core.labels.names import Names
 from slem_jax.core.labels.rules import Rule, number_rules
 from slem_jax.core.labels.space import LabelSpace
-from slem_jax.core.notices import listing
 from slem_jax.tables.cells import (
     Reading,
     Spelling,
@@ -22,7 +21,6 @@ from slem_jax.tables.cells import (
     distinct,
     identity,
     missing_test,
-    proved_mark,
     spread,
 )
 from slem_jax.tables.columns import Column
@@ -30,25 +28,27 @@ from slem_jax.tables.columns.category import Category
 from slem_jax.tables.columns.number import Number, Vector
 from slem_jax.tables.columns.tokens import Tags
 from slem_jax.tables.limits import check_size
-from slem_jax.tables.table import Table, place
+from slem_jax.tables.table import Table, place, reachable
 
 _PROOF_ROWS = 256  # the rows of a new table in which its decimal mark is looked for
 _IMPUTING = "imputing missing values, unless the method can use the gaps, in"
 
 
 class TableNames(Names):
-    """The names in a table, where 1, 1.0 and "true" are one class, and "yes" is a positive one."""
+    """Among these names, 1, 1.0 and "true" are one class, and "yes" is a positive one."""
 
     def meaning(self, value: Any) -> Any:
+        """Return a key that is equal for all the spellings of one class."""
         return identity(value)
 
     def says_yes(self, value: Any) -> bool | None:
+        """Tell whether a class says yes or no. Return None if it says neither."""
         return answer(value)
 
 
 @dataclasses.dataclass(frozen=True)
 class Schema:
-    """A table's feature columns and targets.
+    """A schema holds the types of a table's feature columns and targets.
 
     Attributes:
         columns: The feature columns, in the order in which a model takes their numbers.
@@ -69,11 +69,11 @@ class Schema:
     def of(cls, columns: tuple[Column, ...], targets: Sequence[Any], spelling: Spelling) -> Schema:
         """Build a schema from the columns to predict, of which some may be several targets."""
         several = tuple(column for column in targets if not isinstance(column, Category))
-        labels = (
-            [own] if isinstance(own, Category) else [Category(n, (0, 1)) for n in own.coded_names]
-            for own in targets
-        )
-        return cls(columns, tuple(itertools.chain(*labels)), spelling, several)
+        labels: list[Category] = []
+        for own in targets:
+            is_one = isinstance(own, Category)
+            labels += [own] if is_one else [Category(name, (0, 1)) for name in own.coded_names]
+        return cls(columns, tuple(labels), spelling, several)
 
     @classmethod
     def unnamed(cls, n_features: int, classes: Sequence[tuple]) -> Schema:
@@ -82,19 +82,19 @@ class Schema:
         return cls(tuple(Number(f"x{j}") for j in range(n_features)), labels)
 
     def with_rules(self, rules: Any, by_value: bool = False) -> Schema:
-        """Return a copy with more rules, which name targets and classes as for `number_rules`."""
+        """Return a copy with more rules, whose targets and classes `number_rules` looks up."""
         numbered = number_rules(rules, self.names, by_value)
         return dataclasses.replace(self, rules=self.rules + numbered)
 
     @functools.cached_property
     def space(self) -> LabelSpace:
-        """Each target's number of classes, and the rules."""
+        """The label space has each target's number of classes, and the rules."""
         names = dataclasses.replace(self.names, features=())
         return LabelSpace([len(classes) for classes in names.classes], self.rules, names)
 
     @functools.cached_property
     def names(self) -> Names:
-        """The names of the columns of `data.x`, of the targets and of their classes."""
+        """These are the names of the columns of `data.x`, of the targets and of their classes."""
         in_x = [column for column in self.columns if not column.items]
         features = tuple(name for column in in_x for name in column.coded_names)
         labels = tuple(label.name for label in self.labels)
@@ -102,34 +102,47 @@ class Schema:
 
     @functools.cached_property
     def spans(self) -> list[slice]:
-        """Where each column's numbers lie in a model's input."""
+        """These slices say where each column's numbers lie in a model's input."""
         ends = itertools.accumulate((len(c.coded_names) for c in self.columns), initial=0)
         return list(itertools.starmap(slice, itertools.pairwise(ends)))
 
     @functools.cached_property
     def label_columns(self) -> dict[str, list[int]]:
-        """The user's own columns of labels, and the targets that each stands for."""
+        """This maps each of the user's columns of labels to the targets that it stands for."""
         owners = {name: own.name for own in self.tag_labels for name in own.coded_names}
         columns: dict[str, list[int]] = {}
         for target, label in enumerate(self.labels):
             columns.setdefault(owners.get(label.name, label.name), []).append(target)
         return columns
 
+    @functools.cached_property
+    def _ancestors(self) -> dict[int, list[int]]:
+        """This maps the target of a tag to those of the tags above it in the same column."""
+        columns = (column.name for column in self.tag_labels if isinstance(column, Tags))
+        owners = {target: name for name in columns for target in self.label_columns[name]}
+        parents: dict[int, list[int]] = {}
+        for rule in self.rules:
+            match rule:
+                case Rule(((child, (1,)),), ((parent, (1,)),)) if child in owners:
+                    if owners[child] == owners.get(parent):
+                        parents.setdefault(child, []).append(parent)
+        return {child: list(reachable(above, parents)) for child, above in parents.items()}
+
+    def require_features(self) -> None:
+        """Refuse to train on a table that holds labels alone."""
+        if not self.columns:
+            raise ValueError("the table has labels, but no feature column to predict them from")
+
     def read_features(self, table: Table, reading: Reading) -> list[np.ndarray]:
         """Return the values of each feature column of a table, which are matched by name."""
-        absent = listing([repr(column.name) for column in self.columns if column.name not in table])
-        table.require([c.name for c in self.columns], f"a feature of the model; absent: {absent}")
+        table.require([column.name for column in self.columns], "a feature of the model")
         reading.separator = table.separator
-        if reading.decimal is None and not reading.shown:
-            numbers = {column.name for column in self.columns if isinstance(column, Number)}
-            head = table.frame.head(_PROOF_ROWS).to_numpy(object)
-            reading.decimal = proved_mark(head[:, [name in numbers for name in table.names]].flat)
+        numbers = (table[column.name] for column in self.columns if isinstance(column, Number))
+        reading.prove_mark(cell for own in numbers for cell in own.array[:_PROOF_ROWS].tolist())
         values = [column.read(table[column.name], reading) for column in self.columns]
         for column, own in zip(self.columns, values):
-            gaps = np.isnan(
-                own if own.ndim == 1 else own[:, 0] if column.items else own.sum(axis=1)
-            )
-            reading.tally.add(_IMPUTING, {repr(column.name): int(gaps.sum())})
+            first = own if own.ndim == 1 else own[:, 0]
+            reading.tally.add(_IMPUTING, {repr(column.name): int(np.isnan(first).sum())})
         return values
 
     def code(self, values: Sequence[np.ndarray], for_model: bool = True) -> np.ndarray:
@@ -151,11 +164,16 @@ class Schema:
         return coded
 
     def read_labels(self, table: Table, reading: Reading) -> np.ndarray:
-        """Return a table's classes: -1 for a blank or an absent column, and K_j for a new class."""
+        """Return a table's classes: -1 for a blank or an absent column, and K_j for a new class.
+
+        A row gets the ancestors of each of its tags too.
+        """
         y = np.full((len(table), len(self.labels)), -1, np.int32)
         for column in (own for own in self.tag_labels if own.name in table):
             flags = column.read(table[column.name], reading)
             y[:, self.label_columns[column.name]] = np.nan_to_num(flags, nan=-1)
+        for child, ancestors in self._ancestors.items():
+            y[np.ix_(np.flatnonzero(y[:, child] == 1), np.array(ancestors))] = 1
         for classes, label in zip(y.T, self.labels):
             if label.name in table:
                 notice = f"label {label.name!r}: not a class of the model:"

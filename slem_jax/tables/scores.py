@@ -1,11 +1,11 @@
-"""The scores of labels, for tables and class names as well as for class numbers.
+"""This module scores labels that are tables or class names, as well as class numbers.
 
 The two sides are first coded as numbers that are equal exactly where the labels are. Columns match
 by name, and cells by meaning, so that 1, 1.0 and "1" are one class.
 """
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -31,7 +31,7 @@ from slem_jax.tables.columns.tokens import Tags
 from slem_jax.tables.table import Table
 
 SCORING = "slem_jax"
-"""The key in a predicted frame's `attrs` of what its model's schema says about comparing it.
+"""Under this key, a predicted frame's `attrs` say how its cells are to be compared.
 
 Its value is plain JSON, so that it survives a copy, a pickle and Parquet: "fold" says whether case
 counts, and "tags" has the separator and the joined tags of each column of tags.
@@ -67,20 +67,21 @@ def class_numbers(y: Any, y_hat: Any) -> tuple[Any, Any]:
             )
         found = found[list(truth)]
     how = (getattr(y_hat, "attrs", {}) | getattr(y, "attrs", {})).get(SCORING, {})
-    columns: list[Any] = []
-    for (_, true), (_, predicted) in zip(truth.items(), found.items()):
-        columns += _numbered(true, predicted, how, [is_frame(y), is_frame(y_hat)])
-    return tuple(np.stack(columns, axis=-1))
+    framed = [is_frame(y), is_frame(y_hat)]
+    pairs = zip(truth.items(), found.items())
+    columns = [_numbered(true, predicted, how, framed) for (_, true), (_, predicted) in pairs]
+    return tuple(np.concatenate(columns, axis=2))
 
 
 def _needs_coding(side: Any) -> bool:
+    """Tell whether labels are a table, or an array of anything but numbers."""
     if is_frame(side) or isinstance(side, jax.Array):
         return is_frame(side)
     return (side.dtype if hasattr(side, "dtype") else np.asarray(side).dtype).kind in "OUS"
 
 
-def _numbered(true: Any, predicted: Any, how: dict, framed: list[bool]) -> Iterator[np.ndarray]:
-    """Yield the (2, n) class numbers of each target that a pair of columns stands for."""
+def _numbered(true: Any, predicted: Any, how: dict, framed: list[bool]) -> np.ndarray:
+    """Return the (2, n, k) class numbers of the k targets that a pair of columns stands for."""
     spelling = Spelling(case="fold" if how.get("fold") else "keep")
     coded = [distinct(true), distinct(predicted)]
     first = next(iter(coded[1][1]), None)
@@ -91,10 +92,9 @@ def _numbered(true: Any, predicted: Any, how: dict, framed: list[bool]) -> Itera
     elif isinstance(first, tuple) and isinstance(predicted.iloc[0], list | np.ndarray):
         column = Vector(true.name, len(first))
     else:
-        yield _classes(true.name, coded, spelling, framed)
-        return
+        return _classes(true.name, coded, spelling, framed)[:, :, None]
     flags = np.array([column.read(side, Reading(spelling)) for side in (true, predicted)])
-    yield from np.moveaxis(np.nan_to_num(flags, nan=-1).astype(int), 2, 0)
+    return np.nan_to_num(flags, nan=-1).astype(int)
 
 
 def _classes(name: str, coded: list, spelling: Spelling, framed: list[bool]) -> np.ndarray:
@@ -123,6 +123,7 @@ def _classes(name: str, coded: list, spelling: Spelling, framed: list[bool]) -> 
 
 
 def _has_numbers(values: list) -> bool:
+    """Tell whether any of these values is a number, or spells one."""
     return any(isinstance(identity(value), int | float) for value in values)
 
 
@@ -139,6 +140,7 @@ def _for_tables(score: Callable[..., jax.Array]) -> Callable[..., jax.Array]:
 
     @functools.wraps(score)
     def matched(y: Any, y_hat: Any, weights: Any = None) -> jax.Array:
+        """Code both sides as class numbers, and score those."""
         return score(*class_numbers(y, y_hat), weights)
 
     matched.__module__ = __name__  # so that it pickles

@@ -1,4 +1,4 @@
-"""Finding the type of each column of a table, in one pass over its pieces.
+"""This module finds the type of each column of a table, in one pass over its pieces.
 
 `read_dataset` and `read_batches` both come through `learn_schema`, so they type alike. The pass
 keeps a `Profile` of each column, and every decision is then made from the profiles.
@@ -10,16 +10,17 @@ import collections
 import dataclasses
 import itertools
 import re
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from slem_jax.core.labels.rules import flatten_rules, hierarchy
+from slem_jax.core.labels.rules import Rule, flatten_rules, hierarchy
 from slem_jax.core.notices import listing, notify
 from slem_jax.tables import limits
 from slem_jax.tables.cells import (
     MISSING_IF_NUMERIC,
+    Reading,
     Spelling,
     as_list,
     caseless,
@@ -28,7 +29,7 @@ from slem_jax.tables.cells import (
     missing_test,
     numbers_among,
     option,
-    proved_mark,
+    spelled,
     spread,
 )
 from slem_jax.tables.columns import Column
@@ -39,7 +40,7 @@ from slem_jax.tables.columns.tokens import Tags, Text, words_of
 from slem_jax.tables.limits import FEW
 from slem_jax.tables.profile import SAMPLE, Profile, vector_width
 from slem_jax.tables.schema import Schema
-from slem_jax.tables.table import Table, column_names
+from slem_jax.tables.table import Table, column_names, reachable
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -50,13 +51,12 @@ _CLASS_SPAN = 1.25  # class numbers span little more than their count, since few
 _WIDE, _LARGE = 256, 2**25  # a category with more levels and more one-hot cells becomes `Codes`
 _ANSWERS: list[tuple] = [(False, True), (0, 1), ("0", "1"), ("False", "True"), ("false", "true")]
 _ANSWERS += [("no", "yes"), ("No", "Yes")]
-_PLAIN = re.compile(r"(?:-?\d+\.\d+(?:\0|$))+")
 _WITH_UNIT = re.compile(r"[$€£¥]\s?-?[\d.,]+|-?[\d.,]+\s?[%$€£¥]|-?[\d.,]+ ?[A-Za-z°µ]{1,3}")
 
 
 @dataclasses.dataclass
 class Roles:
-    """What the user said of the columns. The fields are `read_dataset`'s arguments.
+    """Roles hold what the user said of the columns. The fields are `read_dataset`'s arguments.
 
     Each that names columns becomes a tuple of their names.
     """
@@ -70,6 +70,7 @@ class Roles:
     rules: Any = ()
 
     def __post_init__(self) -> None:
+        """Turn the names into tuples and the rules into one list, and check the separators."""
         for role in ("labels", "ignore", "categorical", "numeric", "text"):
             setattr(self, role, column_names(getattr(self, role)))
         tags = self.tags or {}
@@ -92,42 +93,38 @@ def learn_schema(pieces: Iterable[Table], roles: Roles, spelling: Spelling, sour
     names = _feature_names(first, roles)
     discrete = {*roles.labels, *roles.categorical, *roles.text, *roles.tags}
     profiles = {name: Profile(name, name in discrete) for name in (*names, *roles.labels)}
-    complete = {name: Profile(name, True) for name in roles.labels}
-    rows = 0
+    targets, rows = set(roles.labels), 0
     for table in itertools.chain([first], rest):
-        has_label = np.ones((max(len(roles.labels), 1), len(table)), bool)
-        for own, name in zip(has_label, roles.labels):
-            own[:] = _has_label(table[name], roles, spelling)
-        some, every = np.logical_or.reduce(has_label), np.logical_and.reduce(has_label)
+        labelled = [_has_label(table[name], roles, spelling) for name in roles.labels]
+        some = np.any(labelled, axis=0) if labelled else np.ones(len(table), bool)
         for name, profile in profiles.items():
             # A target is counted in every row, so that its words for "missing" are checked.
-            profile.add(table[name], some | (name in complete))
-        for name, profile in complete.items() if len(complete) > 1 else ():
-            profile.add(table[name], every)
+            profile.add(table[name], some | (name in targets))
         rows += len(table)
     if not rows:
         raise ValueError(f"{source} has a header but no rows")
 
     undecided = (name for name in names if name not in discrete)
     numeric = {name for name in undecided if _is_numeric(profiles[name], roles, spelling)}
-    spelling = _learn_spelling([profiles[name] for name in numeric], spelling, first.separator)
-    targets = [_target(profiles[name], complete[name], roles, spelling) for name in roles.labels]
+    spelling = dataclasses.replace(spelling, separator=first.separator)
+    spelling = _learn_spelling([profiles[name] for name in numeric], spelling)
+    labels = [_target(profiles[name], roles, spelling) for name in roles.labels]
     found = {name: _feature(profiles[name], name in numeric, roles, spelling) for name in names}
     for name, reason in found.items():
         if isinstance(reason, str):
             notify(f"ignoring column {name!r}, which {reason}")
     columns = _within_limits([own for own in found.values() if isinstance(own, Column)], rows)
     _report_types(columns)
-    rules = [_hierarchy(first.parents, roles.labels), roles.rules]
-    return Schema.of(columns, targets, spelling).with_rules(rules)
+    labels, rules = _with_nodes(labels, roles.rules, spelling)
+    rules = [*_hierarchy(first.parents, targets), *rules]
+    return Schema.of(columns, labels, spelling).with_rules(rules)
 
 
 def _feature_names(table: Table, roles: Roles) -> list[str]:
     """Check the names that the user gave, and return those of the other columns."""
     typed = [*roles.categorical, *roles.numeric, *roles.text, *roles.tags]
     table.require(roles.labels, "given as a label")
-    table.require([name for name in roles.ignore if name not in table], "given to ignore")
-    table.require([name for name in typed if name not in table], "given a type")
+    table.require([n for n in (*roles.ignore, *typed) if n not in table], "named in an option")
     for given in ([*roles.labels, *roles.ignore], typed, [*roles.labels, *roles.text]):
         if twice := [name for name, count in collections.Counter(given).items() if count > 1]:
             raise ValueError(f"column {twice[0]!r} is named twice; give each column one role")
@@ -149,9 +146,7 @@ def _has_label(cells: pd.Series, roles: Roles, spelling: Spelling) -> np.ndarray
 def _is_numeric(profile: Profile, roles: Roles, spelling: Spelling) -> bool:
     """Tell whether most cells of a feature are numbers. Reading it then refuses the others."""
     name, is_missing = profile.name, missing_test(spelling, numeric=True)
-    is_plain = not profile.declared and _PLAIN.fullmatch("\0".join(map(str, profile.sample)))
-    # Plain numbers need not be looked at one by one, which matters in a table of many columns.
-    cells = {} if is_plain else {v: rows for v, rows in profile.sample.items() if not is_missing(v)}
+    cells = {value: rows for value, rows in profile.sample.items() if not is_missing(value)}
     if name in roles.numeric or profile.typed or profile.declared:
         return profile.typed or (name in roles.numeric and not any(map(as_list, cells)))
     numbers = sum(rows for value, rows in cells.items() if is_number(value))
@@ -171,13 +166,14 @@ def _is_numeric(profile: Profile, roles: Roles, spelling: Spelling) -> bool:
     return not code
 
 
-def _learn_spelling(numeric: list[Profile], spelling: Spelling, separator: str | None) -> Spelling:
+def _learn_spelling(numeric: list[Profile], spelling: Spelling) -> Spelling:
     """Add what the numeric columns show: the decimal mark, and words such as "-" for a gap."""
     texts = [v for profile in numeric for v in profile.sample if isinstance(v, str)]
     words = MISSING_IF_NUMERIC.intersection(map(str.casefold, texts))
-    decimal = spelling.decimal or proved_mark(texts)
+    reading = Reading(spelling, spelling.decimal)
+    reading.prove_mark(texts)
     missing = (*spelling.missing, *sorted(words))
-    return dataclasses.replace(spelling, missing=missing, decimal=decimal, separator=separator)
+    return dataclasses.replace(spelling, missing=missing, decimal=reading.decimal)
 
 
 def _feature(profile: Profile, numeric: bool, roles: Roles, spelling: Spelling) -> Column | str:
@@ -209,6 +205,7 @@ def _feature(profile: Profile, numeric: bool, roles: Roles, spelling: Spelling) 
 
 
 def _category(profile: Profile, spelling: Spelling) -> Category:
+    """Learn a column's categories, and say so if an option cannot change declared ones."""
     if profile.declared:
         folded = set(map(caseless, profile.counts))
         merges = spelling.case == "fold" and len(folded) < len(profile.counts)
@@ -236,7 +233,7 @@ def _list_column(profile: Profile, spelling: Spelling, as_numbers: bool) -> Tags
     return Tags(profile.name).learn(profile.counts, spelling)
 
 
-def _target(profile: Profile, complete: Profile, roles: Roles, spelling: Spelling) -> Column:
+def _target(profile: Profile, roles: Roles, spelling: Spelling) -> Column:
     """Type a column that is to be predicted: one target, or several binary ones."""
     name, counts = profile.name, profile.counts
     if name in roles.numeric:
@@ -254,11 +251,9 @@ def _target(profile: Profile, complete: Profile, roles: Roles, spelling: Spellin
             f"label {name!r} has {len(levels):,} categories, past the limit of "
             f"{limits.MAX_LEVELS:,}; merge the rare ones"
         )
-    # Classes that only partly labelled rows have come last, so that those of `data.y` have no gap.
-    seen = set(map(caseless, complete.counts))
-    if len(levels) > 2 and seen:
-        levels = tuple(sorted(levels, key=lambda level: caseless(level) not in seen))
-    return Category(name, _with_both_answers(levels))
+    # A target that is always on, or always off, gets its other class too. True is not 1 here.
+    pairs = (pair for pair in _ANSWERS if len(levels) == 1 and repr(levels[0]) in map(repr, pair))
+    return Category(name, next(pairs, levels))
 
 
 def _binary_targets(profile: Profile, roles: Roles, spelling: Spelling) -> Tags | Vector | None:
@@ -279,14 +274,6 @@ def _binary_targets(profile: Profile, roles: Roles, spelling: Spelling) -> Tags 
     return column and dataclasses.replace(column, slots=0)
 
 
-def _with_both_answers(levels: tuple) -> tuple:
-    """Give a target that is always on, or always off, its other class too."""
-    for pair in _ANSWERS:
-        if [*map(repr, levels)] in ([repr(pair[0])], [repr(pair[1])]):  # True is not 1 here
-            return pair
-    return levels
-
-
 def _refuse_measurements(profile: Profile, spelling: Spelling) -> None:
     """Refuse a target that is a measurement or an identifier."""
     numbers = numbers_among(profile.counts)
@@ -304,20 +291,54 @@ def _refuse_measurements(profile: Profile, spelling: Spelling) -> None:
         )
 
 
-def _hierarchy(parents: Mapping[str, str], labels: Collection[str]) -> Any:
-    """Put each node that is a target under its nearest ancestor that is one too."""
-    links, targets = {}, set(labels)
+def _hierarchy(parents: Mapping[str, list[str]], targets: set[str]) -> Iterator[Rule]:
+    """Put each node that is a target under its nearest ancestors that are targets too."""
+    skipped = {node: above for node, above in parents.items() if node not in targets}
     for node in filter(targets.__contains__, parents):
-        links[node] = parents[node]
-        while links[node] and links[node] not in targets:
-            links[node] = parents[links[node]]
-    return hierarchy({node: parent for node, parent in links.items() if parent})
+        for parent in sorted(reachable(parents[node], skipped) & targets):
+            yield from hierarchy({node: parent})
+
+
+def _with_nodes(targets: list[Column], rules: list[Rule], spelling: Spelling) -> tuple[list, list]:
+    """Make a tag of each node of a hierarchy that names no other target.
+
+    Returns:
+        The columns to predict, and the rules with each such node named as its target is.
+    """
+    links = collections.defaultdict(list)
+    for rule in rules:
+        match rule:
+            case Rule(((str(child), None),), ((str(parent), None),)):
+                links[child].append(parent)
+                links[parent].append(child)
+    columns = {own.name: own for own in targets if isinstance(own, Tags)}
+    others = Schema.of((), [own for own in targets if own.name not in columns], spelling).names
+    key = caseless if spelling.case == "fold" else spelled
+    tags = {name: {key(tag): tag for tag in own.levels} for name, own in columns.items()}
+    linked = {name: reachable(own.levels + own.coded_names, links) for name, own in columns.items()}
+    renamed = {}
+    for node in (node for node in links if columns and node not in others.labels):
+        owners = [name for name in columns if node.startswith(f"{name}=")]
+        owners = owners or [name for name in columns if node in linked[name]] or list(columns)
+        if len(owners) > 1:
+            raise ValueError(f"{node!r} may be a tag of {listing(owners)}; write it as column=tag")
+        tag = spelled(node.removeprefix(f"{owners[0]}="))
+        renamed[node] = f"{owners[0]}={tags[owners[0]].setdefault(key(tag), tag)}"
+    for name, own in columns.items():
+        if added := sorted(set(tags[name].values()).difference(own.levels)):
+            notify(f"label {name!r} also has the nodes that no row names: {listing(added)}")
+            columns[name] = dataclasses.replace(own, levels=tuple(sorted([*own.levels, *added])))
+
+    def named(side: tuple) -> tuple:
+        """Rename the nodes on one side of a rule."""
+        return tuple((renamed.get(label, label), classes) for label, classes in side)
+
+    rules = [Rule(named(rule.when), named(rule.then), rule.text) for rule in rules]
+    return [columns.get(own.name, own) for own in targets], rules
 
 
 def _within_limits(columns: list[Column], rows: int) -> tuple[Column, ...]:
     """Give up one-hot coding for large categories, and for more if the table would not fit."""
-    if not columns:
-        raise ValueError("no feature column is left to predict from")
     width, held = sum(len(column.coded_names) for column in columns), rows <= limits.MAX_ROWS
     room = min(limits.MAX_COLUMNS, limits.MAX_CELLS // rows) if held else limits.MAX_COLUMNS
     categories = {i: c for i, c in enumerate(columns) if isinstance(c, Category)}

@@ -1,10 +1,10 @@
-"""A table as a reader gives it: a pandas DataFrame, and what its file says about it."""
+"""This module wraps the DataFrame that a reader gives with what its file says about it."""
 
 from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -22,7 +22,7 @@ HEAD_ROWS = 200  # the header is among these, since titles and notes above it ar
 
 @dataclasses.dataclass
 class Table:
-    """A whole table, or one piece of a long file.
+    """A table holds all the rows of a source, or one piece of a long file.
 
     Attributes:
         frame: The cells, as the source has them. Its index says where each row is in the user's
@@ -30,7 +30,7 @@ class Table:
         separator: The separator of a delimited file.
         labels: The targets, where the file itself names them.
         weights: The rows' weights, where the file gives any.
-        parents: Each node's parent, or "", where the file declares a hierarchy.
+        parents: Each node's parents, where the file declares a hierarchy.
         faults: For each column that cannot be used, the message with which it is refused.
     """
 
@@ -38,7 +38,7 @@ class Table:
     separator: str | None = None
     labels: tuple[str, ...] = ()
     weights: np.ndarray | None = None
-    parents: dict[str, str] = dataclasses.field(default_factory=dict)
+    parents: dict[str, list[str]] = dataclasses.field(default_factory=dict)
     faults: dict[str, str] = dataclasses.field(default_factory=dict)
 
     @classmethod
@@ -48,23 +48,26 @@ class Table:
         return cls(frame.set_axis([column_name(name) for name in frame.columns], axis=1))
 
     def __len__(self) -> int:
+        """Return the number of rows."""
         return len(self.frame)
 
     def __contains__(self, name: str) -> bool:
+        """Tell whether a column has this name."""
         return column_name(name) in self._columns
 
     def __getitem__(self, name: str) -> pd.Series:
+        """Return a column's cells, and refuse a name that is not that of one usable column."""
         self.require([name], "a column to read")
         return self._columns[column_name(name)]
 
     @functools.cached_property
     def _columns(self) -> dict[str, pd.Series]:
-        """The columns by name. pandas would build each anew whenever it is asked for."""
+        """This keeps the columns by name, since pandas would build each anew on every request."""
         return dict(self.frame.items())
 
     @property
     def names(self) -> list[str]:
-        """The names of the columns, in order."""
+        """These are the names of the columns, in order."""
         return self.frame.columns.tolist()
 
     def require(self, names: Iterable[str], role: str) -> None:
@@ -103,6 +106,16 @@ def place(cells: pd.Series | pd.DataFrame, row: Any) -> str:
     """Say where a row is, as "line 7"; for a column, say which column too."""
     where = f"{cells.index.name or 'row'} {cells.index[int(row)]}"
     return f"column {cells.name!r}, {where}" if cells.ndim == 1 else where
+
+
+def reachable(nodes: Iterable[Any], links: Mapping[Any, list]) -> set:
+    """Return some nodes and all that `links` lead to from them, such as their ancestors."""
+    found, waiting = set(), list(nodes)
+    while waiting:
+        if (node := waiting.pop()) not in found:
+            found.add(node)
+            waiting += links.get(node, ())
+    return found
 
 
 def find_header(rows: list[list[str]], wanted: Collection[str]) -> int:

@@ -1,6 +1,6 @@
-"""Writing a table piece by piece, in the format that its name asks for.
+"""This module writes a table piece by piece, in the format that the file's name asks for.
 
-Writing a file all at once or not at all.
+A file is written whole or not at all.
 """
 
 import contextlib
@@ -80,20 +80,28 @@ def _values(column: Any) -> Sequence[Any]:
 
 
 def _delimited(file: IO[str], names: list[str], separator: str) -> Write:
+    """Return a writer of CSV or TSV, which puts the header before its first rows."""
+
     class Lines:
-        """The csv module quotes a lone carriage return only if lines end in one."""
+        """This file ends rows in a newline, while the csv module ends them in CRLF.
+
+        The module quotes a lone carriage return only if its line ending has one.
+        """
 
         def write(self, line: str) -> None:
+            """Write one row, with a newline in place of its CRLF."""
             file.write(line[:-2] + "\n")
 
     writer, header = csv.writer(Lines(), delimiter=separator), [map(inert, names)]
 
     def cells(column: Sequence[Any]) -> Any:
+        """Spell a column's cells, with six digits for float32 and no live formula."""
         if isinstance(column, np.ndarray) and column.dtype == np.float32:
             return np.char.mod("%.6g", column)
         return map(inert, _values(column))
 
     def write(columns: Sequence[Sequence[Any]]) -> None:
+        """Write some more rows."""
         writer.writerows(header)  # only now, so that a refused input prints nothing
         header.clear()
         writer.writerows(zip(*map(cells, columns)))
@@ -103,13 +111,14 @@ def _delimited(file: IO[str], names: list[str], separator: str) -> Write:
 
 @contextlib.contextmanager
 def _parquet(file: IO[bytes], names: list[str]) -> Iterator[Write]:
+    """Give a writer of Parquet, and close the file afterwards."""
     import pyarrow as arrow
     from pyarrow import parquet
 
     writer: Any = None
 
     def typed(column: Sequence[Any], kind: Any) -> Any:
-        """The first piece fixes the types. Values that share none are written as text."""
+        """Convert a column to the type that the first piece fixed. Mixed values become text."""
         if isinstance(column, arrow.Array | arrow.ChunkedArray):
             return column
         if kind != arrow.string():
@@ -119,6 +128,7 @@ def _parquet(file: IO[bytes], names: list[str]) -> Iterator[Write]:
         return arrow.array([None if v is None else str(v) for v in column], arrow.string())
 
     def write(columns: Sequence[Sequence[Any]]) -> None:
+        """Write some more rows, as one row group."""
         nonlocal writer
         kinds = writer.schema.types if writer else [None] * len(names)
         table = arrow.Table.from_arrays(list(map(typed, columns, kinds)), names)
@@ -131,11 +141,13 @@ def _parquet(file: IO[bytes], names: list[str]) -> Iterator[Write]:
 
 @contextlib.contextmanager
 def _workbook(file: IO[bytes], names: list[str]) -> Iterator[Write]:
+    """Give a writer of one sheet, and save the workbook afterwards."""
     openpyxl = optional("openpyxl", "writing .xlsx")
     book, count = openpyxl.Workbook(write_only=True), 0
     sheet, remedy = book.create_sheet("predictions"), "write .csv or .parquet instead"
 
     def cell(value: Any) -> Any:
+        """Keep a number or a date that Excel can hold, and turn any other value into text."""
         value = value.item() if isinstance(value, np.number | np.bool_) else value
         is_moment = isinstance(value, datetime.date) and not getattr(value, "tzinfo", None)
         is_number = isinstance(value, int | float) and abs(value) < SHEET_NUMBER
@@ -149,6 +161,7 @@ def _workbook(file: IO[bytes], names: list[str]) -> Iterator[Write]:
         return made
 
     def write(columns: Sequence[Sequence[Any]]) -> None:
+        """Append some more rows, unless the sheet cannot hold them."""
         nonlocal count
         count += len(columns[0])
         if count > SHEET_ROWS or len(columns) > SHEET_COLUMNS:
@@ -164,7 +177,7 @@ def _workbook(file: IO[bytes], names: list[str]) -> Iterator[Write]:
 
 
 def check_writable(path: str | os.PathLike[str]) -> Path:
-    """The real path of a file to be written, if it can be and is not read-only."""
+    """Return the real path of a file that is to be written, and refuse one that cannot be."""
     target = Path(path).expanduser()
     if target.is_dir():
         raise IsADirectoryError(f"{target} is a folder; name a file")
@@ -176,16 +189,7 @@ def check_writable(path: str | os.PathLike[str]) -> Path:
     for place in (place for place in (target, target.parent) if place.exists()):
         if not place.stat().st_mode & 0o222 or not os.access(place, os.W_OK):
             raise PermissionError(f"cannot write {target}: {place} is read-only")
-    try:
-        (trial := _draft(target)).touch()
-    except OSError as error:
-        raise OSError(f"cannot write {target}: {error.strerror}") from error
-    trial.unlink()
     return target
-
-
-def _draft(target: Path) -> Path:
-    return target.with_name(f".{target.name[:60]}.{secrets.token_hex(4)}.tmp")
 
 
 @contextlib.contextmanager
@@ -196,7 +200,7 @@ def replacing(path: str | os.PathLike[str], mode: str = "wb", **options: Any) ->
         with target.open(mode, **options) as file:
             yield file
         return
-    draft = _draft(target)
+    draft = target.with_name(f".{target.name[:60]}.{secrets.token_hex(4)}.tmp")
     try:
         with draft.open(mode, **options) as file:
             yield file

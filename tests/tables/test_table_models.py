@@ -220,7 +220,7 @@ def test_preprocessing_is_learned_on_each_folds_training_rows(frame):
     data = sj.read_dataset(frame, labels)
     result = sj.cross_validate(METHOD, KEY, data, folds=folds)
     model = sj.fit(METHOD, KEY, sj.read_dataset(frame[folds == 1], labels))
-    assert model.transform.mean[0] == pytest.approx(frame["size"][folds == 1].mean())
+    assert model.transform.second.mean[0] == pytest.approx(frame["size"][folds == 1].mean())
     alone = sj.predict(model, frame[folds == 0]).drop(4)["level"]
     assert np.take(
         data.class_names[0], np.delete(result.predictions[folds == 0, 0], 2)
@@ -234,9 +234,9 @@ def test_partly_labelled_rows_train_and_decide_the_features(frame):
     data, whole = (sj.read_dataset(t, LABELS) for t in (frame, frame.dropna()))
     assert data.feature_names == (*whole.feature_names, "town=d")
     np.testing.assert_array_equal(data.x, np.c_[whole.x, np.zeros(39)])
-    np.testing.assert_array_equal(data.y, whole.y)
+    assert data.to_frame()[LABELS].to_numpy().tolist() == frame[LABELS][21:].to_numpy().tolist()
     np.testing.assert_array_equal(data.take([5, 2]).x, data.x[[5, 2]])
-    assert data.class_names[1] == (3, 7, 1) and "20" in repr(data)
+    assert data.class_names[1] == (1, 3, 7) and "20" in repr(data)
     for given in ({}, {"weights": np.ones(39)}, {"groups": np.arange(39) // 3}):
         assert (sj.predict(sj.fit(METHOD, KEY, data, **given), frame[:20])["code"] == 1).all()
     muted = sj.fit(METHOD, KEY, data, weights=frame.index >= 20)

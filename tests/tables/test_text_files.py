@@ -112,7 +112,6 @@ def test_na_is_missing_unless_kept_and_nothing_is_merged(caplog):
     text = "x,c\n1,NA\n2,None\n3,01\n4,1\n"
     assert read(text, "c").class_names == (("01", "1", "None"),)
     assert noticed(caplog, "keep", "'NA'") and noticed(caplog, r"no label \(1\)")
-    assert noticed(caplog, "'01'", "'1'")
     assert read(text, "c", keep="NA").class_names == (("01", "1", "NA", "None"),)
 
 

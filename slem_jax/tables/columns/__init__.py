@@ -1,7 +1,4 @@
-"""The types of column. Each is learned from cells, reads cells, and codes them as numbers.
-
-What every type of column offers.
-"""
+"""This package has the types of column. Each is learned from cells, and codes them as numbers."""
 
 from __future__ import annotations
 
@@ -18,7 +15,7 @@ if TYPE_CHECKING:
 
 
 class Column(abc.ABC):
-    """A column's type, as it was learned from the training rows: a frozen dataclass.
+    """A column is a frozen dataclass that holds the type which the training rows showed.
 
     Cells become a model's input in two steps. `read` turns them into compact *values*, which a
     `Dataset` holds, and `code` turns those into columns of numbers in the table's own units.
@@ -31,18 +28,18 @@ class Column(abc.ABC):
 
     name: str
     title: ClassVar[str]
-    """What a notice calls the columns of this type."""
+    """A notice calls the columns of this type by this title."""
     origin = 0.0
     coarse = False
 
     @property
     @abc.abstractmethod
     def coded_names(self) -> tuple[str, ...]:
-        """The names of the columns of numbers that stand for this one."""
+        """These are the names of the columns of numbers that stand for this one."""
 
     @property
     def items(self) -> Items | None:
-        """What a fit must encode with the labels' help, if the numbers only name words or classes.
+        """This is what a fit must encode with the labels' help, if the numbers only name items.
 
         Such a column is no part of `data.x`.
         """

@@ -1,4 +1,4 @@
-"""Columns of categories. A target is one too."""
+"""This module reads columns of categories, which include the targets."""
 
 from __future__ import annotations
 
@@ -37,13 +37,13 @@ _CODE = re.compile("[A-Z]{2,4}")  # such as EU or APAC, among which NA may be No
 
 
 class Levelled(Column):
-    """A column whose cells are looked up among its `levels`."""
+    """A levelled column looks its cells up among its `levels`."""
 
     levels: tuple[Any, ...]
 
     @functools.cached_property
     def _places(self) -> dict[Callable, dict[Any, int]]:
-        """The levels' places under each reading that has been tried, kept for the next request."""
+        """This keeps the levels' places under each key tried so far, for the next request."""
         return {}
 
     def places(self, key: Callable[[Any], Any]) -> dict[Any, int]:
@@ -66,7 +66,7 @@ class Levelled(Column):
 
 @dataclasses.dataclass(frozen=True)
 class Category(Levelled):
-    """A categorical column, which is one-hot coded. Two categories need only one column of x.
+    """A categorical column is one-hot coded. Two categories need only one column of x.
 
     Attributes:
         levels: The categories, in the user's own values. A cell's value is its place among them.
@@ -86,13 +86,13 @@ class Category(Levelled):
         if not declared:
             _check_missing_words(name, levels, spelling)
             levels = merge_spellings(name, counts, spelling)
-            _report_equal_numbers(name, levels)
         if list(map(answer, levels)) == [True, False]:
             levels.reverse()
         return cls(name, tuple(levels))
 
     @property
     def coded_names(self) -> tuple[str, ...]:
+        """Each category gives the name "column=category". Of two, only the second does."""
         if self.levels == ("0", "1"):
             return (self.name,)
         shown = self.levels[1:] if len(self.levels) == 2 else self.levels
@@ -113,16 +113,19 @@ class Category(Levelled):
         return spread(found, codes, -1, np.int32)
 
     def read(self, cells: pd.Series, reading: Reading) -> np.ndarray:
+        """Return each cell's place among the levels, with NaN for a missing or a new one."""
         notice = f"column {self.name!r}: not seen in training, so imputed:"
         places = self.match(cells, reading, notice)
         known = (places >= 0) & (places < len(self.levels))
         return np.where(known, places.astype(np.float32), np.float32(np.nan))
 
     def code(self, values: np.ndarray) -> np.ndarray:
+        """Turn places into one-hot rows. A gap becomes a row of NaN."""
         hot = values[:, None] == ([1] if len(self.levels) == 2 else np.arange(len(self.levels)))
         return np.where(np.isnan(values)[:, None], np.float32(np.nan), hot)
 
     def spell(self, values: np.ndarray) -> Any:
+        """Turn places back into a pandas categorical."""
         import pandas as pd
 
         places = np.nan_to_num(values, nan=-1).astype(int)
@@ -131,19 +134,22 @@ class Category(Levelled):
 
 @dataclasses.dataclass(frozen=True)
 class Codes(Category):
-    """A column with too many categories to one-hot code. A fit is given each one's number."""
+    """This column has too many categories to one-hot code, so a fit gets each one's number."""
 
     title: ClassVar[str] = "large categories, which a model uses and data.x leaves out"
 
     @property
     def coded_names(self) -> tuple[str, ...]:
+        """The one column of numbers has this column's own name."""
         return (self.name,)
 
     @property
     def items(self) -> Items:
+        """Each row has one item, which is its category."""
         return Items(1, len(self.levels), FLAGS)
 
     def code(self, values: np.ndarray) -> np.ndarray:
+        """Return the categories' numbers as one column."""
         return values[:, None]
 
 
@@ -189,17 +195,7 @@ def _check_missing_words(name: str, values: Iterable[Any], spelling: Spelling) -
             f"column {name!r}: 'NA' may mean missing, or be a code as {min(codes)!r} is; say which "
             f"with {option('missing', 'NA')} or {option('keep', 'NA')}"
         )
-    for word in sorted(words):
-        if is_missing(word):
-            remedy = f"to keep it as a class, use {option('keep', word)}"
-            notify(f"column {name!r}: {word!r} means missing; {remedy}")
-        elif word.casefold() in MISSING_IF_NUMERIC - settled:
-            remedy = f"if it means missing, use {option('missing', word)}"
-            notify(f"column {name!r}: {word!r} is a class; {remedy}")
-
-
-def _report_equal_numbers(name: str, levels: list) -> None:
-    first: dict[Any, Any] = {}
-    pairs = [(first.setdefault(to_number(level), level), level) for level in levels]
-    if twins := [f"{a!r} and {b!r}" for a, b in pairs if a is not b and to_number(b) is not None]:
-        notify(f"column {name!r}: {listing(twins)} are separate classes")
+    for word in sorted(filter(is_missing, words)):
+        notify(f"column {name!r}: {word!r} means missing, unless you use {option('keep', word)}")
+    for word in sorted(w for w in others if w.casefold() in MISSING_IF_NUMERIC - settled):
+        notify(f"column {name!r}: {word!r} is a class, unless you use {option('missing', word)}")

@@ -1,4 +1,4 @@
-"""Columns of dates, times of day and durations."""
+"""This module reads columns of dates, times of day and durations."""
 
 from __future__ import annotations
 
@@ -48,7 +48,7 @@ _CLOCK_PARTS = ("hour", "hour sine", "hour cosine")
 
 @dataclasses.dataclass(frozen=True)
 class Date(Column):
-    """A column of moments or durations. A cell's value is its seconds since 1970, or its length.
+    """This column holds moments, as their seconds since 1970, or durations, as their seconds.
 
     It is coded as that time in days, and as its places in the year, the week and the day. A moment
     with a time zone counts in UTC.
@@ -113,10 +113,12 @@ class Date(Column):
 
     @property
     def coded_names(self) -> tuple[str, ...]:
+        """Each part of the calendar and of the clock that the cells have gives one name."""
         parts = (_PARTS if self.calendar else _PARTS[:1]) + (_CLOCK_PARTS if self.clock else ())
         return tuple(f"{self.name}: {part}" for part in parts)
 
     def read(self, cells: pd.Series, reading: Reading) -> np.ndarray:
+        """Return each cell's seconds. Cells that do not parse are gaps, unless most do not."""
         # The user may have named a date, such as 9999-12-31, as a word for "missing".
         is_plain = self.calendar and not any(re.match(ISO, w) for w in reading.spelling.missing)
         if is_plain and (moments := _plain_moments(cells, bool(self.zoned))) is not None:
@@ -129,6 +131,7 @@ class Date(Column):
         unread = np.isnan(seconds)
 
         def refuse(faulty: pd.Series, fault: str) -> None:
+            """Raise an error that names the first of the faulty values, if there is one."""
             for index in np.flatnonzero(faulty)[:1]:
                 where = place(cells, np.argmax(codes == index))
                 raise ValueError(f"{where}: {str(values[index])[:QUOTED]!r} {fault}")
@@ -161,6 +164,7 @@ class Date(Column):
         return order and reading.shown.setdefault(self.name, order)
 
     def code(self, values: np.ndarray) -> np.ndarray:
+        """Turn seconds into the time in days, and into the parts of the calendar and the clock."""
         days, seconds = np.divmod(np.nan_to_num(values), DAY)
         parts: list[Any] = [values / DAY]
         if self.calendar:
@@ -175,6 +179,7 @@ class Date(Column):
         return np.where(np.isnan(values)[:, None], np.nan, np.column_stack(parts))
 
     def spell(self, values: np.ndarray) -> Any:
+        """Turn seconds back into timestamps or durations."""
         import pandas as pd
 
         times = np.round(values * 1e6).astype("M8[us]" if self.calendar else "m8[us]")
@@ -193,6 +198,7 @@ def proved_order(texts: pd.Series) -> str | None:
 
 
 def _texts(values: Any) -> pd.Series:
+    """Return some values as a Series of lower-case text."""
     import pandas as pd
 
     return pd.Series(list(map(str, values)), dtype=str).str.lower()
@@ -228,6 +234,7 @@ def _midnights(days: pd.Series, order: str | None) -> np.ndarray:
     days = days.where(is_day).str.replace(r"[-/., ]+", " ", regex=True)
 
     def read(forms: tuple[str, ...]) -> np.ndarray:
+        """Parse the days in these formats, and in those that show their own order."""
         return np.fmax.reduce([_seconds(days, form) for form in _FORMATS + forms])
 
     if order:
@@ -237,6 +244,7 @@ def _midnights(days: pd.Series, order: str | None) -> np.ndarray:
 
 
 def _seconds(texts: pd.Series, form: str) -> np.ndarray:
+    """Parse texts of one format into seconds since 1970, with NaN for those that do not fit."""
     import pandas as pd
 
     moments = pd.to_datetime(texts, format=form, utc=True, errors="coerce")
@@ -244,6 +252,7 @@ def _seconds(texts: pd.Series, form: str) -> np.ndarray:
 
 
 def _since_1970(moments: np.ndarray) -> np.ndarray:
+    """Convert NumPy's moments to seconds since 1970, with NaN for NaT."""
     return (moments.astype("M8[us]") - np.datetime64(0, "us")) / np.timedelta64(1, "s")
 
 

@@ -1,8 +1,7 @@
-"""Columns of numbers, and of equally long lists of numbers."""
+"""This module reads columns of numbers, and of equally long lists of numbers."""
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -19,7 +18,6 @@ from slem_jax.tables.cells import (
     missing_numbers,
     missing_test,
     option,
-    proved_mark,
     spread,
     to_number,
 )
@@ -36,7 +34,7 @@ _FAR = 256  # ranges from zero: there float32 would keep under five digits of th
 
 @dataclasses.dataclass(frozen=True)
 class Number(Column):
-    """A numeric column."""
+    """This column holds one number in each cell."""
 
     name: str
     origin: float = 0.0
@@ -46,11 +44,7 @@ class Number(Column):
     @classmethod
     def learn(cls, name: str, values: list, mark: str) -> Number:
         """Find the origin from some distinct cells. It is their median, or 0 if that will do."""
-        known = None
-        with contextlib.suppress(TypeError, ValueError):  # NumPy is quick, but knows few spellings
-            known = np.array(values, np.longdouble) if mark == "." else None
-        if known is None:
-            known = np.array([_exactly(value, mark) for value in values], np.longdouble)
+        known = np.array([_exactly(value, mark) for value in values], np.longdouble)
         if not len(known := np.sort(known[np.isfinite(known)])):
             return cls(name)
         low, middle, high = (known[(len(known) - 1) * tenths // 10] for tenths in (1, 5, 9))
@@ -60,9 +54,11 @@ class Number(Column):
 
     @property
     def coded_names(self) -> tuple[str, ...]:
+        """The one column of numbers has this column's own name."""
         return (self.name,)
 
     def read(self, cells: pd.Series, reading: Reading) -> np.ndarray:
+        """Return each cell's number. Arrow reads the plain ones, and Python any others."""
         mark = reading.decimal or reading.shown.get(self.name)
         may_be_comma = reading.separator == ";" or reading.spelling.decimal == ","
         numbers = None
@@ -71,18 +67,23 @@ class Number(Column):
         elif mark == "." or not (mark or may_be_comma):
             numbers = cast(cells, "float64")
         if numbers is None or _is_long(numbers).any():
-            numbers = self._parse(cells, mark, reading)
+            numbers = self._parse(cells, reading)
         return without_sentinels(numbers, reading)
 
-    def _parse(self, cells: pd.Series, mark: str | None, reading: Reading) -> np.ndarray:
+    def _parse(self, cells: pd.Series, reading: Reading) -> np.ndarray:
         """Read each distinct cell in Python, which knows thousands, commas and long integers."""
         codes, values = distinct(cells)
-        mark = mark or _own_mark(cells, codes, values, reading)
+        settled = reading.mark_of(self.name, values)
+        # Spreadsheets separate by semicolons exactly where the comma is the decimal mark.
+        mark = settled or ("," if reading.separator == ";" else ".")
+        other = "." if mark == "," else ","
         is_missing, parsed = missing_test(reading.spelling, numeric=True), []
         for index, value in enumerate(values):
             number = np.nan if is_missing(value) else _exactly(value, mark)
-            if number is None and (number := TRUTH.get(str(value).casefold())) is None:
-                raise _not_a_number(place(cells, np.argmax(codes == index)), value, self.name, mark)
+            number = TRUTH.get(str(value).casefold()) if number is None else number
+            in_doubt = not settled and isinstance(value, str) and other in value
+            if number is None or (in_doubt and is_number(value)):
+                raise _not_a_number(place(cells, np.argmax(codes == index)), value, self.name)
             parsed.append(number)
         return spread(parsed, codes, np.nan)  # as float64, unless a number needs more digits
 
@@ -96,6 +97,7 @@ def without_sentinels(numbers: np.ndarray, reading: Reading) -> np.ndarray:
 
 
 def _is_long(numbers: Any) -> Any:
+    """Tell which numbers lie where 64-bit integers have more digits than a float64 keeps."""
     return (abs(numbers) >= _EXACT) & (abs(numbers) <= _LONGEST)
 
 
@@ -106,33 +108,13 @@ def _exactly(value: Any, mark: str) -> Any:
     return np.longdouble(int(value)) if is_long else number
 
 
-def _own_mark(cells: pd.Series, codes: np.ndarray, values: list, reading: Reading) -> str:
-    """Find a column's decimal mark where its table has none, or refuse a cell that is in doubt."""
-    spelling, name = reading.spelling, str(cells.name)
-    if mark := proved_mark(values):
-        return reading.shown.setdefault(name, mark)
-    if spelling.decimal and reading.separator in (None, spelling.separator):
-        if any(isinstance(value, str) and {".", ","} & set(value) for value in values):
-            reading.shown[name] = spelling.decimal  # so that no later piece can contradict it
-        return spelling.decimal
-    # Spreadsheets separate by semicolons exactly where the comma is the decimal mark.
-    likely, other = ",." if reading.separator == ";" else ".,"
-    for index, value in enumerate(values):
-        if isinstance(value, str) and other in value and is_number(value):
-            raise ValueError(
-                f"{place(cells, np.argmax(codes == index))}: the {other!r} in {value!r} could be a "
-                f"decimal mark or group thousands; give the decimal mark with "
-                f"{option('decimal', ',')} or {option('decimal', '.')}"
-            )
-    return likely
-
-
-def _not_a_number(where: str, value: Any, name: str, mark: str) -> ValueError:
+def _not_a_number(where: str, value: Any, name: str) -> ValueError:
+    """Build the error for a cell that is no number, or whose decimal mark is in doubt."""
     text = str(value)[:QUOTED]
     if is_number(text):
         return ValueError(
-            f"{where}: {text!r} does not use the decimal mark {mark!r} like the other numbers; "
-            f"correct it, or give the mark with {option('decimal', '.' if mark == ',' else ',')}"
+            f"{where}: the other numbers do not show how to read {text!r}; correct it, or give the "
+            f"decimal mark with {option('decimal', ',')} or {option('decimal', '.')}"
         )
     return ValueError(
         f"{where}: {text!r} is not a number, but this column holds numbers; correct it, count it "
@@ -142,7 +124,7 @@ def _not_a_number(where: str, value: Any, name: str, mark: str) -> ValueError:
 
 @dataclasses.dataclass(frozen=True)
 class Vector(Column):
-    """A column of lists of `width` numbers, such as embeddings. An empty list is missing."""
+    """This column holds lists of `width` numbers, such as embeddings. An empty list is a gap."""
 
     name: str
     width: int
@@ -150,9 +132,11 @@ class Vector(Column):
 
     @property
     def coded_names(self) -> tuple[str, ...]:
+        """Each place in the lists gives the name "column[place]"."""
         return tuple(f"{self.name}[{index}]" for index in range(self.width))
 
     def read(self, cells: pd.Series, reading: Reading) -> np.ndarray:
+        """Return the lists as an (n, width) array, and refuse a list of another length."""
         check_size(len(cells), self.width, f"column {self.name!r}, coded,")
         (codes, values), is_missing = distinct(cells), missing_test(reading.spelling, numeric=True)
         each = np.full((len(values) + 1, self.width), np.nan)
@@ -169,4 +153,5 @@ class Vector(Column):
         return without_sentinels(each, reading)[codes]
 
     def spell(self, values: np.ndarray) -> Any:
+        """Turn the rows back into lists."""
         return values.tolist()

@@ -1,4 +1,4 @@
-"""Columns with several items in a cell: tags, and free text."""
+"""This module reads columns with several items in a cell: tags, and free text."""
 
 from __future__ import annotations
 
@@ -43,7 +43,7 @@ def words_of(cell: Any) -> list[str]:
 
 @dataclasses.dataclass(frozen=True)
 class Tags(Levelled):
-    """A column whose cells are sets of tags. A blank cell is the empty set.
+    """This column holds a set of tags in each cell. A blank cell is the empty set.
 
     Attributes:
         levels: The tags that the training rows have.
@@ -79,10 +79,12 @@ class Tags(Levelled):
 
     @property
     def coded_names(self) -> tuple[str, ...]:
+        """Each tag gives the name "column=tag", or else each slot gives one by its number."""
         return tuple(f"{self.name}={item}" for item in range(self.slots) or self.levels)
 
     @property
     def items(self) -> Items | None:
+        """The tags are items if they are too many for a flag each."""
         return Items(self.slots, len(self.levels), FLAGS) if self.slots else None
 
     def split(self, cell: Any) -> list[str]:
@@ -98,6 +100,7 @@ class Tags(Levelled):
         return dict(zip(items, self.find(items, spelling)))
 
     def read(self, cells: pd.Series, reading: Reading) -> np.ndarray:
+        """Return each cell's flags, or the numbers of its items. Unknown tags are left out."""
         width, is_missing = self.slots or len(self.levels), missing_test(reading.spelling)
         check_size(len(cells), width, f"column {self.name!r}, coded,")
         codes, values = distinct(cells)
@@ -117,13 +120,14 @@ class Tags(Levelled):
         return each[codes]
 
     def spell(self, values: np.ndarray) -> Any:
+        """Join each row's tags with the separator."""
         rows = (r[r >= 0].astype(int) if self.slots else np.flatnonzero(r > 0) for r in values)
         return [self.separator.join(self.levels[item] for item in row) for row in rows]
 
 
 @dataclasses.dataclass(frozen=True)
 class Text(Tags):
-    """Free text. A cell's items are its words, and its pairs of neighbouring words.
+    """This column holds free text, whose items are its words and its pairs of neighbouring words.
 
     Attributes:
         garbled: Whether the words were learned from the escapes with which Python spells bytes, or
@@ -143,14 +147,17 @@ class Text(Tags):
         return dataclasses.replace(self, levels=tuple(levels), slots=slots)
 
     def split(self, cell: Any) -> list[str]:
+        """Return a text's distinct words, and then its distinct pairs of words."""
         words = words_of(cell)[:MOST_READ]
         return list(dict.fromkeys([*words, *map(" ".join, itertools.pairwise(words))]))
 
     def _numbers(self, items: list[str], spelling: Spelling) -> Mapping[str, int]:
+        """Map each word or pair to its exact place in the vocabulary, or to -1."""
         places = self.places(str)
         return {item: places.get(item, -1) for item in items}
 
     def read(self, cells: pd.Series, reading: Reading) -> np.ndarray:
+        """Return the numbers of each cell's items, unless a `garbled` model would misread it."""
         if self.garbled and any(isinstance(c, bytes) or "\r" in str(c) for c in cells.tolist()):
             raise ValueError(
                 f"column {self.name!r} holds bytes or carriage returns, and this model learned its "

@@ -1,7 +1,4 @@
-"""Readers, which turn the bytes of a file into tables whose cells are not yet interpreted.
-
-A user's file: which format it has, and the reader for that.
-"""
+"""This package finds a file's format, and reads it into tables of uninterpreted cells."""
 
 import dataclasses
 import json
@@ -23,7 +20,7 @@ _PARQUET_MARK = b"PAR1"  # at both ends of the file
 
 @dataclasses.dataclass(frozen=True)
 class File:
-    """A file or a folder that holds a table. `format` is the suffix that stands for its format."""
+    """This file or folder holds a table. `format` is the suffix that stands for its format."""
 
     path: Path
     format: str
@@ -47,7 +44,7 @@ class File:
 
     @property
     def name(self) -> str:
-        """The file's name without its suffixes."""
+        """This is the file's name without its suffixes."""
         return unpacked(self.path).stem
 
     def read(

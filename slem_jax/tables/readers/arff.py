@@ -1,4 +1,4 @@
-"""ARFF files as Weka reads them, with labels named by Mulan's XML or MEKA's `-C`."""
+"""This module reads ARFF as Weka does, with labels that Mulan's XML or MEKA's `-C` names."""
 
 import array
 import dataclasses
@@ -16,7 +16,7 @@ import pandas as pd
 from slem_jax.tables.cells import tidy
 from slem_jax.tables.limits import QUOTED, check_size
 from slem_jax.tables.readers.text_files import numbered_lines, open_text, unpacked
-from slem_jax.tables.table import Table
+from slem_jax.tables.table import Table, reachable
 
 _TOKEN = re.compile(r"""'(?:\\.|[^'\\])*+'|"(?:\\.|[^"\\])*+"|%.*|[{}'"]|[^\s,{}%'"][^\s,{}%]*""")
 _SPECIAL = re.compile(r"""['"%{}]""")
@@ -31,15 +31,16 @@ _ZONES |= {"EDT": -4, "EST": -5, "CDT": -5, "CST": -6, "MDT": -6, "MST": -7, "PD
 
 @dataclasses.dataclass
 class _Attribute:
-    """A declared attribute. All but numbers are held as their places among `values`."""
+    """The header declares this attribute. All but numbers are held as places among `values`."""
 
     name: str
     kind: str
     values: dict[Any, int]
     pattern: str = ""
-    nodes: dict[str, int] = dataclasses.field(default_factory=dict)  # a hierarchy's, as paths
+    nodes: dict[str, list[str]] = dataclasses.field(default_factory=dict)  # with their parents
 
     def number(self, token: str) -> float:
+        """Return the number that stands for a cell, and refuse an undeclared value."""
         if token in ("?", ""):
             return np.nan
         text = _unquote(token)
@@ -68,9 +69,9 @@ class _Attribute:
         check_size(len(numbers), len(self.nodes), f"the hierarchy {self.name!r}")
         flags = np.zeros((len(self.values) + 1, len(self.nodes)), np.int8)
         flags[-1] = -1  # for a row that has "?"
+        places = {node: index for index, node in enumerate(self.nodes)}
         for own, text in zip(flags, self.values):
-            for path in (node.split("/") for node in text.split("@")):
-                own[[self.nodes["/".join(path[: end + 1])] for end in range(len(path))]] = 1
+            own[[places[node] for node in reachable(text.split("@"), self.nodes)]] = 1
         nodes = (pd.Categorical.from_codes(own, ["0", "1"]) for own in flags[codes].T)
         return [pd.Series(own, name=node) for node, own in zip(self.nodes, nodes)]
 
@@ -104,17 +105,18 @@ def read_arff(path: Path, encoding: str) -> Table:
                 raise ValueError(f"{path} is not valid ARFF: {error}, at line {number}") from error
     columns = itertools.chain(*map(_Attribute.columns, attributes, numbers.T))
     frame = pd.concat(columns, axis=1).set_axis(pd.Index(np.array(places), name="line"))
-    parents = {node: node.rpartition("/")[0] for own in attributes for node in own.nodes}
+    parents = {node: above for own in attributes for node, above in own.nodes.items()}
     labels = (*_labels(relation, [own.name for own in attributes], path), *parents)
     return Table(frame, None, labels, weights if any(weights != 1) else None, parents)
 
 
 def _lines(file: Any, path: Path) -> Iterator[tuple[int, str]]:
+    """Yield each line that is neither blank nor a comment, after its number."""
     return ((number, line) for number, line in numbered_lines(file, path) if line[0] != "%")
 
 
 def _tokens(line: str) -> list[str]:
-    """Commas and white space both separate. A quoted token keeps its quotes."""
+    """Split a line at commas and white space. A quoted token keeps its quotes."""
     if not _SPECIAL.search(line):
         return line.replace(",", " ").split()
     tokens = [token for token in _TOKEN.findall(line) if token[0] != "%"]
@@ -124,7 +126,10 @@ def _tokens(line: str) -> list[str]:
 
 
 def _unquote(token: str) -> str:
+    """Return a token without its quotes, and with its escapes resolved."""
+
     def unescape(found: re.Match[str]) -> str:
+        """Return the character that one escape stands for."""
         code = found[1]
         if len(code) == 1:
             return _ESCAPED.get(code, code)
@@ -134,6 +139,7 @@ def _unquote(token: str) -> str:
 
 
 def _header(lines: Iterator[tuple[int, str]], path: Path) -> tuple[str, list[_Attribute]]:
+    """Read the lines up to @data, and return the relation's name and the attributes."""
     relation, number = "", 0
     attributes: list[_Attribute] = []
     for number, line in lines:
@@ -154,6 +160,7 @@ def _header(lines: Iterator[tuple[int, str]], path: Path) -> tuple[str, list[_At
 
 
 def _declared(name: str, kind: str, *rest: str) -> _Attribute:
+    """Build an attribute from the tokens that follow @attribute."""
     name, kind = tidy(_unquote(name)), kind.lower()
     if kind == "{" and "}" in rest:
         values = dict.fromkeys(map(_unquote, rest[: rest.index("}")]))
@@ -161,14 +168,12 @@ def _declared(name: str, kind: str, *rest: str) -> _Attribute:
     if kind.partition("[")[0] in ("numeric", "real", "integer"):  # which may be given a range
         return _Attribute(name, "numeric", {})
     if kind == "hierarchical" and rest:
-        paths = [_unquote(token).split("/") for token in rest]
-        ancestors = ("/".join(path[:depth]) for path in paths for depth in range(1, len(path)))
-        nodes = dict.fromkeys([*map("/".join, paths), *ancestors])
-        return _Attribute(name, kind, {}, nodes={node: index for index, node in enumerate(nodes)})
+        return _Attribute(name, kind, {}, nodes=_parents([_unquote(t).split("/") for t in rest]))
     if kind not in ("string", "date"):
         raise ValueError(f"{name!r} is not numeric, nominal, hierarchical, a string or a date")
 
     def directive(found: re.Match[str]) -> str:
+        """Translate one run of Java's letters, or one quoted text, for strptime."""
         if found[1] is not None:  # quoted text, or two quotes for one
             return found[1] or "'"
         code = _JAVA_DATE.get(found[0][:4]) or _JAVA_DATE.get(found[0][0])
@@ -177,6 +182,23 @@ def _declared(name: str, kind: str, *rest: str) -> _Attribute:
     java = " ".join(map(_unquote, rest)) or "yyyy-MM-dd'T'HH:mm:ss"
     pattern = re.sub(r"'([^']*)'|([A-Za-z])\2*", directive, java.replace("%", "%%"))
     return _Attribute(name, kind, {"": 0}, pattern if kind == "date" else "")
+
+
+def _parents(paths: list[list[str]]) -> dict[str, list[str]]:
+    """Return the parents of each node that a `hierarchical` attribute declares.
+
+    The attribute lists either the paths of a tree, such as 4/6/2, which are the nodes' names, or
+    the edges of a graph as parent/child. The edges start at "root", which is no node.
+    """
+    if all(len(path) == 2 for path in paths) and any(path[0] == "root" for path in paths):
+        parents: dict[str, list[str]] = {n: [] for path in paths for n in path if n != "root"}
+        for parent, child in paths:
+            if child == "root":
+                raise ValueError(f"the root cannot be a child of {parent!r}")
+            parents[child] += [parent] if parent != "root" else []
+        return parents
+    paths = paths + [path[:depth] for path in paths for depth in range(1, len(path))]
+    return {"/".join(path): ["/".join(path[:-1])] if path[1:] else [] for path in paths}
 
 
 def _read_row(line: str, attributes: list[_Attribute], out: np.ndarray) -> float:
@@ -221,6 +243,6 @@ def _labels(relation: str, names: list[str], path: Path) -> list[str]:
         return [name for name in names if name in named] + sorted(named.difference(names))
     # A Weka filter appends its own options, which do not count.
     found = _MEKA.search(relation.partition("weka.filters.")[0])
-    if abs(count := int(found[1]) if found else 0) >= len(names):
+    if abs(count := int(found[1]) if found else 0) > len(names):
         raise ValueError(f"{path} says -C {count}, but it has only {len(names)} attributes")
     return names[:count] if count >= 0 else names[count:]

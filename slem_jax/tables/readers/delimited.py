@@ -1,4 +1,4 @@
-"""CSV and TSV files. Arrow parses them; we find the separator and the header, and check quotes.
+"""This module finds a CSV or TSV file's separator and header, and has Arrow parse its rows.
 
 Every cell is read as text, so that 007 keeps its zeros until the column's type is known.
 """
@@ -35,7 +35,7 @@ _STRAY_QUOTE = "a stray quote, or a ditto mark, swallows the rows below it; remo
 
 
 class Dialect(NamedTuple):
-    """A file's separator, its lines up to and including the header, and its columns' names."""
+    """A dialect says how a file is laid out. `skip` counts its lines down to the header's end."""
 
     path: Path
     encoding: str
@@ -48,7 +48,7 @@ class Dialect(NamedTuple):
 def read_delimited(
     path: Path, encoding: str, wanted: Collection[str], streaming: bool, keep_empty: bool
 ) -> Iterator[Table]:
-    """Yield the file in pieces of bounded size. The arguments are those of `File.read`."""
+    """Yield the file in pieces of bounded size. `File.read` describes the arguments."""
     dialect = _find_dialect(path, encoding, wanted)
     width, rows, short_rows, counted = len(dialect.names), 0, 0, streaming
     for frame, short in _blocks(dialect, keep_empty):
@@ -93,7 +93,7 @@ def _more(file: IO[str], size: int, path: Path, line: int) -> str:
     """Read about so many characters, up to the end of a line."""
     text = file.read(size)
     text += next_line(file, path, lambda: line + text.count("\n"))
-    return text.replace("\0", "") if "\0" in text else text  # some programs pad cells with NUL
+    return text.replace("\0", "")  # some programs pad cells with NUL
 
 
 def _parse(text: str, dialect: Dialect) -> tuple[pa.Table, np.ndarray, bool]:
@@ -129,6 +129,7 @@ def _arrow(text: str, dialect: Dialect) -> tuple[pa.Table, list]:
     data, ragged = text.encode() or b"\n", []
 
     def set_aside(row: Any) -> str:
+        """Keep a row of the wrong width, and have Arrow skip it."""
         ragged.append(row)
         return "skip"
 
@@ -147,6 +148,7 @@ def _arrow(text: str, dialect: Dialect) -> tuple[pa.Table, list]:
 
 
 def _lines(text: str) -> list[str]:
+    """Split a text at any line ending, and keep the endings."""
     return io.StringIO(text, newline="").readlines()
 
 

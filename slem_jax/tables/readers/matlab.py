@@ -1,4 +1,4 @@
-"""Jia and Zhang's MATLAB layout: `data.norm`, `target` and, optionally, `idx_folds`."""
+"""This module reads Jia and Zhang's MATLAB layout: `data.norm`, `target` and any `idx_folds`."""
 
 import contextlib
 import math
@@ -11,7 +11,6 @@ import numpy as np
 import scipy.io
 
 from slem_jax.core.checks import as_array, as_codes
-from slem_jax.core.notices import notify
 from slem_jax.tables.dataset import Dataset
 from slem_jax.tables.limits import check_packing, check_size
 from slem_jax.tables.schema import Schema
@@ -31,8 +30,6 @@ def read_matlab(path: Path) -> Dataset:
     if x.ndim != 2 or target.ndim != 2 or len(x) != len(target) or target.size == 0:
         raise ValueError(f"{path}: data.norm {x.shape} and target {target.shape} differ in rows")
     x = np.where(np.isfinite(x), x, np.nan).astype(np.float64)
-    if missing := int(np.isnan(x).sum()):
-        notify(f"{path.name}: imputing {missing:,} missing feature values")
     levels, codes = zip(*(np.unique(column, return_inverse=True) for column in target.T))
     schema = Schema.unnamed(x.shape[1], [tuple(found.tolist()) for found in levels])
     folds = _folds(contents["idx_folds"], len(x), path) if "idx_folds" in contents else None
@@ -55,6 +52,7 @@ def _unpacked(path: Path) -> int:
 
 
 def _features(contents: dict[str, Any], path: Path) -> np.ndarray:
+    """Return `data.norm`, and refuse a file that has another layout or is too large."""
     data = contents.get("data", np.empty(0))
     if "target" not in contents or "norm" not in (data.dtype.names or ()):
         found = ", ".join(name for name in contents if not name.startswith("__"))
@@ -66,6 +64,7 @@ def _features(contents: dict[str, Any], path: Path) -> np.ndarray:
 
 
 def _folds(entries: np.ndarray, count: int, path: Path) -> np.ndarray:
+    """Turn the test sets of `idx_folds` into each row's fold."""
     problem = ValueError(f"{path}: idx_folds must list each row, from 1, in exactly one test set")
     try:
         # A cell array of structs wraps each `test` once more than a struct array does.
@@ -76,6 +75,4 @@ def _folds(entries: np.ndarray, count: int, path: Path) -> np.ndarray:
         raise problem from None
     if not np.array_equal(np.sort(rows), np.arange(count)):
         raise problem
-    folds = np.empty(count, np.int32)
-    folds[rows] = np.repeat(np.arange(len(tests)), [len(test) for test in tests])
-    return folds
+    return np.repeat(np.arange(len(tests), dtype=np.int32), list(map(len, tests)))[rows.argsort()]

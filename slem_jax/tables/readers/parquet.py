@@ -1,4 +1,4 @@
-"""Parquet: one file, or a folder of parts."""
+"""This module reads Parquet, from one file or from a folder of parts."""
 
 import re
 import urllib.parse
@@ -33,6 +33,7 @@ def read_parquet(path: Path, streaming: bool) -> Iterator[Table]:
 
 
 def _pieces(path: Path, streaming: bool) -> Iterator[Table]:
+    """Check the parts' sizes, and yield their rows with the columns that their folders add."""
     pd.io.parquet.get_engine("pyarrow")  # which teaches Arrow pandas' periods and intervals
     parts = {part: pq.read_metadata(part) for part in (_parts(path) if path.is_dir() else [path])}
     parts = {part: own for part, own in parts.items() if own.num_rows} or dict([parts.popitem()])
@@ -71,7 +72,7 @@ def _as_frame(piece: Any, start: int) -> pd.DataFrame:
     """Convert a piece that begins at a part's row `start`. A named index becomes a column."""
 
     def kept_as_it_is(kind: pa.DataType) -> Any:
-        """Arrow's own types lose nothing, so that a column can be copied to an output."""
+        """Keep Arrow's own type, so that a column can be copied to an output without loss."""
         is_pandas_own = isinstance(kind, pa.DictionaryType | pa.BaseExtensionType)
         return None if is_pandas_own else pd.ArrowDtype(kind)
 

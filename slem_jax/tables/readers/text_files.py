@@ -1,7 +1,4 @@
-"""Opening a text file that may be compressed.
-
-Packages that only some file formats need.
-"""
+"""This module opens text files, which may be compressed, and imports optional packages."""
 
 import bz2
 import contextlib
@@ -74,6 +71,7 @@ def numbered_lines(file: IO[str], path: Path) -> Iterator[tuple[int, str]]:
 
 
 def _only_member(archive: zipfile.ZipFile, path: Path) -> IO[bytes]:
+    """Open the one file in a zip, and refuse a zip that has several or a password."""
     names = [n for n in archive.namelist() if not n.endswith("/") and not n.startswith("__MACOSX")]
     if len(names) != 1 or archive.getinfo(names[0]).flag_bits & 1:
         raise ValueError(f"{path} must hold one table, with no password; unpack it and name one")
@@ -88,11 +86,9 @@ class MissingPackageError(ImportError):
 
 
 def optional(module: str, purpose: str) -> Any:
-    """The module, imported."""
+    """Import an optional package, or say how to install it for this purpose."""
     try:
         return importlib.import_module(module)
     except ImportError as error:
-        package = module.partition(".")[0]
-        raise MissingPackageError(
-            f"{purpose} needs the package {package}: pip install {package}"
-        ) from error
+        advice = f"{purpose} needs the package {module}: pip install {module}"
+        raise MissingPackageError(advice) from error

@@ -1,4 +1,4 @@
-"""Excel workbooks, through openpyxl."""
+"""This module reads Excel workbooks through openpyxl."""
 
 import collections
 import contextlib
@@ -20,7 +20,7 @@ from slem_jax.tables.table import HEAD_ROWS, Table, column_name, find_header, he
 
 _MOST_PADDING = 2**23  # cells in empty rows, unnamed columns or merged ranges
 Cells = dict[tuple[int, int], Any]
-"""The values of the cells that a sheet stores, by their row and column, counted from 1."""
+"""This maps the row and the column of each stored cell, counted from 1, to its value."""
 
 
 def read_workbook(
