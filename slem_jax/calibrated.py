@@ -217,5 +217,5 @@ def _prepare(rows: Rows, holdout: Holdout, space: LabelSpace, given: Grouping | 
         (given is None or is_covered(given, held.y, held.weights), Status.BAD_LABELS),
     )
     plain = make_grouping(space.without_rules, "singletons")
-    link = Link(jnp.ones(plain.size, bool), plain, (True,), doubts=False)
+    link = Link(jnp.ones(plain.size, bool), plain, (True,), foreign=True)
     return link, logs, held, zero, status

@@ -99,5 +99,6 @@ def test_a_record_needs_its_code_and_an_older_one_is_upgraded(tmp_path, monkeypa
 
 
 def test_our_records_leave_no_field_out():
-    for record in records.RECORDS.values():
-        assert set(record.fields) == {field.name for field in dataclasses.fields(record.cls)}
+    for record in (own for own in records.RECORDS.values() if dataclasses.is_dataclass(own.cls)):
+        every = {field.name for field in dataclasses.fields(record.cls)}
+        assert set(record.fields) == every - {"recovery"}  # which is worked out from the codebook

@@ -60,7 +60,9 @@ def test_a_gap_spoils_no_gradient():
     gradients = jax.grad(lambda m, x: sj.predict_proba(m, x)[2][0, 0], (0, 1), allow_int=True)(
         model, x
     )
-    assert np.isfinite(gradients[0].transform.scale).all() and np.isfinite(gradients[1]).all()
+    assert (
+        np.isfinite(gradients[0].transform.second.scale).all() and np.isfinite(gradients[1]).all()
+    )
 
 
 @pytest.mark.parametrize(

@@ -76,7 +76,7 @@ def replicate(tree: Any, mesh: Mesh | None) -> Any:
     sharding = NamedSharding(flat_mesh(mesh), PartitionSpec())
 
     def place(leaf: Any) -> Array:
-        if isinstance(leaf, Array) and leaf.sharding == sharding:
+        if isinstance(leaf, jax.Array) and leaf.sharding == sharding:
             return leaf
         if is_key(leaf):
             data = place(jax.random.key_data(leaf))
@@ -96,7 +96,7 @@ def shard_rows(rows: Any, mesh: Mesh | None) -> Any:
     share = -(-_count(rows) // mesh.size)
 
     def place(leaf: Any) -> Array:
-        spread = isinstance(leaf, Array) and len(leaf.sharding.device_set) == mesh.size
+        spread = isinstance(leaf, jax.Array) and len(leaf.sharding.device_set) == mesh.size
         if spread and len(leaf) % mesh.size == 0:
             return jax.device_put(leaf, sharding)
         whole = np.asarray(leaf)

@@ -142,10 +142,8 @@ def _from_parts(like: Any, parts: Any) -> Any:
 
 
 def _answer_block(model: Model, x: Array, known: Array | None, what: Any, costs: Any = None) -> Any:
-    sound = ~jnp.any(jnp.isinf(x), axis=1, keepdims=True) & (model.status == Status.OK)
-    x = model.prepare(x)
-    if model.transform is not None:
-        sound &= jnp.all(jnp.isfinite(x), axis=1, keepdims=True)
+    finite, x = ~jnp.isinf(x).any(axis=1), model.prepare(x)
+    sound = (finite & ~jnp.isinf(x).any(axis=1) & (model.status == Status.OK))[:, None]
     space = model.space
     if what == Decision() and known is None and costs is None and not space.rules:
         return jnp.where(sound, model.decide(x), -1).astype(jnp.int32)

@@ -24,14 +24,9 @@ from slem_jax.core.pytree import pytree, static
 from slem_jax.core.shapes import Array, Float
 
 CALIBRATION_ROWS = 2048  # for a ridge regression each costs a solve with the whole factor
-STEPS, RATE, BATCH = (
-    60,
-    0.15,
-    1024,
-)  # of Adam; more steps would come nearer the optimum, and cost time
+BATCH = 1024  # rows in a step of the fit
 KNEE = 0.1  # under this score, the logarithm bends so as to accept negative scores
 REGRESSION_GAINS = (2.0, 0.7)  # the prior's centre for the weights of scores and their logarithm
-OWN_GAIN_PRIOR = 2.0  # the precision of a target's own gain about that of all the targets
 MIXING_PRIOR = 2.0  # a precision; tighter than the others' 1, since the mixing has many numbers
 # The precision of the gap between two regressions' log weights. One that was tuned on these rows
 # looks better on them than it is, so their weights are held together.
@@ -92,14 +87,16 @@ class Link:
         layout: The groups whose joint classes are scored. Mostly each target is one.
         in_logs: For each learner, whether its scores are log probabilities.
         mixes: Whether a first learner that is a regression gets a `mixing`.
-        doubts: Whether very few rows call for a `doubt`, because the learners were tuned on them.
+        foreign: Whether they are another model's probabilities, which may be right as they are.
+            They are then changed only as far as left-out rows bear out. Our own learners' scores
+            always need the whole fit, and on very few rows a `doubt` too.
     """
 
     allowed: Array
     layout: Grouping = static()
     in_logs: tuple[bool, ...] = static(default=(False,))
     mixes: bool = static(default=False)
-    doubts: bool = static(default=True)
+    foreign: bool = static(default=False)
 
 
 def calibrate(link: Link, scores: Sequence[Array], held: Held) -> tuple[Calibrator, Array]:
@@ -118,14 +115,15 @@ def calibrate(link: Link, scores: Sequence[Array], held: Held) -> tuple[Calibrat
     targets = one_hot_groups(link.layout, held.y, dtype)
     centres = [gain for logs in in_logs for gain in ([1.0] if logs else REGRESSION_GAINS)]
     prior_gains = jnp.log(jnp.array(centres, dtype) / len(scores))[:, None]
-    shapes = {"gain": (len(centres), 1), "gains": (len(centres), len(sizes)), "bias": (width,)}
-    mean = None
+    shapes, mean = {"gains": (len(centres), len(sizes)), "bias": (width,)}, None
+    if link.foreign:  # one more gain, which all the targets share
+        shapes["gain"] = (1, 1)
     if link.mixes and not in_logs[0] and width <= MOST_MIXED:
         mean = matmul(weights, scores[0]) / total
         shapes["mixing"] = (width, width)
     counts = matmul(weights, targets) + link.allowed.astype(dtype) / 2
     shares = counts / segment_totals(counts[None], sizes)[0]
-    doubt = jnp.clip(1.25 - total / FEW_ROWS, 0, 1) ** 2 * link.doubts
+    doubt = jnp.clip(1.25 - total / FEW_ROWS, 0, 1) ** 2 * (not link.foreign)
 
     # For each regression, the places of its two terms.
     regressions = np.flatnonzero(~np.repeat(in_logs, 2 - np.array(in_logs))).reshape(-1, 2)
@@ -133,7 +131,7 @@ def calibrate(link: Link, scores: Sequence[Array], held: Held) -> tuple[Calibrat
     def build(terms: dict[str, Array], trust: dict[str, Array], _: Array) -> Calibrator:
         terms = {name: trust[name] * term for name, term in terms.items()}
         fitted = (
-            prior_gains + terms["gain"] + terms["gains"],
+            prior_gains + terms.get("gain", 0) + terms["gains"],
             terms["bias"],
             mean,
             terms.get("mixing"),
@@ -145,13 +143,13 @@ def calibrate(link: Link, scores: Sequence[Array], held: Held) -> tuple[Calibrat
 
     def penalty(terms: dict[str, Array]) -> Any:
         # Other learners leave the mixing less to find.
-        precisions = {"mixing": MIXING_PRIOR * len(scores), "gains": OWN_GAIN_PRIOR}
+        precisions = {"mixing": MIXING_PRIOR * len(scores)}
         prior = sum(precisions.get(name, 1) * jnp.sum(term**2) for name, term in terms.items())
         if len(regressions) > 1:
-            gains = (terms["gain"] + terms["gains"])[regressions]
+            gains = terms["gains"][regressions]
             prior += ALIKE_PRIOR * 2 * jnp.sum((gains - jnp.mean(gains, 0, keepdims=True)) ** 2)
         return prior
 
     start = {name: jnp.zeros(shape, dtype) for name, shape in shapes.items()}
-    calibrator, members = cross_fit(build, losses, penalty, start, held, STEPS, RATE, BATCH)
+    calibrator, members = cross_fit(build, losses, penalty, start, held, BATCH, link.foreign)
     return calibrator, jax.lax.map(lambda member: member(scores), members)

@@ -41,7 +41,7 @@ from slem_jax.core.shapes import Array, Float, Int
 
 COMPONENTS, MOST_LISTED = 8, 256  # twice as many of either did no better on held-out rows
 MOST_MIXED = 2**16  # numbers in the mixing; with more there are far too few rows for it
-STEPS, RATE, BATCH = 60, 0.15, 512  # of Adam
+BATCH = 512  # rows in a step of the fit
 PRIORS = {"gain": 1, "gains": 5, "bias": 2, "mixing": 6, "offsets": 1, "gates": 0.3, "masses": 1}
 """The precision of a normal prior about 0 on each kind of term."""
 START = 1.0  # the spread of the first offsets; at 0 their gradient would be 0 too
@@ -174,7 +174,7 @@ def fit_coupling(
     def penalty(terms: dict[str, Array]) -> Any:
         return sum(PRIORS[name] * jnp.sum(term**2) for name, term in terms.items())
 
-    return cross_fit(build, losses, penalty, start, held, STEPS, RATE, BATCH)
+    return cross_fit(build, losses, penalty, start, held, BATCH)
 
 
 def _list_combinations(

@@ -23,6 +23,7 @@ ASSUMED_WIDTH = 1024  # we cannot see how wide the user's network is
 RECENT = 4  # early on, the average reaches back over one part in so many of the steps
 
 
+STEPS, RATE = 60, 0.15  # of each fit in `cross_fit`; more steps gain little, and cost time
 MOST_TRUST, TRUST_STEPS, TRUST_RATE = 1.4, 45, 0.4  # a trust starts near 1
 TRUST_PRICE = 3.0  # nats that a kind of term must save on the left-out rows, or it is dropped
 _LEAST_ROWS = 1e-6  # the divisor for a fold that has no rows
@@ -67,9 +68,8 @@ def cross_fit(
     penalty: Callable[[dict], Any],
     start: dict[str, Array],
     held: Held,
-    steps: int,
-    rate: float,
     batch: int,
+    shrinks: bool = True,
 ) -> tuple[T, T]:
     """Fit some terms without each fold of the rows, and let that fold say how far to trust them.
 
@@ -83,9 +83,8 @@ def cross_fit(
         penalty: Twice the terms' negative log prior.
         start: The terms' first values, by their kinds.
         held: The rows' weights and folds.
-        steps: The steps of each fit.
-        rate: Their learning rate.
         batch: The most rows in one step.
+        shrinks: Whether to fit the trusts. If not, they are 1.
 
     Returns:
         The model of the mean terms; and each fold's own model, stacked.
@@ -104,7 +103,7 @@ def cross_fit(
             loss = mean_loss(build(terms, whole, fold), fold, training[fold], step)
             return loss + penalty(terms) / (2 * total)
 
-        return descend(cost, start, steps, rate)
+        return descend(cost, start, STEPS, RATE)
 
     def trust_at(logits: dict[str, Array]) -> dict[str, Array]:
         return {name: MOST_TRUST * jax.nn.sigmoid(logit) for name, logit in logits.items()}
@@ -116,7 +115,7 @@ def cross_fit(
         return mean_loss(model, fold, training[-1] - training[fold], step) + price
 
     members = lax.map(fit, folds)
-    trust = trust_at(descend(left_out, whole, TRUST_STEPS, TRUST_RATE))
+    trust = trust_at(descend(left_out, whole, TRUST_STEPS, TRUST_RATE)) if shrinks else whole
     mean = jax.tree.map(lambda terms: jnp.mean(terms, axis=0), members)
     return build(mean, trust, -1), jax.vmap(build, (0, None, 0))(members, trust, folds)
 

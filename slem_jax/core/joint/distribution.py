@@ -155,7 +155,8 @@ def leave_one_out(joint: Distribution, y: Int[Array, "n q"]) -> Float[Array, "n 
     p = joint.reweigh(joint._evidence(y, _SLIGHT))[0].side_by_side()
     is_label, classes = one_hot_classes(joint.space, y, bool), joint.space.classes
     own, other = (segment_sums(jnp.where(side, p, 0), classes) for side in (is_label, ~is_label))
-    return jnp.where(y >= 0, own / (own + other * math.exp(-_SLIGHT)), jnp.nan)
+    computable = (y >= 0) & (not joint.space.has_graph)  # which takes no such evidence
+    return jnp.where(computable, own / (own + other * math.exp(-_SLIGHT)), jnp.nan)
 
 
 @jax.jit

@@ -101,7 +101,7 @@ def test_sparse_rows_are_made_dense_only_in_blocks(monkeypatch):
     expected = probabilities(sj.fit(LINEAR, KEY, x, y), x)
     estimator = SLEMClassifier(gamma1=0, regressor=sj.LinearRidge())
     labels = estimator.fit(x, y).predict(x)
-    for module in ("learning.batches", "learning.prediction", "estimators"):
+    for module in ("core.fitting.batches", "prediction", "estimators"):
         monkeypatch.setattr(f"slem_jax.{module}.BLOCK_CELLS", 100)
     sizes, densify = [], scipy.sparse.csr_matrix.toarray
     monkeypatch.setattr(

@@ -1,7 +1,5 @@
 """Methods, tables and the command line obey rules, and decide by cost."""
 
-import dataclasses
-
 import jax
 import numpy as np
 import pandas as pd
@@ -90,7 +88,7 @@ def test_tables_estimators_and_commands_take_rules_and_costs_by_name(tmp_path, c
     assert sj.read_batches(PENGUINS, labels, rules=rules).space == data.space
     for read in (sj.read_dataset, sj.read_batches):
         with pytest.raises(ValueError, match="line 2 of penguins breaks the rule never"):
-            read(PENGUINS, labels, rules=sj.never({"island": "Torgersen"}))
+            sj.fit(sj.SLEM(), KEY, read(PENGUINS, labels, rules=sj.never({"island": "Torgersen"})))
     with pytest.raises(ValueError, match="no class 'Gento'; did you mean 'Gentoo'"):
         sj.read_dataset(table, labels, rules=sj.never({"species": "Gento"}))
     x = table[["bill_depth_mm"]]
@@ -137,9 +135,7 @@ def test_a_hierarchical_arff_file_brings_its_hierarchy(tmp_path):
     )
     assert sj.read_batches(path, ["c/d/e", "c"]).space == some.space
     path.write_text(head + "1.5,a/z\n")
-    with pytest.raises(
-        ValueError, match="'a/z' is no value of the hierarchical 'class', at line 5"
-    ):
+    with pytest.raises(ValueError, match="'a/z' is no value of 'class', at line 5"):
         sj.read_dataset(path)
 
 
@@ -157,18 +153,17 @@ def test_the_hierarchies_are_benchmarks(name, rows, tested, nodes, data_dir):
     assert len(data.space.rules) == sum("/" in label for label in data.label_names)
 
 
-def test_auto_finds_a_factor_behind_ordered_targets_and_keeps_its_marginals():
+def test_auto_finds_a_factor_behind_ordered_targets():
     rng = np.random.default_rng(0)
     x = rng.normal(size=(1000, 2)).astype(np.float32)
     y = np.digitize(
         x[:, :1] + rng.normal(size=(1000, 1)) + 0.6 * rng.normal(size=(1000, 5)), np.arange(-2, 3)
     )
     model = sj.fit(sj.AutoSLEM(steps=5), KEY, x[:500], y[:500])
-    without = dataclasses.replace(model, latent=None)
-    joints = [sj.predict_joint(own, x[500:]) for own in (model, without)]
+    joint = sj.predict_joint(model, x[500:])
+    joints = joint, sj.Joint.independent(joint.marginals())
     mixed, plain = (float(sj.joint_log_loss(y[500:], joint)) for joint in joints)
-    assert mixed < plain - 0.3 and model.latent_share > 0.5
-    np.testing.assert_allclose(*(np.hstack(joint.marginals()) for joint in joints), atol=0.01)
+    assert mixed < plain - 0.3 and (np.asarray(model.dependence) > 0.1).all()
 
 
 def test_a_hierarchy_by_name_finds_each_labels_positive_class():
@@ -177,8 +172,8 @@ def test_a_hierarchy_by_name_finds_each_labels_positive_class():
     )
     rules = sj.hierarchy(pd.Series({"dog": np.nan, "pug": "dog"}))
     data = sj.read_dataset(table, ["pug", "dog"], rules=rules)
-    assert data.class_names[0] == ("Yes", "no")
-    assert data.space.allows([[0, 1], [0, 0], [1, 0]]).tolist() == [True, False, True]
+    assert data.class_names[0] == ("no", "Yes")
+    assert data.space.allows([[1, 1], [1, 0], [0, 0]]).tolist() == [True, False, True]
     with pytest.raises(ValueError, match="where 'pug' is present if it is 'inactive'"):
         sj.read_dataset(
             table.assign(pug=["active", "inactive", "inactive"]), ["pug", "dog"], rules=rules

@@ -41,7 +41,7 @@ def test_a_misspelt_key_is_refused_in_any_row(served):
     good = rows.to_dict("records")[0]
     with pytest.raises(ValueError, match=r"row 1 lacks 'size'.*did you mean 'sise'"):
         sj.predict(model, [good, {"sise": 1.0, "kind": 7}])
-    with pytest.raises(TypeError, match="row 1 must be a dict"):
+    with pytest.raises(TypeError, match="every row must be a dict"):
         sj.predict(model, [good, 5])
     with pytest.raises(ValueError, match="A dict is one row"):
         sj.predict(model, rows.to_dict("list"))

@@ -1,5 +1,7 @@
 """The weights' scale, uneven weights, repeated rows, and sums over very many rows."""
 
+import functools
+
 import jax
 import numpy as np
 import pandas as pd
@@ -12,7 +14,7 @@ import slem_jax as sj
 from slem_jax.auto.histograms import SAMPLE, fit_bins
 from slem_jax.core.clusters import clusters_on_host, split_on_host
 from slem_jax.core.fitting.holdout import make_holdout, split_validation
-from slem_jax.core.fitting.promises import fit_thresholds
+from slem_jax.core.fitting.promises import check_rows, fit_thresholds
 from slem_jax.core.rows import Rows, spread_ranks
 from slem_jax.tables.encoding import Encoder, Items
 from tests.problems import KEY, SPACE, problem
@@ -90,10 +92,11 @@ def test_scores_and_losses_take_any_scale(scale):
 def test_sets_count_effective_rows():
     p = np.linspace(0.01, 0.49, 200, dtype=np.float32)
     joint, y = sj.Joint.independent([np.c_[p, 1 - p]]), np.zeros((200, 1), np.int32)
-    assert fit_thresholds(joint, y, np.ones(200, np.float32))[100, 0] == p[19]
+    thresholds = functools.partial(fit_thresholds, joint.space, check_rows(joint, y))
+    assert thresholds(np.ones(200, np.float32)).targets[100, 0] == pytest.approx(p[19])
     # Five rows have nearly all the weight, and five cannot promise 90%.
     weights = np.where(np.arange(200) % 40 == 20, 39.9, 0.002).astype(np.float32)
-    assert fit_thresholds(joint, y, weights)[100, 0] == 0
+    assert thresholds(weights).targets[100, 0] == 0
 
 
 @pytest.mark.parametrize("regressor", [sj.KernelRidge(sj.RBF(1.0)), sj.LinearRidge()])

@@ -5,8 +5,6 @@ import numpy as np
 import pytest
 
 import slem_jax as sj
-from slem_jax.core.labels.dependence import learn_grouping
-from slem_jax.core.labels.grouping import partition_of
 from tests.problems import KEY
 from tests.reference.slem import one_hot
 
@@ -49,14 +47,3 @@ def test_f1_needs_binary_labels():
     codebook = sj.make_codebook(KEY, sj.LabelSpace((2, 3)))
     with pytest.raises(ValueError, match="target 1 has 3 classes"):
         sj.decode(codebook, np.zeros((1, 5)), loss="f1")
-
-
-def test_a_learned_grouping_joins_the_strongest_pairs_that_fit():
-    space, dependence = sj.LabelSpace((5, 2, 5, 5, 2)), np.zeros((5, 5))
-    for i, j, strength in ((0, 2, 9), (2, 3, 8), (1, 2, 7), (3, 4, 1.5)):
-        dependence[i, j] = dependence[j, i] = strength
-    learned = jax.jit(learn_grouping)(space, dependence)
-    assert partition_of(learned.owners) == ((0, 1, 2), (3,), (4,))
-    table = np.asarray(learned.table)
-    fixed = sj.make_grouping(space, partition_of(learned.owners))
-    np.testing.assert_array_equal(table[(table >= 0).any(axis=1)], fixed.table)
