@@ -49,19 +49,30 @@ def read_set(name: str) -> tuple[Any, np.ndarray, np.ndarray]:
     return x, y, np.random.default_rng(0).permutation(len(y)) % 5 == 0
 
 
-def lightgbm(x: pd.DataFrame, y: np.ndarray, count: int, seed: int) -> Callable:
-    """Fit 12 leaves at a rate of 0.1 on half the columns, stopped early on a seventh of the rows."""
+def lightgbm(
+    x: pd.DataFrame, y: np.ndarray, count: int, folds: np.ndarray, new: Any, seed: int
+) -> tuple:
+    """Return the held-out probabilities and those of the `new` rows, for one target.
+
+    The trees have 12 leaves and half the columns. The five folds pick their number together.
+    """
     import lightgbm as lgb
 
     settings = {"num_leaves": 12, "feature_fraction": 0.5, "seed": seed, "verbose": -1}
-    settings |= (
-        {"objective": "multiclass", "num_class": count} if count > 2 else {"objective": "binary"}
-    )
-    held = np.random.default_rng(seed).permutation(len(y)) % 7 == 0
-    inner = lgb.Dataset(x[~held], y[~held])
-    stop, check = lgb.early_stopping(20, verbose=False), inner.create_valid(x[held], y[held])
-    model = lgb.train(settings | {"num_threads": 1}, inner, 1000, [check], callbacks=[stop])
-    return lambda new: _both_classes(model.predict(new))
+    settings |= {"objective": "binary", "num_threads": 1}
+    if count > 2:
+        settings |= {"objective": "multiclass", "num_class": count}
+    pairs = [(np.flatnonzero(folds != k), np.flatnonzero(folds == k)) for k in range(FOLDS)]
+    data, stop = lgb.Dataset(x, y, free_raw_data=False), lgb.early_stopping(20, verbose=False)
+    trial = lgb.cv(settings, data, 1000, pairs, callbacks=[stop], return_cvbooster=True)[
+        "cvbooster"
+    ]
+    held_out = np.zeros((len(y), count))
+    for booster, (_, held) in zip(trial.boosters, pairs):
+        held_out[held] = _both_classes(
+            booster.predict(x.iloc[held], num_iteration=trial.best_iteration)
+        )
+    return held_out, _both_classes(lgb.train(settings, data, trial.best_iteration).predict(new))
 
 
 def logistic(x: np.ndarray, y: np.ndarray, strength: float) -> Callable:
@@ -90,17 +101,18 @@ def _compute(name: str, seed: int) -> dict[str, np.ndarray]:
     x, y, test = read_set(name)
     new, truth, x, y, counts = x[test], y[test], x[~test], y[~test], y.max(axis=0) + 1
     strength = best_strength(x, y) if name in TEXTS else None
-    folds, held_out, final = np.random.default_rng(seed).permutation(len(y)) % FOLDS, [], []
+    folds = np.random.default_rng(seed).permutation(len(y)) % FOLDS
 
-    def fit(rows: Any, own: np.ndarray, count: int) -> Callable:
-        return logistic(rows, own, strength) if strength else lightgbm(rows, own, count, seed)
-
-    for own, count in zip(y.T, counts):
-        held_out.append(np.zeros((len(y), count)))
+    def of_target(own: np.ndarray, count: int) -> tuple:
+        if strength is None:
+            return lightgbm(x, own, count, folds, new, seed)
+        held_out = np.zeros((len(y), count))
         for held in (folds == fold for fold in range(FOLDS)):
-            held_out[-1][held] = fit(x[~held], own[~held], count)(x[held])
-        final.append(fit(x, own, count)(new))
-    return {"held_out": np.hstack(held_out), "y": y, "new": np.hstack(final), "truth": truth}
+            held_out[held] = logistic(x[~held], own[~held], strength)(x[held])
+        return held_out, logistic(x, own, strength)(new)
+
+    held_out, final = map(np.hstack, zip(*map(of_target, y.T, counts)))
+    return {"held_out": held_out, "y": y, "new": final, "truth": truth}
 
 
 def probabilities_of(name: str, seed: int) -> Probabilities:

@@ -274,6 +274,11 @@ def _nnx_head() -> type:
             if args or kwargs:  # Flax's metaclass first makes an empty one
                 Head.__init__(self, *args, **kwargs)
 
+        def __setattr__(self, name: str, value: Any) -> None:
+            """Mark the arrays as data. Flax would take a traced one for a static value."""
+            is_data = name in _ARRAYS and value is not None
+            super().__setattr__(name, nnx.data(value) if is_data else value)
+
     return NNXHead
 
 
