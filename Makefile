@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test dev lint notebooks benchmarks
+.PHONY: demo test dev lint docs notebooks benchmarks
 
 demo: $(VENV)/.installed
 	$(BIN)/slem demo
@@ -16,6 +16,9 @@ lint: dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+docs: dev
+	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/mkdocs build --strict
 
 notebooks: dev
 	$(BIN)/jupyter execute notebooks/*.ipynb

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import slem_jax as sj
+from slem_jax import estimators
 from tests.examples import run_page
 from tests.problems import KEY, problem
 from tests.test_contract import METHODS
@@ -56,9 +57,19 @@ def test_links_lead_somewhere():
             assert (page.parent / target).exists(), f"{page.name}: {target}"
 
 
-def test_the_reference_names_every_export_and_what_each_method_supports():
+def test_the_reference_has_every_public_name():
+    listed = re.findall(r"^::: (\S+)", (ROOT / "docs" / "reference.md").read_text("utf-8"), re.M)
+    public = [
+        f"{module.__name__}.{name}"
+        for module in (sj, sj.ilf, sj.baselines, sj.features, sj.extend, estimators)
+        for name in module.__all__
+        if not inspect.ismodule(getattr(module, name))
+    ]
+    assert [name for name in public if listed.count(name) != 1] == []
+
+
+def test_the_manual_says_what_each_method_supports():
     text = (ROOT / "docs" / "interface.md").read_text("utf-8")
-    assert [name for name in sj.__all__ if not re.search(rf"`{name}\b", text)] == []
     titles = {
         "kernel": "`SLEM`",
         "auto": "`AutoSLEM`",
@@ -71,6 +82,7 @@ def test_the_reference_names_every_export_and_what_each_method_supports():
         "cp": "`CP`, `BCC`, `ESC`",
         "gmml": "`GMML`",
     }
-    for name, title in titles.items():
-        flags = vars(METHODS[name][0].supports).values()
+    methods = {title: METHODS[name][0] for name, title in titles.items()}
+    for title, method in (methods | {"`Calibrated()`": sj.Calibrated()}).items():
+        flags = list(vars(method.supports).values())[:5]  # the others concern only `train`
         assert " | ".join([title, *("yes" if flag else "no" for flag in flags)]) in text
