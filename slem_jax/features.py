@@ -1,10 +1,7 @@
-"""What a way of preparing features offers.
+"""These classes prepare the features: they fill gaps, standardise, or replace values by ranks.
 
-Imputing and standardising, learned from the training rows.
-
-Replacing each feature by its rank among the training rows.
-
-Ways to prepare features. Each is fitted once, to the training rows, and saved with the model.
+Each `Features` is fitted once, to the training rows, and gives a transform that is saved with the
+model. `Moments` lets a streamed fit get the same scalers without holding the rows.
 """
 
 import abc
@@ -37,22 +34,31 @@ Transform: TypeAlias = Callable[[Array], Array]
 
 
 class Features(abc.ABC):
-    """A way to prepare features: a frozen pytree."""
+    """A `Features` is a way to prepare features, held in a frozen pytree."""
 
     @abc.abstractmethod
     def fit(self, rows: Rows, space: LabelSpace) -> Transform:
-        """Learn the transform from the rows of positive weight. Pure, so it traces."""
+        """Learn the transform. This must be a pure function, so that it can be traced.
+
+        Args:
+            rows: The training rows, with x of shape (n, d). A row of weight 0 must change nothing.
+            space: The label space.
+
+        Returns:
+            A pytree that maps (n, d) features, with NaN for a missing value, to finite ones.
+        """
 
 
 @pytree
 class Scaler:
-    """(x - mean) scale, with `fill` for NaN."""
+    """A scaler maps x to (x - mean) scale, and a missing value to `fill`. All three are (d,)."""
 
     mean: Array
     scale: Array
     fill: Array
 
     def __call__(self, x: Float[Array, "n d"]) -> Float[Array, "n d"]:
+        """Scale the rows, and fill their gaps."""
         missing = jnp.isnan(x)
         scaled = (jnp.where(missing, 0, x) - self.mean[None]) * self.scale[None]
         return jnp.where(missing, self.fill[None], scaled)
@@ -80,7 +86,7 @@ class Standardise(Features):
 
 @pytree
 class Rescale(Features):
-    """`Standardise` a bare array, except where that is known to do harm: see `temper`."""
+    """Standardise a bare array, except where that is known to do harm; `temper` says where."""
 
     def fit(self, rows: Rows, space: LabelSpace) -> Scaler:
         known = ~jnp.isnan(rows.x) & (rows.weights[:, None] > 0)
@@ -91,7 +97,7 @@ class Rescale(Features):
 
 @pytree
 class WeighFlags(Features):
-    """`Standardise`, then `weigh_flags`."""
+    """Standardise, and then weight each two-valued column by its correlation with the labels."""
 
     def fit(self, rows: Rows, space: LabelSpace) -> Scaler:
         one_hot = one_hot_classes(space, rows.y, rows.x.dtype)
@@ -128,12 +134,14 @@ def temper(
     its few entries would swamp the other columns. Like a flag, it gets entries of about 1.
 
     An array whose entries lie within 1 of zero, and whose rows are not short, is taken to be scaled
-    already, as embeddings, tf-idf rows and the benchmarks are. It stays as it is, but that a column
-    far narrower than the widest is stretched to match.
+    already, as embeddings, tf-idf rows and the benchmarks are. It stays as it is, except that a
+    column far narrower than the widest is stretched to match.
 
     Args:
-        scaler: What `fit_scaler` gives.
-        low, high, two_valued: What `extremes` gives.
+        scaler: The standard scaler, from `fit_scaler`.
+        low: (d,), each column's lowest value.
+        high: (d,), each column's highest value.
+        two_valued: (d,), whether a column has no values but those two.
         squares: (d,), each column's mean square. It is read only if no entry is past 1.
         filled: (d,), each column's share of entries that are not zero.
     """
@@ -166,13 +174,77 @@ def weigh_flags(scaler: Scaler, x: Float[Array, "n d"], one_hot: Array, weights:
 
 
 def extremes(x: Float[Array, "n d"], known: Array) -> tuple[Array, Array, Bool[Array, "d"]]:
-    """Each column's lowest and highest known value, and whether it has no others."""
+    """Return each column's lowest and highest known value, and whether it has no others."""
     low, high = column_range(x, known)
     return low, high, jnp.all(~known | (x == low[None]) | (x == high[None]), axis=0)
 
 
+@pytree
+class Rank(Features):
+    """Replace each feature by its rank, which makes units, skew and outliers irrelevant.
+
+    A missing value stands at the mean rank.
+    """
+
+    def fit(self, rows: Rows, space: LabelSpace) -> "Ranks":
+        return fit_ranks(rows.x, rows.weights)
+
+
+@pytree
+class Ranks:
+    """This transform maps each feature to its rank, with about zero mean and unit variance.
+
+    The map rises, is piecewise linear, and is flat past the training range.
+
+    Attributes:
+        knots: (d, knots), rising quantiles of each feature.
+        values: (d, knots), the scaled rank at each knot.
+    """
+
+    knots: Array
+    values: Array
+
+    def __call__(self, x: Float[Array, "n d"]) -> Float[Array, "n d"]:
+        """Rank the rows' features. A missing value gets 0."""
+        missing = jnp.isnan(x)
+        interpolate = jax.vmap(jnp.interp, in_axes=(1, 0, 0), out_axes=1)
+        ranked = interpolate(jnp.where(missing, 0, x), self.knots, self.values)
+        return jnp.where(missing, 0, ranked)
+
+
+def fit_ranks(x: Float[Array, "n d"], weights: Float[Array, "n"]) -> Ranks:
+    """Estimate the ranks from a sample of the rows. Tied values share their middle rank."""
+    rows, valid = spread_rows(weights, SAMPLE)
+    # The extremes come from all the rows, so that a flag too rare for the sample still counts.
+    lows, highs = column_range(x, (weights[:, None] > 0) & ~jnp.isnan(x))
+
+    def one_column(sample: Array, low: Array, high: Array) -> Ranks:
+        """Place one feature's knots at quantiles of its sample, and rank them."""
+        known = valid & ~jnp.isnan(sample)
+        ordered, count = jnp.sort(jnp.where(known, sample, jnp.inf)), jnp.sum(known)
+        inner = jnp.minimum(ordered[jnp.arange(1, KNOTS - 1) * (count - 1) // (KNOTS - 1)], high)
+        knots = jnp.where(low <= high, jnp.hstack([low, inner, high]), 0)
+        below, through = (count_below(ordered, knots, side) for side in ("left", "right"))
+        middle = (below + through - count).astype(x.dtype)
+        middle /= jnp.maximum(2 * count, 1).astype(x.dtype)
+        return Ranks(knots, math.sqrt(12) * middle)  # a uniform rank has a variance of 1 / 12
+
+    return jax.vmap(one_column)(x[rows].T, lows, highs)
+
+
 class Moments(NamedTuple):
-    """What `fit_scaler` needs of each column, on the host, in a form that adds up over batches."""
+    """These sums describe each column, on the host, in a form that adds up over batches.
+
+    Attributes:
+        weight: (d,), the total weight of the rows that have a value.
+        mean: (d,), the weighted mean of those values.
+        squares: (d,), their weighted sum of squares about the mean.
+        low: (d,), the lowest value.
+        high: (d,), the highest value.
+        two_valued: (d,), whether there are no values but those two.
+        gaps: (d,), the total weight of the rows that have no value.
+        zeros: (d,), the total weight of the rows whose value is 0.
+    """
 
     weight: np.ndarray
     mean: np.ndarray
@@ -185,7 +257,7 @@ class Moments(NamedTuple):
 
     @classmethod
     def of(cls, x: Any, weights: Any) -> "Moments":
-        """Those of one batch."""
+        """Return the moments of one batch of rows, (n, d), with weights (n,)."""
         gaps, weights = np.isnan(x), weights.astype(np.float64)
         low, high = np.fmin.reduce(x, initial=np.inf), np.fmax.reduce(x, initial=-np.inf)
         values, weight = np.where(gaps, 0, x).astype(np.float64), weights.sum() - weights @ gaps
@@ -195,7 +267,7 @@ class Moments(NamedTuple):
         return cls(weight, mean, squares, low, high, two, weights @ gaps, weights @ (x == 0))
 
     def merged(self, other: "Moments | None") -> "Moments":
-        """Those of both."""
+        """Return the moments of these rows and the `other` rows together."""
         if other is None:
             return self
         weight, gap = self.weight + other.weight, other.mean - self.mean
@@ -210,7 +282,7 @@ class Moments(NamedTuple):
         return Moments(weight, mean, squares, low, high, two, gaps, zeros)
 
     def flagged(self, columns: np.ndarray) -> "Moments":
-        """With a flag appended for the gaps of each of these columns."""
+        """Append the moments of a flag for the gaps of each of these columns."""
         weight, ones = (self.weight + self.gaps)[columns], np.ones(len(columns))
         share = self.gaps[columns] / weight
         zeros = self.weight[columns]
@@ -229,53 +301,6 @@ class Moments(NamedTuple):
         elif isinstance(features, Impute):
             scaler = Scaler(0 * scale, 1 + 0 * scale, self.mean)  # type: ignore[arg-type]
         return jax.tree.map(lambda part: jnp.asarray(part, dtype), scaler)
-
-
-@pytree
-class Rank(Features):
-    """Replace each feature by its rank, which makes units, skew and outliers irrelevant.
-
-    A missing value stands at the mean rank.
-    """
-
-    def fit(self, rows: Rows, space: LabelSpace) -> "Ranks":
-        return fit_ranks(rows.x, rows.weights)
-
-
-@pytree
-class Ranks:
-    """A rising, piecewise linear map of each feature to about zero mean and unit variance.
-
-    Past the training range it is flat.
-    """
-
-    knots: Array
-    values: Array
-
-    def __call__(self, x: Float[Array, "n d"]) -> Float[Array, "n d"]:
-        missing = jnp.isnan(x)
-        interpolate = jax.vmap(jnp.interp, in_axes=(1, 0, 0), out_axes=1)
-        ranked = interpolate(jnp.where(missing, 0, x), self.knots, self.values)
-        return jnp.where(missing, 0, ranked)
-
-
-def fit_ranks(x: Float[Array, "n d"], weights: Float[Array, "n"]) -> Ranks:
-    """Estimate the ranks from a sample of the rows. Tied values share their middle rank."""
-    rows, valid = spread_rows(weights, SAMPLE)
-    # The extremes come from all the rows, so that a flag too rare for the sample still counts.
-    lows, highs = column_range(x, (weights[:, None] > 0) & ~jnp.isnan(x))
-
-    def one_column(sample: Array, low: Array, high: Array) -> Ranks:
-        known = valid & ~jnp.isnan(sample)
-        ordered, count = jnp.sort(jnp.where(known, sample, jnp.inf)), jnp.sum(known)
-        inner = jnp.minimum(ordered[jnp.arange(1, KNOTS - 1) * (count - 1) // (KNOTS - 1)], high)
-        knots = jnp.where(low <= high, jnp.hstack([low, inner, high]), 0)
-        below, through = (count_below(ordered, knots, side) for side in ("left", "right"))
-        middle = (below + through - count).astype(x.dtype)
-        middle /= jnp.maximum(2 * count, 1).astype(x.dtype)
-        return Ranks(knots, math.sqrt(12) * middle)  # a uniform rank has a variance of 1 / 12
-
-    return jax.vmap(one_column)(x[rows].T, lows, highs)
 
 
 __all__ = ["Impute", "Rank", "Standardise"]

@@ -1,1 +1,1 @@
-"""AutoSLEM, and the public blocks that it assembles."""
+"""This package holds `AutoSLEM` and the learners that it combines."""

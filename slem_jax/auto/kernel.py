@@ -1,6 +1,7 @@
-"""Kernel ridge regression of the class indicators, with a learned kernel.
+"""This learner fits kernel ridge regression to the one-hot classes, with a learned kernel.
 
-A quick trial of whether the exact kernel, whose time grows as the rows' cube, is worth it.
+The exact solve takes time as the cube of the rows. So on many rows, beside other learners, a quick
+trial first tells whether it is worth making.
 """
 
 import dataclasses
@@ -14,17 +15,17 @@ from slem_jax.auto.search import BATCH, learn_kernel
 from slem_jax.core.checks import Status, check_count, in_range
 from slem_jax.core.devices import training_size
 from slem_jax.core.fitting.calibrator import CALIBRATION_ROWS, Link, calibrate
-from slem_jax.core.labels.grouping import make_grouping
 from slem_jax.core.fitting.holdout import Holdout
 from slem_jax.core.fitting.problem import fit_features
 from slem_jax.core.fitting.ridge import RidgeFit
 from slem_jax.core.hashing import uniform
+from slem_jax.core.labels.grouping import make_grouping
 from slem_jax.core.labels.space import LabelSpace, class_layout, one_hot_classes
 from slem_jax.core.linalg import matmul, safe_log
 from slem_jax.core.programs import Stages, program
 from slem_jax.core.pytree import Scalar, pytree, select, static
 from slem_jax.core.ridge.base import Factor, Predictor, Regressor
-from slem_jax.core.ridge.dual import KernelRidge, TiledRidge
+from slem_jax.core.ridge.dual import KernelRidge
 from slem_jax.core.ridge.kernels import Kernel, Linear, Relevance
 from slem_jax.core.ridge.primal import choose_rank, kernel_regressor
 from slem_jax.core.rows import Rows, pad_rows
@@ -41,16 +42,19 @@ LEAST_GAIN = 0.002  # the share of the held-out log loss that the trial must tak
 
 @pytree
 class LearnedKernel(Learner):
-    """Kernel ridge, with a weight for each feature learned on the leave-one-out error.
+    """This learner fits kernel ridge regression, and learns a weight for each feature.
+
+    The weights and the penalty minimise the log loss of the leave-one-out predictions.
 
     Attributes:
         steps: The gradient steps on the kernel.
-        rank: Use Nystrom with this many centres; 0 forces the exact kernel. By default it is exact
-            up to 20,000 rows.
-        preparation: What makes the features alike in scale.
+        rank: The number of Nystrom centres, or 0 to force the exact kernel. By default the kernel
+            is exact up to 20,000 rows.
+        preparation: The `Features` that make the columns alike in scale; by default their ranks.
         trend: The linear term's starting weight; 0 leaves that term out.
         prior: The precision of the normal prior on each log weight.
-        evidence: With this many rows, the marginal likelihood counts as much as the log loss.
+        evidence: The number of rows at which the marginal likelihood counts as much as the log
+            loss.
 
     >>> method = sj.LearnedKernel(steps=80, preparation=sj.features.Standardise())
     """
@@ -80,8 +84,9 @@ class LearnedKernel(Learner):
         return dataclasses.replace(self, rank=rank)
 
     def _regressor(self, kernel: Kernel, rows: int) -> Regressor:
+        """Choose the regressor for so many rows: Nystrom, or the exact one, in tiles if large."""
         tiled = not self.rank and rows > TILED_ROWS
-        return TiledRidge(kernel) if tiled else kernel_regressor(kernel, self.rank or 0)
+        return KernelRidge(kernel, "tiled") if tiled else kernel_regressor(kernel, self.rank or 0)
 
     def workspace(self, space: LabelSpace, shape: tuple[int, int]) -> int:
         (n, d), regressor = shape, self._regressor(Linear(), shape[0])
@@ -108,7 +113,32 @@ class LearnedKernel(Learner):
         return fit._replace(relevances=shares)
 
 
+@pytree
+class KernelScorer(Scorer):
+    """This scorer is a fitted `LearnedKernel`. If its trial dropped it, it is all zeros.
+
+    Attributes:
+        transform: The fitted preparation of the features.
+        predictor: The regression from prepared rows to one-hot classes.
+        ridge: The learned penalty. Where it is 0, scoring is skipped.
+    """
+
+    transform: Transform
+    predictor: Predictor
+    ridge: Array
+
+    in_logs: ClassVar[bool] = False
+
+    def __call__(self, x: Array) -> Array:
+        blank = jnp.zeros((x.shape[0], len(self.predictor.intercept)), x.dtype)
+        return jax.lax.cond(
+            self.ridge == 0, lambda: blank, lambda: self.predictor(self.transform(x))
+        )
+
+
 class _Tuned(NamedTuple):
+    """The search leaves this fitted preparation, kernel and penalty for the solve."""
+
     transform: Transform
     kernel: Kernel
     penalty: Array
@@ -116,24 +146,27 @@ class _Tuned(NamedTuple):
 
 @program()
 def _prepare(preparation: Features, task: Task) -> tuple[Transform, Rows]:
-    """Among the prepared rows, each has its copies' weight."""
+    """Fit and apply the preparation. The first copy of a row takes its copies' weight."""
     rows, space, holdout = task
     return fit_features(preparation, rows._replace(weights=holdout.merged(rows.weights)), space)
 
 
 @program()
 def _tune(settings: LearnedKernel, key: Array, task: Task) -> tuple[Kernel, Array]:
+    """Learn the kernel and the penalty on the prepared rows."""
     priors = (settings.trend, settings.prior, settings.evidence)
     return learn_kernel(jax.random.split(key)[0], task.rows, task.space, settings.steps, *priors)
 
 
 @program()
 def _solve(settings: LearnedKernel, key: Array, tuned: _Tuned, task: Task) -> Learned:
+    """Fit the regression to all the rows, and raise the penalty until the solve is accurate."""
     (transform, kernel, penalty), (rows, space, holdout) = tuned, task
     x, weights, centres_key = rows.x, rows.weights, jax.random.split(key)[1]
 
     @jax.jit  # so that it is traced once, for its shapes and for the loop
     def solve(penalty: Array) -> tuple[KernelScorer, Array, Array]:
+        """Return the scorer, its held-out scores and its status at one penalty."""
         regressor = settings._regressor(kernel, len(x))
         factor = regressor.factor(centres_key, x, weights, penalty)
         predictor, held_out, status = _regress(factor, rows, space, holdout)
@@ -152,11 +185,12 @@ def _solve(settings: LearnedKernel, key: Array, tuned: _Tuned, task: Task) -> Le
 
 @program()
 def _cross_tuned(settings: LearnedKernel, key: Array, task: Task) -> Array:
-    """Held-out scores by kernels whose search, too, has not seen those rows."""
+    """Score the held-out rows with kernels whose search has not seen those rows either."""
     rows, space, holdout = task
     folds = holdout.folds % TUNING_FOLDS
 
     def without(fold: Array) -> Array:
+        """Learn a kernel without one fold, and return the held-out scores under it."""
         others = rows._replace(weights=rows.weights * (folds != fold))
         kernel, penalty = _tune(settings, key, task._replace(rows=others))
         factor = settings._regressor(kernel, len(folds)).factor(key, rows.x, rows.weights, penalty)
@@ -169,13 +203,17 @@ def _cross_tuned(settings: LearnedKernel, key: Array, task: Task) -> Array:
 def _regress(
     factor: Factor, rows: Rows, space: LabelSpace, holdout: Holdout
 ) -> tuple[Predictor, Array, Array]:
-    """The function, its held-out scores and its status. Missing labels take a fit a target."""
+    """Fit the one-hot classes. Return the function, its held-out scores and its status.
+
+    If labels are missing, each target gets a fit of its own, to the rows that have it.
+    """
     one_hot, observed = one_hot_classes(space, rows.y, rows.x.dtype), rows.observed
     if observed is None:
         ridge = RidgeFit.solve(factor, one_hot)
         return ridge.predictor, ridge.held_out(holdout, rows.x), ridge.status()
 
     def add_target(parts: tuple[Array, ...], target: Array) -> tuple[tuple[Array, ...], Array]:
+        """Fit one target, and fill in its columns of the coefficients, intercept and scores."""
         ridge = RidgeFit.solve(factor.recount(observed[:, target]), one_hot)
         outputs = ridge.held_out(holdout, rows.x)
         if not holdout.grouped:
@@ -193,26 +231,9 @@ def _regress(
     return Predictor(factor.basis, coefficients, intercept[0]), outputs, jnp.max(statuses)
 
 
-@pytree
-class KernelScorer(Scorer):
-    """A fitted `LearnedKernel`. One that its trial dropped is all zeros, and costs nothing."""
-
-    transform: Transform
-    predictor: Predictor
-    ridge: Array
-
-    in_logs: ClassVar[bool] = False
-
-    def __call__(self, x: Array) -> Array:
-        blank = jnp.zeros((x.shape[0], len(self.predictor.intercept)), x.dtype)
-        return jax.lax.cond(
-            self.ridge == 0, lambda: blank, lambda: self.predictor(self.transform(x))
-        )
-
-
 @program()
 def try_kernel(kernel: Relevance, penalty: Array, task: Task) -> Float[Array, "held classes"]:
-    """The held-out rows' scores, each from a fit to the slab of the feature space that it lies in.
+    """Score each held-out row by a fit to the slab of the feature space that it lies in.
 
     A random sample of the rows would do as well for trends, but would thin out each row's close
     neighbours, which are often all that the kernel has to add.
@@ -228,6 +249,7 @@ def try_kernel(kernel: Relevance, penalty: Array, task: Task) -> Float[Array, "h
     slabs = pad_rows((order, weights[order]), count * size)
 
     def scores_by(slab: tuple[Array, Array]) -> Array:
+        """Fit one slab of rows, and score all the held-out rows with it."""
         own = rows.take(slab[0])
         factor = KernelRidge(kernel).factor(jax.random.key(0), own.x, slab[1], penalty)
         return RidgeFit.solve(factor, one_hot_classes(space, own.y, held.dtype)).predictor(held)

@@ -1,6 +1,7 @@
-"""What a portfolio asks of its learners.
+"""This module defines what a portfolio asks of its learners, and measures the features' relevance.
 
-How far the outputs move when one feature takes another row's value, as shares of 1.
+A feature's relevance is its share of how far the outputs move when one feature at a time takes
+another row's value.
 """
 
 import abc
@@ -33,18 +34,24 @@ FEWEST_SWAPS, MOST_SWAPS = 8, 256  # for each feature, which trades noise agains
 
 
 class Scorer(abc.ABC):
-    """A fitted learner: a frozen pytree."""
+    """A scorer is a fitted learner, held in a frozen pytree."""
 
     in_logs: ClassVar[bool] = True
     """Whether its scores are log probabilities, rather than a regression's estimates of them."""
 
     @abc.abstractmethod
     def __call__(self, x: Array) -> Array:
-        """A score for every class of every target, (n, sum of K_j)."""
+        """Score every class of every target for the rows x, (n, d). The result is (n, sum K_j)."""
 
 
 class Task(NamedTuple):
-    """Unprepared rows whose weights have a mean of 1, their space, and which are held out."""
+    """A task holds what every learner of a portfolio is given.
+
+    Attributes:
+        rows: The unprepared training rows, whose weights have a mean of 1.
+        space: The label space.
+        holdout: The rows for which a learner must give held-out scores.
+    """
 
     rows: Rows
     space: LabelSpace
@@ -52,13 +59,20 @@ class Task(NamedTuple):
 
     @property
     def work(self) -> str:
-        """How the stages of a learner for few rows are to be compiled."""
+        """Return the kind of work, which sets how a learner for few rows is compiled."""
         light = self.rows.x.shape[0] <= TINY and sum(self.space.classes) <= FEW_CLASSES
         return "light" if light else "intricate"
 
 
 class Learned(NamedTuple):
-    """A fitted learner, its scores on the holdout's rows, its status, and any relevances."""
+    """This is the result of fitting one learner.
+
+    Attributes:
+        scorer: The fitted learner.
+        held_out: (held, sum K_j), its scores for the holdout's rows, by fits that lacked them.
+        status: A `Status` code.
+        relevances: (d,), the features' relevances, if the learner measures them itself.
+    """
 
     scorer: Scorer
     held_out: Array
@@ -67,11 +81,11 @@ class Learned(NamedTuple):
 
 
 class OwnFeatures(Method[Model]):
-    """A method whose learners each prepare the features in their own way."""
+    """This method leaves the features as they are, since each learner prepares its own."""
 
     @property
     def takes_padding(self) -> bool:
-        """Whether rows of weight 0 leave the planned method's model the very same."""
+        """Tell whether rows of weight 0 leave the planned method's model the very same."""
         return False
 
     @property
@@ -86,14 +100,14 @@ class OwnFeatures(Method[Model]):
 
 
 class Learner(OwnFeatures):
-    """A method that scores every class of every target. Alone, it is a portfolio of one."""
+    """A learner scores every class of every target. Fitted alone, it is a portfolio of one."""
 
     members: int | None = None
     """The size of its bag; None if it can leave any row out in closed form."""
 
     @abc.abstractmethod
     def stage(self, stages: Stages, key: Array, task: Task, bags: list[Learned]) -> Learned:
-        """Add its fit to the stages. It may skip work that the portfolio's `bags` make idle."""
+        """Add the fit to the stages. It may skip work that the fitted `bags` make idle."""
 
     def train(self, key: Array, rows: Rows, space: LabelSpace) -> Model:
         from slem_jax.auto.portfolio import Portfolio
@@ -102,15 +116,15 @@ class Learner(OwnFeatures):
 
 
 class Bag(Learner):
-    """A learner whose members each hold out one fold, to stop early and to be calibrated."""
+    """A bag is a learner whose members each hold out one fold, to stop early and be calibrated."""
 
     @abc.abstractmethod
     def prepare(self, key: Array, task: Task) -> Any:
-        """All that `learn` needs which is done only once, and so is not worth optimising."""
+        """Compute what `learn` needs only once. This part is compiled with little optimising."""
 
     @abc.abstractmethod
     def learn(self, prepared: Any, task: Task) -> tuple[Scorer, Array]:
-        """The fitted bag, and each member's scores on the holdout's rows."""
+        """Fit the bag. Return its scorer, and each member's scores for the holdout's rows."""
 
     def stage(self, stages: Stages, key: Array, task: Task, bags: list[Learned]) -> Learned:
         assert self.members is not None, "plan first"
@@ -119,10 +133,15 @@ class Bag(Learner):
 
     @abc.abstractmethod
     def usual_sizes(self, rows: int, effort: float) -> dict[str, Any]:
-        """The settings that follow the number of rows."""
+        """Return the default of each setting that follows the number of rows and the effort."""
 
     def sized(self, rows: int, effort: float = 1.0) -> Self:
-        """A copy with those settings filled in where they are None."""
+        """Return a copy in which each setting that is None has its usual size.
+
+        Args:
+            rows: The number of training rows.
+            effort: A positive number that trades time for accuracy, as it does in `AutoSLEM`.
+        """
         sizes = self.usual_sizes(rows, effort).items()
         unset = {name: size for name, size in sizes if getattr(self, name) is None}
         return dataclasses.replace(self, **unset)  # type: ignore[type-var]
@@ -141,29 +160,32 @@ class Bag(Learner):
 
 @program()
 def _prepare(bag: Bag, key: Array, task: Task) -> Any:
+    """Run the bag's `prepare` as a stage of its own."""
     return bag.prepare(key, task)
 
 
 @program()
 def _learn(bag: Bag, prepared: Any, task: Task) -> Learned:
+    """Fit the bag, and give each held-out row the scores of the member that lacked it."""
     scorer, scores = bag.learn(prepared, task)
     status = first_failure((jnp.all(jnp.isfinite(scores)), Status.DIVERGED))
     return Learned(scorer, task.holdout.assemble(scores), status)
 
 
 def floored_logs(logits: Array, classes: tuple[int, ...]) -> Array:
-    """Log probabilities with a soft floor, so that one confident miss cannot sway the weights."""
+    """Return log probabilities with a soft floor, so that one confident miss counts little."""
     return jnp.log(jnp.exp(segment_log_softmax(logits, classes)) + FLOOR)
 
 
 @program()
 def swap_relevances(key: Array, scorers: Sequence[Scorer], rows: Rows) -> Float[Array, "d"]:
-    """For any learners that give log probabilities."""
+    """Measure the relevances by scoring altered rows. The scorers must give log probabilities."""
     d = rows.x.shape[1]
     count = min(max(SWAPS // d, FEWEST_SWAPS), MOST_SWAPS)
     x, other = rows.x[_draw(key, rows.weights, (2, count))]
 
     def swapped(cases: Array) -> Array:
+        """Sum the scorers' probabilities for rows in which one feature comes from another row."""
         feature, probe = jnp.divmod(cases, len(x))
         block = jnp.where(feature[:, None] == jnp.arange(d)[None], other[probe], x[probe])
         return sum((jnp.exp(scorer(block)) for scorer in scorers), jnp.zeros((), x.dtype))
@@ -175,7 +197,11 @@ def swap_relevances(key: Array, scorers: Sequence[Scorer], rows: Rows) -> Float[
 
 @program()
 def kernel_relevances(key: Array, predictor: Predictor, data: Rows) -> Array:
-    """In closed form. The kernel's own weights would mislead: a small one may carry a trend."""
+    """Measure the relevances for a `Relevance` kernel, updating one feature's term at a time.
+
+    That is d times less work than scoring each altered row in full. The kernel's own weights would
+    mislead, since a small one may carry a trend.
+    """
     kernel, centres = predictor.basis.kernel, predictor.basis.centres
     assert isinstance(kernel, Relevance) and centres is not None
     rows, first, second = (
@@ -185,6 +211,7 @@ def kernel_relevances(key: Array, predictor: Predictor, data: Rows) -> Array:
     distances = manhattan(kernel.local, rows, centres)
 
     def movement(feature: tuple[Array, ...]) -> Array:
+        """Sum the squared changes in the outputs as one feature goes from one value to another."""
         local, linear, own, a, b, at = feature
         rest = distances - local * jnp.abs(own[:, None] - at[None])
         # Both values are foreign to the row, so that leaving its own peak does not count.
@@ -197,11 +224,12 @@ def kernel_relevances(key: Array, predictor: Predictor, data: Rows) -> Array:
 
 
 def _draw(key: Array, weights: Float[Array, "n"], shape: tuple[int, ...]) -> Int[Array, "..."]:
-    """Rows of positive weight, at random."""
+    """Draw indices of rows of positive weight, at random, in an array of this shape."""
     so_far = jnp.cumsum(weights > 0, dtype=jnp.int32)
     ranks = (uniform(seed_of(key), shape) * so_far[-1]).astype(jnp.int32)
     return count_below(so_far, jnp.minimum(ranks + 1, so_far[-1]))
 
 
 def _shares(moves: Float[Array, "d"]) -> Float[Array, "d"]:
+    """Scale the features' movements so that they sum to 1, unless all are 0."""
     return moves / jnp.maximum(jnp.sum(moves), jnp.finfo(moves.dtype).tiny)

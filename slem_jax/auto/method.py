@@ -1,4 +1,4 @@
-"""AutoSLEM: the public blocks, assembled."""
+"""`AutoSLEM` assembles a portfolio of the public learners, to suit the size of the data."""
 
 import dataclasses
 import math
@@ -28,17 +28,22 @@ BAG_CLASSES = 128  # a tree's time and size grow with the number of classes
 
 @pytree
 class AutoSLEM(OwnFeatures):
-    """The most accurate method here. It needs no settings and no scaling.
+    """This is the most accurate method here. It needs no settings and no scaling.
 
     It is a `Portfolio` whose learners follow the size of the data: `LearnedKernel` up to 20,000
     rows, `Networks` and `BoostedTrees` from 5,000, and a random forest up to 512.
 
     Attributes:
-        effort: Trades time for accuracy. Above 1, the networks and trees get more members and also
-            run on smaller tables. Below 1, all train for less long, and the kernel gives way to
-            the networks sooner. Below 0.25 there are no trees.
-        grouping: As for `Portfolio`.
-        steps, rank: As for `LearnedKernel`. With a `rank`, the kernel runs on any number of rows.
+        effort: A positive number that trades time for accuracy. Above 1, the networks and trees get
+            more members and also run on smaller tables. Below 1, all train for less long, and the
+            kernel gives way to the networks sooner. Below 0.25 there are no trees.
+        grouping: Groups of targets that are taken to be independent of each other: a partition of
+            their indices, "pairs", "singletons", "powerset" or "ilf". By default the method learns
+            how all the targets go together.
+        steps: The gradient steps that learn the kernel.
+        rank: The number of Nystrom centres for the kernel, or 0 for the exact kernel. If it is
+            given, the kernel runs on any number of rows.
+        blocks: The portfolio that `plan` has chosen. Leave it as None.
 
     >>> sj.fit(sj.AutoSLEM(steps=5), key, x, y).relevances.shape
     (4,)
@@ -52,10 +57,16 @@ class AutoSLEM(OwnFeatures):
     blocks: Portfolio | None = static(default=None, repr=False)
 
     def __post_init__(self) -> None:
+        """Freeze a grouping that was given as lists, so that the method can be hashed."""
         object.__setattr__(self, "grouping", freeze_partition(self.grouping))
 
     def portfolio(self, space: LabelSpace, shape: tuple[int, int]) -> Portfolio:
-        """The blocks that run on x of this shape. Once planned they stay, however x is padded."""
+        """Return the portfolio that this method runs. Once planned, it no longer follows the shape.
+
+        Args:
+            space: The label space.
+            shape: The shape (n, d) of the training features.
+        """
         if self.blocks is not None:
             return self.blocks
         n, few_classes = shape[0], sum(space.classes) <= BAG_CLASSES

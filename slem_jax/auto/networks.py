@@ -1,4 +1,4 @@
-"""A bag of small networks, each for all the targets, trained together under vmap.
+"""This learner trains a bag of small networks together under vmap, each for all the targets.
 
 Periodic embeddings, a learned scale on each input and soft clipping are ideas of RealMLP and TabM.
 """
@@ -25,7 +25,7 @@ from slem_jax.core.shapes import Array, Float
 from slem_jax.features import Ranks, Scaler, fit_ranks, fit_scaler
 
 EMBEDDED = 16  # columns, those with the most distinct values; more would cost time for each row
-MOST_GAP_FLAGS = 16  # likewise, for the columns with the most gaps
+MOST_GAP_FLAGS = 16  # columns, those with the most gaps, whose gaps are flagged
 WAVES, MIXED = 256, 64  # over all those columns: periodic functions, and what they are mixed to
 COLUMN_WAVES, COLUMN_MIXED = 32, 8  # the most of each that one column takes
 FREQUENCIES = (0.3, 30.0)  # cycles to a standard deviation of the rank
@@ -44,15 +44,19 @@ Params = dict[str, Any]
 
 @pytree
 class Networks(Bag):
-    """Residual networks on ranks, clipped z-scores, gaps and periodic functions of the ranks.
+    """This learner trains residual networks on several views of each feature.
 
-    They stop once the rows that they hold out gain no more, and keep the best epoch's average
+    The views are ranks, clipped z-scores, flags for gaps and periodic functions of the ranks. The
+    networks stop once the rows that they hold out gain no more, and keep the best epoch's average
     weights. Settings left at None follow the number of rows.
 
     Attributes:
-        members, epochs, width: The bag's size, the most passes over the rows, the units in a layer.
+        members: The number of networks, each of which holds out its own rows.
+        epochs: The most passes over the rows.
+        width: The number of units in a layer.
         depth: The number of residual layers.
-        learning_rate, decay: AdamW's. The rate warms up, then falls by a cosine.
+        learning_rate: AdamW's highest rate. The rate warms up, then falls by a cosine.
+        decay: AdamW's weight decay.
         dropout: The share of units dropped in training.
 
     >>> method = sj.Networks(members=8, dropout=0.2)
@@ -89,13 +93,14 @@ class Networks(Bag):
         return 2 * n * (d + 2 * EMBEDDED + MOST_GAP_FLAGS + classes) + (self.members or 1) * each
 
     def prepare(self, key: Array, task: Task) -> tuple["Inputs", Array, tuple]:
-        """The inputs, fitted and applied; and each member's key, rows and first parameters."""
+        """Fit and apply the inputs, and draw each member's key, rows and first parameters."""
         rows, space, holdout = task
         inputs = fit_inputs(rows)
         x = map_rows(inputs, rows.x, 8 * rows.x.shape[1])
         shares = weighted_mean(one_hot_classes(space, rows.y, x.dtype), rows.weights)
 
         def of_member(member: Array) -> tuple:
+            """Return one member's key, training weights, held-out rows and first parameters."""
             own = jax.random.fold_in(key, member)
             start = self._init(seed_of(own), len(inputs.embedded), x.shape[1], shares)
             return own, *holdout.split(rows, member), start
@@ -110,11 +115,13 @@ class Networks(Bag):
         in_epoch, patience = -(-len(x) // batch), min(max(epochs // 6, 1), MOST_PATIENCE)
 
         def total_loss(params: Params, batch: Rows, seed: Array | None) -> tuple[Array, None]:
+            """Return the batch's weighted log loss, summed over its rows and targets."""
             log_p = segment_log_softmax(forward(params, batch.x, seed, self.dropout), space.classes)
             one_hot = one_hot_classes(space, batch.y, x.dtype)
             return -jnp.sum(matmul(batch.weights, log_p * one_hot)), None
 
         def train_member(member: tuple) -> tuple[Params, Array]:
+            """Train one network. Return its parameters and its scores for the holdout's rows."""
             own, weights, held, held_weights, start = member
             trainer = Trainer(
                 total_loss, self._optimizer(epochs * in_epoch), own, rows._replace(weights=weights),
@@ -128,12 +135,12 @@ class Networks(Bag):
         return NetworksScorer(inputs, params, space.classes), scores
 
     def _init(self, seed: Array, columns: int, inputs: int, shares: Array) -> Params:
-        """For so many embedded `columns`. The last layer starts small, near the classes' shares."""
+        """Draw a network's first parameters. The last layer starts near the classes' `shares`."""
         waves, mixed = min(WAVES // columns, COLUMN_WAVES), min(MIXED // columns, COLUMN_MIXED)
         seeds, dtype = iter(mix(seed, jnp.arange(5 + self.depth))), shares.dtype
 
         def draw(*shape: int) -> Array:
-            """Zero mean, and a variance of one over the number of inputs."""
+            """Draw weights with zero mean, and a variance of one over the number of inputs."""
             return (uniform(next(seeds), shape) - 0.5).astype(dtype) * math.sqrt(12 / shape[-2])
 
         sizes = [inputs + columns * mixed] + [self.width] * self.depth
@@ -148,7 +155,10 @@ class Networks(Bag):
         }
 
     def _optimizer(self, steps: int) -> optax.GradientTransformation:
+        """Make AdamW for a run of so many steps, with a higher rate for the inputs' scales."""
+
         def rate(step: Any) -> Array:
+            """Return the learning rate at one step."""
             done = ((step + 1) / steps).astype(jnp.result_type(self.learning_rate))
             rise, fall = jnp.minimum(WARM_UP * done, 1), jnp.cos(jnp.pi / 2 * done) ** 2
             return self.learning_rate * rise * fall
@@ -165,7 +175,7 @@ class Networks(Bag):
 def forward(
     params: Params, x: Float[Array, "n inputs"], seed: Array | None = None, dropout: Scalar = 0
 ) -> Float[Array, "n classes"]:
-    """One member's logits for prepared rows. Units are dropped only if there is a seed."""
+    """Return one member's logits for prepared rows. Units are dropped only if there is a seed."""
     columns, waves, _ = params["mixing"].shape
     frequencies, phases = jax.lax.stop_gradient((params["frequencies"], params["phases"]))
     turns = x[:, :columns, None] * frequencies[None] + phases[None]
@@ -188,7 +198,14 @@ def forward(
 
 @pytree
 class Inputs:
-    """The `embedded` columns' ranks and clipped z-scores, all ranks, and `gappy` columns' gaps."""
+    """This transform turns features into the networks' inputs.
+
+    Attributes:
+        ranks: The map from features to their ranks.
+        scaler: The map from features to their z-scores.
+        embedded: The indices of the features that also get a z-score and periodic functions.
+        gappy: The indices of the features whose gaps are flagged, padded with -1.
+    """
 
     ranks: Ranks
     scaler: Scaler
@@ -196,6 +213,7 @@ class Inputs:
     gappy: Array
 
     def __call__(self, x: Float[Array, "n d"]) -> Float[Array, "n inputs"]:
+        """Return the embedded features' ranks and clipped z-scores, all ranks, and the flags."""
         ranked, z = self.ranks(x), jnp.clip(self.scaler(x)[:, self.embedded], -1e6, 1e6)
         gaps = jnp.isnan(x[:, self.gappy]) & (self.gappy >= 0)[None]
         clipped = z / jnp.sqrt(1 + z**2 / SOFT_CLIP**2)
@@ -217,7 +235,13 @@ def fit_inputs(rows: Rows) -> Inputs:
 
 @pytree
 class NetworksScorer(Scorer):
-    """Fitted `Networks`: the mean of the members' log probabilities."""
+    """This scorer is a fitted `Networks`. It averages the members' log probabilities.
+
+    Attributes:
+        inputs: The map from features to the networks' inputs.
+        params: The networks' parameters, each with a leading axis for the members.
+        classes: Each target's number of classes.
+    """
 
     inputs: Inputs
     params: Params

@@ -1,4 +1,4 @@
-"""A random forest, which steadies the kernel on very small tables.
+"""A random forest steadies the kernel on very small tables.
 
 There the kernel's weights are fitted to the very rows that it is then calibrated on, so that it
 trusts them too far. A forest fits no setting, and its out-of-bag scores are honest.
@@ -32,7 +32,11 @@ COLUMNS, LEVEL_SHARE = 16, 0.3  # a tree draws so many features, and each level 
 
 @pytree
 class RandomForest(Learner):
-    """Trees that each see two thirds of the rows, some of the features and some of the targets."""
+    """This learner grows trees that each see some of the rows, features and targets.
+
+    Attributes:
+        depth: The most splits from a tree's root to a leaf.
+    """
 
     depth: int = static(default=MOST_LEVELS)
     takes_padding: ClassVar[bool] = True
@@ -40,7 +44,7 @@ class RandomForest(Learner):
     def plan(
         self, key: Array, space: LabelSpace, shape: tuple[int, int], rows: Rows | None
     ) -> Self:
-        """With no more leaves than the rows can fill."""
+        """Lower the depth, so that a tree has no more leaves than the rows can fill."""
         levels = max(math.ceil(math.log2(shape[0])) - 1, 1)
         return dataclasses.replace(self, depth=min(self.depth, levels))
 
@@ -53,6 +57,7 @@ class RandomForest(Learner):
 
 @program()
 def _plant(forest: RandomForest, key: Array, task: Task) -> Learned:
+    """Grow the forest, and score each held-out row by the trees that did not draw it."""
     rows, space, holdout = task
     rows = rows._replace(weights=holdout.merged(rows.weights))  # copies are drawn as one
     # With the rows of no weight moved to the end, the draws do not depend on where those lie.
@@ -67,6 +72,7 @@ def _plant(forest: RandomForest, key: Array, task: Task) -> Learned:
     centred = (one_hot - shares[None]) * known
 
     def one_tree(index: Array) -> tuple[Tree, Array, Array, Array]:
+        """Grow a tree. Return it, its votes, each row's leaf, and which scores are out of bag."""
         seed = mix(seed_of(key), index)
         places = jnp.argsort(uniform(mix(seed_of(key), TREES + index // turns), (space.n_dims,)))
         served = (places % turns == index % turns)[targets]
@@ -97,12 +103,21 @@ def _plant(forest: RandomForest, key: Array, task: Task) -> Learned:
 
 
 def _ratio(part: Array, whole: Array) -> Array:
+    """Divide `part` by `whole`, or by 1 where that is not positive."""
     return part / jnp.where(whole > 0, whole, 1)
 
 
 @pytree
 class ForestScorer(Scorer):
-    """A fitted `RandomForest`: the classes' `shares`, plus a leaf of each tree."""
+    """This scorer is a fitted `RandomForest`. It adds a leaf of each tree to the classes' shares.
+
+    Attributes:
+        bins: The map from features to levels.
+        shares: (classes,), each class's share of its target in training.
+        features: (trees, inner nodes), the feature that each node splits on.
+        thresholds: (trees, inner nodes), the level past which a row goes right.
+        leaves: (trees, leaves, classes), what each leaf adds.
+    """
 
     bins: Bins
     shares: Array

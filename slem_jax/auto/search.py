@@ -1,4 +1,4 @@
-"""Learning a weight for each feature on the closed-form leave-one-out error."""
+"""This search learns a kernel's weight for each feature, on the exact leave-one-out error."""
 
 from typing import Any, TypeAlias
 
@@ -35,7 +35,7 @@ Measures: TypeAlias = tuple[Float[Array, "n m"], Float[Array, ""], Float[Array, 
 
 @jax.custom_vjp
 def fit_measures(system: Float[Array, "n n"], targets: Float[Array, "n m"]) -> Measures:
-    """What scores the ridge fit of targets T with the matrix M.
+    """Measure how well the ridge regression with the system M fits the targets T.
 
     Returns:
         Each row's error under the fit that omits it, (M^-1 T)_i / (M^-1)_ii; then the two terms of
@@ -45,6 +45,7 @@ def fit_measures(system: Float[Array, "n n"], targets: Float[Array, "n m"]) -> M
 
 
 def _measures_forward(system: Array, targets: Array) -> tuple[Measures, tuple[Array, Array]]:
+    """Compute the measures, and keep M^-1 and M^-1 T for their gradient."""
     factor = cholesky(system)
     inverse = cholesky_solve(factor, jnp.eye(len(system), dtype=system.dtype))
     dual = matmul(inverse, targets)
@@ -53,6 +54,7 @@ def _measures_forward(system: Array, targets: Array) -> tuple[Measures, tuple[Ar
 
 
 def _measures_backward(saved: tuple[Array, Array], cotangents: Measures) -> tuple[Array, Array]:
+    """Return the gradients in M and in T."""
     # By hand this is one n^3 product; through the factorisation it would be several.
     (inverse, dual), (to_errors, to_volume, to_misfit) = saved, cotangents
     diagonal = jnp.diag(inverse)
@@ -68,7 +70,7 @@ fit_measures.defvjp(_measures_forward, _measures_backward)
 def _group_measures(
     system: Float[Array, "n n"], targets: Array, groups: Int[Array, "n"]
 ) -> Measures:
-    """`fit_measures`, with each row's whole group omitted: (M^-1)_GG takes the diagonal's place."""
+    """Compute `fit_measures` with whole groups G left out: (M^-1)_GG replaces the diagonal."""
     (_, volume, misfit), (inverse, dual) = _measures_forward(system, targets)
     blocks = (inverse + inverse.T) / 2 * (groups[:, None] == groups[None])
     return cholesky_solve(cholesky(blocks), dual), volume, misfit
@@ -83,11 +85,21 @@ def learn_kernel(
     prior: Scalar,
     evidence_rows: Scalar,
 ) -> tuple[Relevance, Array]:
-    """The kernel and the ridge, for centred features of about unit spread.
+    """Learn the kernel and the ridge penalty, for centred features of about unit spread.
 
-    Each step draws a batch, predicts each of its rows from the others, and scores that by log
-    loss. With few rows that score is noisy, so two terms that fade as 1 / rows steady it: a normal
-    prior on each feature's log weight, and the marginal likelihood of the regression.
+    Each step draws a batch, predicts each of its rows from the others, and scores that by log loss.
+    With few rows that score is noisy, so two terms that fade as 1 / rows steady it: a normal prior
+    on each feature's log weight, and the marginal likelihood of the regression.
+
+    Args:
+        key: A PRNG key, for the batches.
+        data: The prepared training rows.
+        space: The label space.
+        steps: The number of Adam steps.
+        trend: The linear term's starting weight.
+        prior: The precision of the prior.
+        evidence_rows: The number of rows at which the marginal likelihood counts as much as the log
+            loss.
     """
     x, weights, classes, seed = data.x, data.weights, space.classes, seed_of(key)
     one_hot = one_hot_classes(space, data.y, x.dtype)
@@ -101,12 +113,14 @@ def learn_kernel(
     flags = (low < high) & two_valued
 
     def build(logs: dict[str, Array]) -> tuple[Relevance, Array]:
+        """Make the kernel and the penalty from the logs of their changes since the start."""
         first = jnp.where(flags & (logs["sharp_flags"] > 0), 1, FIRST_DECAY / varying)
         local = first * jnp.exp(logs["local"] + logs["all_local"])
         linear = trend / jnp.sqrt(varying) * jnp.exp(logs["linear"] + logs["all_linear"])
         return Relevance(local, linear), SMALLEST_RIDGE + FIRST_RIDGE * jnp.exp(logs["ridge"])
 
     def cost(logs: dict[str, Array], step: Array) -> Array:
+        """Return the leave-one-out log loss on this step's batch, plus the two steadying terms."""
         rows: Any = slice(None)
         valid = weights > 0
         if len(x) > BATCH:

@@ -1,4 +1,4 @@
-"""Gradient boosting with trees that all the targets share."""
+"""This learner runs gradient boosting, with trees that all the targets share."""
 
 import dataclasses
 import math
@@ -36,7 +36,7 @@ FIRST_USEFULNESS, LEAST_USEFULNESS = 0.2, 1e-3  # so that every feature is tried
 
 @pytree
 class BoostedTrees(Bag):
-    """Boosted trees whose splits are chosen on a random projection of the gradients.
+    """This learner boosts trees whose splits are chosen on a random projection of the gradients.
 
     That is SLEM's compression, and SketchBoost's idea. Each tree is grown for one target, drawn
     from those that still improve on the held-out rows. Its leaves take a Newton step for every
@@ -44,7 +44,9 @@ class BoostedTrees(Bag):
     None follow the number of rows.
 
     Attributes:
-        members, rounds, depth: The bag's size, the most trees in a member, their levels.
+        members: The number of runs of boosting, each of which holds out its own rows.
+        rounds: The most trees in a run.
+        depth: The number of splits from a tree's root to a leaf, up to 12.
         columns: The most features that one tree may split on. Useful ones are drawn more often.
         learning_rate: The share of the Newton step that is taken.
         smoothing: Each leaf is shrunk as if it held this many more rows with no gradient.
@@ -91,7 +93,7 @@ class BoostedTrees(Bag):
         return 2 * n * (d + 4 * classes) + trees + 8 * leaves * MOST_BINS * (self.columns or 0)
 
     def prepare(self, key: Array, task: Task) -> tuple:
-        """The bins, fitted and applied; the first logits; and each member's seed and weights."""
+        """Fit and apply the bins, and find the first logits and each member's seed and weights."""
         rows, space, holdout = task
         one_hot = one_hot_classes(space, rows.y, rows.x.dtype)
         bins, varies = fit_bins(rows.x, one_hot, rows.weights)
@@ -104,11 +106,13 @@ class BoostedTrees(Bag):
         (bins, levels, varies, one_hot, base, members), (rows, space, holdout) = prepared, task
 
         def boost(member: tuple[Array, Array]) -> tuple[Array, ...]:
+            """Add trees to one member until no target gains."""
             seed, weights = member
             held = rows.weights - weights
             booster = _Booster(self, space, levels, varies, one_hot, weights, held, rows.observed)
 
             def step(state: _State) -> _State:
+                """Add the next tree, with a seed of its own."""
                 return booster.add_tree(state, mix(seed, state.round))
 
             return booster.finish(lax.while_loop(booster.goes_on, step, booster.start(base)))
@@ -119,11 +123,17 @@ class BoostedTrees(Bag):
 
 
 def bins_for(rows: int, columns: int) -> int:
-    """So many that searching the histograms takes about as long as filling them."""
+    """Choose so many bins that searching the histograms takes about as long as filling them."""
     return min(max(2 ** round(math.log2(rows / (8 * columns) + 1)), FEWEST_BINS), MOST_BINS)
 
 
 class _State(NamedTuple):
+    """This is one member's state after `round` trees.
+
+    It holds the rows' logits and the trees so far. For each target it also holds the best held-out
+    loss, the round of that loss, and the number of its own trees that it has `waited` for a gain.
+    """
+
     round: Array
     logits: Array
     usefulness: Array  # (q, d), each feature's recent share of the gain in each target's trees
@@ -135,7 +145,7 @@ class _State(NamedTuple):
 
 
 class _Booster(NamedTuple):
-    """What stays fixed while one member grows."""
+    """A booster holds what stays fixed while one member grows."""
 
     settings: Any
     space: LabelSpace
@@ -147,6 +157,7 @@ class _Booster(NamedTuple):
     observed: Array | None
 
     def start(self, base: Float[Array, "classes"]) -> _State:
+        """Return the state before any tree, in which every row has the logits `base`."""
         q, rounds, leaves = self.space.n_dims, self.settings.rounds, 2**self.settings.depth
         zeros, nodes = jnp.zeros(q, jnp.int32), jnp.zeros((rounds, leaves - 1), jnp.int32)
         return _State(
@@ -157,15 +168,17 @@ class _Booster(NamedTuple):
         )  # fmt: skip
 
     def goes_on(self, state: _State) -> Array:
+        """Tell whether rounds remain and some target still gains."""
         return (state.round < self.settings.rounds) & jnp.any(state.waited < PATIENCE)
 
     def finish(self, state: _State) -> tuple[Array, ...]:
-        """The trees, each target's cut off after its best round."""
+        """Return the trees and how many count. A target's leaves are 0 after its best round."""
         targets = class_layout(self.space)[0]
         kept = jnp.arange(self.settings.rounds)[:, None] < state.best_round[targets][None]
         return *state.splits, state.leaves * kept[:, None], jnp.max(state.best_round)
 
     def add_tree(self, state: _State, seed: Array) -> _State:
+        """Score the held-out rows, grow a tree for one target that still gains, and apply it."""
         dtype, q, targets = self.one_hot.dtype, self.space.n_dims, class_layout(self.space)[0]
         owners = np.eye(q, dtype=dtype)[targets]
         odds = jnp.exp(jnp.clip(state.logits, -MAX_LOGIT, MAX_LOGIT))
@@ -205,7 +218,7 @@ class _Booster(NamedTuple):
         )
 
     def _by_leaf(self, leaf: Int[Array, "n"], values: Float[Array, "n m"]) -> Float[Array, "_ m"]:
-        """Sums of values no larger than their rows' weights. As whole numbers they are exact."""
+        """Sum by leaf some values no larger than their rows' weights, exactly, as whole numbers."""
         unit = jnp.maximum(jnp.sum(self.weights), TINY) * 2.0**-30
         counts = jnp.round(values * (1 / unit)).astype(jnp.int32)
         blank = jnp.zeros((2**self.settings.depth, values.shape[1]), jnp.int32)
@@ -214,7 +227,7 @@ class _Booster(NamedTuple):
     def _sketch(
         self, seed: Array, own: Array, gradient: Array, curvature: Array, typical: Array
     ) -> tuple[Float[Array, "n _"], Float[Array, ""]]:
-        """A random projection of the `own` classes' gradients, and the penalty on its splits."""
+        """Project the `own` classes' gradients at random. Return that and the splits' penalty."""
         scales = own * (typical + RARE) ** -0.25  # halfway to giving rare classes an equal say
         scales = scales / jnp.linalg.norm(scales)
         # Mere signs would often be alike for two classes, whose gradients would then cancel.
@@ -226,7 +239,7 @@ class _Booster(NamedTuple):
     def _grow(
         self, state: _State, seed: Array, target: Array, sketch: Array, penalty: Array
     ) -> tuple[Tree, Int[Array, "n"], Float[Array, "q d"]]:
-        """A tree for the target, each row's leaf, and the features' new usefulness."""
+        """Grow a tree for the target. Return it, each row's leaf, and the new usefulness."""
         d = len(self.levels)
         # Gumbel noise draws features in proportion to the root of their usefulness.
         noise = -jnp.log(-jnp.log(uniform(mix(seed, 4), (d,))))
@@ -247,13 +260,16 @@ class _Booster(NamedTuple):
 
 @pytree
 class TreesScorer(Scorer):
-    """Fitted `BoostedTrees`: the mean of the members' log probabilities.
+    """This scorer is a fitted `BoostedTrees`. It averages the members' log probabilities.
 
     Attributes:
-        base: The logits before any tree.
-        features, thresholds: (members, most rounds, inner nodes), as in `Tree`.
-        leaves: (members, most rounds, leaves, classes), in float16.
+        bins: The map from features to levels.
+        base: (classes,), the logits before any tree.
+        features: (members, most rounds, inner nodes), the feature that each node splits on.
+        thresholds: (members, most rounds, inner nodes), the level past which a row goes right.
+        leaves: (members, most rounds, leaves, classes), what each leaf adds, in float16.
         rounds: (members,), how many of each member's trees count.
+        classes: Each target's number of classes.
     """
 
     bins: Bins
@@ -268,9 +284,10 @@ class TreesScorer(Scorer):
         return jnp.mean(self.each_member(self.bins(lax.stop_gradient(x))), axis=0)
 
     def each_member(self, levels: Int[Array, "d n"]) -> Float[Array, "members n classes"]:
-        """Log probabilities, from `bins(x)`."""
+        """Return each member's log probabilities, from the levels `bins(x)`."""
 
         def one_member(trees: tuple[Array, ...]) -> Array:
+            """Add up one member's trees, and normalise each target's logits."""
             features, thresholds, leaves, rounds = trees
             logits = add_trees(levels, self.base, Tree(features, thresholds), leaves, rounds)
             return floored_logs(logits, self.classes)

@@ -1,6 +1,6 @@
-"""One host classifier a group, each of which may also see earlier groups' classes.
+"""This module fits scikit-learn classifiers on the host, one for each group of targets.
 
-Checking, seeding and fitting one scikit-learn classifier.
+They form a chain, in which a classifier may also see the classes of earlier groups, its parents.
 """
 
 import dataclasses
@@ -26,19 +26,24 @@ BEAM = 128  # paths kept for each row; more are nearer exact, and each may cost 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class FittedLearner:
-    """A classifier of class numbers. With a single class seen, there is no estimator."""
+    """A fitted learner predicts class numbers with one scikit-learn classifier.
+
+    Attributes:
+        estimator: The classifier, or None if training saw a single class.
+        classes: The class number that each of the classifier's own classes stands for.
+    """
 
     estimator: Any
     classes: np.ndarray
 
     def predict(self, x: Any) -> np.ndarray:
-        """Class numbers, (n,)."""
+        """Predict each row's class number, (n,)."""
         if self.estimator is None:
             return np.full(len(x), self.classes[0])
         return self.classes[self.estimator.predict(np.asarray(x))]
 
     def probabilities(self, x: Any, count: int) -> np.ndarray:
-        """(n, count), with 0 for the classes that were not seen."""
+        """Return the probabilities of all `count` classes, (n, count), with 0 for unseen ones."""
         full = np.zeros((len(x), count), x.dtype)
         if self.estimator is None:
             full[:, self.classes] = 1
@@ -52,30 +57,83 @@ class FittedLearner:
         return full
 
 
+def check_learner(learner: Any) -> None:
+    """Require a scikit-learn classifier."""
+    if isinstance(learner, type) or not all(hasattr(learner, m) for m in ("fit", "get_params")):
+        raise TypeError(
+            f"learner must be a scikit-learn classifier, such as SVC(), not {learner!r}"
+        )
+
+
+def support_of(learner: Any) -> Support:
+    """Return what a method that is built on this learner can do."""
+    from sklearn.utils.validation import has_fit_parameter
+
+    weights = has_fit_parameter(learner, "sample_weight")
+    probabilities = hasattr(learner, "predict_proba")
+    return Support(tracing=False, weights=weights, probabilities=probabilities, saving=False)
+
+
+def host_random(key: Array) -> np.random.Generator:
+    """Make a NumPy generator that depends on the key alone."""
+    return np.random.default_rng(np.asarray(jax.random.key_data(key)))
+
+
+def seeded_copy(learner: Any, random: np.random.Generator) -> Any:
+    """Return an unfitted copy of the learner, seeded from `random` unless it has a seed."""
+    from sklearn.base import clone
+
+    estimator = clone(learner)
+    for name, value in estimator.get_params().items():
+        if name.endswith("random_state") and value is None:
+            estimator.set_params(**{name: int(random.integers(2**31))})
+    return estimator
+
+
+def fit_learner(
+    learner: Any, random: np.random.Generator, x: Any, target: Any, weights: Any
+) -> FittedLearner:
+    """Fit a seeded copy of the learner to one column of class numbers."""
+    classes, target = np.unique(target, return_inverse=True)
+    if len(classes) == 1:
+        return FittedLearner(None, classes)
+    estimator = seeded_copy(learner, random)
+    extra = {} if np.all(weights == 1) else {"sample_weight": weights}
+    with warnings.catch_warnings():
+        # Joint classes are many by nature; scikit-learn suspects a regression target.
+        warnings.filterwarnings("ignore", "The number of unique classes")
+        return FittedLearner(estimator.fit(x, target, **extra), classes)
+
+
 @pytree
 class GroupedModel(Model):
-    """A model with a classifier for each group of a fixed grouping."""
+    """This model has a classifier for each group of a fixed grouping."""
 
     grouping: Grouping = static()
 
     @property
     def factors(self) -> Partition:
-        """The groups: for `ILFCompo`, the label factors."""
+        """Return the groups, as tuples of targets. For `ILFCompo` they are the label factors."""
         return self.grouping.groups
 
 
 @pytree
 class ChainModel(GroupedModel):
-    """The `links`, in the order they predict: each a group, its parents and its classifier."""
+    """This model predicts the groups in turn, each from the features and its parents' classes.
+
+    Attributes:
+        links: For each group, in the order they predict: its index, its parents and its classifier.
+    """
 
     links: tuple[tuple[int, tuple[int, ...], FittedLearner], ...] = static()
 
     traces: ClassVar[bool] = False
 
     def joint(self, x: Array) -> Joint:
-        """With parents, each row's likeliest paths are listed: all of them, in a small space.
+        """Return the chain's distribution.
 
-        The mass of the others goes to the product of the groups' distributions along those paths.
+        With parents, each row's likeliest paths are listed: all of them, in a small space. The mass
+        of the others goes to the product of the groups' distributions along those paths.
         """
         n, sizes, rows = len(x), self.grouping.sizes, np.arange(len(x))[:, None]
         chained = any(parents for _, parents, _ in self.links)
@@ -116,7 +174,11 @@ def fit_chain(
     grouping: Grouping,
     parents: Mapping[int, Sequence[int]] | None = None,
 ) -> ChainModel:
-    """`parents` lists the groups in an order that puts parents first. By default none has any."""
+    """Fit a copy of the learner to each group, on the rows that have the labels it needs.
+
+    `parents` maps each group to its parents, and lists every group after them. By default no group
+    has any.
+    """
     joint, links = joint_classes(grouping, np.asarray(rows.y)), []
     for group, seen in (parents or dict.fromkeys(range(len(grouping.groups)), ())).items():
         known = (joint[:, [group, *seen]] >= 0).all(axis=1)
@@ -129,53 +191,6 @@ def fit_chain(
 
 
 def _with_parents(x: Any, joint: np.ndarray, parents: Sequence[int], grouping: Grouping) -> Any:
+    """Append the parents' joint classes to the features, as one-hot columns."""
     columns = [joint[:, [group]] == np.arange(grouping.sizes[group]) for group in parents]
     return np.hstack([np.asarray(x), *columns]) if columns else x
-
-
-def check_learner(learner: Any) -> None:
-    """Require a scikit-learn classifier."""
-    if isinstance(learner, type) or not all(hasattr(learner, m) for m in ("fit", "get_params")):
-        raise TypeError(
-            f"learner must be a scikit-learn classifier, such as SVC(), not {learner!r}"
-        )
-
-
-def support_of(learner: Any) -> Support:
-    """What a method built on this learner can do."""
-    from sklearn.utils.validation import has_fit_parameter
-
-    weights = has_fit_parameter(learner, "sample_weight")
-    probabilities = hasattr(learner, "predict_proba")
-    return Support(tracing=False, weights=weights, probabilities=probabilities, saving=False)
-
-
-def host_random(key: Array) -> np.random.Generator:
-    """A NumPy generator that depends on the key alone."""
-    return np.random.default_rng(np.asarray(jax.random.key_data(key)))
-
-
-def seeded_copy(learner: Any, random: np.random.Generator) -> Any:
-    """An unfitted copy, seeded from `random` unless it has a seed of its own."""
-    from sklearn.base import clone
-
-    estimator = clone(learner)
-    for name, value in estimator.get_params().items():
-        if name.endswith("random_state") and value is None:
-            estimator.set_params(**{name: int(random.integers(2**31))})
-    return estimator
-
-
-def fit_learner(
-    learner: Any, random: np.random.Generator, x: Any, target: Any, weights: Any
-) -> FittedLearner:
-    """Fit a seeded copy of `learner`."""
-    classes, target = np.unique(target, return_inverse=True)
-    if len(classes) == 1:
-        return FittedLearner(None, classes)
-    estimator = seeded_copy(learner, random)
-    extra = {} if np.all(weights == 1) else {"sample_weight": weights}
-    with warnings.catch_warnings():
-        # Joint classes are many by nature; scikit-learn suspects a regression target.
-        warnings.filterwarnings("ignore", "The number of unique classes")
-        return FittedLearner(estimator.fit(x, target, **extra), classes)

@@ -1,6 +1,6 @@
-"""Baselines that cut the problem into multi-class problems for a scikit-learn classifier.
+"""These baselines cut the problem into multi-class problems for a scikit-learn classifier.
 
-A bare scikit-learn classifier, as a method.
+`as_method` lets a bare scikit-learn classifier stand wherever a method can.
 """
 
 import dataclasses
@@ -36,11 +36,13 @@ SLACK = 0.02  # of Hamming score, which a member of ESC may give up to predict t
 
 @dataclasses.dataclass(frozen=True)
 class _OnLearner(Method):
+    """This method is built on a scikit-learn classifier, its `learner`."""
+
     learner: Any = static(default=None)
 
     @property
     def base(self) -> Any:
-        """The learner; by default the paper's, an SVM with LIBSVM's settings."""
+        """Return the learner. The default is the SLEM paper's, an SVM with LIBSVM's settings."""
         from sklearn.svm import SVC
 
         return SVC(gamma="auto") if self.learner is None else self.learner
@@ -59,7 +61,10 @@ class _OnLearner(Method):
 
 @pytree
 class BR(_OnLearner):
-    """Binary relevance: one classifier a target.
+    """Binary relevance fits one classifier to each target.
+
+    Attributes:
+        learner: A scikit-learn classifier. The default is an SVM with LIBSVM's settings.
 
     >>> from sklearn.linear_model import LogisticRegression
     >>> len(sj.predict_proba(sj.fit(BR(LogisticRegression()), key, x, y), x))
@@ -76,7 +81,11 @@ class BR(_OnLearner):
 
 @pytree
 class CP(_OnLearner):
-    """Class powerset: one classifier over the combinations of classes seen."""
+    """Class powerset fits one classifier over all the combinations of classes seen.
+
+    Attributes:
+        learner: A scikit-learn classifier. The default is an SVM with LIBSVM's settings.
+    """
 
     def train(self, key: Array, rows: Rows, space: LabelSpace) -> Model:
         grouping = make_grouping(space, "powerset", rows.y)
@@ -85,10 +94,13 @@ class CP(_OnLearner):
 
 @pytree
 class BCC(_OnLearner):
-    """Bayesian classifier chain (Zaragoza et al., 2011).
+    """A Bayesian classifier chain lets each target's classifier see one other target.
 
-    Each classifier also sees its parent in a maximum spanning tree of the targets' mutual
-    information, rooted at the first target.
+    That is its parent in a maximum spanning tree of the targets' mutual information, rooted at the
+    first target (Zaragoza et al., 2011).
+
+    Attributes:
+        learner: A scikit-learn classifier. The default is an SVM with LIBSVM's settings.
     """
 
     def train(self, key: Array, rows: Rows, space: LabelSpace) -> Model:
@@ -104,14 +116,19 @@ class BCC(_OnLearner):
 
 @pytree
 class ESC(_OnLearner):
-    """An ensemble of super-class classifiers (Read, Bielza and Larranaga, 2014).
+    """An ensemble of super-class classifiers lets several groupings of the targets vote.
 
-    Each member draws two thirds of the rows, groups the targets on which binary relevance errs
-    together on the other third, and fits a chain over those groups in a random order.
+    It follows Read, Bielza and Larranaga (2014). Each member draws two thirds of the rows, groups
+    the targets on which binary relevance errs together on the other third, and fits a chain over
+    those groups in a random order.
 
     Where all the errors go together, that alone would merge every target into one group, whose
     combinations hardly ever repeat. So a member checks its chain on the other third too, and halves
     the size of its groups until its Hamming score is near that of binary relevance.
+
+    Attributes:
+        learner: A scikit-learn classifier. The default is an SVM with LIBSVM's settings.
+        members: The number of chains that vote.
     """
 
     members: int = static(default=10)
@@ -148,7 +165,7 @@ class ESC(_OnLearner):
 
 @pytree
 class VoteModel(Model):
-    """A majority vote of `members` in each target. Its probabilities are their means."""
+    """This model takes its members' majority vote in each target, and their mean probabilities."""
 
     members: tuple[ChainModel, ...]
 
@@ -166,7 +183,7 @@ class VoteModel(Model):
 
 
 def g_statistics(codes: np.ndarray) -> np.ndarray:
-    """(q, q): each pair of columns' mutual information, times twice the rows."""
+    """Return G, twice the rows times the mutual information, for each pair of q columns."""
     codes, gain = codes.astype(int), np.zeros((codes.shape[1],) * 2)
     for i, j in itertools.combinations(range(len(gain)), 2):
         counts = np.zeros(codes[:, [i, j]].max(axis=0) + 1)
@@ -190,7 +207,11 @@ def super_classes(errors: np.ndarray, largest: int) -> list[list[int]]:
 
 
 def as_method(given: Any) -> Any:
-    """A classifier of several targets as it is; any other, once for each. A method stays."""
+    """Wrap a scikit-learn classifier as a method, and return anything else as it is.
+
+    A classifier that takes several targets gets them all at once. Any other is fitted once for
+    each.
+    """
     if isinstance(given, Method | type) or not hasattr(given, "get_params"):
         return given
     from sklearn.utils import get_tags
@@ -203,7 +224,7 @@ def as_method(given: Any) -> Any:
 
 @pytree
 class Estimator(Method["EstimatorModel"]):
-    """A classifier that is given all the targets at once."""
+    """This method gives all the targets at once to one scikit-learn classifier, its `learner`."""
 
     learner: Any = static()
 
@@ -224,7 +245,7 @@ class Estimator(Method["EstimatorModel"]):
 
 @pytree
 class EstimatorModel(Model):
-    """The fitted classifier, and the classes that it has seen."""
+    """This model holds the fitted classifier, and the classes of each target that it has seen."""
 
     estimator: Any = static()
     seen: tuple[np.ndarray, ...]

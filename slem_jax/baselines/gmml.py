@@ -1,4 +1,4 @@
-"""gMML (Ma and Chen, 2018): linear ridge on one-hot labels, decoded under a learned metric."""
+"""gMML (Ma and Chen, 2018) regresses on one-hot labels, and decodes under a learned metric."""
 
 import itertools
 from collections.abc import Iterator
@@ -56,7 +56,7 @@ class GMML(Method):
 
 
 def geometric_mean(a: np.ndarray, b: np.ndarray, weight: float) -> np.ndarray:
-    """A factor F of a^-1 #_weight b = F F', the point on the geodesic from a^-1 to b."""
+    """Return F, where F F' is the point at `weight` along the geodesic from a^-1 to b."""
     # With V' a^-1 V = I and V' b V = diag(values), the mean is V^-T diag(values^weight) V^-1.
     values, vectors = scipy.linalg.eigh(b, np.linalg.inv(a))
     return np.linalg.inv(vectors).T * values ** (weight / 2)
@@ -65,7 +65,7 @@ def geometric_mean(a: np.ndarray, b: np.ndarray, weight: float) -> np.ndarray:
 def _candidates(
     x: np.ndarray, y: np.ndarray, space: LabelSpace
 ) -> Iterator[tuple[np.ndarray, ...]]:
-    """The arrays of `GMMLModel` at each setting."""
+    """Fit at each combination of the settings in turn, and yield the arrays of `GMMLModel`."""
     from sklearn.neighbors import NearestNeighbors
 
     owners, classes = class_layout(space)
@@ -88,6 +88,7 @@ def _candidates(
 
 
 def _nearest(xp: Any, x: Any, origin: Any, coefficients: Any, points: Any, labels: Any) -> Any:
+    """Return the labels of the point nearest to each row's output. `xp` is NumPy or JAX's."""
     product: Any = np.matmul if xp is np else matmul
     closeness = 2 * product(product(x - origin[None], coefficients), points.T)
     return labels[xp.argmax(closeness - xp.sum(points**2, axis=1)[None], axis=1)]
@@ -95,7 +96,14 @@ def _nearest(xp: Any, x: Any, origin: Any, coefficients: Any, points: Any, label
 
 @pytree
 class GMMLModel(Model):
-    """The regression and the candidate `labels`, both in coordinates where the metric is plain."""
+    """This model is what `fit` returns for `GMML`. Its coordinates make the metric Euclidean.
+
+    Attributes:
+        origin: (d,), the mean of the training rows.
+        coefficients: (d, classes), the regression from centred rows to those coordinates.
+        points: (m, classes), the m combinations seen in training, in those coordinates.
+        labels: (m, q), their labels.
+    """
 
     origin: Array
     coefficients: Array

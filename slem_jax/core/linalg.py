@@ -1,4 +1,4 @@
-"""Linear algebra at full precision on every device."""
+"""These functions do linear algebra at full precision, and safely under vmap, on every device."""
 
 import functools
 import itertools
@@ -33,12 +33,18 @@ def unfused(values: Array) -> Array:
 
 
 def row_dots(a: Any, b: Any) -> Array:
-    """Sum `a * b` over the last axis. Written out, that goes wrong where `vmap` maps b alone."""
+    """Sum `a * b` over the last axis.
+
+    On a CPU the plain expression can go wrong where `vmap` maps b alone; see `unfused`.
+    """
     return unfused(jnp.sum(a * b, axis=-1))
 
 
 def matmul(a: ArrayLike, b: ArrayLike) -> Array:
-    """`a @ b`. A plain float32 product would use TF32 on a GPU and bfloat16 on a TPU."""
+    """Return `a @ b` at full precision.
+
+    A plain float32 product would use TF32 on a GPU and bfloat16 on a TPU.
+    """
     if np.ndim(a) == 1 and np.ndim(b) == 2 and isinstance(n := np.shape(a)[0], int) and n > _LONG:
         return jnp.sum(jnp.asarray(a)[:, None] * b, axis=0)
     product = jnp.matmul(a, b, precision=lax.Precision.HIGHEST)
@@ -46,20 +52,20 @@ def matmul(a: ArrayLike, b: ArrayLike) -> Array:
 
 
 def panels(size: int, width: int = PANEL) -> list[tuple[int, int]]:
-    """A few even spans of `range(size)`, each at least `width` long if there are several."""
+    """Cut `range(size)` into a few even spans, each at least `width` long if there are several."""
     count = min(max(size // width, 1), _MOST_PANELS)
     return list(itertools.pairwise(size * index // count for index in range(count + 1)))
 
 
 def join_strips(strips: list[Array]) -> Float[Array, "n n"]:
-    """The symmetric matrix whose lower triangle is in these strips of rows, one a panel."""
+    """Build the symmetric matrix whose lower triangle lies in these strips of rows."""
     size = strips[-1].shape[1]
     lower = jnp.concatenate([jnp.pad(s, ((0, 0), (0, size - s.shape[1]))) for s in strips])
     return jnp.where(jnp.tri(size, dtype=bool), lower, lower.T)
 
 
 def add_diagonal(matrix: Float[Array, "n n"], value: ArrayLike) -> Float[Array, "n n"]:
-    """`matrix + diag(value)`, in a form that fuses with whatever builds the matrix."""
+    """Return `matrix + diag(value)`, in a form that fuses with whatever builds the matrix."""
     return jnp.where(jnp.eye(len(matrix), dtype=bool), matrix + value, matrix)
 
 
@@ -73,9 +79,11 @@ def one_at_a_time(fn: Callable[..., Any]) -> Callable[..., Any]:
 
     @wrapped.def_vmap
     def rule(size: int, batched: list[bool], *args: Array) -> tuple[Any, Any]:
+        """Map the function over a batch: in turn on a CPU, and all at once elsewhere."""
         if platform() == "cpu":
 
             def member(index: Array) -> Any:
+                """Call the function on one member of the batch."""
                 own = jax.tree.map(lambda a, b: a[index] if b else a, list(args), batched)
                 return wrapped(*own)
 
@@ -90,27 +98,27 @@ def one_at_a_time(fn: Callable[..., Any]) -> Callable[..., Any]:
 
 @one_at_a_time
 def eigh(matrix: Float[Array, "n n"]) -> tuple[Float[Array, "n"], Float[Array, "n n"]]:
-    """A symmetric matrix's eigenvalues, ascending, and its eigenvectors as rows."""
+    """Return a symmetric matrix's eigenvalues, ascending, and its eigenvectors as rows."""
     vectors, values = lax.linalg.eigh(matrix.T, symmetrize_input=False)
     return values, vectors.T
 
 
 @one_at_a_time
 def svd(matrix: Float[Array, "n m"]) -> tuple[Array, ...]:
-    """The thin singular value decomposition."""
+    """Return the thin singular value decomposition, as U, the singular values and V'."""
     return tuple(jnp.linalg.svd(matrix, full_matrices=False))
 
 
 @one_at_a_time
 def orthonormalise(matrix: Float[Array, "n m"]) -> Float[Array, "n _"]:
-    """An orthonormal basis of a tall matrix's columns."""
+    """Return an orthonormal basis of a tall matrix's columns."""
     return jnp.linalg.qr(matrix)[0]
 
 
 @jax.custom_jvp
 @one_at_a_time
 def cholesky(matrix: Float[Array, "n n"]) -> Float[Array, "n n"]:
-    """The upper factor U of a symmetric matrix U'U; NaN unless it is positive definite."""
+    """Factor a symmetric matrix as U'U, and return U. It is NaN unless that is possible."""
     # LAPACK is column-major, so both transposes are free and spare it two n x n copies.
     upper = lax.linalg.cholesky(matrix.T, symmetrize_input=False).T
     # Flattening pins that layout. Left to itself, XLA transposes the factor there and back.
@@ -119,13 +127,17 @@ def cholesky(matrix: Float[Array, "n n"]) -> Float[Array, "n n"]:
 
 @cholesky.defjvp
 def _cholesky_tangent(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    """Differentiate the factor by two triangular solves."""
     upper = cholesky(*primals)
     inner = solve_lower(upper, solve_lower(upper, tangents[0]).T)
     return upper, matmul(jnp.triu(inner) - jnp.diag(jnp.diag(inner)) / 2, upper)
 
 
 def _triangular(upper: Array, rhs: Array, transposed: bool) -> Array:
+    """Solve with U, or with U' if `transposed`, in a way that can be differentiated."""
+
     def solver(flip: bool) -> Callable[[Any, Array], Array]:
+        """Make the LAPACK solve with U', if `flip`, or else with U."""
         solve = one_at_a_time(
             lambda u, b: lax.linalg.triangular_solve(
                 u.T, b, left_side=True, lower=True, transpose_a=not flip
@@ -134,53 +146,54 @@ def _triangular(upper: Array, rhs: Array, transposed: bool) -> Array:
         return lambda _, b: solve(upper, b)
 
     def times(x: Array) -> Array:
+        """Multiply by the triangular matrix."""
         return matmul(jnp.triu(upper).T if transposed else jnp.triu(upper), x)
 
     return lax.custom_linear_solve(times, rhs, solver(transposed), solver(not transposed))
 
 
 def solve_lower(upper: Float[Array, "n n"], rhs: Float[Array, "n m"]) -> Float[Array, "n m"]:
-    """Solve U' x = rhs."""
+    """Solve U' x = rhs, for the upper triangular U."""
     return _triangular(upper, rhs, True)
 
 
 def solve_upper(upper: Float[Array, "n n"], rhs: Float[Array, "n m"]) -> Float[Array, "n m"]:
-    """Solve U x = rhs."""
+    """Solve U x = rhs, for the upper triangular U."""
     return _triangular(upper, rhs, False)
 
 
 def cholesky_solve(upper: Float[Array, "n n"], rhs: Float[Array, "n m"]) -> Float[Array, "n m"]:
-    """Solve U'U x = rhs."""
+    """Solve U'U x = rhs, for the factor U that `cholesky` gives."""
     return solve_upper(upper, solve_lower(upper, rhs))
 
 
 @one_at_a_time
 def scaled_gram(rows: Float[Array, "n m"], scales: Float[Array, "m"]) -> Float[Array, "n n"]:
-    """`rows diag(scales) rows'`. Taken one at a time, a batch stays in a CPU's cache."""
+    """Return `rows diag(scales) rows'`. A batch goes in turn, to stay in a CPU's cache."""
     return join_strips([matmul(rows[a:b] * scales[None], rows[:b].T) for a, b in panels(len(rows))])
 
 
 def safe_sqrt(values: Array) -> Array:
-    """The square root, with a gradient of 0, not NaN, at 0."""
+    """Take the square root, with a gradient of 0, not NaN, at 0."""
     return jnp.where(values == 0, 0, jnp.sqrt(jnp.where(values == 0, 1, values)))
 
 
 def safe_log(p: Array) -> Array:
-    """ln p, with a gradient of 0, not NaN, where p is 0."""
+    """Take ln p, with a gradient of 0, not NaN, where p is 0."""
     return jnp.where(p == 0, -jnp.inf, jnp.log(jnp.where(p == 0, 1, p)))
 
 
 def weighted_mean(values: Shaped[Array, "n ..."], weights: Float[Array, "n"]) -> Array:
-    """The mean over the first axis."""
+    """Average the values over their first axis, with a weight for each row."""
     return matmul(weights / jnp.sum(weights), values)
 
 
 def column_range(x: Float[Array, "n d"], known: Bool[Array, "n #d"]) -> tuple[Array, Array]:
-    """Each column's lowest and highest value among the `known` entries."""
+    """Return each column's lowest and highest value among the `known` entries."""
     return jnp.min(jnp.where(known, x, jnp.inf), 0), jnp.max(jnp.where(known, x, -jnp.inf), 0)
 
 
 def column_means(x: Float[Array, "n d"], weights: Float[Array, "n"]) -> Float[Array, "d"]:
-    """Weighted means that are exact for a constant column, however large its value."""
+    """Return the columns' weighted means. A constant column's is exact, however large it is."""
     anchor = x[jnp.argmax(weights > 0)]
     return anchor + weighted_mean(x - anchor, weights)

@@ -1,7 +1,7 @@
-"""ILF-Compo: which labels depend on each other, given the features."""
+"""These functions find which targets depend on each other once the features are known."""
 
+from slem_jax.ilf.counts import ci_test
 from slem_jax.ilf.factors import label_factors
 from slem_jax.ilf.iamb import markov_boundaries
-from slem_jax.ilf.independence import ci_test
 
 __all__ = ["ci_test", "label_factors", "markov_boundaries"]

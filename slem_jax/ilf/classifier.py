@@ -1,4 +1,7 @@
-"""ILF-Compo as a classifier: one multi-class model a label factor."""
+"""ILF-Compo predicts with one multi-class model for each label factor.
+
+Since p(Y | X) = prod_F p(Y_F | X), the factors' modes together are the mode of all the targets.
+"""
 
 import dataclasses
 from typing import Any, Self
@@ -17,9 +20,7 @@ from slem_jax.core.fitting.calibrator import Calibrator
 from slem_jax.core.fitting.protocol import Method, Support
 from slem_jax.core.fitting.ridge import RidgeFit, group_targets, nearest_distributions
 from slem_jax.core.joint.joint import Joint
-from slem_jax.core.labels.grouping import (
-    freeze_partition,
-)
+from slem_jax.core.labels.grouping import freeze_partition
 from slem_jax.core.labels.space import LabelSpace
 from slem_jax.core.pytree import Scalar, pytree, static
 from slem_jax.core.ridge.base import Predictor, Regressor, check_regressor
@@ -33,20 +34,27 @@ from slem_jax.ilf.iamb import check_test
 
 @pytree
 class ILFCompo(Method[GroupedModel]):
-    """Find the label factors, then fit one classifier over each factor's joint classes.
+    """This method finds the label factors, and fits a classifier to each one's joint classes.
 
     The default learner is ridge regression on one-hot joint classes, with a Laplace kernel on
     standardised features; two-valued ones are weighted by their correlation with the labels. One
     factorisation serves all the factors.
 
     Attributes:
-        alpha, rule, test, assume_composition: As for `label_factors`.
-        factors: A partition to use instead of finding one; then `fit` traces. "singletons" is
-            binary relevance and "powerset" is label powerset.
+        alpha: The level of each test of independence.
+        factors: A partition of the targets to use instead of finding one; then `fit` traces.
+            "singletons" is binary relevance and "powerset" is label powerset.
         learner: A scikit-learn classifier to use instead of the default learner.
+        rule: "or" joins two targets if either of their two tests rejects, and "and" if both do.
+        test: "mi", "mi-adf" or "sp-mi": how degrees of freedom are counted. `ilf.ci_test` defines
+            them.
+        assume_composition: Whether to test pairs of targets only. False also looks for dependence
+            that no pair shows, such as XOR.
         ridge: The default learner's penalty.
-        regressor: Its regressor; by default the exact kernel, or Nystrom for many rows.
-        calibrate: Fit its probabilities to leave-one-out predictions of the training rows.
+        regressor: The default learner's regressor. By default it has the exact kernel, or Nystrom's
+            approximation for many rows.
+        calibrate: Whether to fit the default learner's probabilities to leave-one-out predictions
+            of the training rows.
 
     >>> sj.fit(sj.ILFCompo(), key, x, y[:, [0, 0]]).factors
     ((0, 1),)
@@ -64,6 +72,7 @@ class ILFCompo(Method[GroupedModel]):
     calibrate: bool = static(default=False)
 
     def __post_init__(self) -> None:
+        """Freeze factors that were given as lists, so that the method can be hashed."""
         object.__setattr__(self, "factors", freeze_partition(self.factors))
 
     @property
@@ -132,7 +141,13 @@ class ILFCompo(Method[GroupedModel]):
 
 @pytree
 class ILFModel(GroupedModel):
-    """A fitted `ILFCompo` with the default learner."""
+    """This model is what `fit` returns for `ILFCompo` with the default learner.
+
+    Attributes:
+        predictor: The regression, which scores the s joint classes of all the factors.
+        seen: (s,), the joint classes that the training rows have.
+        calibrator: The link from scores to probabilities, if one was fitted.
+    """
 
     predictor: Predictor
     seen: Array

@@ -1,8 +1,9 @@
-"""Irreducible label factors (Gasse, Aussem and Elghazel, 2015).
+"""This module finds the irreducible label factors (Gasse, Aussem and Elghazel, 2015).
 
-The label factors of a method's training rows, as its grouping.
-
-The picture of label factors.
+They are the finest groups F of the targets Y for which p(Y | X) = prod_F p(Y_F | X). Under the
+Composition property they are the connected components of a graph, which joins Y_i and Y_j if they
+are dependent given M_i, the Markov boundary of Y_i among the features X. The module also draws that
+graph, and turns the factors into a method's grouping.
 """
 
 import warnings
@@ -27,8 +28,17 @@ from slem_jax.core.programs import is_eager, program
 from slem_jax.core.pytree import Scalar, is_traced, pytree
 from slem_jax.core.rows import Rows
 from slem_jax.core.shapes import Array, Bool, Float, Int, Shaped
-from slem_jax.ilf.counts import Columns, make_columns, no_strata, refine, refine_all, test_columns
-from slem_jax.ilf.iamb import boundaries_of, bounded_codes, check_table, check_test
+from slem_jax.ilf.counts import (
+    Columns,
+    bounded_codes,
+    check_table,
+    make_columns,
+    no_strata,
+    refine,
+    refine_all,
+    test_columns,
+)
+from slem_jax.ilf.iamb import boundaries_of, check_test
 
 RULES = ("or", "and")
 THIN = 5  # rows in a stratum, under which it tells a test next to nothing
@@ -37,14 +47,14 @@ ILF = "ilf"
 
 @pytree
 class LabelFactors:
-    """The result of `label_factors`.
+    """This result of `label_factors` holds the factors, and the tests that led to them.
 
     Attributes:
-        boundaries: (q, d), each label's Markov boundary among the features.
-        log_p: (q, q). Entry (i, j) tests labels i and j given i's boundary; without Composition
-            the matrix is symmetric. The diagonal is 0.
-        graph: (q, q), symmetric: which labels are joined.
-        components: (q,), for each label the lowest label of its factor.
+        boundaries: (q, d), each target's Markov boundary among the features.
+        log_p: (q, q). Entry (i, j) is the log p-value for targets i and j given i's boundary.
+            Without Composition the matrix is symmetric. The diagonal is 0.
+        graph: (q, q), symmetric: which targets are joined.
+        components: (q,), for each target the lowest index in its factor.
     """
 
     boundaries: Array
@@ -54,12 +64,12 @@ class LabelFactors:
 
     @property
     def p_values(self) -> Array:
-        """exp(log_p)."""
+        """Return the tests' p-values, exp(log_p), (q, q)."""
         return jnp.exp(self.log_p)
 
     @property
     def factors(self) -> Partition:
-        """The factors, as tuples of labels. Under jit and vmap use `components`."""
+        """Return the factors, as tuples of targets. Under jit and vmap, use `components`."""
         return partition_of(self.components)
 
     def __repr__(self) -> str:
@@ -67,7 +77,12 @@ class LabelFactors:
         return f"LabelFactors{self.factors if single else '(traced, or a batch)'}"
 
     def draw(self, names: Sequence[str] | None = None, ax: Any = None) -> Any:
-        """Draw the graph, with a colour for each factor. Returns the matplotlib axes."""
+        """Draw the graph, with a colour for each factor, and return the matplotlib axes.
+
+        Args:
+            names: The q targets' names; by default their indices.
+            ax: The axes to draw on; by default those of a new figure.
+        """
         return draw_factors(np.asarray(self.graph), self.factors, names, ax)
 
 
@@ -81,25 +96,28 @@ def label_factors(
     test: str = "sp-mi",
     space: LabelSpace | None = None,
 ) -> LabelFactors:
-    """Split the labels into the smallest groups that are independent of each other given x.
+    """Split the targets into the smallest groups that are independent of each other given x.
 
     Args:
         x: Features, (n, d). For the tests each is split at its median; a binary one stays.
         y: Integer labels, (n, q), with any number of classes.
         alpha: The level of each test.
-        assume_composition: Test pairs of labels only, as ILF-Compo does. False also finds
-            dependence that no pair shows, such as XOR, by conditioning on other labels. That is
-            a heuristic, and it warns when its strata grow too thin for the tests to have power.
-        rule: Join two labels if either of their two tests rejects ("or") or if both do ("and").
-        test: As for `ci_test`.
-        space: Needed only when y is traced.
+        assume_composition: Whether to test pairs of targets only, as ILF-Compo does. False also
+            finds dependence that no pair shows, such as XOR, by conditioning on other targets. That
+            is a heuristic, and it warns when its strata grow too thin for the tests to have power.
+        rule: "or" joins two targets if either of their two tests rejects, and "and" if both do.
+        test: "mi", "mi-adf" or "sp-mi": how degrees of freedom are counted. `ci_test` defines them.
+        space: The label space. It is needed only when y is traced.
+
+    Returns:
+        A `LabelFactors`, whose `factors` are the groups.
 
     >>> label_factors(x, y[:, [0, 0]]).factors
     ((0, 1),)
     """
     check_test(alpha, test)
     check_choice("rule", rule, RULES)
-    x = _without_gaps(as_features(x, missing=True))
+    x = as_features(x, missing=True)
     if is_traced(y) and space is None:
         raise ValueError("under jit or vmap y cannot be read: pass space=LabelSpace(...)")
     y, bound = bounded_codes(y, "y", None if space is None else max(space.classes))
@@ -119,11 +137,17 @@ def label_factors(
 
 
 def split_at_median(x: Shaped[Array, "n d"]) -> Bool[Array, "n d"]:
-    """x > median; or x >= median where nothing lies above, so that a binary column stays."""
+    """Return x > median for each column; or x >= median where nothing lies above the median.
+
+    A binary column thus stays as it is. A missing value counts as its column's median.
+    """
     xp: Any = jnp if is_traced(x) else np
     x = xp.asarray(x)
+    gaps = xp.isnan(x)
     # The lower of the two middle values splits the rows as their mean does, without rounding.
-    middle = xp.sort(x, axis=0)[(len(x) - 1) // 2][None]
+    places = (xp.sum(~gaps, axis=0, keepdims=True) - 1) // 2
+    middle = xp.take_along_axis(xp.sort(x, axis=0), places, axis=0)
+    x = xp.where(gaps, middle, x)
     return xp.where(middle == x.max(axis=0, keepdims=True), x >= middle, x > middle)
 
 
@@ -138,6 +162,7 @@ def _label_factors(
     rule: str,
     test: str,
 ) -> tuple[LabelFactors, Array]:
+    """Find the factors of the first `count` rows. Also return which tests had thin strata."""
     features, labels = make_columns(x, 2, count), make_columns(y, bound, count)
     boundaries = boundaries_of(features, labels, alpha, test)
     if composition:
@@ -152,9 +177,11 @@ def _label_factors(
 def _test_pairs(
     features: Columns, labels: Columns, boundaries: Array, test: str
 ) -> Float[Array, "q q"]:
+    """Return the log p-value of each pair (i, j) of targets, given the boundary M_i."""
     q = len(labels.levels)
 
     def against_all(i: Array) -> Array:
+        """Test target i against all the others at once."""
         strata = refine_all(no_strata(features), features, boundaries[i])
         return test_columns(labels.one(i), labels, strata, test).log_p.at[i].set(0)
 
@@ -164,15 +191,21 @@ def _test_pairs(
 def _test_in_order(
     features: Columns, labels: Columns, boundaries: Bool[Array, "q d"], log_alpha: Array, test: str
 ) -> tuple[Float[Array, "q q"], Bool[Array, "q q"]]:
-    """Test i against each later j, given the labels before i and those found independent of i.
+    """Test each target i against each later one, without assuming Composition.
 
-    The two labels' boundaries stand in for x, all of which would leave each row alone in its
-    stratum.
+    A test conditions on the targets before i, and on those already found independent of i. The two
+    targets' boundaries stand in for x, all of which would leave each row alone in its stratum.
+
+    Returns:
+        The log p-values, and which tests found no dependence while most strata were thin.
     """
     n, q = labels.by_row.shape
 
     def against_later(i: Array) -> tuple[Array, Array]:
+        """Test target i against the later ones in turn."""
+
         def against(j: Array, state: tuple) -> tuple:
+            """Test i against j, and condition on j from now on if they are independent."""
             given, log_p, thin = state
             strata = refine_all(given, features, boundaries[j] & ~boundaries[i])
             value = test_columns(labels.one(i), labels.one(j), strata, test).log_p[0]
@@ -191,9 +224,10 @@ def _test_in_order(
 
 
 def connected_components(graph: Bool[Array, "q q"]) -> Int[Array, "q"]:
-    """Each node's lowest connected node."""
+    """Return, for each node of a symmetric graph, the lowest node that it is connected to."""
 
     def spread(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        """Pass the lowest index along each edge, and tell whether anything changed."""
         lowest, _ = state
         new = jnp.min(jnp.where(graph, lowest[None], lowest[:, None]), axis=1)
         return new[new], jnp.any(new != lowest)
@@ -202,23 +236,15 @@ def connected_components(graph: Bool[Array, "q q"]) -> Int[Array, "q"]:
     return lax.while_loop(lambda state: state[1], spread, start)[0]
 
 
-def _without_gaps(x: Any) -> Any:
-    """For the tests, a gap takes its column's lower median, which gives a flag no new value."""
-    if is_traced(x) or not (gaps := np.isnan(x)).any():
-        return x
-    middle = np.sort(x, axis=0)[(np.sum(~gaps, axis=0) - 1) // 2, np.arange(x.shape[1])]
-    return np.where(gaps, np.nan_to_num(middle), x)
-
-
 def plan_grouping(space: LabelSpace, groups: Any, rows: Rows | None) -> Grouping:
-    """`make_grouping` for a method's `plan`, where "ilf" stands for the factors of these rows."""
+    """Make the grouping for a method's `plan`. "ilf" stands for the factors of these rows."""
     y = None if rows is None else np.asarray(rows.y)
     complete = None if y is None else y[(y >= 0).all(axis=1)]
     return make_grouping(space, find_factors(rows) if groups == ILF else groups, complete)
 
 
 def find_factors(rows: Rows | None, **settings: Any) -> Partition:
-    """`label_factors` of the rows that have every label."""
+    """Find the factors of the rows that have every label, with `label_factors`' settings."""
     if rows is not None and not is_traced((rows, settings)):
         whole = rows.complete()
         if len(whole.y) == 0:
@@ -237,7 +263,7 @@ def find_factors(rows: Rows | None, **settings: Any) -> Partition:
 def draw_factors(
     graph: np.ndarray, partition: Partition, names: Sequence[str] | None, ax: Any
 ) -> Any:
-    """Labels on a circle, a colour a factor, and a line for each dependence found."""
+    """Draw the targets on a circle, with a colour for each factor and a line for each edge."""
     import matplotlib.pyplot as plt
     from matplotlib.collections import LineCollection
 

@@ -1,4 +1,9 @@
-"""Markov boundaries by IAMB (Tsamardinos, Aliferis and Statnikov, 2003)."""
+"""IAMB finds each target's Markov boundary (Tsamardinos, Aliferis and Statnikov, 2003).
+
+The boundary of a target Y is a smallest set M of the features X for which Y is independent of X - M
+given M. IAMB grows M by the feature that depends most on Y given M, until none does. It then drops
+each member that is independent of Y given the rest.
+"""
 
 from typing import Any
 
@@ -6,13 +11,21 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from slem_jax.core.checks import as_codes, check_choice
-from slem_jax.core.devices import require_memory
+from slem_jax.core.checks import check_choice
 from slem_jax.core.programs import program
 from slem_jax.core.pytree import Scalar, is_traced
 from slem_jax.core.shapes import Array, Bool
-from slem_jax.ilf.counts import Columns, make_columns, no_strata, refine, refine_all, test_columns
-from slem_jax.ilf.independence import TESTS, check_rows, renumber
+from slem_jax.ilf.counts import (
+    Columns,
+    bounded_codes,
+    check_table,
+    make_columns,
+    no_strata,
+    refine,
+    refine_all,
+    test_columns,
+)
+from slem_jax.ilf.independence import TESTS
 
 _TIE = 1e-5  # log p-values this close, relatively, differ by rounding alone
 _LONG = 2**20  # cells times labels; past it, a second more of compiling saves a third of each call
@@ -21,16 +34,19 @@ _LONG = 2**20  # cells times labels; past it, a second more of compiling saves a
 def markov_boundaries(
     x_codes: Any, y: Any, alpha: Scalar = 1e-3, test: str = "sp-mi", *, levels: int | None = None
 ) -> Array:
-    """For each label, the features that make it independent of the others: bool (q, d).
+    """Find, for each target, the features that make it independent of the other features.
 
-    One compiled program serves all labels and all sizes of boundary; there is no cap on the size.
+    One compiled program serves all targets and all sizes of boundary; there is no cap on the size.
 
     Args:
         x_codes: Integer features, (n, d).
         y: Integer labels, (n, q).
         alpha: The level of each test.
-        test: As for `ci_test`.
-        levels: Needed only under jit and vmap, where all codes must lie in range(levels).
+        test: "mi", "mi-adf" or "sp-mi": how degrees of freedom are counted. `ci_test` defines them.
+        levels: A number that all the codes lie below. It is needed only under jit and vmap.
+
+    Returns:
+        Booleans, (q, d), which are True where a feature is in a target's boundary.
 
     >>> markov_boundaries(np.column_stack([y[:, 0], np.arange(60) % 2]), y[:, :1]).tolist()
     [[True, False]]
@@ -39,10 +55,8 @@ def markov_boundaries(
     x_codes, x_bound = bounded_codes(x_codes, "x_codes", levels)
     y, y_bound = bounded_codes(y, "y", levels)
     check_table(x_codes, y, x_bound, y_bound)
-    long = x_codes.size * y.shape[1] > _LONG
-    return _markov_boundaries(
-        x_codes, y, alpha, x_bound, y_bound, test, work="heavy" if long else "medium"
-    )
+    work = "heavy" if x_codes.size * y.shape[1] > _LONG else "medium"
+    return _markov_boundaries(x_codes, y, alpha, x_bound, y_bound, test, work=work)
 
 
 def check_test(alpha: Scalar, test: str) -> None:
@@ -52,48 +66,28 @@ def check_test(alpha: Scalar, test: str) -> None:
         raise ValueError(f"alpha must be a number between 0 and 1, not {alpha}")
 
 
-def bounded_codes(codes: Any, name: str, levels: int | None) -> tuple[Any, int]:
-    """A table of codes, and a number that they all lie below."""
-    codes = as_codes(codes, name)
-    if codes.ndim != 2 or codes.shape[1] == 0:
-        raise ValueError(f"{name} must have shape (rows, columns), not {codes.shape}")
-    check_rows(len(codes))
-    if not is_traced(codes):
-        codes = renumber(codes)
-        return codes, max(int(codes.max()) + 1, 2)
-    if levels is None:
-        raise ValueError(f"under jit or vmap {name} cannot be read: give its number of levels")
-    return codes, levels
-
-
-def check_table(x: Array, y: Array, x_bound: int, y_bound: int) -> None:
-    """Require the same rows in both, and room for their counts."""
-    if len(x) != len(y):
-        raise ValueError(f"x has {len(x)} rows, but y has {len(y)}")
-    bound, columns = max(x_bound, y_bound), max(x.shape[1], y.shape[1])
-    needed = 32 * (len(x) * bound + y_bound * bound * columns)
-    require_memory(needed, f"testing columns of {bound:,} levels", "cut them into fewer levels")
-
-
 @program("x_bound", "y_bound", "test")
 def _markov_boundaries(
     x: Array, y: Array, alpha: Scalar, x_bound: int, y_bound: int, test: str
 ) -> Bool[Array, "q d"]:
+    """Run `boundaries_of` as one program, on codes that lie below the two bounds."""
     return boundaries_of(make_columns(x, x_bound), make_columns(y, y_bound), alpha, test)
 
 
 def boundaries_of(
     features: Columns, labels: Columns, alpha: Scalar, test: str
 ) -> Bool[Array, "q d"]:
-    """IAMB for every label. Each stops when it is done, which a vmap over them would not."""
+    """Run IAMB for each target in turn. Under vmap, all would take as long as the slowest."""
     log_alpha, each = jnp.log(alpha), jnp.arange(len(labels.levels))
     return lax.map(lambda index: _iamb(labels.one(index), features, log_alpha, test), each)
 
 
 def _iamb(label: Columns, features: Columns, log_alpha: Array, test: str) -> Bool[Array, "d"]:
+    """Find one target's boundary, by growing it and then shrinking it."""
     d = len(features.levels)
 
     def grow(state: tuple) -> tuple:
+        """Add the feature with the least p-value given the boundary, if that is at most alpha."""
         inside, order, strata, _ = state
         log_p = jnp.where(inside, 1, test_columns(label, features, strata, test).log_p)
         best = jnp.argmax(log_p <= jnp.min(log_p) * (1 - _TIE)).astype(jnp.int32)
@@ -105,6 +99,7 @@ def _iamb(label: Columns, features: Columns, log_alpha: Array, test: str) -> Boo
     inside, order, _, _ = lax.while_loop(lambda state: state[-1], grow, start)
 
     def shrink(turn: Array, inside: Array) -> Array:
+        """Drop the feature that entered at this turn, if the others make it irrelevant."""
         others = inside.at[order[turn]].set(False)
         strata = refine_all(no_strata(features), features, others)
         result = test_columns(label, features.one(order[turn]), strata, test)

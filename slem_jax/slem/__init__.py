@@ -1,1 +1,5 @@
-"""SLEM as in the paper: encode (codebook), train (alternation, apg), decode (lomp)."""
+"""This package implements SLEM (Jia and Zhang, ICML 2021).
+
+`codebook` encodes the labels, `alternation` trains the regressor, and `decoding` decodes its
+outputs. `method` puts the three steps together.
+"""

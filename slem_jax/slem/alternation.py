@@ -1,8 +1,15 @@
-"""SLEM's training loop: ridge regression and sparse recovery, in turn.
+"""SLEM trains by alternating between ridge regression and sparse recovery.
 
-1/2 |W|^2 + lam sum_i w_i (|h(x_i) - z_i|^2 + gamma1 (|h(x_i) - A v^_i|^2 + gamma2 |v^_i - v_i|_1))
+Row i has the features x_i, a weight w_i, the sparse label vector v_i and the code z_i = A v_i. The
+regressor h, whose weights are W, and an estimate v^_i of each v_i minimise
 
-Sparse recovery by accelerated proximal gradient: Algorithm 1 of Jia and Zhang (2021).
+    1/2 |W|^2 + lam sum_i w_i (|h(x_i) - z_i|^2 + gamma1 r_i), where
+
+    r_i = |h(x_i) - A v^_i|^2 + gamma2 |v^_i - v_i|_1.
+
+With v^ fixed this is a ridge regression. With h fixed, accelerated proximal gradient (APG) finds
+v^: Algorithm 1 of Jia and Zhang (2021). In the code, A is `matrix`, h - z is `residual`, and v^ - v
+is `shift`.
 """
 
 import functools
@@ -26,7 +33,16 @@ MAX_STEPS, TOLERANCE = 1000, 1e-4  # as in the authors' code
 
 @pytree
 class Objective:
-    """The objective's three weights, and when to stop minimising it."""
+    """An objective holds the three weights of the formula, and says when to stop minimising it.
+
+    Attributes:
+        lam: The weight of the data against |W|^2.
+        gamma1: The weight of the sparse recovery term.
+        gamma2: The weight of |v^ - v|_1 within that term.
+        max_rounds: The most ridge solves.
+        max_steps: The most APG steps in a round.
+        tolerance: Both loops stop once no number moves by this much.
+    """
 
     lam: Scalar
     gamma1: Scalar
@@ -37,7 +53,7 @@ class Objective:
 
     @property
     def ridge(self) -> Scalar:
-        """With v^ fixed, the objective is a ridge regression with this penalty (Theorem 1)."""
+        """Return the penalty of the ridge regression that remains when v^ is fixed (Theorem 1)."""
         return 1 / (2 * self.lam * (1 + self.gamma1))
 
     def recover(
@@ -47,7 +63,7 @@ class Objective:
         residual: Float[Array, "n code"],
         start: Float[Array, "n s"],
     ) -> tuple[Float[Array, "n s"], Int[Array, " n"]]:
-        """With h fixed, the best v^ - v for the residuals h - z; and the APG steps taken."""
+        """With h fixed, improve v^ - v from `start`. Return it, and the APG steps for each row."""
         limits = (self.max_steps, self.tolerance)
         shift, steps = apg(matrix, residual, self.gamma2, start, bound, *limits)
         # Accelerated steps do not always descend, so a run cut short could raise the objective.
@@ -62,12 +78,22 @@ class Objective:
         codes: Float[Array, "n code"],
         shift: Float[Array, "n s"],
     ) -> Float[Array, "n code"]:
-        """That regression's targets, (z + gamma1 A v^) / (1 + gamma1)."""
+        """Return the regression's targets for a fixed v^, (z + gamma1 A v^) / (1 + gamma1)."""
         return codes + self.gamma1 / (1 + self.gamma1) * matmul(shift, matrix.T)
 
 
 class Alternation(NamedTuple):
-    """The state after some rounds. A round updates v^ (but for the first), then h."""
+    """This is the state after some rounds. A round updates v^, unless it is the first, then h.
+
+    Attributes:
+        shift: (n, s), v^ - v.
+        targets: (n, s'), the targets of the last ridge regression.
+        solution: That regression's solution, h.
+        moved: The largest change in a coefficient of h in the last round.
+        rounds: The number of rounds played.
+        history: (max_rounds,), the objective after each round. The last value fills the rest.
+        steps: (max_rounds,), the APG steps in each round.
+    """
 
     shift: Array
     targets: Array
@@ -86,19 +112,21 @@ def alternate(
     matrix: Float[Array, "code s"],
     codes: Float[Array, "n code"],
 ) -> Alternation:
-    """Minimise the objective from v^ = v, given the rows factored at `objective.ridge`."""
+    """Minimise the objective from v^ = v. The solver's penalty must be `objective.ridge`."""
     goes_on, play_round, start = _rounds(objective, solver, matrix, codes)
     return lax.while_loop(goes_on, play_round, start)
 
 
 @alternate.defjvp
 def _tangent(primals: tuple, tangents: tuple) -> tuple[Alternation, Alternation]:
-    """Each round's two solutions are differentiated in turn, so a run cut short is exact too."""
+    """Differentiate each round's two solutions in turn, so that a run cut short is exact too."""
 
     def play_all(*given: Any) -> Alternation:
+        """Play the rounds in a loop of fixed length, which reverse mode can cross."""
         goes_on, play_round, start = _rounds(*given)
 
         def step(state: Alternation, _: None) -> tuple[Alternation, None]:
+            """Play a round, unless the alternation has ended."""
             # At gamma1 = 0 one round gives the solution, but its slope in gamma1 needs a second.
             wanted = goes_on(state) | (state.rounds < 2)
             return lax.cond(wanted, play_round, lambda same: same, state), None
@@ -111,15 +139,17 @@ def _tangent(primals: tuple, tangents: tuple) -> tuple[Alternation, Alternation]
 def _rounds(
     objective: Objective, solver: Solver, matrix: Array, codes: Array
 ) -> tuple[Callable, Callable, Alternation]:
-    """Whether to go on, how to play a round, and the start."""
+    """Return the loop's three parts: its condition, its round and its first state."""
     lam, gamma1, gamma2 = objective.lam, objective.gamma1, objective.gamma2
     weights, bound = solver.weights, lipschitz(matrix)
     used = lift_zeros(weights)[:, None] > 0
 
     def improve(block: tuple[Array, Array]) -> tuple[Array, Array]:
+        """Update v^ for one block of rows."""
         return objective.recover(matrix, bound, *block)
 
     def play_round(state: Alternation) -> Alternation:
+        """Update v^ and then h, and record the objective."""
         residual = jnp.where(used, state.solution.fitted - codes, 0)
         shift, steps = lax.cond(
             state.rounds > 0,
@@ -144,7 +174,7 @@ def _rounds(
             state.steps.at[state.rounds].set(jnp.max(steps)),
         )
 
-    blank = jax.tree.map(lambda a: jnp.zeros(a.shape, a.dtype), jax.eval_shape(solver.solve, codes))
+    blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(solver.solve, codes))
     start = Alternation(
         shift=jnp.zeros((len(codes), matrix.shape[1]), codes.dtype),
         targets=codes,
@@ -156,12 +186,18 @@ def _rounds(
     )
 
     def goes_on(state: Alternation) -> Array:
+        """Tell whether h still moves and rounds remain."""
         return (state.moved >= objective.tolerance) & (state.rounds < objective.max_rounds)
 
     return goes_on, play_round, start
 
 
 class _State(NamedTuple):
+    """APG's state holds the shifts, the point `ahead` of them, and each row's momentum.
+
+    It also holds the largest change in the last step, and the number of steps taken.
+    """
+
     current: Array
     ahead: Array
     momentum: Array
@@ -170,7 +206,10 @@ class _State(NamedTuple):
 
 
 def lipschitz(matrix: Float[Array, "code s"]) -> Float[Array, ""]:
-    """2 |A|_2^2. The paper's Frobenius bound is valid too, but takes many times the steps."""
+    """Return 2 |A|_2^2, the Lipschitz constant of the gradient of |h - A v^|^2 in v^.
+
+    The paper's Frobenius bound is valid too, but takes many times the steps.
+    """
     small = lax.stop_gradient(matrix if matrix.shape[0] <= matrix.shape[1] else matrix.T)
     return 2 * eigh(matmul(small, small.T))[0][-1]
 
@@ -181,16 +220,17 @@ def recovery_cost(
     shift: Float[Array, "n s"],
     gamma2: Scalar,
 ) -> Float[Array, " n"]:
-    """Each row's |h - A v^|^2 + gamma2 |v^ - v|_1, from residual = h - A v and shift = v^ - v."""
+    """Return each row's |h - A v^|^2 + gamma2 |v^ - v|_1, from h - A v and v^ - v."""
     misfit = residual - matmul(shift, matrix.T)
     return jnp.sum(misfit**2, axis=1) + gamma2 * jnp.sum(jnp.abs(shift), axis=1)
 
 
 def soft_threshold(values: Array, threshold: Scalar) -> Array:
-    """The proximal map of the l1 norm."""
+    """Move each value towards 0 by up to `threshold`: the proximal map of the l1 norm."""
     return values - jnp.clip(values, -threshold, threshold)
 
 
+@functools.partial(jax.custom_jvp, nondiff_argnums=(5, 6))
 def apg(
     matrix: Float[Array, "code s"],
     residual: Float[Array, "n code"],
@@ -200,32 +240,30 @@ def apg(
     max_steps: int = MAX_STEPS,
     tolerance: float = TOLERANCE,
 ) -> tuple[Array, Array]:
-    """Minimise `recovery_cost` for all rows at once. Returns the shifts and the steps taken.
+    """Minimise |h - A v^|^2 + gamma2 |v^ - v|_1 over v^, for all rows at once (Algorithm 1).
 
-    In terms of the shift v^ - v, the paper's threshold centred on v is the usual one at 0.
-    `bound` is `lipschitz(matrix)`. The loop stops once no entry moves by `tolerance`.
-    Its derivative is that of the minimum, not of the loop.
+    In terms of the shift v^ - v, the paper's threshold centred on v is the usual one at 0. The
+    derivative is that of the minimum, not of the loop.
+
+    Args:
+        matrix: A, (s', s).
+        residual: h - A v, (n, s').
+        gamma2: The weight of the l1 term.
+        start: The first shifts, (n, s).
+        bound: The Lipschitz constant, `lipschitz(matrix)`.
+        max_steps: The most steps.
+        tolerance: The loop stops once no entry moves by this much.
+
+    Returns:
+        The shifts v^ - v, (n, s), and the number of steps taken.
     """
-    gamma2 = jnp.asarray(gamma2, start.dtype)
-    return _apg(max_steps, tolerance, matrix, residual, gamma2, start, bound)
-
-
-@functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
-def _apg(
-    max_steps: int,
-    tolerance: float,
-    matrix: Array,
-    residual: Array,
-    gamma2: Array,
-    start: Array,
-    bound: Array,
-) -> tuple[Array, Array]:
-    rate = 2 / bound
+    rate, threshold = 2 / bound, jnp.asarray(gamma2, start.dtype) / bound
     pull = rate * matmul(residual, matrix)
     keep = jnp.eye(matrix.shape[1], dtype=matrix.dtype) - rate * matmul(matrix.T, matrix)
 
     def step(state: _State) -> _State:
-        new = soft_threshold(matmul(state.ahead, keep) + pull, gamma2 / bound)
+        """Take a gradient step from the point ahead, threshold it, and extrapolate."""
+        new = soft_threshold(matmul(state.ahead, keep) + pull, threshold)
         change = new - state.current
         # A row whose momentum carries it uphill starts afresh (O'Donoghue and Candes, 2015).
         uphill = jnp.sum((state.ahead - new) * change, axis=1, keepdims=True) > 0
@@ -243,20 +281,26 @@ def _apg(
     return final.current, final.steps
 
 
-@_apg.defjvp
+@apg.defjvp
 def _apg_tangent(max_steps: int, tolerance: float, primals: tuple, tangents: tuple) -> tuple:
-    """Where the shift is not zero its slope is, and stays so: one linear system for each row."""
-    shift, steps = _apg(max_steps, tolerance, *primals)
+    """Differentiate the minimum, by one linear system for each row.
+
+    Wherever the shift is not zero, the cost's slope is zero, and it stays so as the inputs change.
+    """
+    shift, steps = apg(*primals, max_steps, tolerance)
     matrix, support = primals[0], shift != 0
 
     def slope(matrix: Array, residual: Array, gamma2: Array) -> Array:
-        pull = matmul(residual - matmul(shift, matrix.T), matrix) - gamma2 / 2 * jnp.sign(shift)
-        return support * pull
+        """Return minus half the cost's gradient, at the entries where the shift is not zero."""
+        pull = matmul(residual - matmul(shift, matrix.T), matrix)
+        return support * (pull - jnp.asarray(gamma2, shift.dtype) / 2 * jnp.sign(shift))
 
     def curvature(change: Array) -> Array:
+        """Multiply by A'A on those entries, and by the identity on the others."""
         return jnp.where(support, matmul(matmul(support * change, matrix.T), matrix), change)
 
     def solve(times: Callable[[Array], Array], push: Array) -> Array:
+        """Solve the rows' systems by conjugate gradients."""
         precision = float(jnp.finfo(push.dtype).eps) ** 0.75
         return jax.scipy.sparse.linalg.cg(times, push, tol=precision, maxiter=MAX_STEPS)[0]
 

@@ -1,4 +1,7 @@
-"""The random matrix that turns labels into regression targets."""
+"""A codebook turns labels into the regression's targets, by the random projection z = A v.
+
+The vector v, of length s, holds a one-hot vector for each of the k groups of targets. A is (s', s).
+"""
 
 import dataclasses
 import functools
@@ -23,7 +26,7 @@ KINDS = ("gaussian", "bernoulli", "orthogonal")
 
 @pytree
 class Codebook:
-    """An encoding of labels. Build one with `make_codebook`.
+    """A codebook encodes labels as real vectors. `make_codebook` builds one.
 
     Attributes:
         matrix: The paper's A, (s', s), with columns of unit length.
@@ -37,7 +40,7 @@ class Codebook:
 
     @property
     def code_size(self) -> int:
-        """The length s' of a code: the number of outputs that a regressor needs."""
+        """Return the length s' of a code, which is the number of outputs that a regressor needs."""
         return self.matrix.shape[-2]
 
     def __repr__(self) -> str:
@@ -54,15 +57,17 @@ def make_codebook(
     blocks: bool = False,
     dtype: Any = None,
 ) -> Codebook:
-    """Draw a codebook.
+    """Draw a codebook: the random (s', s) matrix A, where s counts the groups' joint classes.
 
     Args:
         key: A PRNG key. It gives the same matrix in float32 and float64, to rounding.
         space: The label space.
-        grouping: As for `make_grouping`.
+        grouping: Which targets are encoded together: "pairs" (the paper's), "singletons",
+            "powerset" (one group), any partition of the targets' indices, or a `Grouping`.
         kind: "gaussian", "bernoulli" (random signs) or "orthogonal".
-        code_size: s'. The default is the paper's s - 1, or s for an orthogonal matrix.
-        blocks: Encode each group alone, with a block-diagonal matrix (the paper's DeV2).
+        code_size: The length s' of a code. The default is the paper's s - 1, or s for an orthogonal
+            matrix.
+        blocks: Whether to encode each group alone, with a block-diagonal matrix (the paper's DeV2).
         dtype: The float type; by default JAX's.
 
     >>> make_codebook(jax.random.key(0), LabelSpace((4, 5, 3))).matrix.shape
@@ -90,6 +95,7 @@ def check_layout(kind: str, code_size: int | None, blocks: bool) -> None:
 
 @functools.partial(jax.jit, static_argnums=(1, 2, 3, 4))
 def _draw(key: Array, kind: str, rows: int | None, columns: int, dtype: Any) -> Array:
+    """Draw a matrix of this kind, with columns of unit length. None asks for the default rows."""
     if rows is None:
         # With one row, two unit columns would tie in every correlation.
         rows = columns if kind == "orthogonal" or columns <= 2 else columns - 1
@@ -107,9 +113,13 @@ def restrict(codebook: Codebook, seen: Array) -> Codebook:
 
 
 def encode(codebook: Codebook, y: Any) -> Array:
-    """The codes z = A v of labels y: (n, q) to (n, s').
+    """Return the codes z = A v of some labels, (n, s').
 
     A row that the codebook cannot express is an error, or NaN under jit and vmap.
+
+    Args:
+        codebook: The codebook, which holds A.
+        y: Integer labels, (n, q).
 
     >>> encode(make_codebook(key, LabelSpace((3, 2, 4))), y).shape
     (60, 9)
@@ -127,6 +137,7 @@ def encode(codebook: Codebook, y: Any) -> Array:
 
 @jax.jit
 def _encode(codebook: Codebook, y: Array) -> tuple[Array, Array]:
+    """Return the codes, and whether each row's labels are among the grouping's joint classes."""
     one_hot = one_hot_groups(codebook.grouping, y, codebook.matrix.dtype)
     valid = jnp.all(segment_sums(one_hot, codebook.grouping.sizes) == 1, axis=1)
     return jnp.where(valid[:, None], matmul(one_hot, codebook.matrix.T), jnp.nan), valid

@@ -1,6 +1,7 @@
-"""From codes back to labels and probabilities.
+"""The decoders turn a predicted code, which estimates z = A v, into labels and probabilities.
 
-Local orthogonal matching pursuit: Algorithm 2 of Jia and Zhang (2021).
+`lomp` is local orthogonal matching pursuit, Algorithm 2 of Jia and Zhang (2021). The projection
+decoder instead recovers each group's distribution, with the linear algebra in `projection.py`.
 """
 
 from typing import Any
@@ -38,14 +39,15 @@ def decode(
     loss: str = "subset",
     mesh: Mesh | None = None,
 ) -> Array:
-    """The labels (n, q) behind codes z (n, s'), from any regressor.
+    """Return the labels, (n, q), behind the codes that any regressor predicts.
 
     Args:
         codebook: The codebook that encoded the regressor's targets.
-        z: The codes. A row that is not finite is an error, or all -1 under jit and vmap.
+        z: The codes, (n, s'). A row that is not finite is an error, or all -1 under jit and vmap.
         decoder: "projection" takes the mode of each group's recovered distribution, and undoes
             `encode` exactly. "lomp" is the paper's pursuit, which loses some rows even then.
-        loss: "hamming" and "f1" decide from the recovered distribution, whatever the decoder.
+        loss: What the labels should minimise. "subset" uses the decoder; "hamming" and "f1" decide
+            from the recovered distribution, whatever the decoder.
         mesh: Devices to spread the rows over.
 
     >>> codebook = sj.make_codebook(key, sj.LabelSpace((4, 5, 3)))
@@ -64,6 +66,7 @@ def decode(
 def _decode(
     codebook: Codebook, recovery: Any, codes: Array, decoder: str, loss: str, mesh: Mesh | None
 ) -> Array:
+    """Run `decode_labels` as one program, with the rows spread over the mesh."""
     # XLA would take minutes to fold products of a large constant codebook.
     codebook, recovery = jax.lax.optimization_barrier((codebook, recovery))
     with rows_over(mesh):
@@ -71,11 +74,17 @@ def _decode(
 
 
 def decode_proba(codebook: Codebook, z: Any, *, temperature: Scalar | None = None) -> list[Array]:
-    """Class probabilities from codes z: one (n, K_j) array a target. Differentiable in z.
+    """Return the class probabilities behind some codes, as one (n, K_j) array for each target.
 
-    By default the recovered scores are projected on the simplex, which suits a regressor trained
-    by squared error and leaves next to nothing for some classes. With a `temperature` they pass
-    through a softmax, which suits one trained by `cross_entropy_loss` at that temperature.
+    They can be differentiated in z.
+
+    Args:
+        codebook: The codebook that encoded the regressor's targets.
+        z: The codes, (n, s').
+        temperature: By default the recovered scores are projected on the simplex, which suits a
+            regressor trained by squared error and leaves next to nothing for some classes. Given a
+            positive number, they pass through a softmax at that temperature, which suits one
+            trained by cross entropy at the same temperature.
 
     >>> codebook = sj.make_codebook(key, sj.LabelSpace((2, 3)))
     >>> np.round(decode_proba(codebook, sj.encode(codebook, [[1, 2]]))[1], 3).tolist()
@@ -103,14 +112,14 @@ def as_codes_of(codebook: Codebook, z: Any, name: str = "z") -> tuple[Codebook, 
 def link(
     codebook: Codebook, scores: Float[Array, "n s"], temperature: Scalar | None = None
 ) -> Float[Array, "n s"]:
-    """The groups' distributions from recovered scores."""
+    """Turn recovered scores into each group's distribution, by projection or by a softmax."""
     if temperature is None:
         return nearest_distributions(scores, codebook.grouping.sizes, codebook.seen)
     return jnp.exp(log_link(codebook, scores, temperature))
 
 
 def log_link(codebook: Codebook, scores: Array, temperature: Scalar) -> Array:
-    """The log of a softmax over each group's allowed classes."""
+    """Return the log of a softmax over each group's allowed joint classes, (n, s)."""
     logits = jnp.where(codebook.seen[None], scores / temperature, IMPOSSIBLE)
     return segment_log_softmax(logits, codebook.grouping.sizes)
 
@@ -122,7 +131,7 @@ def decode_labels(
     loss: str,
     recovery: Recovery | None = None,
 ) -> Int[Array, "n q"]:
-    """`decode`, for arguments that are already checked."""
+    """Decode checked codes to labels, as `decode` does. `recovery` is computed if it is None."""
     grouping, space = codebook.grouping, codebook.grouping.space
     if decoder == "lomp" and loss == "subset":
         labels = labels_of(grouping, lomp(codebook, codes))
@@ -130,6 +139,7 @@ def decode_labels(
         recovery = recovery or prepare_recovery(codebook)
 
         def project(block: Array) -> Array:
+            """Decode one block of codes from their recovered distributions."""
             scores = recover(recovery, block)
             if loss == "subset":
                 return group_modes(grouping, jnp.where(codebook.seen[None], scores, -jnp.inf))
@@ -146,13 +156,17 @@ def decode_labels(
 
 @jax.jit
 def _decode_proba(recovery: Recovery, codes: Array, temperature: Scalar | None) -> list[Array]:
+    """Recover the groups' distributions, and sum them to each target's marginal."""
     recovery = jax.lax.optimization_barrier(recovery)
     joint = link(recovery.codebook, recover(recovery, codes), temperature)
     return Joint.product(recovery.codebook.grouping, joint).marginals()
 
 
 def lomp(codebook: Codebook, codes: Float[Array, "n code"]) -> Int[Array, "n k"]:
-    """Pick one joint class a group for each code.
+    """Pick one joint class in each of the k groups for each code, by LOMP (Algorithm 2).
+
+    Each step takes the column of A that is most correlated with the residual, the part of the code
+    that the earlier columns do not explain, and closes that column's group.
 
     The residual itself is never formed. Each step orthogonalises the chosen column against the
     earlier ones and updates the residual's correlation with every column, at a cost of k s.
@@ -167,10 +181,12 @@ def lomp(codebook: Codebook, codes: Float[Array, "n code"]) -> Int[Array, "n k"]
     depth = n_groups if few else -(-n_groups // _PANEL) * _PANEL
 
     def orthogonal(rest: Array, overlap: Array, directions: Array, filled: Array) -> Array:
+        """Take the `filled` earlier directions out of a column's correlations with A."""
         if few:
             return rest - jnp.sum(overlap[:, None] * directions, axis=0)
 
         def subtract(panel: Array, rest: Array) -> Array:
+            """Take one panel of directions out."""
             for i in range(_PANEL):
                 rest -= overlap[panel * _PANEL + i] * directions[panel * _PANEL + i]
             return rest
@@ -178,6 +194,7 @@ def lomp(codebook: Codebook, codes: Float[Array, "n code"]) -> Int[Array, "n k"]
         return lax.fori_loop(0, -(-filled // _PANEL), subtract, rest)
 
     def step(state: Any, index: Array) -> tuple[Any, Array]:
+        """Choose the best open column, update the correlations, and close its group."""
         correlation, directions, is_open = state
         column = jnp.argmax(jnp.where(is_open, jnp.abs(correlation), -1))
         overlap = directions[:, column]
@@ -191,6 +208,7 @@ def lomp(codebook: Codebook, codes: Float[Array, "n code"]) -> Int[Array, "n k"]
         return (correlation, directions.at[index].set(direction), is_open), column
 
     def pursue(correlation: Array) -> Array:
+        """Decode one code z, from its correlations A' z."""
         # Inside shard_map a loop's carry must derive from the mapped input.
         is_open = jnp.ones_like(correlation, bool) & codebook.seen
         start = (correlation, jnp.zeros((depth, len(gram)), gram.dtype), is_open)

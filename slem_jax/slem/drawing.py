@@ -1,4 +1,4 @@
-"""Choosing among random codebooks. The paper takes the first, and an unlucky one ruins the fit.
+"""This module chooses among random codebooks, where the paper takes the first that it draws.
 
 LOMP is no exact inverse, so a codebook can lose a common combination of labels even without noise.
 Decoding the training labels' own codes shows that before any training.
@@ -32,13 +32,15 @@ _WORK = 2**28  # operations for one draw's rows, and for each of the most draws:
 def best_draw(
     key: Array, draw: Callable[[Array], T], score: Callable[[T], Array], draws: int
 ) -> tuple[T, Array]:
-    """`draw(key)`, unless another of up to `draws` scores clearly better; and its score."""
+    """Return `draw(key)` and its score, unless another of up to `draws` is clearly better."""
 
     def goes_on(state: Any) -> Array:
+        """Tell whether draws remain and none so far is good enough."""
         count, _, (_, best) = state
         return (count < draws) & (best < jnp.where(count == 1, GOOD, ENOUGH))
 
     def try_one(state: Any) -> Any:
+        """Score the next draw, and keep both the first and the best."""
         count, first, best = state
         # Keys that are folded with small numbers serve the rest of a fit.
         own = lax.select(count == 0, key, jax.random.fold_in(key, 2**16 + count))
@@ -51,13 +53,16 @@ def best_draw(
 
 
 def trial_rows(grouping: Grouping) -> int:
-    """How many rows a draw is tried on. LOMP takes k^2 s operations for each."""
+    """Return how many rows a draw is tried on. LOMP takes k^2 s operations for each."""
     each = len(grouping.groups) ** 2 * grouping.size
     return int(np.clip(_WORK // each, FEWEST_ROWS, MOST_ROWS))
 
 
 def trial_labels(grouping: Grouping, rows: Rows) -> tuple[Array, Array]:
-    """Those rows' labels and weights. A missing label takes the commonest class that fits."""
+    """Pick the labels on which draws are tried, and return them with their weights.
+
+    A missing label takes the commonest class that fits the row's other labels.
+    """
     picked, valid = spread_rows(rows.weights, trial_rows(grouping))
     y, weights = rows.y[picked], lax.stop_gradient(rows.weights[picked] * valid)
     if rows.observed is not None:
@@ -70,10 +75,11 @@ def trial_labels(grouping: Grouping, rows: Rows) -> tuple[Array, Array]:
 def choose_codebook(
     key: Array, draw: Callable[[Array], Codebook], decoder: str, y: Array, weights: Array
 ) -> tuple[Codebook, Array]:
-    """A codebook under which the decoder gives these labels back, and the share that it does."""
+    """Draw a codebook that decodes the labels y well. Return it, and the share it recovers."""
     form = jax.eval_shape(draw, key)
 
     def recovered(codebook: Codebook) -> Array:
+        """Return the weighted share of the rows whose noiseless code decodes to their labels."""
         codes = matmul(one_hot_groups(form.grouping, y, form.matrix.dtype), codebook.matrix.T)
         right = jnp.all(decode_labels(codebook, codes, decoder, "subset") == y, axis=1)
         return jnp.sum(weights * right) / jnp.sum(weights)
@@ -84,7 +90,7 @@ def choose_codebook(
 
 
 def always_decodes(grouping: Grouping, kind: str, code_size: int | None, decoder: str) -> bool:
-    """Whether every draw gives every combination back, so that there is nothing to choose."""
+    """Tell whether every draw gives every combination back, which leaves nothing to choose."""
     if decoder == "lomp":
         return kind == "orthogonal" and (code_size or grouping.size) >= grouping.size
     freedom = grouping.size - len(grouping.groups)
@@ -92,7 +98,7 @@ def always_decodes(grouping: Grouping, kind: str, code_size: int | None, decoder
 
 
 def report_losses(recovered: Any) -> None:
-    """Say so if the codebooks that were kept lose many training rows."""
+    """Give a notice if any codebook that was kept recovers too few of the training rows."""
     if recovered is not None and not is_traced(recovered) and (share := np.min(recovered)) < LOSSY:
         notify(
             f"even without noise, the codebook gives back the labels of only {max(share, 0):.0%} "

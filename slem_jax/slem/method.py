@@ -1,8 +1,8 @@
-"""SLEM as published: encode the labels, regress on the codes, decode."""
+"""SLEM encodes the labels, learns to predict their codes, and decodes its predictions."""
 
 import dataclasses
 import functools
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import jax
 from jax import Array
@@ -13,10 +13,7 @@ from slem_jax.core.fitting.calibrator import Calibrator
 from slem_jax.core.fitting.protocol import Method, Model, Support
 from slem_jax.core.fitting.ridge import RidgeFit, group_targets
 from slem_jax.core.joint.joint import Joint
-from slem_jax.core.labels.grouping import (
-    Grouping,
-    freeze_partition,
-)
+from slem_jax.core.labels.grouping import Grouping, freeze_partition
 from slem_jax.core.labels.space import LabelSpace
 from slem_jax.core.linalg import matmul
 from slem_jax.core.programs import program
@@ -38,39 +35,40 @@ from slem_jax.slem.streaming import draw_frame, solve_batches, survey_labels
 _COPIES = 8  # of the codes and of A'A, that the alternation and APG hold between them
 
 
-class Encoded(NamedTuple):
-    """A and z = A v; whether v can express every row's labels; and as for `SLEMModel`."""
-
-    codebook: Codebook
-    codes: Array
-    covered: Array
-    recovered: Array | None
-
-
 @pytree
 class SLEM(Method["SLEMModel"]):
-    """Sparse label encoding (Jia and Zhang, ICML 2021).
+    """This method is sparse label encoding (Jia and Zhang, ICML 2021).
 
-    The defaults are the paper's but for two: `SLEM(decoder="lomp", redraw=False)` is the method as
-    published.
+    A row's labels form a one-hot vector for each group of targets. Side by side these make v, of
+    length s, and a random (s', s) matrix A gives the code z = A v. Training finds a regressor h,
+    with weights W, and an estimate v^ of each row's v, to minimise
+
+        1/2 |W|^2 + lam sum_i (|h(x_i) - z_i|^2 + gamma1 r_i), where
+
+        r_i = |h(x_i) - A v^_i|^2 + gamma2 |v^_i - v_i|_1.
+
+    All but two of the defaults are the paper's: `SLEM(decoder="lomp", redraw=False)` is the method
+    as published.
 
     Attributes:
         lam: The weight of the data against the regressor's norm.
-        gamma1: The weight of the sparse recovery term; 0 leaves plain ridge regression.
+        gamma1: The weight of the sparse recovery term r; 0 leaves plain ridge regression.
         gamma2: The weight of |v^ - v|_1 within that term.
-        regressor: `KernelRidge`, `LinearRidge` or `NystromRidge`.
+        regressor: The form of h: `KernelRidge`, `LinearRidge` or `NystromRidge`.
         decoder: "projection", which loses nothing, or "lomp", the paper's pursuit.
-        grouping: As for `make_grouping`; "singletons" is the paper's DeV1. Or "ilf", for the
-            label factors of the training rows.
-        codebook: The kind of matrix: "gaussian", "bernoulli" or "orthogonal".
-        code_size: The length s' of a code, as for `make_codebook`.
-        blocks: Encode each group alone: the paper's DeV2.
-        calibrate: Fit the probabilities to leave-one-out predictions of the training rows.
-        max_rounds: The most ridge solves.
-        max_steps: The most APG steps in a round.
+        grouping: Which targets are encoded together: "pairs" (the paper's), "singletons" (its
+            variant DeV1), "powerset" (one group), "ilf" (the label factors of the training rows),
+            or any partition of the targets' indices.
+        codebook: The kind of matrix A: "gaussian", "bernoulli" or "orthogonal".
+        code_size: The length s' of a code. The default is s - 1, or s for an orthogonal matrix.
+        blocks: Whether to encode each group alone, as the paper's variant DeV2 does.
+        calibrate: Whether to fit the probabilities to leave-one-out predictions of training rows.
+        max_rounds: The most rounds of the alternation, each of which has one ridge solve.
+        max_steps: The most steps of accelerated proximal gradient in a round.
         tolerance: Both loops stop once no number moves by this much.
-        redraw: Draw another codebook if the first loses many of the training labels even without
-            noise, as it can under LOMP or with a short code. False is the paper's plain draw.
+        redraw: Whether to draw another A if the first loses many of the training labels even
+            without noise, as it can under LOMP or with a short code. False is the paper's plain
+            draw.
 
     >>> model = sj.fit(sj.SLEM(lam=3.0), key, x, y)
     >>> bool(sj.hamming_score(y, sj.predict(model, x)) > 0.8)
@@ -94,20 +92,19 @@ class SLEM(Method["SLEMModel"]):
     redraw: bool = static(default=True)
 
     def __post_init__(self) -> None:
+        """Freeze a grouping that was given as lists, so that the method can be hashed."""
         object.__setattr__(self, "grouping", freeze_partition(self.grouping))
 
     @property
     def supports(self) -> Support:
-        tracing, primal = (
-            self.grouping != ILF,
-            isinstance(self.regressor, LinearRidge | NystromRidge),
-        )
+        tracing = self.grouping != ILF
+        primal = isinstance(self.regressor, LinearRidge | NystromRidge)
         streams = tracing and primal and not self.calibrate
         return Support(tracing, missing_labels=True, rules=True, padding=True, streaming=streams)
 
     @property
     def objective(self) -> Objective:
-        """The settings of the training loop."""
+        """Return the settings of the training loop."""
         return Objective(
             self.lam, self.gamma1, self.gamma2, self.max_rounds, self.max_steps, self.tolerance
         )
@@ -141,7 +138,6 @@ class SLEM(Method["SLEMModel"]):
         labels = survey_labels(self.grouping, batches, self.tries_codebooks)
         codebook, recovered = _draw_codebook(self, key, *labels)
         fields = solve_batches(self.objective, frame, codebook, batches, prepare, mesh)
-        fields = jax.device_put(fields)
         return SLEMModel(calibrator=None, decoder=self.decoder, recovered=recovered, **fields)
 
     def workspace(self, space: LabelSpace, shape: tuple[int, int]) -> int:
@@ -157,16 +153,27 @@ class SLEM(Method["SLEMModel"]):
 
     @property
     def tries_codebooks(self) -> bool:
-        """Whether the planned method's codebook depends on the labels, and not on the key alone."""
+        """Tell whether the planned method's codebook depends on the labels, or on the key alone."""
         form = (self.grouping, self.codebook, self.code_size, self.decoder)
         return self.redraw and not always_decodes(*form)
 
     def draw_codebook(
         self, key: Array, seen: Array, y: Array, weights: Array
     ) -> tuple[Codebook, Array | None]:
-        """The planned method's codebook, and the share of these trial labels that it recovers."""
+        """Draw the planned method's codebook.
+
+        Args:
+            key: A PRNG key.
+            seen: (s,), the joint classes that the training rows have.
+            y: (m, q), the labels on which each draw is tried.
+            weights: (m,), their weights.
+
+        Returns:
+            The codebook, and the share of those labels that it recovers, or None if none was tried.
+        """
 
         def draw(key: Array) -> Codebook:
+            """Draw one codebook, which decodes only to the joint classes seen."""
             form: Any = {"kind": self.codebook, "code_size": self.code_size, "blocks": self.blocks}
             space, dtype = self.grouping.space, weights.dtype
             codebook = make_codebook(key, space, grouping=self.grouping, dtype=dtype, **form)
@@ -176,18 +183,28 @@ class SLEM(Method["SLEMModel"]):
             return draw(key), None
         return choose_codebook(key, draw, self.decoder, y, weights)
 
-    def encode(self, key: Array, solver: Solver, rows: Rows) -> Encoded:
-        """The first step: from the rows' labels to codes."""
+    def encode(self, key: Array, solver: Solver, rows: Rows) -> tuple[Codebook, Array, Array, Any]:
+        """Turn the training rows' labels into codes, which is the paper's first step.
+
+        Args:
+            key: A PRNG key, for the codebook.
+            solver: The factored rows, which help to fill in any missing labels.
+            rows: The n training rows.
+
+        Returns:
+            The codebook; the codes z = A v, (n, s'); whether v can express every row's labels; and
+            the share of the trial labels that the codebook recovers, or None if none was tried.
+        """
         one_hot, seen, covered = group_targets(solver, self.grouping, rows)
         trial = trial_labels(self.grouping, rows._replace(weights=solver.weights))
         codebook, recovered = self.draw_codebook(key, seen, *trial)
-        return Encoded(codebook, matmul(one_hot, codebook.matrix.T), covered, recovered)
+        return codebook, matmul(one_hot, codebook.matrix.T), covered, recovered
 
     def train(self, key: Array, rows: Rows, space: LabelSpace) -> "SLEMModel":
         centres_key = jax.random.fold_in(key, 1)
         factor = self.regressor.factor(centres_key, rows.x, rows.weights, self.objective.ridge)
         codebook, codes, covered, recovered = self.encode(key, factor, rows)
-        result = alternate(self.objective, factor, codebook.matrix, codes)
+        result = alternate(self.objective, factor.for_many_solves(), codebook.matrix, codes)
         ridge = RidgeFit(factor, result.targets, result.solution)
         calibrator = thresholds = None
         if self.calibrate:
@@ -212,18 +229,18 @@ _draw_codebook = program()(SLEM.draw_codebook)
 
 @pytree
 class SLEMModel(Model):
-    """A fitted `SLEM`.
+    """This model is what `fit` returns for `SLEM`.
 
     Attributes:
-        codebook: The encoding, restricted to the joint classes seen in training.
+        codebook: The encoding A, restricted to the joint classes seen in training.
         regression: The fitted regressor h, from prepared features to codes.
         calibrator: The link from recovered scores to probabilities, if one was fitted.
-        decoder: How `predict` turns codes into labels.
-        objective: (max_rounds,), its value after each round; the last value fills the rest.
+        decoder: How `predict` turns codes into labels: "projection" or "lomp".
+        objective: (max_rounds,), the objective after each round. The last value fills the rest.
         rounds: The number of rounds played.
         apg_steps: (max_rounds,), the APG steps in each round. The first has none.
         recovered: The share of a sample of the training rows whose own code decodes to their
-            labels. None if no codebook was tried, and after `load`.
+            labels. It is None if no codebook was tried.
     """
 
     codebook: Codebook
@@ -240,18 +257,20 @@ class SLEMModel(Model):
 
     @property
     def grouping(self) -> Grouping:
-        """The groups of targets that were encoded together."""
+        """Return the groups of targets that were encoded together."""
         return self.codebook.grouping
 
     def predictor(self, x: Array) -> Array:
-        """Return the codes h(x), (n, s'), for an array of features as `fit` was given them."""
+        """Return the predicted codes h(x), (n, s').
+
+        Args:
+            x: Features, (n, d), unscaled, like the array that `fit` was given.
+        """
         return self.regression(self.prepare(x))
 
     def joint(self, x: Array) -> Joint:
         scores = recover(prepare_recovery(self.codebook), self.regression(x))
-        groups = (
-            link(self.codebook, scores) if self.calibrator is None else self.calibrator([scores])
-        )
+        groups = self.calibrator([scores]) if self.calibrator else link(self.codebook, scores)
         return Joint.product(self.grouping, groups)
 
     def decide(self, x: Array) -> Array:

@@ -1,4 +1,4 @@
-"""The projection decoder: from a code back to each group's class distribution.
+"""The projection decoder recovers each group's distribution of joint classes from a code.
 
 A regressor trained on z = A v estimates A p, where p holds the groups' class probabilities.
 """
@@ -27,7 +27,7 @@ _ROUNDING = 32  # units in the last place of the largest singular value, under w
 
 @pytree
 class Recovery:
-    """What decoding needs that does not depend on the codes.
+    """A recovery holds the part of decoding that does not depend on the codes.
 
     Attributes:
         codebook: The codebook to invert.
@@ -45,7 +45,7 @@ class Recovery:
 
 
 def recovery_of(codebook: Codebook) -> Recovery:
-    """`prepare_recovery`; once and for all if the codebook can be read, even under jit."""
+    """Return the codebook's recovery, which is computed only once unless A is traced."""
     return once(codebook, prepare_recovery)
 
 
@@ -70,12 +70,16 @@ def prepare_recovery(codebook: Codebook) -> Recovery:
 
 @jax.custom_jvp
 def _as_inverse(matrix: Array, inverse: Array) -> Array:
-    """The transposed pseudo-inverse, with its derivative. The SVD's own is NaN at equal values."""
+    """Return the given transposed pseudo-inverse of `matrix`, with a derivative attached.
+
+    The SVD's own derivative is NaN where two singular values are equal.
+    """
     return inverse
 
 
 @_as_inverse.defjvp
 def _inverse_tangent(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple:
+    """Differentiate the pseudo-inverse at a constant rank (Golub and Pereyra, 1973)."""
     a, change, inverse = primals[0], tangents[0], _as_inverse(*primals)
     outside_columns = change - matmul(a, matmul(inverse.T, change))
     outside_rows = change - matmul(matmul(change, inverse.T), a)
@@ -87,16 +91,16 @@ def _inverse_tangent(primals: tuple[Array, Array], tangents: tuple[Array, Array]
 
 
 def recover(recovery: Recovery, codes: Float[Array, "n code"]) -> Float[Array, "n s"]:
-    """Scores whose projection on the simplices is the recovered distribution.
+    """Return scores whose projection on the groups' simplices is the recovered distribution p.
 
     Where [A; E] p = [z; 1] fixes p (E sums each group), they are that p, which may be negative.
     Otherwise they come from minimising |A p - z|^2 over the simplices. Scores keep a gradient
     for every class, which the projected distribution does not.
     """
-
     solve = functools.partial(recover_linearly, recovery)
 
     def iterate(codes: Array) -> Array:
+        """Recover the scores of short codes, a block of rows at a time."""
         width = codes.shape[1] + recovery.uniform.size
         return map_rows(lambda block: _least_squares(recovery, block), codes, 8 * width)
 
@@ -109,13 +113,17 @@ def recover(recovery: Recovery, codes: Float[Array, "n code"]) -> Float[Array, "
 
 
 def recover_linearly(recovery: Recovery, codes: Float[Array, "n code"]) -> Float[Array, "n s"]:
-    """The p nearest to uniform among those that fit the codes best and sum to 1 in each group."""
+    """Return the p nearest to uniform that fits the codes best and sums to 1 in each group."""
     offset = codes - matmul(recovery.uniform, recovery.codebook.matrix.T)
     return recovery.uniform + matmul(offset, recovery.inverse)
 
 
 def fill_in(recovery: Recovery, outputs: Array, possible: Array) -> Array:
-    """The v nearest the recovered scores that sums to 1 over each group's possible classes."""
+    """Estimate v, (n, s), for rows with missing labels, from the regressor's `outputs`, (n, s').
+
+    It is the vector nearest to the recovered scores that sums to 1 over each group's `possible`
+    joint classes, (n, s), and is 0 elsewhere.
+    """
     sizes = recovery.codebook.grouping.sizes
     scores = possible * recover_linearly(recovery, outputs)
     shortfall = (1 - segment_sums(scores, sizes)) / segment_sums(possible, sizes)
@@ -123,15 +131,17 @@ def fill_in(recovery: Recovery, outputs: Array, possible: Array) -> Array:
 
 
 def _least_squares(recovery: Recovery, codes: Array) -> Array:
-    """Accelerated projected gradient, with restarts."""
+    """Minimise |A p - z|^2 over the simplices, by accelerated projected gradient with restarts."""
     matrix, seen = recovery.codebook.matrix, recovery.codebook.seen
     sizes = recovery.codebook.grouping.sizes
 
     def descend(point: Array) -> Array:
+        """Take one gradient step, without projecting."""
         return point - matmul(matmul(point, matrix.T) - codes, matrix) / recovery.curvature
 
     @jax.checkpoint
     def step(state: tuple[Array, ...], _: None) -> tuple[tuple[Array, ...], None]:
+        """Take a projected step, and drop the momentum of any row that it carries uphill."""
         current, ahead, age = state
         new = project_on_simplices(descend(ahead), sizes, seen)
         uphill = jnp.sum((ahead - new) * (new - current), axis=1, keepdims=True) > 0

@@ -1,6 +1,7 @@
-"""SLEM over batches. Each round is one pass, and holds nothing for each row.
+"""This module trains SLEM on batches, with one pass for each round of the alternation.
 
-The device adds up a block's moments. The host adds up the blocks and solves, in float64.
+Nothing is held for each row, so each pass finds v^ afresh from the last pass's h. The device adds
+up a block's moments. The host adds up the blocks, and solves for h in float64.
 """
 
 import itertools
@@ -51,10 +52,20 @@ def solve_batches(
     prepare: Callable[[Array], Array],
     mesh: Mesh | None,
 ) -> dict[str, Any]:
-    """The fields of a `SLEMModel`. `prepare` is a pytree that is applied to each block."""
+    """Minimise SLEM's objective over the batches, and return the fields of a `SLEMModel`.
+
+    Args:
+        objective: The objective's weights, and when to stop.
+        frame: The regressor's basis, from `draw_frame`.
+        codebook: The encoding A.
+        batches: The training rows.
+        prepare: A pytree that scales each block's features.
+        mesh: Devices to spread each block over, or None.
+    """
     survey, ridge = batches.survey, float(objective.ridge)
-    predictor = None
-    whiten = None if frame.whiten is None else np.asarray(frame.whiten, np.float64)
+    predictor, size = None, frame.basis.size
+    whiten = np.eye(size) if frame.whiten is None else np.asarray(frame.whiten, np.float64)
+    one_pass_suffices = objective.gamma1 == 0 and not survey.partly_labelled
     history, steps = np.zeros(objective.max_rounds), np.zeros(objective.max_rounds, np.int32)
     # A missing label is filled in from the last pass's own prediction, which takes more passes.
     for passes in range(objective.max_rounds * (_FILLING if survey.partly_labelled else 1)):
@@ -62,39 +73,34 @@ def solve_batches(
         shared = replicate(jax.device_put((objective, frame, codebook, predictor, prepare)), mesh)
         sums, steps[done] = _one_pass(shared, batches, mesh, f"round {passes + 1}")
         if predictor is None:
-            total, counts = sums["total"], sums["classes"][None]
-            offset, covered = sums["first"] / total, sums["uncovered"] == 0
-            white_offset = offset if whiten is None else offset @ whiten
-            normal = sums["scatter"] - total * np.outer(white_offset, white_offset)
+            total, counts, covered = sums["total"], sums["classes"][None], sums["uncovered"] == 0
+            offset = sums["first"] / total
+            normal = sums["scatter"] - total * np.outer(offset @ whiten, offset @ whiten)
             factor = _factor(normal, ridge)
         centre = sums["targets"] / total
-        moments = sums["moments"] - total * np.outer(offset, centre)
-        moments = moments if whiten is None else whiten.T @ moments
+        moments = whiten.T @ (sums["moments"] - total * np.outer(offset, centre))
         white = scipy.linalg.cho_solve(factor, moments, check_finite=False)
-        coefficients = white if whiten is None else whiten @ white
+        coefficients = whiten @ white
         intercept = centre - (np.asarray(frame.shift) + offset) @ coefficients
         misfit = sums["squares"] - total * centre @ centre - np.sum(white * moments)
         history[done:] = objective.lam * ((1 + objective.gamma1) * misfit + sums["shifts"])
         moved = np.inf if predictor is None else np.abs(coefficients - predictor.coefficients).max()
-        predictor = Predictor(
-            frame.basis, *(a.astype(survey.dtype) for a in (coefficients, intercept))
-        )
-        if (
-            objective.gamma1 == 0 and not survey.partly_labelled
-        ) or not moved >= objective.tolerance:
+        terms = coefficients.astype(survey.dtype), intercept.astype(survey.dtype)
+        predictor = Predictor(frame.basis, *terms)
+        if one_pass_suffices or not moved >= objective.tolerance:
             break
     status = Status.OK if np.isfinite(coefficients).all() else Status.SOLVE_FAILED
-    return {
+    shares = counts / segment_totals(counts, codebook.grouping.space.classes)
+    fields = {
         "codebook": restrict(codebook, codebook.seen & (sums["seen"] > 0)),
-        "class_shares": (counts / segment_totals(counts, codebook.grouping.space.classes))[
-            0
-        ].astype(survey.dtype),
+        "class_shares": shares[0].astype(survey.dtype),
         "regression": predictor,
         "objective": history.astype(survey.dtype),
         "rounds": np.int32(done + 1),
         "apg_steps": steps,
         "status": np.int32(status if covered else Status.BAD_LABELS),
     }
+    return jax.device_put(fields)
 
 
 def _factor(normal: np.ndarray, ridge: float) -> Any:
@@ -113,12 +119,13 @@ def _factor(normal: np.ndarray, ridge: float) -> Any:
 
 
 def survey_labels(grouping: Grouping, batches: Batches, needed: bool) -> tuple[np.ndarray, ...]:
-    """The joint classes seen, and `trial_labels` as in memory: by one pass, if they are needed."""
-    count, dtype, needed = (
-        batches.survey.count,
-        batches.survey.dtype,
-        needed or batches.survey.partly_labelled,
-    )
+    """Return the joint classes seen, (s,), and the labels and weights on which draws are tried.
+
+    That takes a pass, which is skipped unless it is `needed` or some labels are missing. All the
+    joint classes then count as seen, and there are no trial labels.
+    """
+    count, dtype = batches.survey.count, batches.survey.dtype
+    needed = needed or batches.survey.partly_labelled
     seen, parts, start = np.full(grouping.size, not needed), [], 0
     if not needed:
         return seen, np.zeros((0, grouping.space.n_dims), np.int32), np.zeros(0, dtype)
@@ -126,9 +133,8 @@ def survey_labels(grouping: Grouping, batches: Batches, needed: bool) -> tuple[n
     for block in batches.blocks():
         seen |= np.asarray(_seen_classes(grouping, block.y, block.observed, block.weights))
         own = ranks[(ranks >= start) & (ranks < start + len(block.y))] - start
-        parts.append(
-            (np.maximum(block.y[own], 0), block.weights[own] * (block.y[own] >= 0).all(axis=1))
-        )
+        y, weights = block.y[own], block.weights[own]
+        parts.append((np.maximum(y, 0), weights * (y >= 0).all(axis=1)))
         start += len(block.y)
     return seen, *map(np.concatenate, zip(*parts))
 
@@ -137,7 +143,7 @@ _seen_classes = program()(seen_classes)
 
 
 def draw_frame(regressor: Any, key: Array, batches: Batches, prepare: Any) -> Frame:
-    """The basis that the regressor would take, from the same rows, if they were in memory."""
+    """Build the basis that the regressor would take, from the same rows, in a fit in memory."""
     survey = batches.survey
     origin = prepare(jnp.asarray(survey.columns.mean, survey.dtype)[None])[0]
     if batches.coded:  # then the flags of its gaps are centred too
@@ -154,11 +160,13 @@ def draw_frame(regressor: Any, key: Array, batches: Batches, prepare: Any) -> Fr
 
 @program()
 def _nystrom(regressor: NystromRidge, origin: Array, sample: Array, centres: Array) -> Frame:
+    """Adapt the kernel to a `sample` of the centred rows, and build its frame at the centres."""
     kernel = regressor.kernel.adapt(sample, jnp.ones_like(sample[:, 0]))
     return Frame.at_centres(Basis(origin, kernel, centres), jnp.ones(len(centres), bool))
 
 
 def _one_pass(shared: Any, batches: Batches, mesh: Mesh | None, stage: str) -> tuple[Any, int]:
+    """Total `_add_up` over all the blocks, in float64. Return that, and the most APG steps."""
     count, done, steps = batches.survey.count, 0, 0
     waiting: Any = None
     sums: dict[str, Any] = {}
@@ -185,20 +193,26 @@ def _add_up(
     rows: Rows,
     mesh: Mesh | None,
 ) -> dict[str, Array]:
+    """Find v^ for some rows, given the last pass's h, and add up what the next h needs.
+
+    The first pass has no `predictor`, and takes v^ = v. With the targets t = (z + gamma1 A v^) / (1
+    + gamma1), the weighted sums are "targets" (of t), "squares" (of |t|^2), "moments" (of the
+    shifted basis values times t), "shifts" (of the objective's terms in v^ - v alone) and "seen"
+    (of the possible joint classes). The first pass adds the sums that never change.
+    """
     matrix, grouping = codebook.matrix, codebook.grouping
     gamma1, gamma2, bound = objective.gamma1, objective.gamma2, lipschitz(matrix)
     recovery = prepare_recovery(codebook)
 
     def of_block(block: Rows) -> dict[str, Any]:
+        """Return those sums for one block of the rows."""
         weights, values = block.weights, frame.basis(prepare(block.x))
-        fitted = jnp.tile(
-            matmul(recovery.uniform, matrix.T), (len(weights), 1)
-        )  # in the first pass
-        if predictor is not None:
+        if predictor is None:
+            fitted = jnp.tile(matmul(recovery.uniform, matrix.T), (len(weights), 1))
+        else:
             fitted = matmul(values, predictor.coefficients) + predictor.intercept[None]
-        one_hot = possible = (
-            compatible(grouping, block.y, block.observed, weights.dtype) * codebook.seen[None]
-        )
+        possible = compatible(grouping, block.y, block.observed, weights.dtype)
+        one_hot = possible = possible * codebook.seen[None]
         if block.observed is not None:
             one_hot = jnp.nan_to_num(fill_in(recovery, fitted, possible))
         targets = matmul(one_hot, matrix.T)
@@ -206,10 +220,8 @@ def _add_up(
         sums["seen"] = matmul(weights, possible)
         if predictor is None:
             sums["first"], sums["scatter"] = frame.moments(values, jnp.sqrt(weights))
-            sums["total"], sums["classes"] = (
-                jnp.sum(weights),
-                matmul(weights, one_hot_classes(grouping.space, block.y, weights.dtype)),
-            )
+            classes = one_hot_classes(grouping.space, block.y, weights.dtype)
+            sums["total"], sums["classes"] = jnp.sum(weights), matmul(weights, classes)
             sums["uncovered"] = ~is_covered(grouping, block.y, weights) * 1
         else:
             residual = jnp.where(weights[:, None] > 0, fitted - targets, 0)

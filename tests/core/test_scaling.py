@@ -52,7 +52,7 @@ def test_a_gap_does_not_change_a_flags_weight():
     whole, holed = (
         sj.fit(sj.ILFCompo(), KEY, sj.read_dataset(t, "label")).transform for t in (table, gappy)
     )
-    np.testing.assert_allclose(holed.scale, whole.scale, rtol=0.01)
+    np.testing.assert_allclose(holed.second.scale, whole.scale, rtol=0.01)
 
 
 def test_ranks_leave_gaps_out():

@@ -1,4 +1,5 @@
 import csv
+import functools
 
 import jax
 import jax.numpy as jnp
@@ -18,7 +19,7 @@ def as_tuple(result):
 
 
 @pytest.mark.parametrize("test", TESTS)
-def test_both_implementations_match_the_definition(test):
+def test_sorted_and_refined_strata_both_match_the_definition(test):
     @jax.jit
     def batched(a, b, given):
         columns = counts.make_columns(given, 12)
@@ -85,7 +86,9 @@ def test_sp_mi_rejects_independent_data_at_about_alpha():
     rng = np.random.default_rng(0)
     given = rng.integers(2, size=(1500, 300, 3))
     a, b = (rng.random((2, 1500, 300)) < 0.25 + 0.4 * given[..., 0]).astype(np.int32)
-    rate = np.mean(jax.vmap(sj.ilf.ci_test)(a, b, given).p_value < 0.05)
+    rate = np.mean(
+        jax.vmap(functools.partial(sj.ilf.ci_test, levels=2))(a, b, given).p_value < 0.05
+    )
     assert 0.03 < rate < 0.07
 
 
@@ -119,3 +122,11 @@ def test_codes_may_be_any_integers_but_not_fractions():
         sj.ilf.ci_test(a + 0.5, b)
     with pytest.raises(ValueError, match="shapes"):
         sj.ilf.ci_test(a[1:], b)
+
+
+def test_traced_codes_past_the_levels_give_nan():
+    a, b, given = np.random.default_rng(0).integers(3, size=(3, 50))
+    traced = jax.jit(sj.ilf.ci_test)
+    expected = as_tuple(sj.ilf.ci_test(a, b, given))
+    np.testing.assert_allclose(as_tuple(traced(a, b, 1000 * given)), expected, rtol=1e-5)
+    assert np.isnan(as_tuple(traced(a + 15, b, given))).all()

@@ -1,1 +1,1 @@
-"""Ridge regression: the kernels, and the solvers that factor the rows once for many targets."""
+"""This package holds the kernels, and ridge solvers that factor the rows once for many targets."""

@@ -1,6 +1,7 @@
-"""What every ridge regressor offers: factor the rows once, then solve for any targets.
+"""Every ridge regressor factors the training rows once, and can then solve for any targets.
 
-Each minimises sum_i w_i |h(x_i) - t_i|^2 + ridge |W|^2, with an intercept that is not penalised.
+Each minimises sum_i w_i |h(x_i) - t_i|^2 + ridge |W|^2, where h has the weights W and an intercept
+that is not penalised. Here the "targets" t_i are real vectors, such as SLEM's codes.
 """
 
 import abc
@@ -22,7 +23,13 @@ _WIDEST = 8192  # keeps blocks at 256 rows; under that, reading centres costs mo
 
 @pytree
 class Basis:
-    """The functions of x that a regressor combines: x itself, or a kernel at some centres."""
+    """A basis holds the functions of x that a regressor combines.
+
+    Attributes:
+        origin: (d,), the training mean, which is taken from every row first.
+        kernel: The kernel, or None if the functions are the features themselves.
+        centres: (size, d), the centred rows at which the kernel is taken, or None.
+    """
 
     origin: Array
     kernel: Kernel | None = None
@@ -30,10 +37,11 @@ class Basis:
 
     @property
     def size(self) -> int:
-        """The number of functions."""
+        """Return the number of functions."""
         return len(self.origin) if self.centres is None else len(self.centres)
 
     def __call__(self, x: Float[Array, "n d"]) -> Float[Array, "n size"]:
+        """Evaluate every function at every row."""
         # Centring first keeps float32 distances accurate for features far from zero.
         x = x - self.origin[None]
         return x if self.kernel is None or self.centres is None else self.kernel(x, self.centres)
@@ -41,13 +49,20 @@ class Basis:
 
 @pytree
 class Predictor:
-    """A fitted h(x) = basis(x) coefficients + intercept."""
+    """A predictor is a fitted function h(x) = basis(x) coefficients + intercept.
+
+    Attributes:
+        basis: The functions that are combined.
+        coefficients: (basis.size, outputs).
+        intercept: (outputs,).
+    """
 
     basis: Basis
     coefficients: Array
     intercept: Array
 
     def __call__(self, x: Float[Array, "n d"]) -> Float[Array, "n outputs"]:
+        """Evaluate h, a block of rows at a time."""
         width = min(self.basis.size, _WIDEST)
         outputs = map_rows(lambda block: matmul(self.basis(block), self.coefficients), x, width)
         return outputs + self.intercept[None]
@@ -55,7 +70,14 @@ class Predictor:
 
 @pytree
 class Solution:
-    """One solve: the terms of `Predictor`, h on the training rows, and |W|^2."""
+    """A solution holds the result of one solve.
+
+    Attributes:
+        coefficients: (basis.size, outputs), the weight of each basis function in h.
+        intercept: (outputs,), the constant term of h.
+        fitted: (n, outputs), h at the training rows.
+        penalty: The scalar |W|^2.
+    """
 
     coefficients: Array
     intercept: Array
@@ -64,7 +86,7 @@ class Solution:
 
 
 class Solver(abc.ABC):
-    """Training rows that are ready for any targets."""
+    """A solver holds training rows, with their `weights`, that are ready for any targets."""
 
     weights: Array
 
@@ -74,38 +96,42 @@ class Solver(abc.ABC):
 
 
 class Factor(Solver):
-    """A regressor's training rows, factored."""
+    """A factor is a solver that can also check its solves, leave rows out and predict."""
 
     basis: Basis
 
     @abc.abstractmethod
     def error(self, targets: Float[Array, "n outputs"], solution: Solution) -> Float[Array, ""]:
-        """An estimate of the rounding error in the predictions, as a root mean square."""
+        """Estimate the rounding error in the predictions, as a root mean square."""
 
     @abc.abstractmethod
     def leave_one_out(
         self, targets: Array, solution: Solution, rows: Array, originals: Array
     ) -> Array:
-        """The exact prediction for each of `rows` by the fit that leaves it and its copies out.
+        """Predict each of `rows`, exactly, by the fit that leaves it and its copies out.
 
-        `originals` has each training row's first copy, as which the `rows` are given.
+        `originals` holds the index of each training row's first copy, and `rows` are such indices.
         """
 
     @abc.abstractmethod
     def recount(self, kept: Bool[Array, "n"]) -> "Factor":
-        """The same basis, factored anew for the `kept` rows alone."""
+        """Factor the `kept` rows alone, on the same basis."""
+
+    def for_many_solves(self) -> Solver:
+        """Return a solver that takes longer to set up, if that makes each solve quicker."""
+        return self
 
     def predictor(self, solution: Solution) -> Predictor:
-        """The function that `solution` stands for."""
+        """Return the function that a solution stands for."""
         return Predictor(self.basis, solution.coefficients, solution.intercept)
 
     def is_accurate(self, targets: Array, solution: Solution) -> Array:
-        """Whether the solve can be trusted. A failed Cholesky gives NaN, which fails here too."""
+        """Tell whether the solve can be trusted. The NaN of a failed factor fails here too."""
         return self.error(targets, solution) <= TOLERANCE * root_mean_square(targets, self.weights)
 
 
 class Regressor(abc.ABC):
-    """The settings of a ridge regressor."""
+    """A regressor holds the settings of a ridge regression. `uses_key` says if it is random."""
 
     uses_key: ClassVar[bool] = False
 
@@ -115,15 +141,15 @@ class Regressor(abc.ABC):
 
     @abc.abstractmethod
     def workspace(self, rows: int, features: int) -> int:
-        """About how many numbers `factor` holds at once."""
+        """Estimate how many numbers `factor` holds at once."""
 
     def check(self) -> Array | bool:
-        """Whether the settings are in range; see `Method.check`."""
+        """Raise on a readable setting that is wrong, and tell if the traced ones are right."""
         return True
 
 
 def root_mean_square(values: Float[Array, "n outputs"], weights: Float[Array, "n"]) -> Array:
-    """The typical length of a row."""
+    """Return the root of the rows' weighted mean squared length."""
     return jnp.sqrt(weighted_mean(jnp.sum(values**2, axis=1), weights))
 
 

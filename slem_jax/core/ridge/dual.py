@@ -1,10 +1,13 @@
-"""Exact kernel ridge regression.
+"""This module solves kernel ridge regression exactly, with a coefficient for each training row.
 
-Three ways to solve the exact kernel's system, M = sqrt(w) K sqrt(w) + ridge I.
+With the kernel matrix K and the rows' weights w, the system is M = sqrt(w) K sqrt(w) + ridge I.
+`Cholesky`, `Panels`, `Tiled` and `Iterative` solve it with different needs of time and memory, and
+`DualFactor` turns any of them into a regression.
 """
 
 import dataclasses
 import math
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,19 +15,21 @@ import numpy as np
 from jax import lax
 
 from slem_jax.core.checks import check_choice
+from slem_jax.core.devices import platform
 from slem_jax.core.linalg import (
     add_diagonal,
     cholesky,
     cholesky_solve,
     column_means,
     matmul,
+    panels,
     safe_sqrt,
     solve_lower,
     solve_upper,
     weighted_mean,
 )
 from slem_jax.core.pytree import Scalar, pytree, static
-from slem_jax.core.ridge.base import Basis, Factor, Regressor, Solution, root_mean_square
+from slem_jax.core.ridge.base import Basis, Factor, Regressor, Solution, Solver, root_mean_square
 from slem_jax.core.ridge.kernels import Kernel, Mixture, check_kernel
 from slem_jax.core.rows import BLOCK_ELEMENTS, lift_zeros, map_rows, pad_rows, spread_rows
 from slem_jax.core.shapes import Array, Bool, Float
@@ -32,33 +37,68 @@ from slem_jax.core.shapes import Array, Bool, Float
 CHECKED_ROWS = 128  # enough to gauge a residual's size, and cheap beside the solve
 MOST_STEPS = 1000  # each recomputes the kernel; `Factor.is_accurate` catches a solve cut short
 TILE = 1024  # rows; a product of two such tiles takes far longer than fetching them
+PANEL_ROWS = 2048  # with fewer rows, `Panels` would take longer to compile than it saves
 
 
 @pytree
 class Cholesky:
-    """M, factored."""
+    """This system holds M = U'U as the one matrix U, which LAPACK computes and solves with."""
 
     upper: Array
 
     @classmethod
     def build(cls, kernel: Kernel, centres: Array, root: Array, ridge: Scalar) -> "Cholesky":
-        """`root` is sqrt(w)."""
+        """Factor M for the centred rows `centres`, where `root` is sqrt(w)."""
         # Scaled by the outer product, the matrix stays symmetric to the last bit.
         scaled = kernel(centres, centres) * (root[:, None] * root[None])
         return cls(cholesky(add_diagonal(scaled, ridge)))
 
     def solve(self, rhs: Float[Array, "n m"]) -> Float[Array, "n m"]:
-        """M^-1 rhs."""
+        """Return M^-1 rhs."""
         return cholesky_solve(self.upper, rhs)
 
     def norms(self, columns: Float[Array, "n m"]) -> Float[Array, "m"]:
-        """c' M^-1 c for each column c."""
+        """Return c' M^-1 c for each column c."""
         return jnp.sum(solve_lower(self.upper, columns) ** 2, axis=0)
 
 
 @pytree
+class Panels:
+    """This system holds U in panels of columns, so that a solve is only matrix products.
+
+    On a CPU, LAPACK's triangular solve of a few dozen columns is slower than those products. Only
+    the diagonal blocks are inverted, so the solve is about as accurate as substitution.
+
+    Attributes:
+        parts: For each panel, the part of U above its diagonal block, and that block's inverse.
+    """
+
+    parts: tuple[tuple[Array, Array], ...]
+
+    @classmethod
+    def cut(cls, upper: Float[Array, "n n"]) -> "Panels":
+        """Cut the factor into panels, and invert their diagonal blocks."""
+        parts = []
+        for a, b in panels(len(upper)):
+            inverse = solve_upper(upper[a:b, a:b], jnp.eye(b - a, dtype=upper.dtype))
+            parts.append((upper[:a, a:b], inverse))
+        return cls(tuple(parts))
+
+    def solve(self, rhs: Float[Array, "n m"]) -> Float[Array, "n m"]:
+        """Return M^-1 rhs. The work is done on rhs transposed, which makes the products quicker."""
+        half, solved = rhs.T[:, :0], list[Array]()
+        for above, inverse in self.parts:
+            own = rhs[len(above) : len(above) + len(inverse)].T - matmul(half, above)
+            half = jnp.hstack([half, matmul(own, inverse)])
+        for above, inverse in reversed(self.parts):
+            solved.insert(0, matmul(half[:, len(above) :], inverse.T))
+            half = half[:, : len(above)] - matmul(solved[0], above.T)
+        return jnp.hstack(solved).T
+
+
+@pytree
 class Tiled:
-    """M = U'U, with only the square tiles of U that lie on or above its diagonal.
+    """This system holds M = U'U as the square tiles of U that lie on or above its diagonal.
 
     It holds n^2 / 2 numbers, where `Cholesky` holds 2 n^2 and more while it builds the kernel.
 
@@ -70,15 +110,17 @@ class Tiled:
 
     @classmethod
     def build(cls, kernel: Kernel, centres: Array, root: Array, ridge: Scalar) -> "Tiled":
-        """As for `Cholesky`. The rows that fill the last tile have no weight."""
+        """Factor M tile by tile. `root` is sqrt(w), and rows of no weight fill the last tile."""
         count = -(-len(centres) // TILE)
         size = -(-len(centres) // count)
         centres, root = (_in_blocks(part, count, size) for part in (centres, root))
 
         def add_tile(tiles: Array, at: Array) -> tuple[Array, None]:
+            """Compute tile (i, j) of U from the kernel and from the tiles before it."""
             j, i = at
 
             def eliminate(k: Array, tile: Array) -> Array:
+                """Take off the part of the tile that row k of U's tiles accounts for."""
                 return tile - matmul(tiles[_place(k, i)].T, tiles[_place(k, j)])
 
             tile = kernel(centres[i], centres[j]) * (root[i][:, None] * root[j][None])
@@ -96,39 +138,37 @@ class Tiled:
         return cls(lax.scan(add_tile, blank, jnp.column_stack(np.tril_indices(count)))[0])
 
     def solve(self, rhs: Float[Array, "n m"]) -> Float[Array, "n m"]:
-        """M^-1 rhs."""
-        blocks = self._solve_lower(rhs)
-
-        def substitute(done: Array, blocks: Array) -> Array:
-            i = len(blocks) - 1 - done
-
-            def eliminate(j: Array, block: Array) -> Array:
-                return block - matmul(self.tiles[_place(i, j)], blocks[j])
-
-            block = lax.fori_loop(i + 1, len(blocks), eliminate, blocks[i])
-            return blocks.at[i].set(solve_upper(self.tiles[_place(i, i)], block))
-
-        return jnp.concatenate(lax.fori_loop(0, len(blocks), substitute, blocks))[: len(rhs)]
+        """Return M^-1 rhs."""
+        return self._substitute(self._substitute(rhs, forward=True), forward=False)[: len(rhs)]
 
     def norms(self, columns: Float[Array, "n m"]) -> Float[Array, "m"]:
-        """c' M^-1 c for each column c."""
-        return jnp.sum(self._solve_lower(columns) ** 2, axis=(0, 1))
+        """Return c' M^-1 c for each column c."""
+        return jnp.sum(self._substitute(columns, forward=True) ** 2, axis=0)
 
-    def _solve_lower(self, rhs: Float[Array, "n m"]) -> Float[Array, "count size m"]:
-        def substitute(j: Array, blocks: Array) -> Array:
-            def eliminate(i: Array, block: Array) -> Array:
-                return block - matmul(self.tiles[_place(i, j)].T, blocks[i])
+    def _substitute(self, rhs: Float[Array, "n m"], forward: bool) -> Float[Array, "padded m"]:
+        """Solve U' x = rhs if `forward`, and else U x = rhs. The result keeps the padding rows."""
+        count, solve = math.isqrt(2 * len(self.tiles)), solve_lower if forward else solve_upper
 
-            block = lax.fori_loop(0, j, eliminate, blocks[j])
-            return blocks.at[j].set(solve_lower(self.tiles[_place(j, j)], block))
+        def solve_block(done: Array, blocks: Array) -> Array:
+            """Solve for the next block of rows, given those that are done."""
+            i = done if forward else count - 1 - done
 
-        count = math.isqrt(2 * len(self.tiles))
-        return lax.fori_loop(0, count, substitute, _in_blocks(rhs, count, self.tiles.shape[1]))
+            def eliminate(j: Array, block: Array) -> Array:
+                """Take off the part that the solved block j accounts for."""
+                tile = self.tiles[_place(j, i)].T if forward else self.tiles[_place(i, j)]
+                return block - matmul(tile, blocks[j])
+
+            start, stop = (0, i) if forward else (i + 1, count)
+            block = lax.fori_loop(start, stop, eliminate, blocks[i])
+            return blocks.at[i].set(solve(self.tiles[_place(i, i)], block))
+
+        blocks = _in_blocks(rhs, count, self.tiles.shape[1])
+        return lax.fori_loop(0, count, solve_block, blocks).reshape(-1, rhs.shape[1])
 
 
 @pytree
 class Iterative:
-    """M, never held: each step of conjugate gradients computes it again, block by block."""
+    """This system never holds M: each step of conjugate gradients computes it again."""
 
     kernel: Kernel
     centres: Array
@@ -137,14 +177,15 @@ class Iterative:
 
     @classmethod
     def build(cls, kernel: Kernel, centres: Array, root: Array, ridge: Scalar) -> "Iterative":
-        """As for `Cholesky`."""
+        """Keep what M is computed from. `root` is sqrt(w)."""
         return cls(kernel, centres, root, ridge)
 
     def solve(self, rhs: Float[Array, "n m"]) -> Float[Array, "n m"]:
-        """M^-1 rhs."""
+        """Return M^-1 rhs."""
         root, centres = self.root[:, None], self.centres
 
         def times(v: Array) -> Array:
+            """Multiply by M, computing the kernel a block of rows at a time."""
             product = map_rows(lambda x: matmul(self.kernel(x, centres), root * v), centres, len(v))
             return root * product + self.ridge * v
 
@@ -152,16 +193,20 @@ class Iterative:
         return jax.scipy.sparse.linalg.cg(times, rhs, tol=tolerance, maxiter=MOST_STEPS)[0]
 
     def norms(self, columns: Float[Array, "n m"]) -> Float[Array, "m"]:
-        """c' M^-1 c for each column c."""
+        """Return c' M^-1 c for each column c."""
         return jnp.sum(columns * self.solve(columns), axis=0)
+
+
+# Only `LearnedKernel` asks for tiles. Users are not offered them, as they have no reverse mode.
+_SYSTEMS: dict[str, Any] = {"cholesky": Cholesky, "tiled": Tiled, "iterative": Iterative}
 
 
 @pytree
 class KernelRidge(Regressor):
-    """Kernel ridge regression on all the training rows.
+    """This regressor fits kernel ridge regression exactly, on all n training rows.
 
     Attributes:
-        kernel: Any `Kernel`.
+        kernel: Any `Kernel`. The default is the SLEM paper's, `Mixture()`.
         solver: "cholesky" takes time as n^3 and memory as n^2. "iterative" holds no n x n matrix,
             and takes time as n^2 for each step of conjugate gradients.
 
@@ -171,20 +216,17 @@ class KernelRidge(Regressor):
     kernel: Kernel = dataclasses.field(default_factory=Mixture)
     solver: str = static(default="cholesky")
 
-    @property
-    def _system(self) -> type[Cholesky | Tiled | Iterative]:
-        return Cholesky if self.solver == "cholesky" else Iterative
-
     def factor(self, key: Array, x: Float[Array, "n d"], weights: Array, ridge: Scalar) -> Factor:
         origin = column_means(x, weights)
         centres = x - origin[None]
         kernel = self.kernel.adapt(centres, weights)
         root = safe_sqrt(lift_zeros(weights))
-        system = self._system.build(kernel, centres, root, ridge)
+        system = _SYSTEMS[self.solver].build(kernel, centres, root, ridge)
         return DualFactor(Basis(origin, kernel, centres), weights, root, jnp.asarray(ridge), system)
 
     def workspace(self, rows: int, features: int) -> int:
-        return 2 * rows * features + (2 * rows**2 if self.solver == "cholesky" else BLOCK_ELEMENTS)
+        held = {"cholesky": 2 * rows**2, "tiled": rows * (rows + 8 * TILE) // 2}
+        return 2 * rows * features + held.get(self.solver, BLOCK_ELEMENTS)
 
     def check(self) -> Array | bool:
         check_choice("solver", self.solver, ("cholesky", "iterative"))
@@ -192,30 +234,28 @@ class KernelRidge(Regressor):
 
 
 @pytree
-class TiledRidge(KernelRidge):
-    """`KernelRidge` in a quarter of the memory, but with no reverse-mode gradient."""
-
-    @property
-    def _system(self) -> type[Tiled]:
-        return Tiled
-
-    def workspace(self, rows: int, features: int) -> int:
-        return 2 * rows * features + rows * (rows + 8 * TILE) // 2
-
-
-@pytree
 class DualFactor(Factor):
-    """The rows as the system M = sqrt(w) K sqrt(w) + ridge I.
+    """This factor holds the training rows as the system M = sqrt(w) K sqrt(w) + ridge I.
 
-    The paper's bordered system is not symmetric. Eliminating the intercept, by the condition that
-    the coefficients sum to zero, leaves this one.
+    The SLEM paper's bordered system is not symmetric. Eliminating the intercept, by the condition
+    that the coefficients sum to zero, leaves this one. `root` is sqrt(w), and `system` solves with
+    M.
     """
 
     basis: Basis
     weights: Array
     root: Array
     ridge: Array
-    system: Cholesky | Tiled | Iterative
+    system: Any
+
+    def for_many_solves(self) -> Solver:
+        if (
+            isinstance(self.system, Cholesky)
+            and platform() == "cpu"
+            and len(self.root) >= PANEL_ROWS
+        ):
+            return dataclasses.replace(self, system=Panels.cut(self.system.upper))
+        return self
 
     def solve(self, targets: Float[Array, "n outputs"]) -> Solution:
         root = self.root[:, None]
@@ -261,8 +301,10 @@ class DualFactor(Factor):
 
 
 def _place(i: Array, j: Array) -> Array:
+    """Return the index at which `Tiled` keeps tile (i, j), for i <= j."""
     return j * (j + 1) // 2 + i
 
 
 def _in_blocks(rows: Array, count: int, size: int) -> Array:
+    """Pad the rows with zeros, and stack them as `count` blocks of `size` rows."""
     return pad_rows(rows, count * size).reshape(count, size, *rows.shape[1:])

@@ -1,8 +1,7 @@
-"""The kernel protocol, and sums, products and multiples of kernels.
+"""This module defines the kernels.
 
-The standard kernels, and the paper's.
-
-A kernel with a weight for each feature.
+It holds the `Kernel` protocol, with sums, products and multiples; the standard kernels and the SLEM
+paper's; and `Relevance`, which has a weight for each feature, with the l1 distances it needs.
 """
 
 import abc
@@ -27,7 +26,7 @@ _WIDE = 64  # with more features, looking for flags repays its compiling
 
 
 class Kernel(abc.ABC):
-    """A positive semi-definite function of two sets of rows: a frozen pytree.
+    """A kernel is a positive semi-definite function of two rows, held in a frozen pytree.
 
     Only `__call__` is required. A regressor centres the rows on the training mean first.
 
@@ -40,25 +39,40 @@ class Kernel(abc.ABC):
 
     @abc.abstractmethod
     def __call__(self, a: Float[Array, "n d"], b: Float[Array, "m d"]) -> Float[Array, "n m"]:
-        """The matrix of kernel values."""
+        """Return the kernel's value for each pair of rows.
+
+        Args:
+            a: Rows, (n, d).
+            b: Rows, (m, d).
+
+        Returns:
+            The kernel matrix, (n, m).
+        """
 
     def adapt(self, x: Float[Array, "n d"], weights: Float[Array, "n"]) -> Self:
-        """Fill in the settings that were left to the training rows, those of positive weight."""
+        """Return a copy with the settings filled in that were left to the training rows.
+
+        Args:
+            x: The centred training rows, (n, d).
+            weights: Their weights, (n,). A row of weight 0 must change nothing.
+        """
         return self
 
     def check(self) -> Array | bool:
-        """Whether the settings are in range; see `Method.check`."""
+        """Raise on a readable setting that is wrong, and tell if the traced ones are right."""
         return True
 
     @property
     def depends_on_rows(self) -> bool:
-        """Whether `adapt` may change anything. If so, folds cannot share one kernel matrix."""
+        """Tell whether `adapt` may change anything. If so, folds cannot share a kernel matrix."""
         return type(self).adapt is not Kernel.adapt
 
     def __add__(self, other: "Kernel") -> "Kernel":
+        """Return the sum of two kernels."""
         return Sum(self, other) if isinstance(other, Kernel) else NotImplemented
 
     def __mul__(self, other: "Kernel | Scalar") -> "Kernel":
+        """Return the product with another kernel, or with a number."""
         return Product(self, other) if isinstance(other, Kernel) else Scaled(other, self)
 
     __rmul__ = __mul__
@@ -73,6 +87,8 @@ def check_kernel(kernel: Kernel) -> Array | bool:
 
 @dataclasses.dataclass(frozen=True)
 class _Pair(Kernel):
+    """This kernel is made of two others, which it adapts and checks."""
+
     left: Kernel
     right: Kernel
 
@@ -89,7 +105,7 @@ class _Pair(Kernel):
 
 @pytree
 class Sum(_Pair):
-    """`left + right`."""
+    """This kernel is `left + right`."""
 
     def __call__(self, a: Float[Array, "n d"], b: Float[Array, "m d"]) -> Float[Array, "n m"]:
         return self.left(a, b) + self.right(a, b)
@@ -97,7 +113,7 @@ class Sum(_Pair):
 
 @pytree
 class Product(_Pair):
-    """`left * right`."""
+    """This kernel is `left * right`."""
 
     def __call__(self, a: Float[Array, "n d"], b: Float[Array, "m d"]) -> Float[Array, "n m"]:
         return self.left(a, b) * self.right(a, b)
@@ -105,7 +121,7 @@ class Product(_Pair):
 
 @pytree
 class Scaled(Kernel):
-    """`scale * kernel`."""
+    """This kernel is `scale * kernel`, for a scale that is not negative."""
 
     scale: Scalar
     kernel: Kernel
@@ -126,7 +142,7 @@ class Scaled(Kernel):
 
 @pytree
 class Linear(Kernel):
-    """The inner product <a, b>."""
+    """This kernel is the inner product <a, b>."""
 
     def __call__(self, a: Float[Array, "n d"], b: Float[Array, "m d"]) -> Float[Array, "n m"]:
         return matmul(a, b.T)
@@ -134,6 +150,8 @@ class Linear(Kernel):
 
 @pytree
 class _Radial(Kernel):
+    """This kernel has a bandwidth, which by default comes from the distances between rows."""
+
     bandwidth: Scalar | None = None
 
     def adapt(self, x: Float[Array, "n d"], weights: Float[Array, "n"]) -> Self:
@@ -149,6 +167,7 @@ class _Radial(Kernel):
         return dataclasses.replace(self, bandwidth=jnp.where(width > 0, width, 1))
 
     def _default_width(self, mean: Array, spread: Array) -> Array:
+        """Choose the bandwidth from the mean and the standard deviation of those distances."""
         return mean
 
     def check(self) -> Array | bool:
@@ -159,13 +178,18 @@ class _Radial(Kernel):
         return self.bandwidth is None
 
     def _scaled_squares(self, a: Array, b: Array) -> Array:
+        """Return |a - b|^2 / bandwidth^2 for each pair of rows."""
         assert self.bandwidth is not None, "adapt the kernel first"
         return squared_distances(a, b) * (1 / self.bandwidth**2)
 
 
 @pytree
 class RBF(_Radial):
-    """exp(-|a - b|^2 / (2 bandwidth^2)). The default bandwidth is the mean distance of rows."""
+    """This kernel is exp(-|a - b|^2 / (2 bandwidth^2)).
+
+    Attributes:
+        bandwidth: A positive number. By default it is the mean distance between training rows.
+    """
 
     def __call__(self, a: Float[Array, "n d"], b: Float[Array, "m d"]) -> Float[Array, "n m"]:
         return jnp.exp(-self._scaled_squares(a, b) / 2)
@@ -173,7 +197,11 @@ class RBF(_Radial):
 
 @pytree
 class Laplace(_Radial):
-    """exp(-|a - b| / bandwidth), on Euclidean distance. The default bandwidth is as for `RBF`."""
+    """This kernel is exp(-|a - b| / bandwidth), where |a - b| is the Euclidean distance.
+
+    Attributes:
+        bandwidth: A positive number. By default it is the mean distance between training rows.
+    """
 
     def __call__(self, a: Float[Array, "n d"], b: Float[Array, "m d"]) -> Float[Array, "n m"]:
         return jnp.exp(-safe_sqrt(self._scaled_squares(a, b)))
@@ -181,9 +209,11 @@ class Laplace(_Radial):
 
 @pytree
 class Mixture(_Radial):
-    """The paper's kernel, (linear + RBF) / 2.
+    """This is the SLEM paper's kernel, (linear + RBF) / 2.
 
-    The default bandwidth is the standard deviation of the distances between rows.
+    Attributes:
+        bandwidth: The RBF term's, a positive number. By default it is the standard deviation of the
+            distances between training rows.
     """
 
     def __call__(self, a: Float[Array, "n d"], b: Float[Array, "m d"]) -> Float[Array, "n m"]:
@@ -194,7 +224,7 @@ class Mixture(_Radial):
 
 
 def squared_distances(a: Float[Array, "n d"], b: Float[Array, "m d"]) -> Float[Array, "n m"]:
-    """Squared Euclidean distances, by one matrix product."""
+    """Return the squared Euclidean distance of each pair of rows, by one matrix product."""
     # Shrinking the norms by their rounding error puts equal rows at exactly 0, where a square
     # root would blow that error up.
     shrink = 1 - 2 * jnp.finfo(a.dtype).eps
@@ -204,10 +234,14 @@ def squared_distances(a: Float[Array, "n d"], b: Float[Array, "m d"]) -> Float[A
 
 @pytree
 class Relevance(Kernel):
-    """exp(-sum_j local_j |a_j - b_j|) + sum_j linear_j^2 a_j b_j.
+    """This kernel is exp(-sum_j local_j |a_j - b_j|) + sum_j linear_j^2 a_j b_j.
 
-    The first term is what an ensemble of random axis-aligned splits tends to; the second carries
+    The first term is what an ensemble of random axis-aligned splits tends to. The second carries
     the trends that such splits approximate badly.
+
+    Attributes:
+        local: (d,), each feature's weight in the distance.
+        linear: (d,), each feature's weight in the inner product.
     """
 
     local: Array
@@ -217,13 +251,13 @@ class Relevance(Kernel):
         return self.at_distances(manhattan(self.local, a, b), a, b)
 
     def at_distances(self, distances: Array, a: Array, b: Array) -> Array:
-        """The kernel, given `manhattan(self.local, a, b)`."""
+        """Return the kernel matrix, given the distances `manhattan(self.local, a, b)`."""
         return jnp.exp(-distances) + matmul(a * self.linear[None], (b * self.linear[None]).T)
 
 
 @jax.custom_jvp
 def manhattan(weights: Float[Array, "d"], a: Float[Array, "n d"], b: Float[Array, "m d"]) -> Array:
-    """Weighted l1 distances.
+    """Return sum_j |weights_j (a_j - b_j)| for each pair of rows, (n, m).
 
     Where b has two values, |a - b| is linear in which of them it is, so one product serves all
     such features: words and one-hot categories.
@@ -241,29 +275,38 @@ def manhattan(weights: Float[Array, "d"], a: Float[Array, "n d"], b: Float[Array
 
 @manhattan.defjvp
 def _tangent(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
+    """Differentiate the plain sum, since the loop over features has no reverse mode."""
     return jax.jvp(_pairwise, primals, tangents)
 
 
 def _two_valued(a: Array, b: Array) -> tuple[Array, ...]:
-    """Which features of b are; where b is high; a's distance to low; and high's excess over it."""
+    """Describe the features in which b has only two values, a low one and a high one.
+
+    Returns:
+        Which features those are, (d,); where b is high, (m, d); a's distance to the low value, (n,
+        d); and how much farther a is from the high one, (n, d).
+    """
     low, high = jnp.min(b, axis=0, keepdims=True), jnp.max(b, axis=0, keepdims=True)
     flags, to_low = jnp.all((b == low) | (b == high), axis=0), jnp.abs(a - low)
     return flags, (b == high).astype(b.dtype), to_low, jnp.abs(a - high) - to_low
 
 
 def _chunks(x: Float[Array, "n d"]) -> Float[Array, "chunks size n"]:
+    """Turn the columns into rows, and stack them in chunks, with zeros to fill the last."""
     size = min(_UNROLLED, x.shape[1])
     padded = jnp.pad(x.T, ((0, -x.shape[1] % size), (0, 0)))
     return padded.reshape(len(padded) // size, size, x.shape[0])
 
 
 def _add(total: Array, pair: tuple[Array, Array]) -> tuple[Array, None]:
+    """Add the distances in one chunk of features to the total."""
     # Written out, several features fuse into one vectorised pass over the matrix.
     return total + sum(_abs(u[:, None] - v[None]) for u, v in zip(*pair)), None
 
 
 @jax.jit
 def _pairwise(weights: Float[Array, "d"], a: Float[Array, "n d"], b: Float[Array, "m d"]) -> Array:
+    """Compute `manhattan` feature by feature, with no shortcut for two-valued ones."""
     # Without the checkpoint, reverse mode would keep a matrix for every feature.
     parts = (_chunks(a * weights[None]), _chunks(b * weights[None]))
     return lax.scan(jax.checkpoint(_add), jnp.zeros((a.shape[0], b.shape[0]), a.dtype), parts)[0]
@@ -276,11 +319,12 @@ _abs.defjvps(lambda tangent, _, value: tangent * jnp.sign(value))
 
 @jax.custom_vjp
 def quick_manhattan(weights: Array, a: Array, b: Array) -> Array:
-    """`manhattan`, with a quicker gradient in the weights, and no forward mode."""
+    """Compute `manhattan`, with a quicker gradient in the weights and no forward mode."""
     return manhattan(weights, a, b)
 
 
 def _forward(*given: Any) -> tuple[Array, tuple]:
+    """Compute the distances, and note whether a gradient in the rows is wanted."""
     weights, a, b = (part.value for part in given)
     # A residual's structure is static, so the rows' gradient is not even traced unless it is asked.
     rows_asked = () if given[1].perturbed or given[2].perturbed else None
@@ -288,9 +332,11 @@ def _forward(*given: Any) -> tuple[Array, tuple]:
 
 
 def _backward(saved: tuple, cotangent: Array) -> tuple:
+    """Return the gradients in the weights, which must not be negative, and in the rows."""
     weights, a, b = map(jnp.asarray, saved[:3])
 
     def along(u: Array, v: Array) -> Array:
+        """Return the gradient in one feature's weight, from its values in a and in b."""
         return matmul(jnp.abs(u[:, None] - v[None]).ravel(), cotangent.ravel())
 
     to_rows = (None, None)
@@ -304,6 +350,7 @@ def _backward(saved: tuple, cotangent: Array) -> tuple:
     order = jnp.argsort(flags)
 
     def fill(i: Array, slopes: Array) -> Array:
+        """Fill in the gradient for the next feature that has more than two values."""
         return slopes.at[order[i]].set(along(a[:, order[i]], b[:, order[i]]))
 
     return lax.fori_loop(0, jnp.sum(~flags), fill, of_flags), *to_rows

@@ -1,6 +1,7 @@
-"""Ridge regression on a fixed number of basis functions, streamed over blocks of rows.
+"""These regressors fit a fixed number of basis functions, reading the rows block by block.
 
-Choosing between the exact kernel and its Nystrom approximation.
+The functions are the features themselves, or a kernel at some centres (Nystrom's approximation).
+The module also chooses between that approximation and the exact kernel.
 """
 
 import dataclasses
@@ -38,7 +39,7 @@ RANK = 2048  # more centres come nearer the exact kernel, in time that grows as 
 
 @pytree
 class LinearRidge(Regressor):
-    """Linear ridge regression. Time grows as n d^2.
+    """This regressor is linear in the d features. For n rows, its time grows as n d^2.
 
     >>> method = sj.SLEM(regressor=sj.LinearRidge())
     """
@@ -53,9 +54,14 @@ class LinearRidge(Regressor):
 
 @pytree
 class NystromRidge(Regressor):
-    """Kernel ridge regression on `rank` centres drawn from the training rows.
+    """This regressor fits kernel ridge regression on centres drawn from the training rows.
 
-    Time grows as n rank^2. No n x rank matrix is ever held: each pass recomputes its blocks.
+    For n rows, its time grows as n rank^2. No n x rank matrix is ever held: each pass recomputes
+    its blocks.
+
+    Attributes:
+        kernel: Any `Kernel`. The default is the SLEM paper's, `Mixture()`.
+        rank: The number of centres.
 
     >>> method = sj.SLEM(regressor=sj.NystromRidge(sj.RBF(), rank=256))
     """
@@ -85,9 +91,15 @@ class NystromRidge(Regressor):
 
 @pytree
 class Frame:
-    """The features (basis(x) - shift) whiten. `shift` is near the basis's mean.
+    """A frame turns rows into the features (basis(x) - shift) whiten, where the ridge is plain.
 
     Whitening each block before it is squared is what lets Nystrom work in float32.
+
+    Attributes:
+        basis: The functions that are combined.
+        shift: (size,), a point near their mean.
+        whiten: (size, size), the inverse Cholesky factor of the kernel among the centres. It is
+            None for linear regression.
     """
 
     basis: Basis
@@ -96,7 +108,7 @@ class Frame:
 
     @classmethod
     def at_centres(cls, basis: Basis, valid: Array) -> "Frame":
-        """For a kernel's basis, of whose centres only the `valid` count."""
+        """Build the frame for a kernel's basis, of whose centres only the `valid` ones count."""
         assert basis.kernel is not None and basis.centres is not None
         among = basis.kernel(basis.centres, basis.centres) * (valid[:, None] & valid[None])
         # Equal centres make the matrix singular; the jitter covers Cholesky's rounding.
@@ -105,7 +117,12 @@ class Frame:
         return cls(basis, weighted_mean(among, share), solve_lower(upper, jnp.diag(share)).T)
 
     def moments(self, values: Float[Array, "n size"], root: Array) -> tuple[Array, list[Array]]:
-        """From basis(x) and sqrt(w): the shifted values' sum, and the scatter's strips."""
+        """Add up one block of rows, given `values` = basis(x) and `root` = sqrt(w).
+
+        Returns:
+            The weighted sum of the shifted values, and the lower triangle of the whitened features'
+            scatter matrix, in strips for `join_strips`.
+        """
         spans = panels(self.basis.size, 2 * PANEL)
         features = scaled = (values - self.shift[None]) * root[:, None]
         if self.whiten is not None:
@@ -116,7 +133,10 @@ class Frame:
 
 @pytree
 class PrimalFactor(Factor):
-    """The normal matrix of the features (basis(x) - mean) whiten, and its Cholesky factor."""
+    """This factor holds the normal matrix of the features (basis(x) - mean) whiten.
+
+    `upper` is that matrix's Cholesky factor. The rows `x` are kept, since each solve reads them.
+    """
 
     basis: Basis
     x: Array
@@ -131,6 +151,7 @@ class PrimalFactor(Factor):
         centre = weighted_mean(targets, self.weights)
 
         def moment(block: tuple[Array, Array]) -> Array:
+            """Return the product of one block's weighted targets with its centred basis values."""
             x, weighted = block
             return matmul(weighted.T, self.basis(x) - self.mean[None])
 
@@ -172,11 +193,12 @@ class PrimalFactor(Factor):
         return targets[rows] - (targets - solution.fitted)[rows] / (1 - leverage)[:, None]
 
     def _whitened(self, values: Array) -> Array:
+        """Turn centred basis values into the features in which the system is solved."""
         return values if self.whiten is None else matmul(values, self.whiten)
 
 
 def _factor(frame: Frame, x: Float[Array, "n d"], weights: Array, ridge: Scalar) -> PrimalFactor:
-    """One pass over the rows."""
+    """Add up the normal matrix in one pass over the rows, and factor it."""
     basis, shift, whiten = frame.basis, frame.shift, frame.whiten
     rows = (x, safe_sqrt(lift_zeros(weights)))
     first, strips = sum_rows(lambda part: frame.moments(basis(part[0]), part[1]), rows, basis.size)
@@ -189,7 +211,10 @@ def _factor(frame: Frame, x: Float[Array, "n d"], weights: Array, ridge: Scalar)
 
 
 def choose_rank(shape: tuple[int, int], who: str) -> int:
-    """0 for the exact kernel, unless that would be slow or take over half the memory."""
+    """Return 0 for the exact kernel, or a Nystrom rank if that would be too slow or too large.
+
+    `shape` is that of x. A notice names `who` made the choice.
+    """
     fits = 8 * KernelRidge().workspace(*shape) <= device_memory() / 2  # as float64
     if shape[0] <= RANK or (shape[0] <= EXACT_ROWS and fits):
         return 0
@@ -201,5 +226,5 @@ def choose_rank(shape: tuple[int, int], who: str) -> int:
 
 
 def kernel_regressor(kernel: Kernel, rank: int) -> Regressor:
-    """Nystrom with `rank` centres, or the exact regressor for rank 0."""
+    """Return the Nystrom regressor with `rank` centres, or the exact one for rank 0."""
     return NystromRidge(kernel, rank) if rank else KernelRidge(kernel)

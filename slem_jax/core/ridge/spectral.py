@@ -1,4 +1,4 @@
-"""One eigendecomposition of all the rows, serving every ridge and every fold.
+"""One eigendecomposition of all the rows serves every ridge penalty and every fold.
 
 With the intercept eliminated, the dual coefficients on all rows are G T, where
 G = V' diag(1 / (eigenvalue + ridge)) V. By the block-inverse identity, the fit without the rows H
@@ -28,7 +28,14 @@ TOLERANCE = 2e-3  # stricter than a direct solve's, because a direct solve is th
 
 @pytree
 class Spectrum:
-    """The centred Gram matrix, its eigenvalues, and its eigenvectors V as centred rows; and V'."""
+    """A spectrum holds the centred Gram matrix and its eigendecomposition.
+
+    Attributes:
+        gram: (n, n), the kernel matrix with the means of its rows and columns taken out.
+        values: (n,), its eigenvalues.
+        vectors: (n, n), V, whose rows are the eigenvectors, each with its mean taken out.
+        by_row: (n, n), V', from which a fold's rows are quicker to gather.
+    """
 
     gram: Array
     values: Array
@@ -56,13 +63,17 @@ def decompose(kernel: Kernel, x: Float[Array, "n d"], weights: Float[Array, "n"]
 
 
 def training_weights(held: Int[Array, "held"], count: int, dtype: jnp.dtype) -> Float[Array, "n"]:
-    """1 for each row that is not in `held`, which is padded with -1."""
+    """Give a weight of 1 to each of `count` rows but those in `held`, which -1 pads."""
     return jnp.ones(count, dtype).at[jnp.where(held < 0, count, held)].set(0, mode="drop")
 
 
 @pytree
 class FoldSolver(Solver):
-    """Kernel ridge on all rows but `held`, whose fitted values are their held-out predictions."""
+    """This solver fits kernel ridge regression to all the rows but those in `held`.
+
+    The fitted values of those rows are their held-out predictions. `held_vectors` holds their rows
+    of V', and `upper` is the Cholesky factor of G_HH.
+    """
 
     spectrum: Spectrum
     held: Array
@@ -73,7 +84,7 @@ class FoldSolver(Solver):
 
     @classmethod
     def build(cls, spectrum: Spectrum, held: Array, ridge: Scalar) -> "FoldSolver":
-        """Factor G_HH."""
+        """Factor G_HH for the rows `held`, which are padded with -1."""
         dtype = spectrum.values.dtype
         vectors = spectrum.by_row[held] * (held >= 0)[:, None]
         block = scaled_gram(vectors, 1 / (spectrum.values + ridge))
@@ -82,13 +93,14 @@ class FoldSolver(Solver):
         return cls(spectrum, held, weights, jnp.asarray(ridge), vectors, upper)
 
     def _correct(self, targets: Array) -> tuple[Array, Array]:
+        """Return the held rows' errors, (G_HH)^-1 (G T)_H, and the coefficients in V's basis."""
         damping = (self.spectrum.values + self.ridge)[:, None]
         projected = matmul(self.spectrum.vectors, targets)
         misses = cholesky_solve(self.upper, matmul(self.held_vectors, projected / damping))
         return misses, (projected - matmul(self.held_vectors.T, misses)) / damping
 
     def predict_held(self, targets: Float[Array, "n outputs"]) -> Float[Array, "held outputs"]:
-        """The predictions for `held`, without the n^2 product that the coefficients cost."""
+        """Predict the held rows, without the n^2 product that the coefficients cost."""
         return targets[self.held] - self._correct(targets)[0]
 
     def solve(self, targets: Float[Array, "n outputs"]) -> Solution:

@@ -7,7 +7,7 @@ from sklearn.linear_model import Ridge
 import slem_jax as sj
 from slem_jax.core import rows as row_blocks
 from slem_jax.core.ridge.dual import Tiled
-from tests.problems import KEY, problem
+from tests.problems import KEY, SPACE, problem
 
 RNG = np.random.default_rng(0)
 X, TARGETS, WEIGHTS = RNG.normal(size=(40, 3)), RNG.normal(size=(40, 2)), RNG.uniform(0.5, 2, 40)
@@ -88,7 +88,8 @@ def test_methods_move_to_nystrom_by_themselves_and_say_so(method, monkeypatch, c
     monkeypatch.setattr("slem_jax.core.ridge.primal.RANK", 32)
     x, y = problem(200)
     model = sj.fit(method, KEY, x, y)
-    assert "NystromRidge(rank=32)" in caplog.text and model.predictor.basis.size == 32
+    regression = model.scorers[0] if isinstance(method, sj.AutoSLEM) else model
+    assert "NystromRidge(rank=32)" in caplog.text and regression.predictor.basis.size == 32
     assert sj.hamming_score(y, sj.predict(model, x)) > 0.7
 
 
@@ -106,3 +107,30 @@ def test_tiles_solve_as_numpy_does(x64, monkeypatch):
     found, norms = solve(x)
     np.testing.assert_allclose(found, expected, atol=1e-10)
     np.testing.assert_allclose(norms, np.sum(rhs * expected, axis=0))
+
+
+def test_panels_give_the_same_fit_and_gradient_as_substitution(x64, monkeypatch):
+    x, y = problem(200, dtype=np.float64)
+
+    def fit_and_slope():
+        def objective(lam):
+            model = sj.fit(sj.SLEM(lam=lam), KEY, x, y, space=SPACE)
+            return model.objective[-1], model.regression.coefficients
+
+        jax.clear_caches()
+        return jax.tree.leaves(jax.jit(jax.value_and_grad(objective, has_aux=True))(3.0))
+
+    expected = fit_and_slope()
+    monkeypatch.setattr("slem_jax.core.ridge.dual.PANEL_ROWS", 100)
+    for found, wanted in zip(fit_and_slope(), expected):
+        np.testing.assert_allclose(found, wanted, atol=1e-8)
+
+
+def test_the_learned_kernel_gives_the_same_model_in_tiles(x64, monkeypatch):
+    x, y = problem(40, dtype=np.float64)
+    expected = sj.fit(sj.LearnedKernel(steps=0), KEY, x, y).scorers[0]
+    monkeypatch.setattr("slem_jax.auto.kernel.TILED_ROWS", 10)
+    monkeypatch.setattr("slem_jax.core.ridge.dual.TILE", 24)
+    jax.clear_caches()
+    found = sj.fit(sj.LearnedKernel(steps=0), KEY, x, y).scorers[0]
+    np.testing.assert_allclose(found(x), expected(x), atol=1e-8)
