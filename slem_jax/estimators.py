@@ -13,7 +13,12 @@ from sklearn.utils import check_random_state
 from sklearn.utils.metadata_routing import MetadataRequest
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_array, check_is_fitted, validate_data
+from sklearn.utils.validation import (
+    check_array,
+    check_consistent_length,
+    check_is_fitted,
+    validate_data,
+)
 
 from slem_jax.auto.method import AutoSLEM
 from slem_jax.core.checks import as_array
@@ -46,28 +51,37 @@ __all__ = [
 ]
 
 
+def _has_probabilities(estimator: Any) -> bool:
+    """Tell whether an estimator gives probabilities, which depends on its learner if it has one."""
+    learner = getattr(estimator, "learner", None)
+    return learner is None or hasattr(learner, "predict_proba")
+
+
+@dataclasses.dataclass(eq=False, repr=False, kw_only=True)
 class _Classifier(ClassifierMixin, BaseEstimator):
     """What the two estimators share. On a CPU they use float64, as scikit-learn's users expect."""
 
-    loss: str
-    standardise: bool
-    random_state: Any
-    rules: Any
-    costs: Any
+    calibrate: bool = False
+    loss: str = "subset"
+    standardise: bool = True
+    random_state: Any = 0
+    rules: Any = None
+    costs: Any = None
 
     # Under metadata routing, row weights arrive without being asked for, as they do without it.
     __metadata_request__fit = __metadata_request__score = {"sample_weight": True}  # noqa: RUF012
 
     def _method(self) -> Method:
+        """Build the method that the estimator's parameters describe."""
         raise NotImplementedError
 
-    def _has_probabilities(self) -> bool:
-        return True
-
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fit to features (an array, a sparse matrix or a DataFrame) and classes of any type.
+        """Fit the estimator, and return it. Missing features are imputed.
 
-        `y` has a column a target, or is one-dimensional. Missing features are imputed.
+        Args:
+            X: The features, (n, d): an array, a sparse matrix or a DataFrame.
+            y: The classes, of any type: (n, q) with a column for each target, or (n,).
+            sample_weight: (n,), each row's weight.
         """
         if y is None:
             raise ValueError(
@@ -81,11 +95,10 @@ class _Classifier(ClassifierMixin, BaseEstimator):
             values = read_frame(schema.read_features, X, schema)
         else:
             coded = self._numbers(X, method.supports.streaming and self.standardise)
-            schema, values = (
-                Schema.unnamed(coded.shape[1], []),
-                list(coded.T) if isinstance(coded, np.ndarray) else [],
-            )
+            schema = Schema.unnamed(coded.shape[1], [])
+            values = list(coded.T) if isinstance(coded, np.ndarray) else []
         targets, self._flat = _target_frame(y)
+        check_consistent_length(X, targets)
         self._target_names = list(map(str, targets.columns)) if is_frame(y) else []
         off_on = (-1, 1) if {*pd.unique(targets.to_numpy().ravel())} == {-1, 1} else (0, 1)
         codes, classes = zip(*(_classes(column, off_on) for _, column in targets.items()))
@@ -103,15 +116,18 @@ class _Classifier(ClassifierMixin, BaseEstimator):
         if not isinstance(seed, int | np.integer):
             seed = check_random_state(seed).randint(2**31 - 1)
         with jax.enable_x64(platform() == "cpu"):
+            model = fit(method, jax.random.key(seed), data, weights=sample_weight)
             # As NumPy arrays, the model pickles whole even where float64 is off.
-            self.model_ = jax.device_get(
-                fit(method, jax.random.key(seed), data, weights=sample_weight)
-            )
+            self.model_ = jax.device_get(model)
         self.classes_ = classes[0] if self._flat else list(classes)
         return self
 
     def predict(self, X: Any) -> np.ndarray:
-        """The classes, in the values and the shape that `fit` was given."""
+        """Predict the classes, in the values and the shape that `fit` was given.
+
+        Args:
+            X: The features, (n, d): an array, a sparse matrix or a DataFrame.
+        """
         x = self._features(X)
         costs = self._costs(self.model_)
         codes = np.asarray(predict(self.model_.inner, x, loss=self.loss, costs=costs))
@@ -121,15 +137,25 @@ class _Classifier(ClassifierMixin, BaseEstimator):
         mixed = len({column.dtype.kind for column in columns}) > 1
         return np.stack([column.astype(object) if mixed else column for column in columns], axis=1)
 
-    @available_if(lambda self: self._has_probabilities())
+    @available_if(_has_probabilities)
     def predict_proba(self, X: Any) -> Any:
-        """A list with one (n, classes) array a target; for a one-dimensional y, that array."""
+        """Give one (n, classes) array for each target, in a list unless y was one-dimensional.
+
+        Args:
+            X: The features, (n, d): an array, a sparse matrix or a DataFrame.
+        """
         x = self._features(X)
         probabilities = [np.array(p) for p in predict_proba(self.model_.inner, x)]
         return probabilities[0] if self._flat else probabilities
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Exact match, which for one target is accuracy."""
+        """Give the exact match of the predictions, which for one target is their accuracy.
+
+        Args:
+            X: The features, (n, d): an array, a sparse matrix or a DataFrame.
+            y: The classes, of any type: (n, q) with a column for each target, or (n,).
+            sample_weight: (n,), each row's weight.
+        """
         return exact_match_scorer(self, X, y, sample_weight)
 
     def _costs(self, named: Any) -> dict[int, Any] | None:
@@ -140,6 +166,7 @@ class _Classifier(ClassifierMixin, BaseEstimator):
         return as_costs(costs, names, self.loss)
 
     def _features(self, X: Any) -> np.ndarray:
+        """Check new rows against those of the fit, and code them for the inner model."""
         check_is_fitted(self)
         if self._columns is not None and is_frame(X):
             return self.model_.read(X)
@@ -153,6 +180,7 @@ class _Classifier(ClassifierMixin, BaseEstimator):
         return self.model_.read(pd.DataFrame(x, columns=self._columns).infer_objects())
 
     def _numbers(self, X: Any, may_stay_sparse: bool) -> Any:
+        """Check features that are not a DataFrame. A large sparse matrix may stay sparse."""
         checked = check_array(X, accept_sparse="csr", dtype=np.float64, ensure_all_finite=False)
         if scipy.sparse.issparse(checked):
             large = checked.shape[0] * checked.shape[1] > BLOCK_CELLS
@@ -166,57 +194,57 @@ class _Classifier(ClassifierMixin, BaseEstimator):
         return x
 
     def __sklearn_tags__(self) -> Any:
+        """Declare that sparse features, gaps and several targets are accepted."""
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = tags.input_tags.allow_nan = True
         tags.target_tags.multi_output = tags.classifier_tags.multi_label = True
         return tags
 
 
+@dataclasses.dataclass(eq=False, repr=False)
 class SLEMClassifier(_Classifier):
     """`SLEM`, or with `auto=True` `AutoSLEM`, as a scikit-learn classifier.
 
-    Parameters:
-        lam, gamma1, gamma2, regressor, decoder, grouping, calibrate: As for `SLEM`.
-        auto: Use `AutoSLEM()`, and none of the parameters above; a notice names any that are set.
-        loss: As for `predict`.
-        standardise: Scale the features by the training rows.
-        random_state: The seed.
-        rules: From `never`, `implies` and `hierarchy`. They name a target by its position or its
-            column's name, and a class by its value in y.
-        costs: As for `predict`. They name targets and classes as `rules` do.
+    Args:
+        lam: The weight of the squared error against the ridge penalty. A smaller one regularises
+            more.
+        gamma1: The weight of the sparse reconstruction in training. At 0 the fit is one ridge.
+        gamma2: The weight of the L1 penalty within that reconstruction.
+        regressor: What maps features to codes. By default it is `KernelRidge()`.
+        decoder: How codes become labels: "projection" or "lomp".
+        grouping: Which targets are coded together, in any form that `SLEM` takes.
+        auto: Whether to use `AutoSLEM()`. It ignores the parameters above and `calibrate`, and a
+            notice names any that are set.
+        calibrate: Whether to fit the probabilities to leave-one-out predictions.
+        loss: What the predictions should be best at: "subset" for whole rows, "hamming" for single
+            labels, or "f1" for the F1 of binary labels.
+        standardise: Whether to scale the features by the training rows.
+        random_state: The seed, as an integer, a `RandomState` or None.
+        rules: Rules from `never`, `implies` and `hierarchy`. They name a target by its position or
+            its column's name, and a class by its value in y.
+        costs: For some targets, a matrix of the costs of true class by predicted class, or a dict
+            of what missing a class costs. They name targets and classes as `rules` do.
+
     Attributes:
-        classes_: A list with each target's classes; for a one-dimensional y, its classes.
-            A binary label has both of its classes, even if the training rows have only one.
+        classes_: A list with each target's classes; for a one-dimensional y, its classes. A binary
+            label has both of its classes, even if the training rows have only one.
         model_: The fitted pytree, which `slem_jax.save` can write.
 
     >>> SLEMClassifier().fit(x, y).predict(x).shape
     (60, 3)
     """
 
-    def __init__(
-        self,
-        lam: float = 1.0,
-        gamma1: float = 1.0,
-        gamma2: float = 1.0,
-        *,
-        regressor: Any = None,
-        decoder: str = "projection",
-        grouping: Any = "pairs",
-        calibrate: bool = False,
-        auto: bool = False,
-        loss: str = "subset",
-        standardise: bool = True,
-        random_state: Any = 0,
-        rules: Any = None,
-        costs: Any = None,
-    ) -> None:
-        self.rules, self.costs = rules, costs
-        self.lam, self.gamma1, self.gamma2 = lam, gamma1, gamma2
-        self.regressor, self.decoder, self.grouping = regressor, decoder, grouping
-        self.calibrate, self.auto = calibrate, auto
-        self.loss, self.standardise, self.random_state = loss, standardise, random_state
+    lam: float = 1.0
+    gamma1: float = 1.0
+    gamma2: float = 1.0
+    _: dataclasses.KW_ONLY
+    regressor: Any = None
+    decoder: str = "projection"
+    grouping: Any = "pairs"
+    auto: bool = False
 
     def _method(self) -> Method:
+        """Build `SLEM` from the parameters, or else `AutoSLEM`."""
         if self.auto:
             defaults = SLEMClassifier()
             names = ("lam", "gamma1", "gamma2", "regressor", "decoder", "grouping", "calibrate")
@@ -229,48 +257,54 @@ class SLEMClassifier(_Classifier):
         return SLEM(*settings, grouping=self.grouping, calibrate=self.calibrate)
 
 
+@dataclasses.dataclass(eq=False, repr=False)
 class ILFClassifier(_Classifier):
-    """`ILFCompo` as a scikit-learn classifier. The rest is as for `SLEMClassifier`.
+    """`ILFCompo` as a scikit-learn classifier. It has `predict_proba` only if its learner does.
 
-    It has `predict_proba` only if its learner does.
+    Args:
+        alpha: The level of each test of independence.
+        factors: The groups of targets to predict together. By default the tests find them.
+        learner: A scikit-learn classifier for each factor, in place of the kernel ridge.
+        rule: "or" joins two targets if either of their tests rejects, and "and" only if both do.
+        test: The name of the test of independence.
+        assume_composition: Whether pairwise tests suffice. Without that, XOR is found too.
+        ridge: The ridge penalty of the default learner.
+        calibrate: Whether to fit the probabilities to leave-one-out predictions.
+        loss: What the predictions should be best at: "subset" for whole rows, "hamming" for single
+            labels, or "f1" for the F1 of binary labels.
+        standardise: Whether to scale the features by the training rows.
+        random_state: The seed, as an integer, a `RandomState` or None.
+        rules: Rules from `never`, `implies` and `hierarchy`. They name a target by its position or
+            its column's name, and a class by its value in y.
+        costs: For some targets, a matrix of the costs of true class by predicted class, or a dict
+            of what missing a class costs. They name targets and classes as `rules` do.
+
+    Attributes:
+        classes_: A list with each target's classes; for a one-dimensional y, its classes. A binary
+            label has both of its classes, even if the training rows have only one.
+        model_: The fitted pytree, which `slem_jax.save` can write.
 
     >>> len(ILFClassifier(factors="pairs").fit(x, y).predict_proba(x))
     3
     """
 
-    def __init__(
-        self,
-        alpha: float = 1e-3,
-        *,
-        factors: Any = None,
-        learner: Any = None,
-        rule: str = "or",
-        test: str = "sp-mi",
-        assume_composition: bool = True,
-        ridge: float = 0.1,
-        calibrate: bool = False,
-        loss: str = "subset",
-        standardise: bool = True,
-        random_state: Any = 0,
-        rules: Any = None,
-        costs: Any = None,
-    ) -> None:
-        self.rules, self.costs = rules, costs
-        self.alpha, self.factors, self.learner = alpha, factors, learner
-        self.rule, self.test, self.assume_composition = rule, test, assume_composition
-        self.ridge, self.calibrate = ridge, calibrate
-        self.loss, self.standardise, self.random_state = loss, standardise, random_state
+    alpha: float = 1e-3
+    _: dataclasses.KW_ONLY
+    factors: Any = None
+    learner: Any = None
+    rule: str = "or"
+    test: str = "sp-mi"
+    assume_composition: bool = True
+    ridge: float = 0.1
 
     def _method(self) -> Method:
+        """Build `ILFCompo` from the parameters that it shares with the estimator."""
         own = ("loss", "standardise", "random_state", "rules", "costs")
         return ILFCompo(**{k: v for k, v in self.get_params(deep=False).items() if k not in own})
 
-    def _has_probabilities(self) -> bool:
-        return self.learner is None or hasattr(self.learner, "predict_proba")
-
 
 def _learn_features(table: Table) -> Schema:
-    """Type a frame's columns. Those that it declares as numbers or categories are never left out."""
+    """Type a frame's columns. Any that it declares as numbers or categories are never left out."""
     kinds = dict(table.frame.dtypes)
     categorical = [name for name, kind in kinds.items() if kind == "category"]
     numeric = {name for name, kind in kinds.items() if kind.kind in "biuf"}
@@ -281,7 +315,7 @@ def _learn_features(table: Table) -> Schema:
 
 
 def _target_frame(y: Any) -> tuple[pd.DataFrame, bool]:
-    """The targets as columns, and whether y was one-dimensional."""
+    """Give the targets as the columns of a DataFrame, and whether y was one-dimensional."""
     if scipy.sparse.issparse(y):
         y = y.toarray()
     elif is_frame(y):
@@ -319,9 +353,11 @@ class _Scorer:
     """A `scoring=` argument. scikit-learn's own scorers reject several multi-class targets."""
 
     def __init__(self, metric: str) -> None:
+        """Keep the name of one of our scores of labels."""
         self.metric = metric
 
     def __call__(self, estimator: Any, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Score an estimator's predictions for X, matching a DataFrame's targets by name."""
         truth, found = _target_frame(y)[0], _target_frame(estimator.predict(X))[0]
         fitted, names = _target_names(estimator), list(map(str, truth.columns))
         if is_frame(y) and sorted(fitted) == sorted(names) and len(set(names)) > 1:
@@ -330,7 +366,7 @@ class _Scorer:
         return float(metric(truth, found.to_numpy(object), sample_weight))
 
     def _accept_sample_weight(self) -> bool:
-        """scikit-learn's searches ask this before they pass weights on."""
+        """Tell scikit-learn's searches that they may pass weights on."""
         return True
 
     def get_metadata_routing(self) -> MetadataRequest:
@@ -340,6 +376,7 @@ class _Scorer:
         return request
 
     def __repr__(self) -> str:
+        """Name the score."""
         return f"<scorer of {self.metric}>"
 
 
