@@ -1,1 +1,1 @@
-"""The `slem` command: one file a subcommand."""
+"""The `slem` command, with one file for each subcommand."""

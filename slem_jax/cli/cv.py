@@ -1,7 +1,4 @@
-"""`slem cv`.
-
-Folds that go forward in time.
-"""
+"""The command `slem cv`, with its folds that go forward in time."""
 
 import functools
 import itertools
@@ -13,144 +10,104 @@ import numpy as np
 import typer
 
 from slem_jax.cli import options, output
-from slem_jax.cli.output import Verdict, score_by_hamming
+from slem_jax.cli.options import option
+from slem_jax.cli.output import Verdict
 from slem_jax.cli.report import report_page
 from slem_jax.core.fitting.protocol import Method
-from slem_jax.core.labels.space import LabelSpace
-from slem_jax.core.metrics.catalogue import MAIN_METRICS, available
-from slem_jax.core.metrics.labels import ClassCounts
+from slem_jax.core.metrics.catalogue import further_metrics
 from slem_jax.core.notices import show_progress
 from slem_jax.evaluate.cross_validation import CrossValidation, cross_validate
 from slem_jax.evaluate.importances import importances
 from slem_jax.fitting import fit
 from slem_jax.tables.dataset import Dataset
-from slem_jax.tables.writers import check_format, replacing, table_writer
-
-Time = Annotated[
-    str | None,
-    typer.Option(metavar="COLUMN", help="Predict each period from those before. It is no feature."),
-]
-Report = Annotated[Path | None, typer.Option(help="Write a page of scores and pictures, as HTML.")]
-RowsFile = Annotated[
-    Path | None,
-    typer.Option("--output", "-o", help="Write each row's truth, held-out answer and probability."),
-]
+from slem_jax.tables.writers import replacing, table_writer
 
 
-@options.reads_data
 def cv(
-    data: options.Data,
-    read: options.Reader,
-    method: options.MethodName = "auto",
-    settings: options.Settings = None,
-    effort: options.Effort = None,
+    source: options.Labelled,
+    training: options.Training,
+    deciding: options.Deciding,
     folds: options.Folds = 10,
     repeats: Annotated[int, typer.Option(min=1, help="5x2 is --repeats 5 --folds 2.")] = 1,
-    group: options.Group = None,
-    time: Time = None,
-    loss: options.Loss = "subset",
-    balance: options.Balance = None,
-    cost: options.Costs = None,
-    seed: options.Seed = 0,
-    report: Report = None,
-    rows: RowsFile = None,
+    time: str | None = option("Predict each period from those before. It is no feature.", "COLUMN"),
+    report: Path | None = option("Write a page of scores and pictures, as HTML."),  # noqa: B008
+    rows: Path | None = option("Write each row's held-out answer.", None, "--output", "-o"),  # noqa: B008
     as_json: options.Json = False,
 ) -> None:
     """Cross-validate a method, beside the majority guess."""
-    output.check_output(report, data)
-    output.check_output(rows, data, *([report] if report else []))
-    check_format(rows)
-    chosen, key, groups = options.build_method(method, settings, effort), jax.random.key(seed), None
-    split: Any
-    order = None
+    output.check_outputs([source.data, source.never], report, table=rows)
+    method, key, group = training.build(), jax.random.key(training.seed), training.group
+    split: Any = folds
+    groups = order = None
     if time is not None:
         if group is not None or repeats > 1:
-            raise ValueError(
-                "--time fixes the folds, so it goes with neither --group nor --repeats"
-            )
-        dataset, moments = read.apart(time, categorical=False)
+            raise ValueError("--time fixes the folds, so it takes neither --group nor --repeats")
+        dataset, moments = source.read_apart(time, categorical=False)
         dataset = dataset.reordered(order := np.argsort(moments, kind="stable"))
         split = forward_folds(moments[order][dataset.complete], folds)
     elif group is not None:
-        (dataset, groups), split = read.apart(group, categorical=True), folds
+        dataset, groups = source.read_apart(group, categorical=True)
     else:
-        dataset = read()
-        split = options.folds_of(dataset, folds, repeats)
-    suitable = available(dataset.space.classes, chosen.supports.probabilities)
-    more = [name for name in suitable if name not in MAIN_METRICS]
-    balanced = dataset.names.targets(options.split_list(balance or []))
-    costs = options.numbered_costs(cost, dataset, str(loss))
+        split = options.folds_of(dataset := source.read(), folds, repeats)
+    header = _header(dataset, method.supports.probabilities)
+    output.check_header(header if rows else [])
+    how = deciding.arguments(dataset)
     result = cross_validate(
-        chosen, key, dataset, folds=split, repeats=repeats, groups=groups, metrics=more,
-        loss=str(loss), balance=balanced, costs=costs,
+        method, key, dataset, folds=split, repeats=repeats, groups=groups, **how,
+        metrics=list(further_metrics(dataset.space.classes, method.supports.probabilities)),
         progress=functools.partial(show_progress, "folds"),
     )  # fmt: skip
 
-    names, how = dataset.label_names, f" by {group or time}" if group or time else ""
-    ours, guess = ([result.counts(j, side) for j in range(len(names))] for side in (False, True))
-    traded = {*balanced, *(costs or {})}
-    verdict = Verdict(names, ours, guess, str(loss), traded, _by_hamming(dataset.space, result))
-    title = f"{method} on {dataset.name}: {len(dataset.y):,} rows, {repeats * folds} folds{how}"
-    if as_json:
-        accuracy = {n: ClassCounts.of(c).accuracy for n, c in zip(names, ours)}
-        guessed = {n: ClassCounts.of(c).accuracy for n, c in zip(names, guess)}
-        found = {"scores": output.summarise(result.scores), "accuracy": accuracy}
-        found |= {"majority": output.summarise(result.majority), "majority_accuracy": guessed}
-        about = {"data": dataset.name, "method": method, "loss": loss, "seed": seed}
-        output.print_json({**found, **about, "rows": len(dataset.y)})
-    else:
-        output.print_table(title, output.SCORES, output.score_lines(result))
-        output.print_verdict(verdict)
+    verdict, count = Verdict.of(result, dataset.space, **how), len(dataset.y)
+    by = f" by {group or time}" if group or time else ""
+    title = f"{training.method} on {dataset.name}: {count:,} rows, {repeats * folds} folds{by}"
+    about = {"data": dataset.name, "method": training.method, "loss": deciding.loss}
+    about |= {"seed": training.seed, "rows": count}
+    output.print_scores(title, result, verdict, about if as_json else None)
     if rows is not None:
-        _write_rows(rows, dataset, result, order)
+        with table_writer(rows, header) as write:
+            write(_columns(dataset, result, order))
     if report is not None:
-        last = np.atleast_2d(result.folds)[-1]
-        own = None if groups is None else groups[dataset.complete]
-        shares = _held_out_importances(chosen, key, dataset, last == last.max(), own)
-        page = report_page(title, result, verdict, shares)
+        shares = _importances(method, key, dataset, np.atleast_2d(result.folds)[-1], groups)
         with replacing(report, "w", encoding="utf-8") as file:
-            file.write(page)
+            file.write(report_page(title, result, verdict, shares))
 
 
-def _write_rows(path: Path, dataset: Dataset, result: CrossValidation, order: Any) -> None:
-    """Write a line for each row of the table, in the file's `order`, from the first repeat.
+def _header(dataset: Dataset, with_probabilities: bool) -> list[str]:
+    """Name the columns that `--output` writes."""
+    labels = dataset.schema.label_columns
+    checks = [f"{name} leave-one-out" for name in dataset.label_names if with_probabilities]
+    return ["row", *(f"true {name}" for name in labels), *labels, *checks]
 
+
+def _columns(dataset: Dataset, result: CrossValidation, order: Any) -> list[Any]:
+    """Give the columns that `--output` writes, from the first repeat, in the order of the file.
+
+    `order` has the place in the file of each row of the data set, or is None if they are the same.
     A row that was never held out, such as one that lacks a label, has only its truth.
     """
     order = np.arange(len(dataset.labels)) if order is None else order
 
-    def lines(values: np.ndarray, blank: float) -> np.ndarray:
+    def in_file(values: np.ndarray, blank: float) -> np.ndarray:
+        """Move the complete rows' values to their places in the file."""
         table = np.full(dataset.labels.shape, blank, values.dtype)
         table[order[dataset.complete]] = values.reshape(-1, *dataset.y.shape)[0]
         return table
 
-    truth = dataset.schema.name_labels(dataset.labels[np.argsort(order)])
-    columns = [
-        ("row", np.arange(1, len(order) + 1)),
-        *((f"true {n}", own) for n, own in truth.items()),
-    ]
-    columns += dataset.schema.name_labels(lines(result.predictions, -1)).items()
+    columns: list[Any] = [list(range(1, len(order) + 1))]
+    for labels in (dataset.labels[np.argsort(order)], in_file(result.predictions, -1)):
+        columns += [own.tolist() for own in dataset.schema.name_labels(labels).values()]
     if result.leave_one_out is not None:
-        names = [f"{name} leave-one-out" for name in dataset.label_names]
-        columns += zip(names, lines(result.leave_one_out, np.nan).T)
-    with table_writer(path, [name for name, _ in columns]) as write:
-        write([own.tolist() for _, own in columns])
+        columns += map(output.with_blanks, in_file(result.leave_one_out, np.nan).T)
+    return columns
 
 
-def _by_hamming(space: LabelSpace, result: CrossValidation) -> float | None:
-    if result.probabilities is None:
-        return None
-    held, p = result.folds >= 0, np.concatenate(result.probabilities, axis=-1)
-    rows = np.nonzero(held)[-1]
-    return score_by_hamming(space, result.y[rows], p[held], result.weights[rows])
-
-
-def _held_out_importances(
-    method: Method, key: jax.Array, dataset: Dataset, held: np.ndarray, groups: Any
-) -> Any:
-    """From one more fit, on the complete rows of the other folds."""
-    own = None if groups is None or len(set(groups[~held])) < 2 else groups[~held]
-    return importances(fit(method, key, dataset.take(~held), groups=own), key, dataset.take(held))
+def _importances(method: Method, key: jax.Array, data: Dataset, folds: Any, groups: Any) -> Any:
+    """Measure importances on the last fold, by one more fit to the other folds' complete rows."""
+    held = folds == folds.max()
+    own = () if groups is None else groups[data.complete][~held]
+    model = fit(method, key, data.take(~held), groups=own if len(set(own)) > 1 else None)
+    return importances(model, key, data.take(held))
 
 
 def forward_folds(moments: np.ndarray, count: int) -> list[tuple[np.ndarray, np.ndarray]]:

@@ -1,4 +1,4 @@
-"""`slem fit`."""
+"""The command `slem fit`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -9,7 +9,7 @@ import typer
 from slem_jax import fitting
 from slem_jax.auto.portfolio import PortfolioModel
 from slem_jax.cli import options
-from slem_jax.cli.output import check_output, printable
+from slem_jax.cli.output import check_outputs, printable
 from slem_jax.core.notices import listing
 from slem_jax.evaluate.importances import importances
 from slem_jax.persist.archive import save
@@ -19,27 +19,18 @@ SHUFFLED_ROWS = 512  # enough to rank the columns, and quick beside the fit
 LISTED, LEAST_RISE = 4, 0.005  # the columns that fit on a line, and a rise that prints as 0.01
 
 
-@options.reads_data
 def fit(
-    data: options.Data,
-    read: options.Reader,
+    source: options.Labelled,
     output: Annotated[Path, typer.Option("--output", "-o", help="The model file to write.")],
-    method: options.MethodName = "auto",
-    settings: options.Settings = None,
-    effort: options.Effort = None,
-    group: options.Group = None,
-    seed: options.Seed = 0,
+    training: options.Training,
 ) -> None:
     """Train on all the rows and save the model."""
-    check_output(output, data)
-    chosen = options.build_method(method, settings, effort)
-    if not chosen.supports.saving:
-        raise ValueError(
-            f"a model of --method {method} cannot be saved; use auto, slem, ilf or neural"
-        )
-    dataset, groups = (read(), None) if group is None else read.apart(group, categorical=True)
-    key = jax.random.key(seed)
-    model = fitting.fit(chosen, key, dataset, groups=groups)
+    check_outputs([source.data, source.never], output)
+    method, key, group = training.build(), jax.random.key(training.seed), training.group
+    if not method.supports.saving:
+        raise ValueError(f"{training.method} models cannot be saved; use auto, slem, ilf or neural")
+    dataset, groups = (source.read(), None) if group is None else source.read_apart(group, True)
+    model = fitting.fit(method, key, dataset, groups=groups)
     save(model, output)
     rows = int((dataset.labels >= 0).any(axis=1).sum())
     labels = listing(dataset.label_names)

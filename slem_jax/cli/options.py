@@ -1,7 +1,4 @@
-"""The arguments that several commands share.
-
-Reading the rows that a saved model is to predict or to be scored on.
-"""
+"""The groups of options that commands share, and what they read, build and decide."""
 
 import contextlib
 import csv
@@ -13,6 +10,7 @@ import io
 import logging
 import re
 from collections.abc import Callable, Iterator
+from dataclasses import is_dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -37,6 +35,7 @@ from slem_jax.tables.columns.date import Date
 from slem_jax.tables.columns.number import Number
 from slem_jax.tables.dataset import Dataset
 from slem_jax.tables.limits import chunk_rows
+from slem_jax.tables.model import TableModel
 from slem_jax.tables.profile import Profile
 from slem_jax.tables.readers import ENCODING, File
 from slem_jax.tables.reading import (
@@ -46,7 +45,6 @@ from slem_jax.tables.reading import (
     read_rules,
     split_options,
 )
-from slem_jax.tables.schema import Schema
 from slem_jax.tables.table import Table, place
 
 METHODS: dict[str, Callable[[], Method]] = {
@@ -62,138 +60,215 @@ METHODS: dict[str, Callable[[], Method]] = {
 }
 
 
-def choice(words: Any, text: str, *flags: str) -> Any:
-    """The type of an option that takes one of some words."""
-    return Annotated[enum.StrEnum("Choice", {w: w for w in words}), typer.Option(*flags, help=text)]
+def choice(words: Any, text: str) -> Any:
+    """Make the type of an option that takes one of some words, with `text` as its help."""
+    return Annotated[enum.StrEnum("Choice", {w: w for w in words}), typer.Option(help=text)]
 
 
-def list_of(text: str) -> Any:
-    return Annotated[list[str] | None, typer.Option(metavar="A,B", help=text)]
+def option(text: str, metavar: str | None = None, *flags: str) -> Any:
+    """Declare an option that is None unless it is given, with `text` as its help."""
+    return typer.Option(None, *flags, metavar=metavar, help=text)
 
 
-Data = Annotated[
-    str, typer.Argument(help="A CSV, .xlsx, Parquet, JSON lines, ARFF or .mat file; a benchmark.")
-]
+Several = list[str] | None  # the values of an option that may be repeated
 MethodName: Any = choice(METHODS, "auto is AutoSLEM; slem is SLEM.")
 Loss: Any = choice(LOSSES, "What the predictions should be best at.")
 Seed = Annotated[int, typer.Option(min=0, max=2**31 - 1, help="Seeds the folds and the method.")]
 Folds = Annotated[int, typer.Option(min=2, help="A benchmark's own folds are used if they match.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON instead of a table.")]
 Plot = Annotated[Path | None, typer.Option(help="Draw the result in this .png, .svg or .pdf file.")]
-Settings = Annotated[
-    list[str] | None,
-    typer.Option("--set", metavar="NAME=NUMBER", help="A setting, such as lam=10."),
-]
-Decimal = Annotated[
-    str | None, typer.Option(help="The decimal mark, if the file does not show it.")
-]
-Dates = Annotated[str | None, typer.Option(help="dmy, mdy or ymd, for dates such as 01/02/2024.")]
-Tags = Annotated[
-    list[str] | None,
-    typer.Option(metavar="COLUMN=;", help="A column of tags, and what separates them."),
-]
-Encoding = Annotated[str, typer.Option(help="The file's text encoding.", show_default="UTF-8")]
-Sheet = Annotated[str | None, typer.Option(help="A workbook's sheet, if several hold the table.")]
 ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A file from `slem fit`.")]
-Effort = Annotated[float | None, typer.Option(help="For auto: 0.3 is quicker, 3 more accurate.")]
-Group = Annotated[
-    str | None,
-    typer.Option(
-        metavar="COLUMN", help="Rows that share its value stay together. It is no feature."
-    ),
-]
-Never = Annotated[
-    Path | None,
-    typer.Option(metavar="FILE", help="A table of labels that never go together; a blank is any."),
-]
-Costs = Annotated[
-    list[str] | None,
-    typer.Option("--cost", metavar="LABEL=CLASS:10", help="What missing a class costs; others, 1."),
-]
-Balance: Any = list_of("Labels in which rare classes should count as much as common ones.")
-Missing: Any = list_of("More words that mean 'missing'.")
-
-_READING = {
-    "labels": list_of("The columns to predict."),
-    "ignore": list_of("Columns to leave out."),
-    "categorical": list_of("Columns to take as categories."),
-    "numeric": list_of("Columns to take as numbers."),
-    "text": list_of("Columns to take as free text."),
-    "tags": Tags,
-    "never": Never,
-    "missing": Missing,
-    "keep": list_of("Words such as NA to keep as classes."),
-    "case": Annotated[str | None, typer.Option(help="fold or keep, for 'Male' beside 'male'.")],
-    "decimal": Decimal,
-    "dates": Dates,
-    "encoding": Encoding,
-    "sheet": Sheet,
-}
 
 
-def reads_data(command: Callable[..., None]) -> Callable[..., None]:
-    """Add the options of `read_dataset` to a command, and pass it `read`, which applies them."""
+def with_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """Spread a command's dataclass parameters into options, one for each of their fields."""
+    own = inspect.signature(command).parameters
+    groups: Any = {n: p.annotation for n, p in own.items() if is_dataclass(p.annotation)}
 
     @functools.wraps(command)
-    def with_options(**given: Any) -> None:
-        options = {name: given.pop(name) for name in _READING}
-        options["tags"] = dict(map(_tag_column, options["tags"] or ()))
-        options = {k: split_list(v) if isinstance(v, list) else v for k, v in options.items() if v}
-        if "never" in options:
-            options["rules"] = read_rules(options.pop("never"), options["encoding"])
-        command(read=Reader(given["data"], options), **given)
+    def gathered(**given: Any) -> None:
+        """Put the options back into their groups, and run the command."""
+        for name, group in groups.items():
+            given[name] = group(**{f.name: given.pop(f.name) for f in dataclasses.fields(group)})
+        command(**given)
 
-    own = [p for p in inspect.signature(command).parameters.values() if p.name != "read"]
-    defaults, keyword = {"encoding": ENCODING}, inspect.Parameter.KEYWORD_ONLY
-    added = [
-        inspect.Parameter(name, keyword, default=defaults.get(name), annotation=kind)
-        for name, kind in _READING.items()
-    ]
-    with_options.__signature__ = inspect.Signature([*own, *added])  # type: ignore[attr-defined]
-    with_options.__annotations__ = {p.name: p.annotation for p in (*own, *added)}
-    return with_options
-
-
-def _tag_column(given: str) -> tuple[str, str]:
-    """Of the form "topics=|" or "topics:|"; a name alone has semicolons."""
-    found = re.fullmatch(r"(.+?)[=:](\W+)", given, re.DOTALL)
-    return (found[1], found[2]) if found else (given, ";")
-
-
-def split_list(given: list[str]) -> list[str]:
-    """The items of a repeatable option, between commas or lines. Double quotes keep either."""
-    rows = (csv.reader(io.StringIO(text, newline=""), skipinitialspace=True) for text in given)
-    return [item.strip() for each in rows for row in each for item in row if item]
+    flat = []
+    for name, parameter in own.items():
+        each = inspect.signature(groups[name]).parameters if name in groups else {name: parameter}
+        flat += [part.replace(kind=part.KEYWORD_ONLY) for part in each.values()]
+    gathered.__signature__ = inspect.Signature(flat)  # type: ignore[attr-defined]
+    gathered.__annotations__ = {part.name: part.annotation for part in flat}
+    return gathered
 
 
 @dataclasses.dataclass
-class Reader:
-    """Reads a command's data, holding notices back so that a refusal is the only line."""
+class Source:
+    """A file or a benchmark, with the options that say how its cells are written."""
 
-    data: str
-    options: dict[str, Any]
+    data: str = typer.Argument(
+        help="A CSV, .xlsx, Parquet, JSON lines, ARFF or .mat file; a benchmark."
+    )
+    missing: Several = option("More words that mean 'missing'.", "A,B")
+    decimal: str | None = option("The decimal mark, if the file does not show it.")
+    dates: str | None = option("dmy, mdy or ymd, for dates such as 01/02/2024.")
+    encoding: str = typer.Option(ENCODING, help="The file's text encoding.", show_default="UTF-8")
+    sheet: str | None = option("A workbook's sheet, if several hold the table.")
 
-    def __call__(self) -> Dataset:
+    @property
+    def is_benchmark(self) -> bool:
+        """Tell whether the data is a benchmark's name, and not that of a file."""
+        return self.data.lower() in NAMES and not Path(self.data).is_file()
+
+    @property
+    def table(self) -> Any:
+        """Give the path of the data as a table, or None if the data fixes its own columns."""
+        if self.is_benchmark:
+            return PENGUINS if self.data.lower() == "penguins" else None
+        return None if Path(self.data).suffix == ".mat" else self.data
+
+    def rows_for(self, model: TableModel) -> Iterator[tuple[Table, Reading]]:
+        """Yield the data in pieces for a saved model, each with the way to read its cells.
+
+        The cells are read as the model's own table was, except where the options say otherwise.
+        The notices of all the pieces come once, after the last.
+        """
+        schema = model.schema
+        given = make_spelling(split_list(self.missing), decimal=self.decimal, dates=self.dates)
+        words = schema.spelling.missing + given.missing
+        spelling = dataclasses.replace(schema.spelling, missing=words, dates=self.dates)
+        reading = Reading(spelling, self.decimal)
+        if self.table is None:
+            dataset = load_dataset(self.data)
+            if dataset.feature_names != schema.names.features:
+                raise ValueError(f"{self.data} does not have the features of the model")
+            pieces = iter([Table.of(dataset.to_frame())])
+        else:
+            file = File.at(self.table, self.encoding, self.sheet)
+            pieces = file.read([c.name for c in schema.columns], streaming=True, keep_empty=True)
+        for piece in pieces:
+            yield from ((part, reading) for part in piece.split(chunk_rows(schema.spans[-1].stop)))
+        reading.tally.report()
+
+
+@dataclasses.dataclass
+class Labelled(Source):
+    """A source of rows to learn from, with the options of `read_dataset` about its columns."""
+
+    labels: Several = option("The columns to predict.", "A,B")
+    ignore: Several = option("Columns to leave out.", "A,B")
+    categorical: Several = option("Columns to take as categories.", "A,B")
+    numeric: Several = option("Columns to take as numbers.", "A,B")
+    text: Several = option("Columns to take as free text.", "A,B")
+    tags: Several = option("A column of tags, and what separates them.", "COLUMN=;")
+    never: Path | None = option("A table of labels that never go together; a blank is any.", "FILE")
+    keep: Several = option("Words such as NA to keep as classes.", "A,B")
+    case: str | None = option("fold or keep, for 'Male' beside 'male'.")
+
+    def read(self) -> Dataset:
+        """Read the data."""
+        options, path = self._options(), Path(self.data).expanduser()
         with _holding_notices():
-            return _read(self.data, self.options)
+            if not self.is_benchmark and (path.suffix or path.exists()):
+                return read_dataset(self.data, **options)
+            if self.is_benchmark and options.keys() - {"rules"}:
+                return self._read_table()[0]
+            return load_dataset(self.data).with_rules(options.get("rules"))
 
-    def apart(self, column: str, categorical: bool) -> tuple[Dataset, np.ndarray]:
-        """Return the data without one column, and a number for each row's group or its time."""
-        source, options = Path(self.data), dict(self.options)
-        if self.data.lower() == "penguins" and not source.is_file():
-            source, options = PENGUINS, {"labels": PENGUIN_LABELS} | options
-        elif source.suffix == ".mat" or (self.data.lower() in NAMES and not source.is_file()):
-            raise ValueError(f"{self.data} fixes its own columns; to split by one, give a table")
+    def read_apart(self, column: str, categorical: bool) -> tuple[Dataset, np.ndarray]:
+        """Read the data without one column, and number each row's group or time by that column."""
         with _holding_notices():
-            file = File.at(source, options.pop("encoding"), options.pop("sheet", None))
-            roles, spelling = split_options(options.pop("labels", None), options)
-            pieces = list(file.read(roles.labels))
-            pieces[0].require([column], "given to split by")
-            if column in (roles.labels or pieces[0].labels):
-                raise ValueError(f"{column!r} is a label, so it cannot also split the rows")
-            roles = dataclasses.replace(roles, ignore=tuple({*roles.ignore, column}))
-            data = build_dataset(pieces, file.name, roles, spelling)
+            data, pieces = self._read_table(column)
             return data, _splitting_values(pieces, column, categorical, data)
+
+    def _read_table(self, *apart: str) -> tuple[Dataset, list[Table]]:
+        """Read the data as a table, leaving some columns apart. Return its raw pieces too."""
+        if self.table is None:
+            raise ValueError(f"{self.data} fixes its own columns; to name any, give a table's file")
+        options = self._options()
+        file = File.at(self.table, options.pop("encoding", ENCODING), options.pop("sheet", None))
+        labels = options.pop("labels", PENGUIN_LABELS if self.is_benchmark else None)
+        roles, spelling = split_options(labels, options)
+        pieces = list(file.read(roles.labels))
+        pieces[0].require(apart, "given to split by")
+        for column in {*apart} & {*(roles.labels or pieces[0].labels)}:
+            raise ValueError(f"{column!r} is a label, so it cannot also split the rows")
+        roles = dataclasses.replace(roles, ignore=(*roles.ignore, *({*apart} - {*roles.ignore})))
+        return build_dataset(pieces, file.name, roles, spelling), pieces
+
+    def _options(self) -> dict[str, Any]:
+        """Turn the options that were given into arguments of `read_dataset`."""
+        given = {n: split_list(v) if isinstance(v, list) else v for n, v in vars(self).items()}
+        given |= {"data": None, "never": None, "tags": dict(map(_tag_column, self.tags or ()))}
+        given["rules"] = self.never and read_rules(self.never, self.encoding)
+        return {n: v for n, v in given.items() if v and (n, v) != ("encoding", ENCODING)}
+
+
+@dataclasses.dataclass
+class Training:
+    """The options that choose a method and say how it is fitted."""
+
+    method: MethodName = "auto"
+    settings: Several = option("A setting, such as lam=10.", "NAME=NUMBER", "--set")
+    effort: float | None = option("For auto: 0.3 is quicker, 3 more accurate.")
+    group: str | None = option("Rows that share it stay together. It is no feature.", "COLUMN")
+    seed: Seed = 0
+
+    def build(self) -> Method:
+        """Build the named method, with its effort and any `--set` values."""
+        if self.effort is not None and self.method != "auto":
+            raise ValueError("--effort belongs to --method auto")
+        method = METHODS[self.method]() if self.effort is None else AutoSLEM(effort=self.effort)
+        pairs = (setting.partition("=") for setting in self.settings or ())
+        values = {name.strip(): number(f"--set {name}", text) for name, _, text in pairs}
+        if "key" in values:
+            raise ValueError("set the key with --seed")
+        check_grid(method, {name: [value] for name, value in values.items()}, float)
+        return replace_settings(method, values)
+
+
+@dataclasses.dataclass
+class Deciding:
+    """The options that say how probabilities become predicted labels."""
+
+    loss: Loss = "subset"
+    balance: Several = option("Labels in which rare classes count as much as common ones.", "A,B")
+    cost: Several = option("What missing a class costs; others, 1.", "LABEL=CLASS:10")
+
+    def arguments(self, named: Named) -> dict[str, Any]:
+        """Turn the options into arguments of `predict`, by the names of a data set or a model."""
+        costs: dict[str, Any] = {}
+        for text in self.cost or ():
+            where, _, cost = text.rpartition(":")
+            if "=" not in where:
+                raise ValueError(f"--cost takes LABEL=CLASS:COST, as injury=fatal:10, not {text!r}")
+            # A label's own name may hold "=", as a tag's does.
+            fitting = [label for label in named.label_names if where.startswith(f"{label}=")]
+            label = max(fitting, key=len, default=where.partition("=")[0])
+            costs.setdefault(label, {})[where.removeprefix(f"{label}=")] = number("--cost", cost)
+        loss, balance = str(self.loss), named.names.targets(split_list(self.balance))
+        matrices = as_costs(costs or None, named.names, loss)
+        return {"loss": loss, "balance": balance, "costs": matrices}
+
+
+def _tag_column(given: str) -> tuple[str, str]:
+    """Split a value of `--tags`, such as "topics=|", into the column and the separator."""
+    if found := re.fullmatch(r"(.+?)=(\W+)", given, re.DOTALL):
+        return found[1], found[2]
+    raise ValueError(f"--tags takes COLUMN=SEPARATOR, such as 'topics=;', not {given!r}")
+
+
+def split_list(given: Several) -> list[str]:
+    """Split a repeatable option's values at commas and line ends, except in double quotes."""
+    rows = csv.reader(io.StringIO("\n".join(given or ()), newline=""), skipinitialspace=True)
+    return [item.strip() for row in rows for item in row if item]
+
+
+def number(flag: str, text: str) -> float:
+    """Read a number that was given to the option `flag`."""
+    try:
+        return float(text)
+    except ValueError:
+        raise ValueError(f"{flag} needs a number, such as 0.5, where it has {text!r}") from None
 
 
 def _splitting_values(pieces: list[Table], name: str, categorical: bool, data: Dataset) -> Any:
@@ -218,6 +293,7 @@ def _splitting_values(pieces: list[Table], name: str, categorical: bool, data: D
 
 @contextlib.contextmanager
 def _holding_notices() -> Iterator[None]:
+    """Hold notices back until the block succeeds, so that a refusal is the only line."""
     held: list[logging.LogRecord] = []
     LOGGER.addFilter(held.append)  # type: ignore[arg-type]
     try:
@@ -228,87 +304,7 @@ def _holding_notices() -> Iterator[None]:
         LOGGER.handle(record)
 
 
-def _read(data: str, options: dict[str, Any]) -> Dataset:
-    path = Path(data).expanduser()
-    if path.is_file() or ((path.suffix or path.is_dir()) and data.lower() not in NAMES):
-        return read_dataset(data, **options)
-    others = {name: value for name, value in options.items() if name != "rules"}
-    if others == {"encoding": ENCODING} or data.lower() not in NAMES:
-        return load_dataset(data).with_rules(options.get("rules"))
-    if data.lower() == "penguins":
-        return read_dataset(PENGUINS, **options)
-    raise ValueError(f"the benchmark {data} fixes its own columns; to choose others, give its file")
-
-
-def build_method(name: str, settings: list[str] | None, effort: float | None = None) -> Method:
-    """The named method, with any `--set` values."""
-    method, values = METHODS[name](), {}
-    if effort is not None:
-        if name != "auto":
-            raise ValueError("--effort belongs to --method auto")
-        method = AutoSLEM(effort=effort)
-    for setting in settings or ():
-        key, _, number = setting.partition("=")
-        (values[key.strip()],) = numbers(f"--set {key}", [number], most=1)
-    if "key" in values:
-        raise ValueError("set the key with --seed")
-    check_grid(method, {key: [value] for key, value in values.items()}, float)
-    return replace_settings(method, values)
-
-
-def numbered_costs(given: list[str] | None, model: Named, loss: str) -> dict[int, Any] | None:
-    """`--cost` values, as matrices. A label's own name may hold "=", as a tag's does."""
-    costs: dict[str, Any] = {}
-    for text in given or ():
-        named, _, number = text.rpartition(":")
-        if "=" not in named:
-            raise ValueError(
-                f"--cost takes LABEL=CLASS:COST, such as injury=fatal:10, not {text!r}"
-            )
-        fitting = [label for label in model.label_names if named.startswith(f"{label}=")]
-        label = max(fitting, key=len, default=named.partition("=")[0])
-        (cost,) = numbers("--cost", [number], most=1)
-        costs.setdefault(label, {})[named.removeprefix(f"{label}=")] = cost
-    return as_costs(costs or None, model.names, loss)
-
-
-def numbers(option: str, given: list[str], most: int | None = None) -> list[float]:
-    """An option's numbers."""
-    try:
-        values = [float(item) for item in split_list(given)]
-    except ValueError:
-        values = []
-    if not values or len(values) > (most or len(values)):
-        wanted = "one number" if most else "numbers such as 0.1,1,10"
-        raise ValueError(f"{option} takes {wanted}, not {','.join(given)!r}")
-    return values
-
-
 def folds_of(dataset: Dataset, count: int, repeats: int = 1) -> Any:
-    """A benchmark's own folds if there are that many, or else the count."""
+    """Give a benchmark's own folds if there are that many, and else the count."""
     own = dataset.folds
     return own if own is not None and own.max() + 1 == count and repeats == 1 else count
-
-
-def start_reading(
-    schema: Schema, missing: list[str] | None, decimal: str | None, dates: str | None
-) -> Reading:
-    """Start to read a new table as the model's own was read, but with the command's options."""
-    given = make_spelling(split_list(missing or []), decimal=decimal, dates=dates)
-    words = schema.spelling.missing + given.missing
-    return Reading(dataclasses.replace(schema.spelling, missing=words, dates=dates), decimal)
-
-
-def table_pieces(data: str, schema: Schema, encoding: str, sheet: str | None) -> Iterator[Table]:
-    """Yield a file or a benchmark in pieces that are small enough to code."""
-    benchmark = data.lower() if data.lower() in NAMES and not Path(data).is_file() else None
-    if benchmark not in (None, "penguins") or Path(data).suffix == ".mat":
-        dataset = load_dataset(data)
-        if dataset.feature_names != schema.names.features:
-            raise ValueError(f"{data} does not have the features that the model was trained on")
-        pieces = iter([Table.of(dataset.to_frame())])
-    else:
-        file = File.at(PENGUINS if benchmark else data, encoding, sheet)
-        pieces = file.read([c.name for c in schema.columns], streaming=True, keep_empty=True)
-    for piece in pieces:
-        yield from piece.split(chunk_rows(schema.spans[-1].stop))

@@ -1,12 +1,12 @@
 """The page that `slem cv --report` writes: one file, with no script and nothing to fetch."""
 
 import html
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from slem_jax.cli.output import BY_LABEL, SCORES, Verdict, printable, score_lines
+from slem_jax.cli.output import Verdict, printable, score_table
 from slem_jax.core.metrics.catalogue import KNOWN_METRICS
 from slem_jax.evaluate.cross_validation import CrossValidation
 
@@ -36,23 +36,23 @@ svg text { font-size: 11px; fill: #4b5566 }
 
 
 def report_page(title: str, result: CrossValidation, verdict: Verdict, importances: Any) -> str:
-    """The page. Every name is escaped, so it stays text."""
+    """Write the HTML of the page. Every name is escaped, so it stays text."""
     labels, classes = result.names.labels, result.report()
-    meanings = (KNOWN_METRICS[name].meaning for name in result.scores)
-    scores = [[*line, meaning] for line, meaning in zip(score_lines(result), meanings)]
+    meanings = ["what it means", *(KNOWN_METRICS[name].meaning for name in result.scores)]
+    scores = [[*line, meaning] for line, meaning in zip(score_table(result), meanings)]
     body = [
         _tag("h1", title),
         f'<div class="verdict">{"".join(_tag("p", text) for text in verdict.paragraphs())}</div>',
         _tag("h2", "Scores, on held-out rows"),
-        f'<div class="wide scores">{_table([*SCORES, "what it means"], scores)}</div>',
+        f'<div class="wide scores">{_table(scores)}</div>',
         _tag("h2", "Details"),
-        _folded("By label", f'<div class="wide">{_table(BY_LABEL, verdict.lines())}</div>'),
+        _folded("By label", f'<div class="wide">{_table(verdict.table())}</div>'),
     ]
     if len(labels) > MOST_LABELS:
         body.append(_tag("p", f"What follows shows the first {MOST_LABELS} labels."))
     body.append(_importances(importances.iloc[:, :MOST_LABELS], result.probabilities is not None))
     body.append(_dependence(result))
-    for target, (label, *_, standing) in enumerate(verdict.lines()[:MOST_LABELS]):
+    for target, (label, *_, standing) in enumerate(verdict.table()[1:][:MOST_LABELS]):
         own = classes[classes["label"] == label]
         body.append(_folded(f"Label: {label} ({standing})", _label(result, target, own)))
     head = '<meta charset="utf-8"><meta name="viewport" content="width=device-width">'
@@ -62,20 +62,17 @@ def report_page(title: str, result: CrossValidation, verdict: Verdict, importanc
 
 
 def _label(result: CrossValidation, target: int, classes: Any) -> str:
-    shares = ["precision", "recall", "f1", "majority_f1"]
-    lines = [
-        [row["class"], f"{row['support']:,.0f}", f"{row['predicted']:,.0f}"]
-        + [f"{row[name]:.3f}" for name in shares]
-        for _, row in classes.iterrows()
-    ]
-    header = ["class", "rows", "predicted", "precision", "recall", "F1", "majority F1"]
+    """Show one target's scores by class, its confusion matrix and its reliability curve."""
+    lines = [["class", "rows", "predicted", "precision", "recall", "F1", "majority F1"]]
+    for _, name, support, predicted, *shares in classes.itertuples(index=False):
+        lines.append([name, f"{support:,.0f}", f"{predicted:,.0f}", *(f"{v:.3f}" for v in shares)])
     counts = result.counts(target)
     shown = np.sort(np.argsort(-counts.sum(axis=1), kind="stable")[:MOST_CLASSES])
     names, cells = [result.names.classes[target][c] for c in shown], counts[np.ix_(shown, shown)]
     shades = cells / np.maximum(counts.sum(axis=1)[shown, None], 1e-9)
     some = f" ({MOST_CLASSES} commonest classes)" if len(shown) < len(counts) else ""
     parts = [
-        ("Scores by class", _table(header, lines)),
+        ("Scores by class", _table(lines)),
         (f"Confusion{some}", _grid("true \\ predicted", names, names, cells, shades, ",.0f")),
     ]
     if result.probabilities is not None:
@@ -84,16 +81,15 @@ def _label(result: CrossValidation, target: int, classes: Any) -> str:
 
 
 def _held_out(result: CrossValidation, target: int) -> tuple[np.ndarray, np.ndarray]:
-    """A target's one-hot truth and its probabilities, for each time a row was held out."""
+    """Give a target's one-hot truth and its probabilities, for each time a row was held out."""
     assert result.probabilities is not None
     p, held = result.probabilities[target], result.folds >= 0
-    return np.broadcast_to(result.y[:, target, None] == np.arange(p.shape[-1]), p.shape)[held], p[
-        held
-    ]
+    truth = result.y[:, target, None] == np.arange(p.shape[-1])
+    return np.broadcast_to(truth, p.shape)[held], p[held]
 
 
 def _reliability(truth: np.ndarray, p: np.ndarray) -> str:
-    """Each class's stated probability, against how often it was the true one."""
+    """Draw the probability given to a class against how often that class was the true one."""
     bins = np.minimum(p * BINS, BINS - 1).astype(int).ravel()
     count, stated, right = (np.bincount(bins, w, BINS) for w in (None, p.ravel(), truth.ravel()))
     points = [
@@ -117,13 +113,12 @@ def _reliability(truth: np.ndarray, p: np.ndarray) -> str:
 
 
 def _importances(frame: Any, in_log_loss: bool) -> str:
+    """Show the strongest columns of a frame of importances, in a folded section."""
     shades = frame.clip(lower=0) / frame.max().clip(lower=0.01)
     order = np.argsort(-shades.max(axis=1).to_numpy(), kind="stable")[:MOST_COLUMNS]
     values, shades = frame.to_numpy()[order], shades.to_numpy()[order]
-    text = (
-        f"The rise in each label's {'log loss' if in_log_loss else 'error rate'} when one "
-        f"column is shuffled, on the last fold."
-    )
+    loss = "log loss" if in_log_loss else "error rate"
+    text = f"The rise in each label's {loss} when one column is shuffled, on the last fold."
     if len(order) < len(frame):
         text += f" These are the {len(order)} strongest of {len(frame):,} columns."
     grid = _grid("column", frame.index[order], frame.columns, values, shades, "z.3f")
@@ -131,6 +126,7 @@ def _importances(frame: Any, in_log_loss: bool) -> str:
 
 
 def _dependence(result: CrossValidation) -> str:
+    """Show how strongly the targets, and their errors, go together, in a folded section."""
     names = result.names.labels[:MOST_LABELS]
     if len(names) < 2:
         return ""
@@ -154,6 +150,7 @@ def _dependence(result: CrossValidation) -> str:
 
 
 def _canonical_correlations(parts: list[np.ndarray]) -> np.ndarray:
+    """Give the first canonical correlation of each pair of (n, K_j) arrays, as a matrix."""
     bases = []
     for part in parts:
         common = np.argsort(-np.abs(part).sum(axis=0))[:MOST_CLASSES]
@@ -165,25 +162,30 @@ def _canonical_correlations(parts: list[np.ndarray]) -> np.ndarray:
 
 
 def _text(value: Any) -> str:
+    """Escape a value for HTML, with its control characters spelled out."""
     return html.escape(printable(str(value)))
 
 
 def _tag(name: str, value: Any) -> str:
+    """Put an escaped value inside an HTML element."""
     return f"<{name}>{_text(value)}</{name}>"
 
 
 def _folded(title: str, *parts: str) -> str:
+    """Fold pieces of HTML away under a title."""
     return f"<details>{_tag('summary', title)}{''.join(parts)}</details>"
 
 
 def _side(*parts: tuple[str, str]) -> str:
+    """Set (title, HTML) pairs side by side."""
     blocks = "".join(f"<div>{_tag('h3', title)}{part}</div>" for title, part in parts)
     return f'<div class="side">{blocks}</div>'
 
 
-def _table(header: Sequence[Any], lines: Iterable[Sequence[Any]], shades: Any = None) -> str:
-    rows = ["".join(_tag("th", name) for name in header)]
-    for i, (name, *cells) in enumerate(lines):
+def _table(lines: Sequence[Sequence[Any]], shades: Any = None) -> str:
+    """Write an HTML table whose first line is the header. `shades` from 0 to 1 colour its cells."""
+    rows = ["".join(_tag("th", name) for name in lines[0])]
+    for i, (name, *cells) in enumerate(lines[1:]):
         row = _tag("th", name)
         for j, cell in enumerate(cells):
             style = "" if shades is None else _SHADE.format(0.55 * shades[i][j])
@@ -193,5 +195,6 @@ def _table(header: Sequence[Any], lines: Iterable[Sequence[Any]], shades: Any = 
 
 
 def _grid(corner: str, down: Any, across: Any, values: Any, shades: Any, form: str) -> str:
+    """Write a shaded matrix with named rows and columns, whose numbers have the format `form`."""
     lines = ([name, *(format(value, form) for value in row)] for name, row in zip(down, values))
-    return _table([corner, *across], lines, shades)
+    return _table([[corner, *across], *lines], shades)

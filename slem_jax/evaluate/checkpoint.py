@@ -1,13 +1,9 @@
-"""Keeping a sweep's finished cells on disk, so that it can resume.
-
-A hash of settings that include code, such as a network or an optimiser.
-"""
+"""Keeping a sweep's finished cells on disk, under a hash of all that they depend on."""
 
 import contextlib
 import dataclasses
 import functools
 import hashlib
-import os
 import re
 import sys
 import sysconfig
@@ -22,81 +18,69 @@ import numpy as np
 
 from slem_jax.core.checks import is_key
 from slem_jax.core.notices import notify
-from slem_jax.evaluate.results import Outputs, Results
-from slem_jax.evaluate.study import Study
+from slem_jax.evaluate.results import Results
 from slem_jax.tables.writers import check_writable, replacing
 
 _WORK_PER_WRITE = 20  # so that saving takes no more than a twentieth of the time
 
 
-class Checkpoint:
-    """A file that holds a `Results`, and a fingerprint of the study that it belongs to."""
-
-    def __init__(self, path: str | os.PathLike[str], results: Results) -> None:
-        self.path, self.results = check_writable(path), results
-        self.fingerprint = fingerprint(_essentials(results.study))
-        self.next_write = 0.0
-        if self.path.exists():
-            self._restore()
-
-    def _restore(self) -> None:
-        try:
-            with self.path.open("rb") as file, np.lib.npyio.NpzFile(file) as saved:
-                if saved["fingerprint"] != self.fingerprint:
-                    raise KeyError("fingerprint")
-                self.results.status = saved["status"]
-                self.results.seconds = saved.get("seconds", self.results.seconds)
-                self.results.outputs = Outputs(*map(saved.get, Outputs._fields))
-        except (KeyError, ValueError, zipfile.BadZipFile):
-            raise ValueError(
-                f"{self.path} is not a checkpoint of this sweep (its data, method, grid, folds "
-                "and key must all match); delete it or name another file"
-            ) from None
-        done, cells = int((~self.results.pending).sum()), self.results.status.size
-        notify(f"resuming from {self.path.name}: {done:,} of {cells:,} cells are done")
-
-    def write(self, force: bool = False) -> None:
-        """Save, if forced or if enough work has been done since the last time."""
-        start = time.monotonic()
-        if jax.process_index() == 0 and (force or start >= self.next_write):
-            kept = {k: v for k, v in self.results.outputs._asdict().items() if v is not None}
-            kept["seconds"] = self.results.seconds
-            with replacing(self.path) as file:
-                np.savez(file, fingerprint=self.fingerprint, status=self.results.status, **kept)
-            self.next_write = start + _WORK_PER_WRITE * (time.monotonic() - start)
-
-
 @contextlib.contextmanager
 def saving(path: Any, results: Results) -> Iterator[Callable[[], None]]:
-    """Resume from a path, if there is one. Give a function that saves, and save again at the end."""
+    """Resume `results` from a checkpoint, and keep that file up to date. `path` may be None.
+
+    The context gives a function that saves if enough work has been done since the last time. It
+    saves once more when it ends, for whatever reason.
+    """
     if path is None:
         yield lambda: None
         return
-    checkpoint = Checkpoint(path, results)
+    path, study, due = check_writable(path), results.study, 0.0
+    # This is all that the results depend on. Chunk sizes and devices are not among it.
+    asked = (study.method, study.grid, study.key, study.decision, study.with_probabilities)
+    data = (study.rows, study.space, study.preparation.default, study.preparation.encoder)
+    mark = fingerprint((*asked, *data, study.splits, study.costs))
+    arrays: dict[str, Any] = {"status": results.status, "seconds": results.seconds}
+    arrays |= {name: own for name, own in results.outputs._asdict().items() if own is not None}
+    if path.exists():
+        _restore(path, mark, arrays)
+        done, cells = int((~results.pending).sum()), results.status.size
+        notify(f"resuming from {path.name}: {done:,} of {cells:,} cells are done")
+
+    def save(force: bool = False) -> None:
+        """Write the file, unless it was written too recently."""
+        nonlocal due
+        start = time.monotonic()
+        if jax.process_index() == 0 and (force or start >= due):
+            with replacing(path) as file:
+                np.savez(file, fingerprint=mark, **arrays)
+            due = start + _WORK_PER_WRITE * (time.monotonic() - start)
+
     try:
-        yield checkpoint.write
+        yield save
     finally:
-        checkpoint.write(force=True)
+        save(force=True)
 
 
-def _essentials(study: Study) -> tuple:
-    """All that the results depend on. Chunk sizes and devices are not among it."""
-    problem = (
-        study.rows,
-        study.space,
-        study.preparation.default,
-        study.preparation.encoder,
-        study.splits,
-        study.costs,
-    )
-    return (study.method, study.grid, study.key, study.decision, study.with_probabilities, *problem)
+def _restore(path: Any, mark: str, arrays: dict[str, np.ndarray]) -> None:
+    """Fill the named arrays from a checkpoint, which must have the fingerprint `mark`."""
+    try:
+        with path.open("rb") as file, np.lib.npyio.NpzFile(file) as saved:
+            if saved["fingerprint"] != mark:
+                raise KeyError("fingerprint")
+            for name, array in arrays.items():
+                array[...] = saved[name]
+    except (KeyError, ValueError, zipfile.BadZipFile):
+        raise ValueError(
+            f"{path} is not a checkpoint of this sweep (its data, method, grid, folds "
+            "and key must all match); delete it or name another file"
+        ) from None
 
 
 _INSTALLED = tuple(sysconfig.get_paths()[name] for name in ("stdlib", "purelib", "platlib"))
 
 
 def fingerprint(value: Any) -> str:
-    """The same in every process for the same value. A function counts by what it computes with."""
+    """Hash a value alike in every process. A function counts by its code and the values it uses."""
     digest = hashlib.sha256()
     seen: dict[int, tuple[int, Any]] = {}  # it keeps each object alive, so no id is used twice
     stack = [value]
@@ -119,7 +103,7 @@ def fingerprint(value: Any) -> str:
 
 
 def _parts(node: Any) -> Iterator[Any]:
-    """What a value is made of; nothing if its `repr` says it all."""
+    """Yield what a value is made of, or nothing if its `repr` says it all."""
     if isinstance(node, list | tuple):
         yield from node
     elif isinstance(node, set | frozenset):
@@ -153,6 +137,7 @@ def _parts(node: Any) -> Iterator[Any]:
 
 
 def _function_parts(function: types.FunctionType) -> Iterator[Any]:
+    """Yield a function's name, defaults and closure; for a user's own, its code and globals too."""
     yield from (function.__module__, function.__qualname__, function.__defaults__)
     yield from (function.__kwdefaults__, [c.cell_contents for c in function.__closure__ or ()])
     if not _is_library(function.__module__):
@@ -167,7 +152,7 @@ def _function_parts(function: types.FunctionType) -> Iterator[Any]:
 
 
 def _is_library(module: str | None) -> bool:
-    """Whether code is ours or installed, and so known by its name."""
+    """Tell whether a module is ours or installed, so that its code is known by its name."""
     name = module or "__main__"
     path = getattr(sys.modules.get(name), "__file__", None) or ""
     ours = name.partition(".")[0] in ("slem_jax", *sys.stdlib_module_names)

@@ -1,8 +1,6 @@
-"""Several methods on the same folds, with the paper's significance tests.
+"""Several methods on the same folds, with significance tests, ranks and tables to publish.
 
-Tables of text as Markdown and LaTeX, in which users' names stay text.
-
-Methods' mean ranks over data sets, with Friedman's test and Nemenyi's critical difference.
+In Markdown and LaTeX, users' names stay text.
 """
 
 import dataclasses
@@ -25,11 +23,12 @@ MARKS = {"win": " •", "tie": "", "loss": " ◦"}
 
 @dataclasses.dataclass(frozen=True)
 class Ranking:
-    """The result of `Comparison.ranks`.
+    """The methods' mean ranks and their tests, as `Comparison.ranks` gives them.
 
     Attributes:
         means: Each method's mean rank, best first. 1 is best, and ties share their ranks.
-        statistic, p_value: Friedman's chi-square test that all the methods rank alike.
+        statistic: The chi-square statistic of Friedman's test that all the methods rank alike.
+        p_value: The p-value of that test.
         critical_difference: Two mean ranks this far apart differ, by Nemenyi's test.
     """
 
@@ -40,7 +39,13 @@ class Ranking:
 
     @classmethod
     def of(cls, names: list[str], scores: np.ndarray, alpha: float) -> "Ranking":
-        """From (data sets, methods) scores, of which higher is better."""
+        """Rank methods by their scores.
+
+        Args:
+            names: The methods' names.
+            scores: (data sets, methods), scores of which higher is better.
+            alpha: The level of Nemenyi's test.
+        """
         from scipy import stats
 
         (count, k), ranks = scores.shape, stats.rankdata(-scores, axis=1)
@@ -52,7 +57,14 @@ class Ranking:
         return cls(ordered, float(statistic), float(stats.chi2.sf(statistic, k - 1)), float(width))
 
     def draw(self, ax: Any = None) -> Any:
-        """Demsar's diagram: bars join methods with no significant difference. Returns the axes."""
+        """Draw Demsar's diagram, in which bars join methods with no significant difference.
+
+        Args:
+            ax: The matplotlib axes to draw on. By default a new figure is made.
+
+        Returns:
+            The matplotlib axes.
+        """
         import matplotlib.pyplot as plt
 
         means, k = np.array(list(self.means.values())), len(self.means)
@@ -84,19 +96,20 @@ class Ranking:
 class Comparison:
     """The result of `compare`. Every test sets the first method against each other one.
 
-    Attributes:
-        scores: `scores[data set][method][metric]`, one value a fold. A method may be absent from
-            a set, or have only the first few of its folds; tests pair the folds that both have.
-        alpha: The level of the tests.
-        majority: `majority[data set][metric]`, the majority guess's scores. It stands beside the
-            others in print, and takes no part in the tests.
-        seconds: `seconds[data set][method]`, each fold's time, without compiling.
-        better: Whether each score is better when "higher" or "lower".
+    Its tables are "scores" (mean ± std; • where a paired t-test finds the first method better, ◦
+    where it finds it worse), "wins" (those tests counted as win/tie/loss), "wilcoxon" (signed-rank
+    tests over the sets' means, or over the folds of a single set), "ranks" (see `ranks`) and
+    "seconds". You can also construct one from scores of your own.
 
-    Its tables are "scores" (mean ± std; • where a paired t-test finds the first method
-    better, ◦ where it finds it worse), "wins" (those tests counted as win/tie/loss),
-    "wilcoxon" (signed-rank tests over the sets' means, or over the folds of a single set),
-    "ranks" (see `ranks`) and "seconds".
+    Attributes:
+        scores: `scores[data set][method][metric]` has one value for each fold. A method may be
+            absent from a set, or have only the first few of its folds; tests pair the folds that
+            both have.
+        alpha: The level of the tests.
+        majority: `majority[data set][metric]` has the majority guess's scores. It stands beside the
+            others in print, and takes no part in the tests.
+        seconds: `seconds[data set][method]` has each fold's time, without compiling.
+        better: Whether each score is better when "higher" or "lower".
     """
 
     scores: Mapping[str, Mapping[str, Mapping[str, Any]]]
@@ -107,55 +120,66 @@ class Comparison:
 
     @property
     def _methods(self) -> list[str]:
+        """List the methods that ran on any data set, in order."""
         return list(dict.fromkeys(name for runs in self.scores.values() for name in runs))
 
     @property
     def _metrics(self) -> list[str]:
+        """List the metrics of the first run, which every run has."""
         return list(next(run for runs in self.scores.values() for run in runs.values()))
 
     def __repr__(self) -> str:
-        return self._printed("scores").to_string()
-
-    def _printed(self, table: str) -> Any:
-        frame = self.to_frame(table)
-        if table == "scores" and self.majority is not None:
-            guesses = [self._guess(data, name) for name, data in frame.index]
-            frame.insert(frame.shape[1], "majority guess", guesses, allow_duplicates=True)
-        arrows = {name: with_arrow(name, self.better) for name in self._metrics}
-        return frame if table == "seconds" else frame.rename(index=arrows, level=0)
+        """Show the table of scores."""
+        return self._printed("scores", self._metrics).to_string()
 
     def to_frame(self, table: str = "scores") -> Any:
-        """One of the tables, as a DataFrame with a column a method."""
+        """Give one of the tables as a DataFrame, with a column for each method.
+
+        Args:
+            table: "scores", "wins", "wilcoxon", "ranks" or "seconds".
+        """
+        return self._frame(table, self._metrics)
+
+    def _frame(self, table: str, metrics: list[str]) -> Any:
+        """Build one of the tables for some of the metrics."""
         import pandas as pd
 
         check_choice("table", table, TABLES)
-        methods = self._methods
+        first, *others = methods = self._methods
         if table == "scores":
-            names = ["metric", "data set"]
-            index = pd.MultiIndex.from_product([self._metrics, self.scores], names=names)
-            cells = [[self._summary(methods[0], m, *line) for m in methods] for line in index]
+            index = pd.MultiIndex.from_product([metrics, self.scores], names=["metric", "data set"])
+            cells = [[self._summary(method, *line) for method in methods] for line in index]
             return pd.DataFrame(cells, index, methods)
         if table == "seconds":
             times = (self.seconds or {}).items()
             means = {d: {m: f"{np.mean(t):.3g}" for m, t in own.items()} for d, own in times}
             return pd.DataFrame(means.values(), pd.Index(means, name="data set"), methods)
         if table == "ranks":
-            lines = [self._rank_line(metric, methods) for metric in self._metrics]
-            return pd.DataFrame(lines, pd.Index(self._metrics, name="metric"))
+            return pd.DataFrame(map(self._rank_line, metrics), pd.Index(metrics, name="metric"))
         cell = self._count if table == "wins" else self._wilcoxon
-        rows = {metric: [metric] for metric in self._metrics}
+        rows = {metric: [metric] for metric in metrics}
         if table == "wins":
-            rows["in total"] = self._metrics
-        cells = [
-            [cell(self._pairs(methods[0], m, row)) for m in methods[1:]] for row in rows.values()
-        ]
-        return pd.DataFrame(cells, pd.Index(rows, name=f"{methods[0]} against"), methods[1:])
+            rows["in total"] = metrics
+        cells = [[cell(self._leads(m, own, self.scores)) for m in others] for own in rows.values()]
+        return pd.DataFrame(cells, pd.Index(rows, name=f"{first} against"), others)
+
+    def _printed(self, table: str, metrics: list[str]) -> Any:
+        """Build a table for reading, with an arrow on each metric and the majority guess."""
+        frame = self._frame(table, metrics)
+        if table == "scores" and self.majority is not None:
+            guesses = [f"{np.mean(self.majority[data][name]):.3f}" for name, data in frame.index]
+            frame.insert(frame.shape[1], "majority guess", guesses, allow_duplicates=True)
+        arrows = {name: with_arrow(name, self.better) for name in metrics}
+        return frame if table == "seconds" else frame.rename(index=arrows, level=0)
 
     def ranks(self, metric: str = "exact_match") -> Ranking:
-        """The mean ranks of the methods that ran on every set, with Friedman's test.
+        """Rank the methods that ran on every data set, with Friedman's and Nemenyi's tests.
 
         Each set's mean counts once. With a single set its folds do, though they share rows.
-        `ranks().draw()` is the critical-difference diagram.
+        `ranks().draw()` makes the critical-difference diagram.
+
+        Args:
+            metric: The name of one of the scores.
         """
         check_choice("metric", metric, self._metrics)
         sets = list(self.scores.values())
@@ -167,74 +191,73 @@ class Comparison:
         return Ranking.of(names, direction(metric, self.better) * scores.round(_DIGITS), self.alpha)
 
     def to_markdown(self, table: str = "scores") -> str:
-        """One of the tables, in Markdown."""
-        return markdown(self._text(table))
+        """Give one of the tables in Markdown.
+
+        Args:
+            table: "scores", "wins", "wilcoxon", "ranks" or "seconds".
+        """
+        return markdown(self._text(table, self._metrics))
 
     def to_latex(self, table: str = "scores", metrics: Sequence[str] | str | None = None) -> str:
-        """One of the tables, for these metrics or all, as a `tabular` that needs no package.
+        """Give one of the tables as a LaTeX `tabular` that needs no package.
 
         In "scores" the best mean of each line is bold, and each metric ends with the mean ranks.
-        """
-        chosen = self if metrics is None else self._only(metrics)
-        header, *rows = chosen._text(table)
-        if table != "scores":
-            return latex([[header], rows])
-        first = self._methods[0]
-        note = f"•/◦ {first} is better/worse (paired t-test, p < {self.alpha:g})"
-        return latex([[header], *map(chosen._block, chosen._metrics)], note)
 
-    def _only(self, metrics: Sequence[str] | str) -> "Comparison":
-        names = [metrics] if isinstance(metrics, str) else list(metrics)
+        Args:
+            table: "scores", "wins", "wilcoxon", "ranks" or "seconds".
+            metrics: The name of the one score to show, or a list of names. By default all are
+                shown.
+        """
+        given = self._metrics if metrics is None else metrics
+        names = [given] if isinstance(given, str) else list(given)
         for name in names or [""]:
             check_choice("each of metrics", name, self._metrics)
-        scores = {
-            data: {method: {name: run[name] for name in names} for method, run in runs.items()}
-            for data, runs in self.scores.items()
-        }
-        return dataclasses.replace(self, scores=scores)
+        header, *rows = self._text(table, names)
+        if table != "scores":
+            return latex([[header], rows])
+        note = f"•/◦ {self._methods[0]} is better/worse (paired t-test, p < {self.alpha:g})"
+        return latex([[header], *map(self._block, names)], note)
 
     def _block(self, metric: str) -> list[list[str]]:
-        """A metric's lines of the scores, as a paper has them."""
-        methods, sign, lines = self._methods, direction(metric, self.better), []
-        for data, runs in self.scores.items():
-            cells = [self._summary(methods[0], method, metric, data) for method in methods]
+        """Give one metric's lines of the scores as a paper has them, with the best in bold."""
+        methods, sign = self._methods, direction(metric, self.better)
+        lines = [["", *line[1:]] for line in self._text("scores", [metric])[1:]]
+        for line, runs in zip(lines, self.scores.values()):
             means = [np.mean(runs[m][metric]) if m in runs else np.nan for m in methods]
-            guess = [] if self.majority is None else [self._guess(data, metric)]
-            lines.append(["", str(data), *_best_in_bold(cells, sign * np.round(means, 3)), *guess])
+            _embolden(line, sign * np.round(means, 3))
         if sum(all(method in runs for runs in self.scores.values()) for method in methods) > 1:
             ranks = np.array([self.ranks(metric).means.get(method, np.nan) for method in methods])
             cells = ["" if np.isnan(rank) else f"{rank:.2f}" for rank in ranks]
-            lines.append(["", "mean rank", *_best_in_bold(cells, -ranks), *[""] * len(guess)])
+            lines.append(["", "mean rank", *cells, *[""] * (self.majority is not None)])
+            _embolden(lines[-1], -ranks)
         title = KNOWN_METRICS[metric].title if metric in KNOWN_METRICS else metric
         lines[0][0] = with_arrow(metric, self.better).replace(metric, title, 1)
         return lines
 
-    def _guess(self, data: str, metric: str) -> str:
-        return f"{np.mean((self.majority or {})[data][metric]):.3f}"
-
-    def _rank_line(self, metric: str, methods: list[str]) -> dict[str, str]:
+    def _rank_line(self, metric: str) -> dict[str, str]:
+        """Give one metric's line of the table of ranks."""
         ranks = self.ranks(metric)
-        line = {name: f"{ranks.means[name]:.2f}" for name in methods if name in ranks.means}
+        line = {name: f"{ranks.means[name]:.2f}" for name in self._methods if name in ranks.means}
         line["Friedman p"] = f"{ranks.p_value:.2g}"
         return line | {"critical difference": f"{ranks.critical_difference:.2f}"}
 
-    def _text(self, table: str) -> list[list[str]]:
-        frame = self._printed(table).reset_index(allow_duplicates=True)
+    def _text(self, table: str, metrics: list[str]) -> list[list[str]]:
+        """Give a printed table as lines of cells, of which the first is the header."""
+        frame = self._printed(table, metrics).reset_index(allow_duplicates=True)
         return [list(map(str, line)) for line in [frame.columns, *frame.values]]
 
-    def _pairs(
-        self, first: str, other: str, metrics: list[str], only: str | None = None
-    ) -> list[np.ndarray]:
-        """The first method's lead over the other in each fold, for each set and metric."""
-        leads = []
-        for (data, runs), metric in itertools.product(self.scores.items(), metrics):
-            if first in runs and other in runs and only in (None, data):
+    def _leads(self, other: str, metrics: list[str], sets: Any) -> list[np.ndarray]:
+        """Give the first method's lead over another in each fold, for each set and metric."""
+        first, leads = self._methods[0], []
+        for runs, metric in itertools.product((self.scores[data] for data in sets), metrics):
+            if first in runs and other in runs:
                 folds = zip(runs[first][metric], runs[other][metric])
                 gaps = np.array([float(a) - float(b) for a, b in folds])
                 leads.append(direction(metric, self.better) * gaps[~np.isnan(gaps)])
         return leads
 
     def _outcome(self, leads: np.ndarray) -> str:
+        """Judge the first method's leads in some folds by a paired t-test."""
         from scipy import stats
 
         if len(leads) < 2 or not leads.any():
@@ -243,23 +266,27 @@ class Comparison:
         return self._verdict(0 if constant else stats.ttest_1samp(leads, 0).pvalue, leads.mean())
 
     def _verdict(self, p: float, lead: float) -> str:
+        """Call a test's result a win, a tie or a loss, by its p-value and the sign of the lead."""
         return "tie" if p >= self.alpha else "win" if lead > 0 else "loss"
 
-    def _summary(self, first: str, method: str, metric: str, data: str) -> str:
+    def _summary(self, method: str, metric: str, data: str) -> str:
+        """Write a cell of the table of scores: the mean, the spread and the t-test's mark."""
         if method not in self.scores[data]:
             return "not run"
         values = np.asarray(self.scores[data][method][metric])
         spread = f" ± {values.std(ddof=1):.3f}" if len(values) > 1 else ""
-        marks = "".join(MARKS[self._outcome(p)] for p in self._pairs(first, method, [metric], data))
+        marks = "".join(MARKS[self._outcome(p)] for p in self._leads(method, [metric], [data]))
         most = max(len(run[metric]) for run in self.scores[data].values())
         fewer = f" ({len(values)} of {most} folds)" if len(values) < most else ""
         return f"{values.mean():.3f}{spread}{marks}{fewer}"
 
     def _count(self, pairs: list[np.ndarray]) -> str:
+        """Write a cell of the table of wins, from the leads for each data set and metric."""
         outcomes = [self._outcome(leads) for leads in pairs]
         return "/".join(str(outcomes.count(outcome)) for outcome in MARKS)
 
     def _wilcoxon(self, pairs: list[np.ndarray]) -> str:
+        """Write a cell of the table of signed-rank tests, from the leads for each data set."""
         from scipy import stats
 
         leads = pairs[0] if len(pairs) == 1 else np.array([leads.mean() for leads in pairs])
@@ -269,9 +296,10 @@ class Comparison:
         return f"{self._verdict(p, signed_ranks.sum())} (p = {p:.2g})"
 
 
-def _best_in_bold(cells: list[str], merits: np.ndarray) -> list[str]:
-    best = np.fmax.reduce(merits)
-    return [Bold(cell) if merit == best else cell for cell, merit in zip(cells, merits)]
+def _embolden(line: list[str], merits: np.ndarray) -> None:
+    """Mark the cells of the methods with the highest merit. They follow a line's two titles."""
+    for place in 2 + np.flatnonzero(merits == np.fmax.reduce(merits)):
+        line[place] = Bold(line[place])
 
 
 def compare(
@@ -284,10 +312,19 @@ def compare(
     alpha: float = 0.05,
     **options: Any,
 ) -> Comparison:
-    """Cross-validate named methods on the same folds. The first is tested against the others.
+    """Cross-validate named methods on the same folds, and test the first against the others.
 
-    A method may be a bare scikit-learn classifier, which is fitted to each target unless it takes
-    several. `x` may also be a dict of `Dataset`s. The other arguments are as for `cross_validate`.
+    Args:
+        methods: Two or more methods by name. One may be a bare scikit-learn classifier, which is
+            fitted to each target unless it takes several.
+        key: A PRNG key, which shuffles the rows and seeds each fit.
+        x: The features, (n, d); a `Dataset`, without `y`; or a dict of `Dataset`s by name.
+        y: The classes, (n, q), numbered from 0.
+        folds: A count; each row's fold number, (n,); a scikit-learn splitter; or (train, test)
+            pairs of row numbers. By default they are a `Dataset`'s own folds, and else 10.
+        alpha: The level of the tests.
+        **options: Any of `progress`, `loss`, `balance`, `costs`, `metrics`, `repeats`, `space`,
+            `weights`, `observed`, `groups`, `memory` and `mesh`, which `cross_validate` describes.
 
     >>> methods = {"SLEM": sj.SLEM(), "SVM": sj.baselines.BR()}
     >>> list(sj.compare(methods, key, x, y, folds=3).to_frame())
@@ -298,10 +335,10 @@ def compare(
     sets = x if isinstance(x, Mapping) else {getattr(x, "name", "data"): x}
     scores: dict[str, dict[str, Any]] = {name: {} for name in sets}
     seconds: dict[str, dict[str, Any]] = {name: {} for name in sets}
-    majority, studies = {}, evaluate(methods, sets, None, key, y, folds, **options)
-    for (name, label), results in zip(itertools.product(sets, methods), studies):
+    every = evaluate(methods, sets, None, key, y, folds, **options)
+    for (name, label), results in zip(itertools.product(sets, methods), every):
         scores[name][label], seconds[name][label] = results.scores(), results.seconds[0]
-        majority[name] = results.majority()[0]
+    majority = {name: own.majority()[0] for name, own in zip(sets, every[:: len(methods)])}
     return Comparison(scores, alpha, majority, seconds, results.study.better)
 
 
@@ -318,7 +355,7 @@ class Bold(str):
 
 
 def markdown(lines: Lines) -> str:
-    """The first line is the header."""
+    """Write a Markdown table, whose header is the first line."""
     header, *rows = [
         [re.sub(r"([\\|*`<>\[\]$&~]|\b_|_\b)", r"\\\1", " ".join(cell.split())) for cell in line]
         for line in lines
@@ -327,7 +364,7 @@ def markdown(lines: Lines) -> str:
 
 
 def latex(blocks: Sequence[Lines], note: str = "") -> str:
-    """A `tabular` with a rule around each block of lines, and any note beneath."""
+    """Write a `tabular` with a rule around each block of lines, and any note beneath."""
     width, parts = len(blocks[0][0]), []
     for block in blocks:
         parts += [r"\hline", *(" & ".join(map(_latex_cell, line)) + r" \\" for line in block)]
@@ -338,6 +375,7 @@ def latex(blocks: Sequence[Lines], note: str = "") -> str:
 
 
 def _latex_cell(cell: str) -> str:
+    """Escape a cell for LaTeX, and set its figure in bold if it is `Bold`."""
     words = cell.translate(str.maketrans(_LATEX)).split()
     if isinstance(cell, Bold):
         words[0] = rf"\textbf{{{words[0]}}}"

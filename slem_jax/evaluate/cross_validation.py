@@ -14,25 +14,29 @@ from slem_jax.core.labels.space import LabelSpace
 from slem_jax.core.metrics.catalogue import with_arrow
 from slem_jax.core.metrics.labels import ClassCounts
 from slem_jax.evaluate.driver import evaluate
-from slem_jax.evaluate.results import confusion
+from slem_jax.evaluate.results import by_target
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class CrossValidation:
     """The result of `cross_validate`.
 
-    What has a line for each row gains a first axis if rows are held out more than once.
+    An array with a line for each row gains a first axis if rows are held out more than once.
 
     Attributes:
-        scores: "hamming_score", "exact_match", "sub_exact_match" and any `metrics`, each with one
-            value a fold.
-        predictions: (n, q), each row's labels as predicted while it was held out; else -1.
+        scores: The value in each fold, (folds,), of "hamming_score", "exact_match",
+            "sub_exact_match" and any further `metrics`.
+        predictions: (n, q), each row's labels as predicted while it was held out; -1 if it never
+            was.
         folds: (n,), each row's fold; -1 if it was never held out.
-        probabilities: Likewise one (n, K_j) array a target, or None if the method has none.
-        majority: The `scores` of guessing the training rows' commonest classes.
-        guesses: That guess's `predictions`.
-        y, weights, names: What was predicted.
-        seconds: Each fold's time to fit and predict, without compiling.
+        probabilities: Each row's held-out probabilities, as one (n, K_j) array for each target; or
+            None if the method has none.
+        majority: The scores in each fold of guessing the training rows' commonest classes.
+        guesses: (n, q), the labels that this guess predicted.
+        y: (n, q), the true labels.
+        weights: (n,), the rows' weights.
+        names: The names of the features, the targets and their classes.
+        seconds: (folds,), each fold's time to fit and predict, without compiling.
         better: Whether each score is better when "higher" or "lower".
         leave_one_out: (n, q), each true label's held-out probability given the row's other labels,
             or None if the method has no probabilities. The lowest are the likeliest to be wrong.
@@ -52,12 +56,20 @@ class CrossValidation:
     leave_one_out: np.ndarray | None = None
 
     def counts(self, target: int, majority: bool = False) -> np.ndarray:
-        """A target's confusion matrix, (true class, predicted class), over all held-out rows."""
+        """Give a target's confusion matrix, (true class, predicted class), over held-out rows.
+
+        Args:
+            target: The target's number.
+            majority: Whether to count the majority guess's predictions in place of the method's.
+        """
         found = (self.guesses if majority else self.predictions)[..., target]
-        return confusion(self.y[:, target], found, len(self.names.classes[target]), self.weights)
+        truth, weights = np.broadcast_arrays(self.y[:, target], self.weights, found)[:2]
+        kept, size = (found >= 0) & (truth >= 0), len(self.names.classes[target])
+        cells = truth[kept] * size + found[kept]
+        return np.bincount(cells, weights[kept], size * size).reshape(size, size)
 
     def report(self) -> Any:
-        """A DataFrame with a row for each class of each target, over all held-out rows.
+        """Give a DataFrame with the scores of each class of each target, over held-out rows.
 
         `support` and `predicted` count rows, by their weights. A ratio of 0 to 0 is 0.
         """
@@ -80,15 +92,14 @@ class CrossValidation:
         return pd.concat(frames, ignore_index=True)
 
     def __repr__(self) -> str:
+        """Show each score's mean beside the majority guess's."""
         lines = [
             f"  {with_arrow(name, self.better)} {np.mean(values):.3f} "
             f"(majority guess {np.mean(self.majority[name]):.3f})"
             for name, values in self.scores.items()
         ]
-        folds = len(self.scores["exact_match"])
-        return "\n".join(
-            [f"CrossValidation of {len(self.y):,} rows, means of {folds} folds:", *lines]
-        )
+        title = f"CrossValidation of {len(self.y):,} rows, means of {len(self.seconds)} folds:"
+        return "\n".join([title, *lines])
 
 
 def cross_validate(
@@ -111,23 +122,37 @@ def cross_validate(
     mesh: Mesh | None = None,
     progress: Callable[[int, int], None] | None = None,
 ) -> CrossValidation:
-    """Score `method` on held-out folds. Each is `fit(method, key, ...)` on its training rows.
+    """Score a method on held-out folds. Each fold is `fit` on that fold's training rows.
+
+    Preprocessing is learned in each fold, and only rows with every label are scored.
 
     Args:
-        method, key, x, y, space, observed: As for `fit`. Preprocessing is learned per fold, and
-            only rows with every label are scored.
+        method: A method such as `SLEM()`, or a scikit-learn classifier.
+        key: A PRNG key, which shuffles the rows and seeds each fit.
+        x: The features, (n, d); or a `Dataset`, without `y`.
+        y: The classes, (n, q), numbered from 0.
         folds: A count, to shuffle the rows by `key`, with copies of a row kept together. Or each
             row's fold number, (n,) or (repeats, n); a scikit-learn splitter; or (train, test) pairs
-            of row numbers. By default a `Dataset`'s own folds, else 10.
-        loss, balance, costs: As for `predict`.
+            of row numbers. By default they are a `Dataset`'s own folds, and else 10.
+        loss: What the predictions should be best at: "subset" for whole rows, "hamming" for single
+            labels, or "f1" for the F1 of binary labels.
+        balance: The targets, by number or name, in which to be best at balanced accuracy.
+        costs: For some targets, by number or name, a matrix of the costs of true class by predicted
+            class, or a dict such as `{"fatal": 10}` of what missing a class costs.
         metrics: More scores: a list of the names of ours, such as "log_loss" and "roc_auc"; or a
             dict of any names, with your own functions or `Metric`s.
-        repeats: How many shuffles: 5x2 cross-validation is `folds=2, repeats=5`.
-        weights: As for `fit`. They weight the scores too.
-        groups: As for `fit`. They also go to a splitter, and a count of folds keeps them whole.
-        memory: The bytes a device may spend on folds that run side by side. At least one runs.
-        mesh: Devices to spread the folds over.
-        progress: Called with (folds done, folds in all).
+        repeats: How many shuffles to make. 5x2 cross-validation is `folds=2, repeats=5`.
+        space: Each target's number of classes, and any rules. By default it is read from `y`.
+        weights: (n,), each row's weight, both in the fits and in the scores.
+        observed: (n, q), False where a label is missing.
+        groups: (n,), each row's group, such as its subject. A count of folds keeps a group whole,
+            as does each fit that holds rows out from itself. A splitter gets the groups too.
+        memory: The bytes that a device may spend on folds that run side by side. At least one runs.
+        mesh: The devices to spread the folds over.
+        progress: A function that is called with the number of folds done and of folds in all.
+
+    Raises:
+        FitError: If the fit of any fold fails.
 
     >>> sj.cross_validate(sj.SLEM(), key, x, y, folds=3).scores["exact_match"].shape
     (3,)
@@ -137,12 +162,11 @@ def cross_validate(
         loss=loss, balance=balance, costs=costs, metrics=metrics, repeats=repeats,
         space=space, weights=weights, observed=observed, groups=groups, memory=memory, mesh=mesh,
     )  # fmt: skip
-    study = results.study
-    probabilities, checks, scored = None, None, study.rows.take(slice(study.n_scored))
+    study, outputs, probabilities, checks = results.study, results.outputs, None, None
     if study.with_probabilities:
-        by_row = results.by_row(results.outputs.probabilities, np.nan)[0]
-        probabilities = np.split(by_row, np.cumsum(study.space.classes)[:-1], axis=-1)
-        checks = results.by_row(results.outputs.leave_one_out, np.nan)[0]
+        probabilities = by_target(study.space, results.by_row(outputs.probabilities, np.nan)[0])
+        checks = results.by_row(outputs.leave_one_out, np.nan)[0]
+    scored = study.rows.take(slice(study.n_scored))
     return CrossValidation(
         results.scores(), results.predictions(), study.folds, probabilities, *results.majority(),
         np.asarray(scored.y), np.asarray(scored.weights), study.names, results.seconds[0],

@@ -1,6 +1,5 @@
-"""The one driver under `cross_validate`, `sweep` and `compare`: methods on data sets over a grid."""
+"""The one driver under `cross_validate`, `sweep` and `compare`."""
 
-import itertools
 import os
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -9,13 +8,13 @@ from jax import Array
 
 from slem_jax.baselines.decompositions import as_method
 from slem_jax.core.checks import Status, raise_if_failed
-from slem_jax.core.fitting.problem import require_method
 from slem_jax.core.notices import notify
+from slem_jax.core.programs import running_seconds
 from slem_jax.evaluate.checkpoint import saving
 from slem_jax.evaluate.results import Results
 from slem_jax.evaluate.runs import plan_folds, run_cells
 from slem_jax.evaluate.shortcut import can_take_shortcut, run_shortcut, shortcut_pays
-from slem_jax.evaluate.study import check_grid, check_scorable, make_study
+from slem_jax.evaluate.study import Study
 from slem_jax.slem.drawing import report_losses
 
 
@@ -30,25 +29,22 @@ def evaluate(
     checkpoint: str | os.PathLike[str] | None = None,
     spectral: bool | None = False,
     **options: Any,
-) -> Iterator[Results]:
-    """Run a study of each method on each data set, and yield their results, set by set.
+) -> list[Results]:
+    """Run a study of each method on each data set, and return their results, set by set.
 
-    Whatever can be refused about any of them is refused before the first runs. Without a grid,
-    a fold that fails raises, and the probabilities are kept. The other arguments are as for
-    `sweep`.
+    Every study is checked before the first one runs. If `grid` is None, a fold that fails raises
+    and the probabilities are kept. `sweep` describes the other arguments.
     """
     if not sets:
         raise ValueError("the dict of data sets is empty")
-    methods = {name: as_method(method) for name, method in methods.items()}
-    for method in methods.values():
-        require_method(method)
-        check_grid(method, grid or {}, float)
-    check_scorable(methods, options.get("metrics"), sets.values())
     folds = list(folds) if isinstance(folds, Iterator) else folds  # all must see the same pairs
-    pairs = list(itertools.product(sets.values(), methods.values()))
-    for index, (x, method) in enumerate(pairs):
-        results = Results(make_study(method, grid, key, x, y, folds, **options))
-        path = checkpoint if len(pairs) == 1 else checkpoint and f"{os.fspath(checkpoint)}.{index}"
+    every = [
+        Results(Study(label, as_method(method), grid, key, x, y, folds, **options))
+        for x in sets.values()
+        for label, method in methods.items()
+    ]
+    for index, results in enumerate(every):
+        path = checkpoint if len(every) == 1 else checkpoint and f"{os.fspath(checkpoint)}.{index}"
         with saving(path, results) as save:
             for _ in _work(results, spectral):
                 save()
@@ -56,15 +52,16 @@ def evaluate(
                 for fold in done[0].nonzero()[0] if grid is None else ():
                     raise_if_failed(results.status[0, fold], f"fold {fold}: ")
                 if progress is not None:
-                    progress(index * cells + int(done.sum()), len(pairs) * cells)
+                    progress(index * cells + int(done.sum()), len(every) * cells)
         if (failed := results.status[results.status != Status.OK]).size:
             notify(f"{failed.size:,} of {cells:,} cells failed: {Status(failed[0]).message}")
         report_losses(results.recovered)
-        yield results
+    return every
 
 
 def _work(results: Results, spectral: bool | None) -> Iterator[None]:
-    """Fill the pending cells, by the spectral shortcut where that serves. Yield after each piece."""
+    """Fill the pending cells, by the spectral shortcut where it serves. Yield after each piece."""
+    results.clock = running_seconds()
     yield
     study, plans = results.study, plan_folds(results.study)
     planned = plans[0].method if plans else None

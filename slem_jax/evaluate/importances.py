@@ -26,21 +26,21 @@ _FLOOR = 1e-4  # on probabilities, so that a few rows cannot decide
 def importances(
     model: Model, key: Array, data: Any, y: Any = None, *, rows: int | None = None
 ) -> Any:
-    """How much each target's log loss rises when one column is shuffled among the rows.
+    """Measure how much each target's log loss rises when one column is shuffled among the rows.
 
     A category's one-hot columns move together. Columns that stand in for each other share their
     importance. Prefer rows that the model has not seen: on its own, memorised noise counts too.
 
     Args:
-        model: For one with no probabilities, the rise in the error rate is given.
-        key: A PRNG key.
-        data: A `Dataset`, a DataFrame that has the labels too, or an array x.
-        y: The labels, if `data` is an array.
-        rows: How many rows to use. By default up to 4,096, and fewer with many columns.
+        model: A fitted model. If it has no probabilities, the rise in its error rate is given.
+        key: A PRNG key, which picks and shuffles the rows.
+        data: A `Dataset`, a DataFrame that has the labels too, or an array of features, (n, d).
+        y: The classes, (n, q), if `data` is an array.
+        rows: How many rows to use. By default up to 4,096 are, and fewer with many columns.
 
     Returns:
-        A DataFrame with a row for each of the user's columns and a column for each target,
-        which is NaN if no row has its label.
+        A DataFrame with a row for each of your columns and a column for each target, which is NaN
+            if no row has its label.
 
     >>> sj.importances(model, key, x, y).shape
     (4, 3)
@@ -65,6 +65,7 @@ def importances(
         notify(f"importances are NaN for {listing(blank)}: no row has a class that the model knows")
 
     def losses(x: np.ndarray) -> np.ndarray:
+        """Give each target's mean loss on these features, (q,)."""
         try:
             each = zip(jax.device_get(predict_proba(model, x)), np.where(counted, y, 0).T)
             values = -np.log(np.maximum([p[np.arange(len(x)), c] for p, c in each], _FLOOR)).T
@@ -82,7 +83,7 @@ def importances(
 
 
 def _coded(model: Any, data: Any, y: Any) -> tuple[np.ndarray, np.ndarray]:
-    """The rows as the model codes them."""
+    """Give the features and the labels of the rows as the model codes them."""
     schema, of_table = as_table_model(model).schema, isinstance(model, TableModel)
     if isinstance(data, Dataset):
         if not of_table:
@@ -92,9 +93,8 @@ def _coded(model: Any, data: Any, y: Any) -> tuple[np.ndarray, np.ndarray]:
         data = data.to_frame()
     if is_frame(data) and y is None:
         Table.of(data).require(schema.label_columns, "a label of the model")
-        return schema.code(read_frame(schema.read_features, data, schema)), read_frame(
-            schema.read_labels, data, schema
-        )
+        x = schema.code(read_frame(schema.read_features, data, schema))
+        return x, read_frame(schema.read_labels, data, schema)
     if y is None:
         raise TypeError("y is required unless data is a Dataset or a DataFrame")
     x = model.read(data) if of_table else model.accept(data)

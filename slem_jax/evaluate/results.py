@@ -1,7 +1,4 @@
-"""What a study's cells gave, and its scores.
-
-Scoring each fold's held-out rows, by our metrics or the user's.
-"""
+"""What a study's cells gave, and the one way in which outputs are scored."""
 
 import functools
 import inspect
@@ -23,7 +20,14 @@ PENDING = -1  # the status of a cell that has not been run
 
 
 class Outputs(NamedTuple):
-    """What a model gave for some rows: labels, side-by-side probabilities, ln p of the truth."""
+    """What models gave for some rows. Each array begins with the axes (points, folds, rows).
+
+    Attributes:
+        labels: (..., q), the predicted classes.
+        probabilities: (..., classes), the probabilities of all targets' classes, side by side.
+        log_prob: The log probability of each whole true row.
+        leave_one_out: (..., q), each true label's probability given the row's other labels.
+    """
 
     labels: Any
     probabilities: Any = None
@@ -31,26 +35,89 @@ class Outputs(NamedTuple):
     leave_one_out: Any = None
 
 
+class Truth(NamedTuple):
+    """The true labels of the rows that each fold holds out, against which outputs are scored.
+
+    Attributes:
+        space: The targets' classes.
+        y: (folds, h, q), the labels, with -1 for a missing one.
+        weights: (folds, h), each row's weight, which is 0 if the row does not count.
+        metrics: The scores to give beyond the main three.
+    """
+
+    space: LabelSpace
+    y: np.ndarray
+    weights: np.ndarray
+    metrics: dict[str, Known]
+
+    def score(self, outputs: Outputs, sound: Any = True) -> dict[str, np.ndarray]:
+        """Give each metric's scores, (points, folds). A cell that is not `sound` scores NaN."""
+        labels = outputs.labels.astype(_label_type(self.space), copy=False)
+        sound = np.broadcast_to(sound, labels.shape[:2])
+        # Every sweep needs the main three, so one program computes them for all its cells.
+        main = zip(MAIN_METRICS, _main_scores(self.y, labels, self.weights))
+        scores = {name: np.where(sound, values, np.nan) for name, values in main}
+        for name, metric in self.metrics.items():
+            scores[name] = np.full(sound.shape, np.nan)
+            for point, fold in np.argwhere(sound):
+                scores[name][point, fold] = self._score_cell(metric, outputs, point, fold)
+        return scores
+
+    def _score_cell(self, metric: Known, outputs: Outputs, point: int, fold: int) -> Any:
+        """Call one metric on the rows that count in one cell, in the form that it takes."""
+        used = self.weights[fold] > 0
+        y, weights, cell = self.y[fold, used], self.weights[fold, used], (point, fold, used)
+        if metric.takes == "joint":
+            return float(mean_surprise(outputs.log_prob[cell], y, weights))
+        found = outputs.labels[cell].astype(np.int32)
+        if metric.takes != "labels":
+            found = by_target(self.space, outputs.probabilities[cell])
+        if metric.takes == "scores":
+            flags, found = against_the_rest(y, found)
+            y = flags.astype(np.int32)
+        if (weights == 1).all():
+            return float(metric.function(y, found))
+        for name in {"weights", "sample_weight"} & {*inspect.signature(metric.function).parameters}:
+            return float(metric.function(y, found, **{name: weights}))
+        raise TypeError("with row weights, a metric must take `weights` or `sample_weight`")
+
+    def guess(self, shares: np.ndarray) -> Outputs:
+        """Give the majority guess's outputs, from each fold's class shares, (folds, classes)."""
+        starts = np.cumsum([0, *self.space.classes[:-1]])
+        of_truth = shares[np.arange(len(shares))[:, None, None], starts + np.maximum(self.y, 0)]
+        with np.errstate(divide="ignore"):
+            log_prob = np.log(of_truth).sum(axis=2, where=self.y >= 0)
+        labels = np.stack([own.argmax(axis=1) for own in by_target(self.space, shares)], axis=1)
+        labels = np.broadcast_to(labels[:, None], (1, *self.y.shape))
+        shares = np.broadcast_to(shares[:, None], (1, *self.weights.shape, shares.shape[1]))
+        return Outputs(labels, shares, log_prob[None])
+
+
 class Results:
-    """Each cell's status, (points, folds), and `Outputs`, each (points, folds, held rows, ...)."""
+    """The cells of a study, which fill up as it runs.
+
+    Attributes:
+        status: (points, folds), each cell's `Status`, or `PENDING`.
+        seconds: (points, folds), each cell's time to fit and predict.
+        outputs: What each cell's model gave for its held-out rows.
+        recovered: The least share of its training rows that any cell's codebook gave back.
+    """
 
     def __init__(self, study: Study) -> None:
-        self.study, space, dtype = study, study.space, study.rows.x.dtype
+        """Make room for every cell of the study, and mark each as pending."""
+        self.study, space, (x, y, weights, *_) = study, study.space, study.rows
         self.status = np.full((math.prod(study.shape), len(study.held)), PENDING, np.int8)
-        self.seconds, self.clock = np.zeros(self.status.shape), running_seconds()
-        self.recovered = 1.0  # the least share of its training rows that a codebook gave back
+        self.seconds, self.clock, self.recovered = np.zeros(self.status.shape), 0.0, 1.0
+        counted = (study.held >= 0) & (y[study.held] >= 0).all(axis=2)
+        self.truth = Truth(space, y[study.held], weights[study.held] * counted, study.metrics)
         shape = (*self.status.shape, study.held.shape[1])
-        labels = np.full((*shape, space.n_dims), -1, np.min_scalar_type(-max(space.classes)))
-        self.outputs = Outputs(labels)
-        if study.with_probabilities:
-            probabilities = np.zeros((*shape, sum(space.classes)), dtype)
-            self.outputs = Outputs(
-                labels, probabilities, np.zeros(shape, dtype), labels.astype(dtype)
-            )
+        labels = np.full((*shape, space.n_dims), -1, _label_type(space))
+        ends = [(sum(space.classes),), (), (space.n_dims,)] if study.with_probabilities else []
+        self.outputs = Outputs(labels, *(np.zeros(shape + end, x.dtype) for end in ends))
 
     @property
     def pending(self) -> np.ndarray:
-        """Which cells are still to be run."""
+        """Tell which cells are still to be run, (points, folds)."""
         return self.status == PENDING
 
     def record(
@@ -71,98 +138,51 @@ class Results:
         self.seconds[ran], self.clock = (now - self.clock) / max(ran.sum(), 1), now
 
     def scores(self) -> dict[str, np.ndarray]:
-        """Each metric, shaped (*grid, folds), with NaN for a failed cell."""
-        found = self._scores(self.outputs, self.status == Status.OK)
+        """Give each metric's scores, (*grid, folds), with NaN for a failed cell."""
+        found = self.truth.score(self.outputs, self.status == Status.OK)
         return {name: values.reshape(*self.study.shape, -1) for name, values in found.items()}
 
     def majority(self) -> tuple[dict[str, np.ndarray], np.ndarray]:
-        """The scores and the predictions of guessing the training rows' commonest classes."""
-        study, folds = self.study, []
-        for train, held in zip(study.splits.train, study.held):
-            shares = class_shares(study.space, study.rows.y, study.rows.weights * train)
-            folds.append(majority_outputs(study.space, shares, study.rows.y[held]))
-        outputs = jax.tree.map(lambda *parts: np.stack(parts)[None], *folds)
-        scores = self._scores(outputs, np.ones((1, len(folds)), bool))
-        guesses = self.by_row(outputs.labels, -1)[0]
-        return {name: values[0] for name, values in scores.items()}, guesses
-
-    def _scores(self, outputs: Outputs, sound: np.ndarray) -> dict[str, np.ndarray]:
-        study = self.study
-        truth = study.rows.y[study.held]
-        weights = study.rows.weights[study.held] * (study.held >= 0) * (truth >= 0).all(axis=2)
-        labels = outputs.labels.astype(self.outputs.labels.dtype)
-        main = zip(MAIN_METRICS, _main_scores(truth, labels, weights))
-        scores = {name: np.where(sound, values, np.nan) for name, values in main}
-        scores |= {name: np.full(sound.shape, np.nan) for name in study.metrics}
-        for point, fold in np.argwhere(sound) if study.metrics else ():
-            used = weights[fold] > 0
-            own = Outputs(*(None if part is None else part[point, fold, used] for part in outputs))
-            rows = truth[fold, used], own, weights[fold, used]
-            for name, metric in study.metrics.items():
-                scores[name][point, fold] = score(metric, study.space, *rows)
-        return scores
+        """Give the scores, (folds,), and the predictions by row of the majority guess."""
+        space, rows = self.study.space, self.study.rows
+        shares = [class_shares(space, rows.y, rows.weights * t) for t in self.study.splits.train]
+        guess = self.truth.guess(np.array(shares))
+        scores = {name: values[0] for name, values in self.truth.score(guess).items()}
+        return scores, self.by_row(guess.labels, -1)[0]
 
     def by_row(self, values: np.ndarray, blank: Any) -> np.ndarray:
-        """Outputs of each row when it was held out: (points, n, k), or (points, repeats, n, k)."""
+        """Rearrange the folds' outputs by row, as (points, n, k) or (points, repeats, n, k)."""
         rows = np.stack([self.study.splits.by_row(point, blank) for point in values])
         return rows[..., : self.study.n_scored, :]
 
     def predictions(self) -> np.ndarray:
-        """The labels by row, with the grid's axes first."""
+        """Give each row's held-out labels, with the grid's axes first."""
         labels = self.by_row(self.outputs.labels, -1).astype(np.int32)
         return labels.reshape(*self.study.shape, *labels.shape[1:])
 
 
 @jax.jit
 def _main_scores(truth: Array, labels: Array, weights: Array) -> list[Array]:
+    """Compute each of the three main scores for all cells, as (points, folds)."""
+
     def of_folds(name: str, point: Array) -> Array:
+        """Compute one score for each fold of one point."""
         return jax.vmap(KNOWN_METRICS[name].function)(truth, point, weights)
 
     return [jax.lax.map(functools.partial(of_folds, name), labels) for name in MAIN_METRICS]
 
 
-def score(
-    metric: Known,
-    space: LabelSpace,
-    y: np.ndarray,
-    out: Outputs,
-    weights: Any,
-) -> float:
-    """Score one fold by one metric."""
-    if metric.takes == "joint":
-        return float(mean_surprise(out.log_prob, y, weights))
-    function, second = metric.function, out.labels.astype(np.int32)
-    if metric.takes != "labels":
-        second = np.split(out.probabilities, np.cumsum(space.classes)[:-1], axis=1)
-    if metric.takes == "scores":
-        truth, second = against_the_rest(y, second)
-        y = truth.astype(np.int32)
-    if (weights == 1).all():
-        return float(function(y, second))
-    for name in {"weights", "sample_weight"} & {*inspect.signature(function).parameters}:
-        return float(function(y, second, **{name: weights}))
-    raise TypeError("with row weights, a metric must take `weights` or `sample_weight`")
+def _label_type(space: LabelSpace) -> np.dtype:
+    """Choose the smallest type that holds every class number and -1."""
+    return np.min_scalar_type(-max(space.classes))
+
+
+def by_target(space: LabelSpace, values: np.ndarray) -> Any:
+    """Split a last axis that has all the classes side by side into one array for each target."""
+    return np.split(values, np.cumsum(space.classes)[:-1], axis=-1)
 
 
 def class_shares(space: LabelSpace, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Each class's share of its target's labels, side by side."""
+    """Give each class's weighted share of its target's labels, with the targets side by side."""
     counts = [np.bincount(c[c >= 0], weights[c >= 0], k) for c, k in zip(y.T, space.classes)]
     return np.concatenate([count / (count.sum() or 1) for count in counts])
-
-
-def majority_outputs(space: LabelSpace, shares: np.ndarray, y: np.ndarray) -> Outputs:
-    """The guess that ignores the features, for rows with labels y."""
-    parts = np.split(shares, np.cumsum(space.classes)[:-1])
-    with np.errstate(divide="ignore"):
-        each = [np.log(np.append(p, 0)[c]) for p, c in zip(parts, y.T)]
-    log_prob = np.sum(each, axis=0, where=y.T >= 0)
-    labels = np.broadcast_to([p.argmax() for p in parts], y.shape)
-    return Outputs(labels, np.broadcast_to(shares, (len(y), len(shares))), log_prob)
-
-
-def confusion(truth: np.ndarray, found: np.ndarray, size: int, weights: Any = 1.0) -> np.ndarray:
-    """The weight of each (true class, predicted class), over the rows that have both."""
-    truth, weights = (np.broadcast_to(part, found.shape) for part in (truth, weights))
-    kept = (found >= 0) & (truth >= 0)
-    cells = truth[kept] * size + found[kept]
-    return np.bincount(cells, weights[kept], size * size).reshape(size, size)

@@ -36,7 +36,7 @@ class Plan(NamedTuple):
 
 
 def plan_folds(study: Study) -> list[Plan] | None:
-    """Plan each fold as `fit` would, and gather those alike. None if they must run in turn."""
+    """Plan each fold as `fit` would, and gather those alike. Give None if they must run in turn."""
     if not study.method.supports.tracing:
         return None
     counts, dtype = np.sum(study.train >= 0, axis=1), study.rows.x.dtype
@@ -56,6 +56,7 @@ def plan_folds(study: Study) -> list[Plan] | None:
 
 
 def _same(a: Any, b: Any) -> bool:
+    """Tell whether two pytrees have the same structure and values."""
     alike = jax.tree.structure(a) == jax.tree.structure(b)  # type: ignore[operator]
     return alike and jax.tree.all(jax.tree.map(np.array_equal, a, b))
 
@@ -69,6 +70,7 @@ def run_cells(results: Results, plans: list[Plan] | None) -> Iterator[None]:
 
 
 def _run_in_turn(results: Results) -> Iterator[None]:
+    """Fit and predict each pending cell by itself, for a method that cannot be traced."""
     study = results.study
     for point, fold in np.argwhere(results.pending):
         method, key = apply_settings(study.method, study.key, study.settings(point))
@@ -89,7 +91,7 @@ def _run_in_turn(results: Results) -> Iterator[None]:
 def _outputs(
     model: Model, held: Rows, decision: Decision, costs: Any, with_probabilities: bool
 ) -> tuple:
-    """What `Results.record` keeps of a cell."""
+    """Predict a cell's held-out rows, and return what `Results.record` keeps of the cell."""
     outputs = Outputs(answer_checked(model, held.x, decision, costs=costs))
     if with_probabilities:
         joint = answer_checked(model, held.x, JOINT)
@@ -139,7 +141,14 @@ def _fit_and_predict(
     with_probabilities: bool,
     mesh: Mesh | None,
 ) -> tuple:
+    """Fit and predict a chunk of cells, each at all the light settings, in one program.
+
+    `shared` has the method, key, rows, preparation, costs and light settings. `cells` has each
+    cell's heavy settings, training rows and held-out rows.
+    """
+
     def run_cell(shared: Any, cell: Any) -> Any:
+        """Run one fold at one point of the heavy settings."""
         (method, key, rows, preparation, costs, light), (heavy, train, held) = shared, cell
         # A fold sees only its own rows; the padding repeats one of them, with no weight.
         fold = rows.take(jnp.maximum(train, train[0]))
@@ -147,6 +156,7 @@ def _fit_and_predict(
         scored = rows.take(jnp.maximum(held, held[0]))
 
         def run(values: dict[str, Array]) -> tuple:
+            """Fit and predict at one point of the light settings."""
             model = fit_rows(*apply_settings(method, key, heavy | values), problem, planned=True)
             return _outputs(model, scored, decision, costs, with_probabilities)
 
@@ -156,14 +166,14 @@ def _fit_and_predict(
 
 
 def batched(fn: Callable[[Any], Any], items: Any) -> Any:
-    """`vmap(fn)(items)`, but a batch of one keeps the faster unbatched program."""
+    """Compute `vmap(fn)(items)`. A batch of one keeps the faster unbatched program."""
     if all(len(leaf) == 1 for leaf in jax.tree.leaves(items)):
         return jax.tree.map(lambda a: a[None], fn(jax.tree.map(lambda a: a[0], items)))
     return jax.vmap(fn)(items)
 
 
 def over_devices(fn: Callable[[Any, Any], Any], shared: Any, items: Any, mesh: Mesh | None) -> Any:
-    """`fn(shared, item)`, batched, with an equal share a device. Every process gets it all."""
+    """Map `fn(shared, item)` over items that the devices share. Every process gets all results."""
     if mesh is None:
         return batched(functools.partial(fn, shared), items)
     return jax.shard_map(
@@ -183,13 +193,13 @@ def on_mesh(tree: Any, mesh: Mesh | None) -> Any:
 
 
 def even_chunk(count: int, most: int, mesh: Mesh | None = None) -> int:
-    """The chunk size that covers `count` items with least padding, at most `most` a device."""
+    """Choose the chunk size that covers `count` items with least padding, `most` to a device."""
     devices = 1 if mesh is None else mesh.size
     share = -(-count // devices)
     return devices * -(-share // -(-share // max(most, 1)))
 
 
 def chunks(items: np.ndarray, size: int) -> Iterator[np.ndarray]:
-    """Pieces of exactly `size`, so that one compilation serves; the last repeats its last item."""
+    """Yield pieces of exactly `size`, so that one program serves. The last repeats an item."""
     for start in range(0, len(items), size):
         yield items[np.minimum(np.arange(start, start + size), len(items) - 1)]

@@ -35,7 +35,7 @@ _KERNEL_FLOPS = 100  # for an entry's exponential, at the speed of a matrix prod
 
 
 def can_take_shortcut(method: Method | None, study: Study) -> TypeGuard[SLEM]:
-    """Whether this planned method, on these folds, is one that the shortcut computes."""
+    """Tell whether the shortcut can compute this planned method on the study's folds."""
     return (
         type(method) is SLEM
         and type(method.regressor) is KernelRidge
@@ -48,7 +48,7 @@ def can_take_shortcut(method: Method | None, study: Study) -> TypeGuard[SLEM]:
 
 
 def shortcut_pays(study: Study, method: SLEM) -> bool:
-    """Whether it fits in memory and takes fewer operations than a Cholesky factor a cell."""
+    """Tell whether the shortcut fits in memory and costs less than a Cholesky factor per cell."""
     (n, d), (folds, m), h = study.rows.x.shape, study.train.shape, study.held.shape[1]
     if _MATRICES * n * n * study.rows.x.itemsize > device_memory() / 2:
         return False
@@ -67,9 +67,8 @@ def run_shortcut(results: Results, method: SLEM) -> Iterator[None]:
     points, alternating = _points_by_kernel(study, method), _alternates(study, method)
     numbers = method.workspace(study.space, (n, 1)) - method.shared_workspace((n, 1))
     numbers += 2 * n * omitted.shape[1]
-    size = even_chunk(
-        points.shape[1], study.memory // (numbers * study.rows.x.itemsize), study.mesh
-    )
+    most = study.memory // (numbers * study.rows.x.itemsize)
+    size = even_chunk(points.shape[1], most, study.mesh)
     shared, key, rows = on_mesh((method, study.key, study.rows), study.mesh)
 
     for line in points:
@@ -88,28 +87,25 @@ def run_shortcut(results: Results, method: SLEM) -> Iterator[None]:
                             alternating, study.decision.loss, study.mesh,
                         )
                     )  # fmt: skip
-                    results.record(
-                        chunk[accurate],
-                        fold,
-                        Outputs(labels[:, : study.held.shape[1]][accurate]),
-                        Status.OK,
-                        recovered,
-                    )
+                    outputs = Outputs(labels[accurate, : study.held.shape[1]])
+                    results.record(chunk[accurate], fold, outputs, Status.OK, recovered)
                     yield
 
 
 def _kernel(method: SLEM) -> Kernel:
+    """Give the kernel of a method whose regressor is a `KernelRidge`."""
     assert isinstance(method.regressor, KernelRidge)
     return method.regressor.kernel
 
 
 def _points_by_kernel(study: Study, method: SLEM) -> np.ndarray:
+    """Arrange the grid's points in a matrix, in each of whose rows they share one kernel."""
     paths = setting_paths(_kernel(method), "regressor.kernel.")
     return study.points_by(set(study.grid) - {name for path in paths for name in names_of(path)})
 
 
 def _fold_sets(study: Study, method: SLEM) -> np.ndarray:
-    """The folds that share a kernel: all of them, unless it or the features' scale is learned."""
+    """Group the folds that share a kernel: all, unless it or the features' scale is learned."""
     folds = np.arange(len(study.held))
     method = replace_settings(method, study.settings(0))
     learns = _kernel(method).depends_on_rows or _preparation(study, method) != Preparation()
@@ -124,6 +120,7 @@ def _preparation(study: Study, method: SLEM) -> Preparation:
 
 
 def _alternates(study: Study, method: SLEM) -> bool:
+    """Tell whether any cell alternates between ridge and sparse steps."""
     return bool(np.any(study.grid.get("gamma1", method.gamma1) != 0))
 
 
@@ -131,6 +128,7 @@ def _alternates(study: Study, method: SLEM) -> bool:
 def _decompose(
     kernel: Kernel, preparation: Preparation, rows: Rows, held: Array, space: LabelSpace
 ) -> Spectrum:
+    """Decompose the kernel matrix of all rows, with its settings learned from those not `held`."""
     weights = training_weights(held, len(rows.x), rows.x.dtype)
     rows = preparation.encode(rows._replace(weights=weights), space)[1]
     if preparation.default is not None:
@@ -150,7 +148,14 @@ def _predict_fold(
     loss: str,
     mesh: Mesh | None,
 ) -> tuple[Array, Array, Any]:
+    """Predict one fold's held-out rows from a shared spectrum, at each of some points.
+
+    For each point, return the labels, whether they pass the residual check, and the share of the
+    training rows that the codebook gives back.
+    """
+
     def run(shared: Any, cell: Any) -> tuple[Array, Array, Any]:
+        """Train and predict at one point."""
         method, key, spectrum, rows, held = shared
         slem, own_key = apply_settings(method, key, cell[1])
         solver = FoldSolver.build(spectrum, held, slem.objective.ridge)

@@ -4,7 +4,6 @@ import dataclasses
 import functools
 import numbers
 import warnings
-from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -18,14 +17,17 @@ from slem_jax.core.rows import Rows
 
 @dataclasses.dataclass(frozen=True)
 class Splits:
-    """Two masks a fold, each (folds, n). A row may be in neither, as a future one is."""
+    """The rows that each fold trains on and holds out, as two masks of shape (folds, n).
+
+    A row may be in neither, as one from the future is.
+    """
 
     train: np.ndarray
     held: np.ndarray
 
     @functools.cached_property
     def repeats(self) -> np.ndarray:
-        """Each fold's repeat. A new one starts when a row is held out again."""
+        """Number each fold's repeat. A new repeat starts when a row is held out again."""
         repeats, taken = np.zeros(len(self.held), int), np.zeros_like(self.held[0])
         for fold, held in enumerate(self.held):
             again = (taken & held).any()
@@ -34,7 +36,7 @@ class Splits:
         return repeats
 
     def by_row(self, values: Any, blank: Any) -> np.ndarray:
-        """Values (folds, held rows, ...) as (n, ...); or (repeats, n, ...) if there are several."""
+        """Rearrange values, (folds, held rows, ...), as (n, ...) or as (repeats, n, ...)."""
         shape = (self.repeats[-1] + 1, self.held.shape[1], *values.shape[2:])
         out = np.full(shape, blank, values.dtype)
         for repeat, held, value in zip(self.repeats, self.held, values):
@@ -43,21 +45,17 @@ class Splits:
 
     @property
     def numbers(self) -> np.ndarray:
-        """Each row's fold within its repeat, or -1, in the form that `folds=` takes."""
+        """Give each row's fold within its repeat, or -1, in the form that `folds=` takes."""
         within = np.arange(len(self.held)) - np.searchsorted(self.repeats, self.repeats)
         return self.by_row(np.broadcast_to(within[:, None], self.held.shape), -1)
 
-    def padded(self) -> tuple[np.ndarray, np.ndarray]:
-        """Training rows and held-out rows, one line a fold, padded with -1 to equal lengths."""
-        return _row_numbers(self.train), _row_numbers(self.held)
-
     def omitted(self) -> np.ndarray:
-        """The padded held-out rows, followed by any others that a fold does not train on."""
-        return np.hstack([_row_numbers(self.held), _row_numbers(~self.train & ~self.held)])
+        """List each fold's padded held-out rows, and then any others that it does not train on."""
+        return np.hstack([row_numbers(self.held), row_numbers(~self.train & ~self.held)])
 
 
 def make_splits(key: Array, rows: Rows, partial: np.ndarray, folds: Any, repeats: int) -> Splits:
-    """The user's folds of the scored rows. Partly labelled rows train where nothing leaks.
+    """Split the scored rows as `folds` asks, and let partly labelled rows train where it is safe.
 
     Those come last in `rows`, and `partial` holds their places among the scored ones. Each trains
     unless its group is held out. Without groups it always trains if the folds are a shuffle, and
@@ -78,6 +76,7 @@ def make_splits(key: Array, rows: Rows, partial: np.ndarray, folds: Any, repeats
 
 
 def _scored_splits(key: Array, rows: Rows, folds: Any, repeats: int) -> Splits:
+    """Split rows that have every label by a count, a splitter, pairs or fold numbers."""
     count = len(rows.x)
     check_count("repeats", repeats)
     if isinstance(folds, numbers.Number):
@@ -100,8 +99,6 @@ def _scored_splits(key: Array, rows: Rows, folds: Any, repeats: int) -> Splits:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "The groups parameter is ignored")  # `fit` heeds them
             return _from_pairs(list(folds.split(rows.x, whole, rows.groups)), count)
-    if isinstance(folds, Iterator):
-        folds = list(folds)
     first = folds[0] if isinstance(folds, list | tuple) and folds else None
     if isinstance(first, list | tuple) and np.ndim(first[0]):
         return _from_pairs(folds, count)
@@ -119,6 +116,7 @@ def _scored_splits(key: Array, rows: Rows, folds: Any, repeats: int) -> Splits:
 
 
 def _from_pairs(pairs: Any, count: int) -> Splits:
+    """Check (train, test) pairs that select among `count` rows, and turn them into masks."""
     masks = np.zeros((2, len(pairs), count), bool)
     for fold, pair in enumerate(pairs):
         if len(pair) != 2:
@@ -139,11 +137,13 @@ def _from_pairs(pairs: Any, count: int) -> Splits:
 
 
 def _from_numbers(lines: np.ndarray) -> Splits:
+    """Turn each row's fold number, (repeats, n), into masks."""
     held = np.vstack([np.unique(line)[:, None] == line for line in lines])
     return Splits(~held, held)
 
 
-def _row_numbers(masks: np.ndarray) -> np.ndarray:
+def row_numbers(masks: np.ndarray) -> np.ndarray:
+    """List the rows that each mask selects, padded with -1 to one length."""
     out = np.full((len(masks), masks.sum(axis=1).max()), -1, np.int32)
     for line, mask in zip(out, masks):
         line[: mask.sum()] = np.flatnonzero(mask)

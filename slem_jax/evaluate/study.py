@@ -1,11 +1,7 @@
-"""A grid of settings crossed with folds.
+"""A grid of settings crossed with folds, and how a grid names a method's numeric settings."""
 
-Finding and replacing a method's numeric settings by name or by path.
-"""
-
-import dataclasses
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any, TypeVar
 
 import jax
@@ -13,69 +9,119 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.sharding import Mesh
+from jax.tree_util import keystr
 
 from slem_jax.core.checks import as_array, check_key, in_range, suggest
 from slem_jax.core.devices import device_memory, platform
 from slem_jax.core.fitting.answers import Decision, as_decision
-from slem_jax.core.fitting.problem import Preparation, usable_rows
+from slem_jax.core.fitting.problem import require_method, usable_rows
 from slem_jax.core.fitting.protocol import Method
 from slem_jax.core.labels.names import Names
 from slem_jax.core.labels.space import LabelSpace
-from slem_jax.core.metrics.catalogue import KNOWN_METRICS, MAIN_METRICS, Known, Metric, resolve
+from slem_jax.core.metrics.catalogue import KNOWN_METRICS, MAIN_METRICS, check_metrics
 from slem_jax.core.notices import notify
 from slem_jax.core.pytree import cast, is_traced
-from slem_jax.evaluate.splits import Splits, make_splits
+from slem_jax.evaluate.splits import make_splits, row_numbers
 from slem_jax.tables.dataset import Dataset, as_problem, named_probabilities
 
 _CPU_BUDGET = 256 * 2**20  # larger batches are no faster on a CPU
+KEY = "key"  # the axis of PRNG keys
+_PARTS = ("regressor", "kernel", "method")  # any other field that is None is an unset number
+T = TypeVar("T")
 
 
-@dataclasses.dataclass(frozen=True)
 class Study:
-    """Everything that defines a cross-validation or a sweep.
+    """One method on one data set, with a grid of settings crossed with folds.
 
     A point is one combination of the grid's values, numbered in row-major order. A cell is a
-    point on one fold. `train` and `held` list each fold's rows, padded with -1; `train` has only
-    those that `fit` would learn from. The rows past the first `n_scored` are partly labelled
-    ones, which only train.
+    point on one fold. The constructor checks the arguments of `sweep`, or with no grid those of
+    `cross_validate`. `label` is what an error calls the method.
+
+    Attributes:
+        rows: The rows, in NumPy arrays. Those past the first `n_scored` are partly labelled, and
+            only train.
+        train: (folds, m), the rows that `fit` would learn from in each fold, padded with -1.
+        held: (folds, h), the rows that each fold holds out, padded with -1.
+        folds: Each scored row's fold.
+        shape: The length of each axis of the grid.
+        better: Whether each score is better when "higher" or "lower".
+        metrics: The scores that were asked for beyond the main three.
     """
 
-    method: Method
-    grid: dict[str, Any]
-    key: Array
-    rows: Any  # `Rows` of NumPy arrays
-    space: LabelSpace
-    preparation: Preparation
-    splits: Splits
-    train: np.ndarray
-    held: np.ndarray
-    n_scored: int
-    names: Names
-    decision: Decision
-    costs: dict[int, Any] | None
-    metrics: dict[str, Known]
-    with_probabilities: bool
-    memory: int
-    mesh: Mesh | None
+    def __init__(
+        self,
+        label: Any,
+        method: Method,
+        grid: dict[str, Any] | None,
+        key: Array,
+        x: Any,
+        y: Any,
+        folds: Any,
+        *,
+        loss: str = "subset",
+        balance: Any = (),
+        costs: Any = None,
+        metrics: Any = None,
+        repeats: int = 1,
+        space: LabelSpace | None = None,
+        weights: Any = None,
+        observed: Any = None,
+        groups: Any = None,
+        memory: int | None = None,
+        mesh: Mesh | None = None,
+    ) -> None:
+        """Check the arguments, and split the rows into folds."""
+        if is_traced((method, grid, key, x, y, folds, weights, observed)):
+            raise ValueError("cross_validate and sweep cannot be traced; a sweep vmaps by itself")
+        require_method(method)
+        x, y, space = named_probabilities(x, y, space)
+        if folds is None:
+            own = x.folds if isinstance(x, Dataset) and repeats == 1 and groups is None else None
+            folds = 10 if own is None else own
+        if (
+            isinstance(x, Dataset)
+            and groups is not None
+            and len(groups) == len(x.y) < len(x.labels)
+        ):
+            notify("leaving out any partly labelled rows, whose groups are not given")
+            x = x.take(slice(None))
+        method, problem = as_problem(method, x, y, space, weights, observed, groups)
+        rows, self.space, self.preparation, names, partial_places = problem
+        self.rows = rows = jax.device_get(rows)
+        self.names = names or Names.numbered(self.space.classes, rows.x.shape[1])
+        self.method, self.key, self.mesh = cast(method, rows.x.dtype), check_key(key), mesh
+        self.grid = check_grid(method, grid or {}, rows.x.dtype)
+        self.shape = tuple(map(len, self.grid.values()))
+        self.decision, self.costs = as_decision(self.space, self.names, loss, balance, costs)
 
-    @property
-    def shape(self) -> tuple[int, ...]:
-        """The length of each axis of the grid."""
-        return tuple(len(values) for values in self.grid.values())
+        self.metrics = check_metrics(metrics, self.space.classes)
+        main = {name: KNOWN_METRICS[name] for name in MAIN_METRICS}
+        self.better = {name: metric.better for name, metric in (main | self.metrics).items()}
+        needs = [f"be scored by {name}" for name, m in self.metrics.items() if m.takes != "labels"]
+        self.with_probabilities = method.supports.probabilities and (bool(needs) or grid is None)
+        if self.decision != Decision() or self.costs is not None:
+            needs.append(f"decide under {loss!r}, nor balance classes or weigh costs")
+        if needs and not method.supports.probabilities:
+            raise ValueError(f"{label!r} gives no probabilities, so it cannot {needs[0]}")
 
-    @property
-    def folds(self) -> np.ndarray:
-        """Each scored row's fold."""
-        return self.splits.numbers[..., : self.n_scored]
+        self.splits = splits = make_splits(self.key, rows, partial_places, folds, repeats)
+        self.n_scored = len(rows.x) - len(partial_places)
+        self.folds = splits.numbers[..., : self.n_scored]
+        scorable = (rows.weights > 0) & (rows.y >= 0).all(axis=1)
+        if not (each := (splits.held & scorable).any(axis=1)).all():
+            raise ValueError(f"fold {each.argmin()} holds out no row with every label and weight")
+        trains = splits.train & (usable_rows(method, rows).weights > 0)
+        # A fold without weight keeps its rows, so that its fit can fail with the right status.
+        trains = np.where(trains.any(axis=1, keepdims=True), trains, splits.train)
+        self.train, self.held = row_numbers(trains), row_numbers(splits.held)
 
-    @property
-    def better(self) -> dict[str, str]:
-        """Whether each score is better when "higher" or "lower"."""
-        metrics = {name: KNOWN_METRICS[name] for name in MAIN_METRICS} | self.metrics
-        return {name: metric.better for name, metric in metrics.items()}
+        if memory is None:
+            memory = _CPU_BUDGET if platform() == "cpu" else device_memory() // 2
+        in_range("memory", memory)
+        self.memory = int(memory)
 
     def settings(self, points: Any, names: Any = None) -> dict[str, Any]:
-        """The values at these points of each axis, or of the named ones."""
+        """Give the values that each axis, or each of those in `names`, has at these points."""
         places = np.unravel_index(points, self.shape) if self.grid else ()
         return {
             name: values[place]
@@ -84,7 +130,7 @@ class Study:
         }
 
     def points_by(self, inner: Any) -> np.ndarray:
-        """All points as a matrix whose rows differ only along the axes named in `inner`."""
+        """Arrange all points in a matrix whose rows vary only along the axes named in `inner`."""
         is_inner = [name in inner for name in self.grid]
         order = np.argsort(is_inner, kind="stable")
         width = math.prod(size for size, flag in zip(self.shape, is_inner) if flag)
@@ -92,157 +138,41 @@ class Study:
         return points.transpose(order.tolist()).reshape(-1, width)
 
 
-def check_metrics(given: Any) -> dict[str, Known]:
-    """The further metrics, from a list of our names or a dict of any."""
-    if not isinstance(given, Mapping):
-        one = isinstance(given, str | Metric) or callable(given)
-        given = {name: name for name in ([given] if one else given or ())}
-    if not all(isinstance(name, str) for name in given):
-        raise TypeError("give your own metrics names: metrics={'mine': f}")
-    return {name: resolve(name, metric) for name, metric in given.items()}
-
-
-def check_scorable(methods: Mapping[Any, Method], metrics: Any, sets: Iterable[Any]) -> None:
-    """Refuse any method, and any `Dataset` or space, that cannot give one of the metrics."""
-    spaces = [getattr(data, "space", data) for data in sets]
-    for name, metric in check_metrics(metrics).items():
-        for label, method in methods.items():
-            if metric.takes != "labels" and not method.supports.probabilities:
-                raise ValueError(
-                    f"the method {label!r} gives no probabilities, so it cannot be scored by {name}"
-                )
-        for space in (own for own in spaces if isinstance(own, LabelSpace)):
-            if metric.binary and max(space.classes) > 2:
-                raise ValueError(
-                    f"{name} needs binary labels, but these have up to {max(space.classes)} classes"
-                )
-
-
-def make_study(
-    method: Method,
-    grid: dict[str, Any] | None,
-    key: Array,
-    x: Any,
-    y: Any,
-    folds: Any,
-    *,
-    loss: str = "subset",
-    balance: Any = (),
-    costs: Any = None,
-    metrics: Any = None,
-    repeats: int = 1,
-    space: LabelSpace | None = None,
-    weights: Any = None,
-    observed: Any = None,
-    groups: Any = None,
-    memory: int | None = None,
-    mesh: Mesh | None = None,
-) -> Study:
-    """Check the arguments of `sweep`; or with no grid, of `cross_validate`."""
-    if is_traced((method, grid, key, x, y, folds, weights, observed)):
-        raise ValueError("cross_validate and sweep cannot be traced; sweep does the vmap for you")
-    x, y, space = named_probabilities(x, y, space)
-    if folds is None:
-        own = x.folds if isinstance(x, Dataset) and repeats == 1 and groups is None else None
-        folds = 10 if own is None else own
-    key = check_key(key)
-    if isinstance(x, Dataset) and groups is not None and len(groups) == len(x.y) < len(x.labels):
-        notify(
-            "leaving out any partly labelled rows, whose groups are not given and might be held out"
-        )
-        x = x.take(slice(None))
-    method, problem = as_problem(method, x, y, space, weights, observed, groups)
-    rows, space, preparation, names, partial_places = problem
-    rows, can = jax.device_get(rows), method.supports.probabilities
-    names = names or Names.numbered(space.classes, rows.x.shape[1])
-    decision, costs = as_decision(space, names, loss, balance, costs)
-    check_scorable({}, metrics, [space])
-    metrics = check_metrics(metrics)
-    wanted = any(metric.takes != "labels" for metric in metrics.values())
-    if not can and (decision != Decision() or costs is not None):
-        raise ValueError(
-            f"this method gives no probabilities, so it cannot decide under {loss!r}, "
-            "nor balance classes or weigh costs"
-        )
-    splits = make_splits(key, rows, partial_places, folds, repeats)
-    scorable = (rows.weights > 0) & (rows.y >= 0).all(axis=1)
-    if not (each := (splits.held & scorable).any(axis=1)).all():
-        raise ValueError(f"fold {each.argmin()} holds out no row with every label and some weight")
-    trains = splits.train & (usable_rows(method, rows).weights > 0)
-    # A fold without weight keeps its rows, so that its fit can fail with the right status.
-    trains = np.where(trains.any(axis=1, keepdims=True), trains, splits.train)
-    if memory is None:
-        memory = _CPU_BUDGET if platform() == "cpu" else device_memory() // 2
-    in_range("memory", memory)
-    return Study(
-        cast(method, rows.x.dtype), check_grid(method, grid or {}, rows.x.dtype), key, rows, space,
-        preparation, splits, *Splits(trains, splits.held).padded(),
-        len(rows.x) - len(partial_places), names, decision, costs, metrics,
-        can and (wanted or grid is None), int(memory), mesh,
-    )  # fmt: skip
-
-
-T = TypeVar("T")
-KEY = "key"  # the axis of PRNG keys
-_PARTS = (
-    "regressor",
-    "kernel",
-    "method",
-)  # any other field that is None is a number still to be set
-
-
-def _children(node: Any) -> dict[str, Any]:
-    """The parts of a method, a kernel or a tuple that are numeric settings, or may hold some."""
-    if isinstance(node, tuple):
-        return {str(index): item for index, item in enumerate(node)}
-    return {
-        field.name: getattr(node, field.name)
-        for field in dataclasses.fields(node)
-        if not field.metadata.get("static")
-        and not (field.name in _PARTS and getattr(node, field.name) is None)
-    }
-
-
-def _has_parts(node: Any) -> bool:
-    return dataclasses.is_dataclass(node) or isinstance(node, tuple)
+def _settings(node: Any) -> tuple[dict[str, Any], Any]:
+    """Flatten a method or a part into its fields by path, unset ones too, and its structure."""
+    leaves, structure = jax.tree.flatten_with_path(node, lambda v: isinstance(v, list | None))
+    return {keystr(keys, simple=True, separator="."): value for keys, value in leaves}, structure
 
 
 def setting_paths(node: Any, prefix: str = "") -> list[str]:
-    """The numeric settings of a method and of its parts, such as "regressor.kernel.bandwidth"."""
-    paths = []
-    for name, value in _children(node).items():
-        paths += setting_paths(value, f"{prefix}{name}.") if _has_parts(value) else [prefix + name]
-    return paths
+    """List the numeric settings of a method and its parts, such as "regressor.kernel.bandwidth"."""
+    fields = _settings(node)[0].items()
+    return [prefix + p for p, value in fields if value is not None or names_of(p)[-1] not in _PARTS]
 
 
 def names_of(path: str) -> list[str]:
-    """A setting answers to its path and to any tail of it, down to its bare name."""
+    """List the names that a setting answers to: its path and each tail of it, longest first."""
     parts = path.split(".")
     return [".".join(parts[start:]) for start in range(len(parts))]
 
 
-def replace_settings(node: Any, values: Mapping[str, Any], prefix: str = "") -> Any:
-    """A copy with the named settings replaced. Where two names fit one, the longer wins."""
-    changes = {}
-    for name, old in _children(node).items():
-        if _has_parts(old):
-            changes[name] = replace_settings(old, values, f"{prefix}{name}.")
-        else:
-            changes[name] = next((values[n] for n in names_of(prefix + name) if n in values), old)
-    if isinstance(node, tuple):
-        return getattr(node, "_make", tuple)(changes.values())
-    return dataclasses.replace(node, **changes)
+def replace_settings(node: Any, values: Mapping[str, Any]) -> Any:
+    """Copy a method with the named settings replaced. Where two names fit one, the longer wins."""
+    fields, structure = _settings(node)
+    for path in setting_paths(node):
+        fields[path] = next((values[n] for n in names_of(path) if n in values), fields[path])
+    return structure.unflatten(fields.values())
 
 
 def apply_settings(method: T, key: Array, values: Mapping[str, Any]) -> tuple[T, Array]:
-    """The method and the key at one point of a grid, where keys are held as their raw data."""
+    """Give the method and the key at one point of a grid, which holds keys as their raw data."""
     if KEY in values:
         key = jax.random.wrap_key_data(jnp.asarray(values[KEY]))
     return replace_settings(method, values), key
 
 
 def check_grid(method: Method, grid: Mapping[str, Any], dtype: Any) -> dict[str, np.ndarray]:
-    """Each axis as a NumPy array. A value out of range is not refused here: its cells fail."""
+    """Check a grid, and return its axes as NumPy arrays. A value out of range fails its cells."""
     known = [*(name for path in setting_paths(method) for name in names_of(path)), KEY]
     axes = {}
     for name, values in grid.items():

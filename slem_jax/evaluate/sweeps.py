@@ -1,7 +1,4 @@
-"""Cross-validating a whole grid of settings, and the result: its best method, table and picture.
-
-The picture of a sweep.
-"""
+"""Cross-validating a whole grid of settings, and the result: its best method, table and picture."""
 
 import dataclasses
 import itertools
@@ -25,20 +22,21 @@ _MOST_WRITTEN = 150  # with more cells, the numbers would overlap
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Sweep:
-    """The result of `sweep`. Keys and data sets count as repeats: none is ever chosen.
+    """The result of `sweep`. Keys and data sets count as repeats, so none is ever chosen.
+
+    With several data sets, `predictions`, `folds` and `majority` are dicts by their names.
 
     Attributes:
         method: The method that was swept, or a dict of several.
         grid: The values along each axis. Any of "data" and "method" come first.
-        scores: Each metric, shaped (*grid, folds); NaN where a cell failed.
-        status: Each cell's `Status`, likewise shaped.
-        predictions: (*grid, n, q), as for `cross_validate`; -1 where a cell failed.
-        folds: Each row's fold.
-        majority: The scores of the majority guess, one value a fold.
-        seconds: Each cell's time to fit and predict, without compiling, shaped as `status`.
+        scores: Each metric's scores, (*grid, folds), with NaN where a cell failed.
+        status: (*grid, folds), each cell's `Status`.
+        predictions: (*grid, n, q), each row's labels as predicted while it was held out, with -1
+            where a cell failed.
+        folds: (n,), each row's fold.
+        majority: The scores in each fold, (folds,), of guessing the commonest classes.
+        seconds: (*grid, folds), each cell's time to fit and predict, without compiling.
         better: Whether each score is better when "higher" or "lower".
-
-    With several data sets, `predictions`, `folds` and `majority` are dicts by their names.
     """
 
     method: Any
@@ -53,12 +51,16 @@ class Sweep:
 
     @property
     def failed(self) -> np.ndarray:
-        """Which cells failed, (*grid, folds)."""
+        """Tell which cells failed, (*grid, folds)."""
         return self.status != Status.OK
 
     def best_settings(self, metric: str = "exact_match") -> dict[str, Any]:
-        """The settings with the best mean score, among those that never failed."""
-        means = self._runs(self._metric(metric)).mean(axis=-1)
+        """Give the settings with the best mean score, among those that never failed.
+
+        Args:
+            metric: The name of one of the scores.
+        """
+        means = self._means(metric)
         if np.isnan(means).all() and not self.failed.any():
             raise ValueError(f"{metric} is not defined on some fold; use fewer, larger folds")
         if np.isnan(means).all():
@@ -67,13 +69,21 @@ class Sweep:
         return {name: values[index] for (name, values), index in zip(self._axes.items(), place)}
 
     def best_method(self, metric: str = "exact_match") -> Any:
-        """The method with `best_settings`, ready for `fit`."""
+        """Give the method with the `best_settings`, ready for `fit`.
+
+        Args:
+            metric: The name of one of the scores.
+        """
         best = self.best_settings(metric)
         method = self.method[best.pop(METHOD)] if METHOD in best else self.method
         return replace_settings(method, best)
 
     def to_frame(self) -> Any:
-        """A row for each setting and data set: the scores' means and stds, failures and seconds."""
+        """Give a DataFrame with a row for each combination of settings and each data set.
+
+        Its columns have each score's mean and standard deviation, the number of cells that failed,
+        and their mean seconds.
+        """
         import pandas as pd
 
         axes = {DATA: self.grid[DATA]} | self._axes if DATA in self.grid else self._axes
@@ -88,13 +98,18 @@ class Sweep:
     def heat_map(self, metric: str = "exact_match", ax: Any = None) -> Any:
         """Draw the mean score over the first two settings, at the best of any others.
 
-        Returns the matplotlib axes.
+        Args:
+            metric: The name of one of the scores.
+            ax: The matplotlib axes to draw on. By default a new figure is made.
+
+        Returns:
+            The matplotlib axes.
         """
-        means = self._runs(self._metric(metric)).mean(axis=-1)
-        return draw_heat_map(means, self._axes, metric, self.better, ax)
+        return _draw_heat_map(self._means(metric), self._axes, metric, self.better, ax)
 
     def __repr__(self) -> str:
-        means = self._runs(self.scores["exact_match"]).mean(axis=-1)
+        """Show the number of cells, and the best exact match beside the majority guess's."""
+        means = self._means("exact_match")
         cells = f"{self.status.size:,} cells, {self.failed.sum():,} failed"
         what = f"{len(self.method)} methods" if METHOD in self.grid else type(self.method).__name__
         text = f"Sweep of {what}: {cells}"
@@ -107,18 +122,20 @@ class Sweep:
 
     @property
     def _axes(self) -> dict[str, list]:
+        """Give the values of the axes among which a choice can be made."""
         return {
             name: list(values if name == METHOD else map(float, values))
             for name, values in self.grid.items()
             if name not in (KEY, DATA)
         }
 
-    def _metric(self, metric: str) -> np.ndarray:
+    def _means(self, metric: str) -> np.ndarray:
+        """Average one metric over the folds, keys and data sets."""
         check_choice("metric", metric, self.scores)
-        return self.scores[metric]
+        return self._runs(self.scores[metric]).mean(axis=-1)
 
     def _runs(self, values: np.ndarray, repeats: tuple[str, ...] = (KEY, DATA)) -> np.ndarray:
-        """Merge some axes into that of the folds."""
+        """Merge the axes named in `repeats` into that of the folds."""
         merged = [index for index, name in enumerate(self.grid) if name in repeats]
         values = np.moveaxis(values, merged, range(-len(merged), 0))
         return values.reshape(*values.shape[: len(self.grid) - len(merged)], -1)
@@ -137,22 +154,30 @@ def sweep(
     spectral: bool | None = None,
     **options: Any,
 ) -> Sweep:
-    """`cross_validate` at every combination of the grid's values, compiled once.
+    """Cross-validate every combination of a grid's values, compiling only once.
+
+    A cell, which is one combination on one fold, scores NaN if it fails, and does not raise.
 
     Args:
-        method: A method; or a list or dict of whole methods, so that structure can vary. They
-            form the axis "method", and the grid, which may be `{}`, applies to each.
-        x: As for `cross_validate`; or a dict of `Dataset`s, which form the axis "data".
-        grid: Values for any numeric settings, by path ("regressor.kernel.bandwidth") or by bare
-            name ("lam"), and PRNG keys under "key". A bare name sets every setting so named. The
-            folds still come from the `key` argument.
+        method: A method; or a list or dict of whole methods, so that structure can vary. They form
+            the axis "method", and the grid, which may be `{}`, applies to each.
+        grid: The values to try of any numeric settings, by path ("regressor.kernel.bandwidth") or
+            by bare name ("lam"), and PRNG keys under "key". A bare name sets every setting so
+            named. The folds still come from the `key` argument.
+        key: A PRNG key, which shuffles the rows and seeds each fit.
+        x: The features, (n, d); a `Dataset`, without `y`; or a dict of `Dataset`s by name, which
+            form the axis "data".
+        y: The classes, (n, q), numbered from 0.
+        folds: A count; each row's fold number, (n,); a scikit-learn splitter; or (train, test)
+            pairs of row numbers. By default they are a `Dataset`'s own folds, and else 10.
+        progress: A function that is called with the number of cells done and of cells in all.
         checkpoint: A file for the finished cells. The same call resumes from it. With several
             methods or data sets, each has a file of that name and a number.
         spectral: Whether to share eigendecompositions among the ridges and folds of `SLEM` with
-            `KernelRidge`. By default, when that takes fewer operations. Either way a cell that
-            fails the shortcut's residual check is solved directly.
-
-    The other arguments are as for `cross_validate`. A cell that fails scores NaN, without raising.
+            `KernelRidge`. By default they are shared when that takes fewer operations. A cell that
+            fails the residual check is solved directly.
+        **options: Any of `loss`, `balance`, `costs`, `metrics`, `repeats`, `space`, `weights`,
+            `observed`, `groups`, `memory` and `mesh`, which `cross_validate` describes.
 
     >>> sj.sweep(sj.SLEM(), {"lam": [1e-4, 1]}, key, x, y, folds=3).best_settings()
     {'lam': 1.0}
@@ -160,52 +185,37 @@ def sweep(
     if not isinstance(grid, Mapping):
         raise TypeError("the grid must be a dict such as {'lam': [0.1, 1, 10]}, before the key")
     methods, sets = named_methods(method), x if isinstance(x, Mapping) else None
-    axes = {DATA: sets, METHOD: methods, **grid}
-    axes = {
-        name: list(own) if name in (DATA, METHOD) else own
-        for name, own in axes.items()
-        if own is not None
-    }
     given = methods or {type(method).__name__: method}, {DATA: x} if sets is None else sets
-    studies = list(
-        evaluate(*given, dict(grid), key, y, folds, progress, checkpoint, spectral, **options)
-    )
-    if len({results.status.shape for results in studies}) > 1:
+    every = evaluate(*given, dict(grid), key, y, folds, progress, checkpoint, spectral, **options)
+    if len({own.status.shape for own in every}) > 1:
         raise ValueError("the data sets have different numbers of folds; give folds= a count")
-    shape = (*map(len, axes.values()), -1)
+    axes = {name: list(own) for name, own in ((DATA, sets), (METHOD, methods)) if own} | dict(grid)
 
-    def stacked(parts: Any) -> np.ndarray:
-        return np.reshape(list(parts), shape)
+    def stacked(parts: list) -> np.ndarray:
+        """Join one array of each study's cells into one that has all the axes."""
+        return np.reshape(parts, (*map(len, axes.values()), -1))
 
-    def of_rows(own: list) -> tuple:
-        """Return the predictions, folds and majority guess of one set, which its methods share."""
-        predictions = np.stack([results.predictions() for results in own])
-        return predictions if methods else predictions[0], own[0].study.folds, own[0].majority()[0]
+    def by_set(part: Callable[[Any], Any]) -> Any:
+        """Apply a function to the results of each data set's methods."""
+        each = list(map(part, np.array(every).reshape(len(given[1]), -1)))
+        return each[0] if sets is None else dict(zip(sets, each))
 
-    each, count = [results.scores() for results in studies], len(given[0])
-    scores = {name: stacked(own[name] for own in each) for name in each[0]}
-    status, seconds = (
-        stacked(getattr(own, part) for own in studies) for part in ("status", "seconds")
-    )
-    by_set = [of_rows(studies[start : start + count]) for start in range(0, len(studies), count)]
-    predictions, folds, majority = (
-        by_set[0] if sets is None else [dict(zip(sets, part)) for part in zip(*by_set)]
-    )
+    scores, which = [own.scores() for own in every], slice(None) if methods else 0
     return Sweep(
-        methods or method,
-        axes,
-        scores,
-        status,
-        predictions,
-        folds,
-        majority,
-        seconds,
-        studies[0].study.better,
+        method=methods or as_method(method),
+        grid=axes,
+        scores={name: stacked([own[name] for own in scores]) for name in scores[0]},
+        status=stacked([own.status for own in every]),
+        predictions=by_set(lambda runs: np.stack([own.predictions() for own in runs])[which]),
+        folds=by_set(lambda runs: runs[0].study.folds),
+        majority=by_set(lambda runs: runs[0].majority()[0]),
+        seconds=stacked([own.seconds for own in every]),
+        better=every[0].study.better,
     )
 
 
 def named_methods(given: Any) -> dict[Any, Method] | None:
-    """A list or a dict of methods, by place or by name. None for a single one."""
+    """Name a list of methods by place, or a dict by its keys. Give None for a single method."""
     if not isinstance(given, Mapping | list | tuple):
         return None
     if not given:
@@ -214,10 +224,8 @@ def named_methods(given: Any) -> dict[Any, Method] | None:
     return {name: as_method(method) for name, method in items}
 
 
-def draw_heat_map(
-    means: np.ndarray, axes: dict[str, list], metric: str, better: dict[str, str], ax: Any
-) -> Any:
-    """The first setting runs across and the second up. The best cell is outlined."""
+def _draw_heat_map(means: np.ndarray, axes: dict, metric: str, better: dict, ax: Any) -> Any:
+    """Draw mean scores with the first setting across and the second up, and outline the best."""
     import matplotlib.pyplot as plt
     from matplotlib.patches import Rectangle
 

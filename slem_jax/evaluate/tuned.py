@@ -11,7 +11,7 @@ from jax import Array
 from slem_jax.baselines.decompositions import as_method
 from slem_jax.core.checks import check_choice, check_count
 from slem_jax.core.clusters import originals_on_host
-from slem_jax.core.fitting.problem import Problem
+from slem_jax.core.fitting.problem import Problem, require_method
 from slem_jax.core.fitting.protocol import Method, Model, Support
 from slem_jax.core.fitting.training import fit_rows
 from slem_jax.core.labels.space import LabelSpace
@@ -25,18 +25,19 @@ from slem_jax.evaluate.sweeps import named_methods, sweep
 
 @pytree
 class Tuned(Method[Model]):
-    """A `sweep` on inner folds of the training rows, then a fit of the best on all of them.
+    """A method that sweeps inner folds of its training rows, and then fits the best on them all.
 
     Under `cross_validate` each fold chooses for itself, so the score is not optimistic. The model
     is that of the chosen method, and `model.chosen` says which.
 
     Attributes:
         method: A method; or a list or dict of them, to choose structure too.
-        grid: Values for numeric settings, as for `sweep`.
-        folds: A count, or a scikit-learn splitter. A fit's `groups`, and copies of a row,
-            stay together.
+        grid: The values to try of any numeric settings, by path or by bare name, such as `{"lam":
+            [0.1, 1, 10]}`.
+        folds: A count, or a scikit-learn splitter. A fit's `groups`, and copies of a row, stay
+            together.
         metric: The score to be best at: the name of one of ours, a function or a `Metric`.
-        loss: As for `predict`, in the inner folds.
+        loss: The loss under which the inner folds predict: "subset", "hamming" or "f1".
 
     >>> sj.fit(sj.Tuned(sj.SLEM(), {"lam": [1e-4, 1]}), key, x, y).chosen
     {'lam': 1.0}
@@ -51,14 +52,17 @@ class Tuned(Method[Model]):
 
     @property
     def _candidates(self) -> list[Method]:
+        """List the methods to choose among."""
         return list((named_methods(self.method) or {"": as_method(self.method)}).values())
 
     @property
     def supports(self) -> Support:
+        """Report what every candidate supports. The choice itself cannot be traced."""
         each = [dataclasses.astuple(method.supports) for method in self._candidates]
         return Support(False, *np.all(each, axis=0).tolist()[1:5])
 
     def check(self) -> bool:
+        """Refuse a metric, folds or a grid that does not suit every candidate."""
         if isinstance(self.metric, str):
             check_choice("metric", self.metric, KNOWN_METRICS)
         if not hasattr(self.folds, "split"):
@@ -69,12 +73,12 @@ class Tuned(Method[Model]):
                 "among methods, give a list of them as the first argument"
             )
         for method in self._candidates:
-            if not isinstance(method, Method):
-                raise TypeError(f"Tuned takes a method such as SLEM(), not {method!r}")
+            require_method(method)
             check_grid(method, grid, float)
         return True
 
     def accept(self, x: Any, space: Any) -> tuple["Tuned", Any, Any]:
+        """Let each candidate take the features and the label space in its own form."""
         named = named_methods(self.method)
         methods, rows, spaces = zip(*(method.accept(x, space) for method in self._candidates))
         method = methods[0] if named is None else dict(zip(named, methods))
@@ -83,18 +87,16 @@ class Tuned(Method[Model]):
         return dataclasses.replace(self, method=method), x, spaces[0]
 
     def assemble(self, key: Array, problem: Problem, mesh: Any) -> Model:
+        """Sweep the problem's rows, fit the best method to them all, and record the choice."""
         if is_traced((key, problem.rows)):
             raise ValueError("Tuned cannot choose under jit or vmap; sweep first, and fit the best")
         name = self.metric if isinstance(self.metric, str) else "the metric"
         more = None if name in MAIN_METRICS else {name: self.metric}
-        methods = named_methods(self.method) or as_method(self.method)
         with jax.core.eval_context():  # the host drives the sweep, even inside a user's jit
             rows = problem.rows.take(np.flatnonzero(problem.rows.weights))
             inner = Problem(rows, problem.space, problem.preparation, problem.names)
-            folds = self._inner_folds(key, jax.device_get(rows))
-            result = sweep(
-                methods, self.grid or {}, key, inner, None, folds, loss=self.loss, metrics=more
-            )
+            grid, folds = self.grid or {}, self._inner_folds(key, jax.device_get(rows))
+            result = sweep(self.method, grid, key, inner, None, folds, loss=self.loss, metrics=more)
         model = fit_rows(result.best_method(name), key, problem, mesh)
         chosen = (*model.choices, *result.best_settings(name).items())
         return dataclasses.replace(model, choices=chosen)
@@ -111,4 +113,5 @@ class Tuned(Method[Model]):
         ]
 
     def train(self, key: Array, rows: Rows, space: LabelSpace) -> Model:
+        """Choose and fit on rows that need no preparation."""
         return fit_rows(self, key, Problem(rows, space))

@@ -4,6 +4,7 @@ import re
 from decimal import Decimal
 from pathlib import Path
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -14,6 +15,7 @@ from slem_jax.tables.benchmarks import PENGUINS
 
 TARGETS = ["species", "island", "sex"]
 MODEL = Path(__file__).parents[1] / "persist" / "version_1" / "auto.npz"
+ROWS = MODEL.with_name("rows.csv")
 
 
 @pytest.fixture
@@ -33,7 +35,7 @@ def slem(capsys, tmp_path, monkeypatch):
 
 def test_demo_beats_the_majority_class(slem):
     line = next(line for line in slem("demo").splitlines() if line.strip().startswith("exact"))
-    ours, _, _, majority, _, _ = line.split()[2:]
+    ours, _, _, majority = line.split()[3:]
     assert float(ours) > 0.5 > float(majority)
 
 
@@ -99,7 +101,7 @@ def test_sweep_resumes_by_itself(slem, monkeypatch, caplog):
     )
     with monkeypatch.context() as patch:
         patch.setattr(
-            "slem_jax.evaluate.sweeps.Sweep", lambda *_: (_ for _ in ()).throw(OSError("cut"))
+            "slem_jax.evaluate.sweeps.Sweep", lambda **_: (_ for _ in ()).throw(OSError("cut"))
         )
         slem(*command, code=1)
     assert "--set lam=1 --set gamma2=1" in slem(*command) and "4 of 4 cells are done" in caplog.text
@@ -121,10 +123,18 @@ def test_sweep_resumes_by_itself(slem, monkeypatch, caplog):
         (("fit", "penguins", "-o", "nowhere/m"), "no folder"),
         (("predict", "empty.csv", PENGUINS), "not a slem_jax model"),
         (("predict", MODEL, PENGUINS, "--known", "sexx"), "did you mean 'sex'"),
-        (("predict", MODEL, PENGUINS, "--coverage", 90), "between 0 and 1"),
+        (("predict", MODEL, ROWS, "--coverage", 90), "between 0 and 1"),
+        (("predict", MODEL, ROWS, "--at-least", "exact_match"), "needs a number"),
+        (("predict", MODEL, ROWS, "--at-least", "exact=0.9"), "exact_match"),
+        (("predict", MODEL, ROWS, "--carry", "sex,sex"), "two columns named 'true sex'"),
+        (("cv", "penguins", "--tags", "year:;"), "COLUMN=SEPARATOR"),
+        (("cv", "penguins", "--tags", "year"), "COLUMN=SEPARATOR"),
+        (("cv", "penguins", "-o", "both.csv", "--report", "both.csv"), "the same file"),
+        (("cv", "penguins", "--never", "empty.csv", "-o", "empty.csv"), "also an input"),
+        (("cv", "jura", "--ignore", "a"), "fixes its own columns"),
         (("cv", "penguins", "--group", "sex"), "is a label"),
         (("predict", MODEL, "empty.csv"), "is empty"),
-        (("predict", MODEL, PENGUINS, "--loss", "f1"), "binary"),
+        (("predict", MODEL, ROWS, "--loss", "f1"), "binary"),
     ],
 )
 def test_a_mistake_gets_one_line(slem, caplog, args, message):
@@ -155,7 +165,7 @@ def test_cv_by_group_and_by_time(slem, visits):
     assert timed["scores"]["exact_match"]["folds"][0] == 0
     assert "there are 2" in slem("cv", "t.csv", "--labels", "<b>", "--time", "age0", code=1)
     visits.assign(day="01/02/2024").to_csv("t.csv", index=False)
-    assert "line 2: '01/02/2024' is no number" in slem(*command, "--time", "day", code=1)
+    assert "line 2: '01/02/2024' does not show" in slem(*command, "--time", "day", code=1)
 
 
 def test_the_report_is_one_page_in_which_names_stay_text(slem, visits):
@@ -194,7 +204,7 @@ def test_a_saved_model_takes_known_labels_gives_sets_and_is_scored(slem):
 def test_predictions_keep_empty_rows_carry_columns_and_give_each_notice_once(
     slem, monkeypatch, caplog
 ):
-    rows = pd.read_csv(MODEL.with_name("rows.csv")).head(6).assign(id="007")
+    rows = pd.read_csv(ROWS).head(6).assign(id="007")
     rows.iloc[[1, 4]] = None
     rows.to_csv("new.csv", index=False)
     monkeypatch.setattr("slem_jax.tables.limits.CHUNK_ROWS", 3)
@@ -208,7 +218,7 @@ def test_predictions_keep_empty_rows_carry_columns_and_give_each_notice_once(
 
 
 def test_carried_columns_keep_their_types(slem, monkeypatch):
-    rows = pd.read_csv(MODEL.with_name("rows.csv")).head(6)
+    rows = pd.read_csv(ROWS).head(6)
     extra = {
         "price": [Decimal(text) for text in ("1.5", "2", "3", "12345.678", "5", "6")],
         "parts": [[], [], [], [1, 2], None, [3]],
@@ -222,3 +232,111 @@ def test_carried_columns_keep_their_types(slem, monkeypatch):
         *(pd.read_parquet(name, columns=list(extra)) for name in ("new.parquet", "out.parquet"))
     )
     assert pd.read_csv("out.csv", dtype=str)["share"][0] == "0.1"
+
+
+def read(name):
+    """Read a written table so that only an empty cell is missing."""
+    if name.endswith(".parquet"):
+        return pd.read_parquet(name)
+    reader = pd.read_excel if name.endswith(".xlsx") else pd.read_csv
+    return reader(name, keep_default_na=False, na_values=[""])
+
+
+@pytest.fixture
+def topics(slem):
+    """A file with a label of text, one of numbers and one of tags. Row 6 lacks a label."""
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.normal(size=(400, 3)), columns=list("abc"))
+    on = table.to_numpy() + rng.normal(0, 0.5, (400, 3)) > 0
+    table["kind"], table["grade"] = np.where(on[:, 0], "yes", "no"), 3 + 4 * on[:, 1]
+    table["topics"] = [";".join(["p"] * p + ["q"] * q + ["r"] * (not p)) for _, p, q in on.tolist()]
+    table["day"] = rng.permutation(400)
+    table.loc[5, "kind"] = None
+    table.to_csv("t.csv", index=False)
+    return table
+
+
+@pytest.mark.parametrize(
+    ("name", "more"),
+    [("o.csv", ("--time", "day")), ("o.xlsx", ("--repeats", 2)), ("o.parquet", ("--time", "day"))],
+)
+def test_cv_writes_each_rows_answer_in_the_files_order(slem, topics, name, more):
+    command = ("cv", "t.csv", "--labels", "kind,grade", "--ignore", "topics", "--method", "slem")
+    slem(*command, "--folds", 2, "-o", name, *more)
+    found, held = read(name), topics["kind"].notna()
+    if "--time" in more:
+        held &= topics["day"].where(held).rank() > held.sum() // 3
+    assert found["row"].tolist() == list(range(1, 401))
+    for label in ("kind", "grade"):
+        assert found[f"true {label}"].astype(str).equals(topics[label].astype(str))
+        assert found[label].notna().equals(held)
+        checks, right = found[f"{label} leave-one-out"], found[label] == found[f"true {label}"]
+        assert checks.dtype.kind == "f" and checks.notna().equals(held)
+        assert right[held].mean() > 0.75 and checks[right].mean() > 0.6 > checks[~right].mean()
+
+
+def test_cv_writes_what_cross_validate_gives(slem, topics):
+    reading = ("t.csv", "--labels", "topics", "--tags", "topics=;", "--folds", 2, "-o", "o.csv")
+    slem("cv", *reading, "--method", "slem", "--repeats", 2)
+    data = sj.read_dataset("t.csv", "topics", tags={"topics": ";"})
+    result = sj.cross_validate(sj.SLEM(), jax.random.key(0), data, folds=2, repeats=2)
+    found = read("o.csv")
+    np.testing.assert_allclose(found.filter(like="leave-one-out"), result.leave_one_out[0], 1e-5)
+    assert found["topics"].str.contains("q").tolist() == (result.predictions[0, :, 1] == 1).tolist()
+    slem("cv", *reading, "--method", "gmml")  # which has no probabilities
+    assert list(read("o.csv")) == ["row", "true topics", "topics"]
+
+
+def save_calibrated(data):
+    sj.save(sj.fit(sj.SLEM(calibrate=True), jax.random.key(0), data), "m.npz")
+    return sj.load("m.npz")
+
+
+@pytest.mark.parametrize("name", ["o.csv", "o.xlsx", "o.parquet"])
+def test_a_declined_row_is_blank_beside_its_carried_truth(slem, topics, caplog, name):
+    model = save_calibrated(sj.read_dataset(topics.drop(columns="topics"), ["kind", "grade"]))
+    promise = ("--at-least", "exact_match=0.75", "--carry", "kind,day", "--proba")
+    slem("predict", "m.npz", "t.csv", *promise, "-o", name)
+    found, expected = read(name), sj.predict(model, topics, at_least={"exact_match": 0.75})
+    kept = expected["kind"].notna()
+    assert 0 < kept.sum() < 400 and found["kind=yes"].notna().all()
+    assert f"too unsure to promise ({400 - kept.sum()})" in caplog.text
+    for column in ("kind", "grade", "joint probability"):
+        assert found[column].notna().equals(kept)
+    assert found["grade"][kept].tolist() == expected["grade"][kept].tolist()
+    assert found["true kind"].fillna("").tolist() == topics["kind"].fillna("").tolist()
+
+
+def test_a_promised_recall_turns_more_tags_on(slem, topics):
+    model = save_calibrated(sj.read_dataset("t.csv", "topics", tags={"topics": ";"}))
+    slem(
+        "predict", "m.npz", "t.csv", "--at-least", "recall=0.98", "--carry", "topics", "-o", "o.csv"
+    )
+    found = read("o.csv")
+    assert found["true topics"].equals(topics["topics"])
+    assert found["topics"].equals(sj.predict(model, topics, at_least={"recall": 0.98})["topics"])
+    assert found["topics"].str.len().sum() > sj.predict(model, topics)["topics"].str.len().sum()
+
+
+@pytest.mark.parametrize("name", ["n.csv", "n.xlsx", "n.parquet"])
+def test_a_column_far_outside_its_training_range_is_named_once(
+    slem, topics, caplog, monkeypatch, name
+):
+    save_calibrated(sj.read_dataset(topics.drop(columns="topics"), ["kind", "grade"]))
+    slem("predict", "m.npz", "t.csv")
+    assert "far outside" not in caplog.text
+    write = {"n.csv": "to_csv", "n.xlsx": "to_excel", "n.parquet": "to_parquet"}[name]
+    getattr(topics.assign(b=1000 * topics["b"]), write)(name, index=False)
+    monkeypatch.setattr("slem_jax.tables.limits.CHUNK_ROWS", 200)
+    for command in ("predict", "score"):
+        caplog.clear()
+        slem(command, "m.npz", name)
+        (notice,) = [line for line in caplog.messages if "far outside" in line]
+        assert "'b'" in notice and "'a'" not in notice
+
+
+@pytest.mark.xfail(strict=True, reason="predict checks a coded table as it does a user's array")
+def test_a_column_may_be_blank_throughout_a_file(slem, topics):
+    save_calibrated(sj.read_dataset(topics.drop(columns="topics"), ["kind", "grade"]))
+    topics.assign(c=None).to_csv("n.csv", index=False)
+    assert len(slem("predict", "m.npz", "n.csv").splitlines()) == 401

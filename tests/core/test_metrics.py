@@ -1,4 +1,5 @@
 import functools
+import inspect
 import itertools
 
 import jax
@@ -22,7 +23,7 @@ def test_the_truth_beats_its_opposite_in_each_metrics_direction(name):
         given = {"labels": labels, "probabilities": p, "joint": sj.Joint.independent(p)}
         return metric.function(y, given[metric.takes])
 
-    assert metric.function is getattr(sj, name)
+    assert metric.function is inspect.unwrap(getattr(sj, name))
     assert direction(name) * (score(y) - score(1 - y)) > 0
 
 

@@ -15,15 +15,18 @@ _LOSSES = ("loss", "error")  # as in scikit-learn, whose other scores are better
 
 @dataclasses.dataclass(frozen=True)
 class Metric:
-    """A score of your own, `function(y, prediction)`, for `cross_validate` and its kin.
+    """A score of your own, for `cross_validate`, `sweep`, `compare` and `Tuned`.
 
     Attributes:
-        takes: "labels", (n, q). Or "probabilities", `predict_proba`'s list. Or "scores", as
-            scikit-learn's `y_score`: y and the probabilities then have one column for each binary
-            label, and one for each class of any other. By default the name of the function's
-            second parameter shows it, and is else taken to mean labels.
-        better: "higher" or "lower". By default lower if the name of the metric, or of the
-            function, ends in "loss" or "error".
+        function: It is called as `function(y, prediction)` for each fold, and returns a number.
+            With row weights, it must also take `weights` or `sample_weight`.
+        takes: What the prediction is. "labels" are class numbers, (n, q). "probabilities" are
+            `predict_proba`'s list. "scores" are like scikit-learn's `y_score`: y and the
+            probabilities then have one column for each binary label, and one for each class of any
+            other. By default the name of the function's second parameter decides, and any other
+            name means labels.
+        better: Whether "higher" or "lower" is better. By default lower is, if the name of the
+            metric or of the function ends in "loss" or "error".
 
     >>> wrong = sj.Metric(lambda y, y_hat: (y != y_hat).sum(), takes="labels", better="lower")
     >>> sj.cross_validate(sj.SLEM(), key, x, y, folds=3, metrics={"wrong": wrong}).better["wrong"]
@@ -35,6 +38,7 @@ class Metric:
     better: str | None = None
 
     def __post_init__(self) -> None:
+        """Refuse what is not a function, and any unknown word."""
         if not callable(self.function):
             raise TypeError(f"a Metric's first argument must be a function, not {self.function!r}")
         check_choice("takes", self.takes or TAKES[0], TAKES)
@@ -43,7 +47,14 @@ class Metric:
 
 @dataclasses.dataclass(frozen=True)
 class Known:
-    """A `Metric` with nothing left open. Only our own can take a "joint"."""
+    """A `Metric` with nothing left open.
+
+    Attributes:
+        function, takes, better: They mean what they do in `Metric`, but ours may take a "joint".
+        title: The name to print.
+        meaning: A definition in plain words, for the report.
+        binary: Whether the metric needs every target to be binary.
+    """
 
     function: Callable[..., Any]
     takes: str
@@ -85,8 +96,22 @@ KNOWN_METRICS = {metric.function.__name__: metric for metric in _OURS}
 MAIN_METRICS = ("hamming_score", "exact_match", "sub_exact_match")  # the paper's; always scored
 
 
-def resolve(name: str, metric: Any) -> Known:
-    """All about a metric that was given as one of our names, a function or a `Metric`."""
+def check_metrics(given: Any, classes: Any) -> dict[str, Known]:
+    """Resolve `metrics=`, a list of our names or a dict, for targets with so many classes."""
+    if not isinstance(given, Mapping):
+        one = isinstance(given, str | Metric) or callable(given)
+        given = {name: name for name in ([given] if one else given or ())}
+    if not all(isinstance(name, str) for name in given):
+        raise TypeError("give your own metrics names: metrics={'mine': f}")
+    metrics = {name: _resolve(name, metric) for name, metric in given.items()}
+    for name, metric in metrics.items():
+        if metric.binary and max(classes) > 2:
+            raise ValueError(f"{name} needs binary labels, but a target has {max(classes)} classes")
+    return metrics
+
+
+def _resolve(name: str, metric: Any) -> Known:
+    """Settle all about a metric that was given as one of our names, a function or a `Metric`."""
     if not (isinstance(metric, Metric) or callable(metric)):
         check_choice("a metric that is no function", metric, KNOWN_METRICS)
         return KNOWN_METRICS[metric]
@@ -102,22 +127,23 @@ def resolve(name: str, metric: Any) -> Known:
     return dataclasses.replace(found, function=function, takes=takes, better=better)
 
 
-def available(classes: Any, with_probabilities: bool) -> list[str]:
-    """Our metrics that suit labels with so many classes, and a method with or without those."""
-    return [
-        name
+def further_metrics(classes: Any, with_probabilities: bool) -> dict[str, Known]:
+    """Choose our metrics, beyond the main three, that suit some targets and a method."""
+    return {
+        name: metric
         for name, metric in KNOWN_METRICS.items()
-        if (with_probabilities or metric.takes == "labels")
+        if name not in MAIN_METRICS
+        and (with_probabilities or metric.takes == "labels")
         and not (metric.binary and max(classes) > 2)
-    ]
+    }
 
 
 def direction(name: str, better: Mapping[str, str] | None = None) -> int:
-    """1 if higher is better, else -1: as `better` states it, or else as the name suggests."""
+    """Give 1 if higher is better and else -1, as `better` states or else as the name suggests."""
     usual = KNOWN_METRICS[name].better if name in KNOWN_METRICS else BETTER[name.endswith(_LOSSES)]
     return 1 if (better or {}).get(name, usual) == "higher" else -1
 
 
 def with_arrow(name: str, better: Mapping[str, str] | None = None) -> str:
-    """A metric's name, with an arrow that points to its better scores."""
+    """Give a metric's name with an arrow that points to its better scores."""
     return f"{name} {'↑' if direction(name, better) > 0 else '↓'}"

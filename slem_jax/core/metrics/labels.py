@@ -1,9 +1,7 @@
-"""Scores of predicted labels.
+"""Scores of predicted labels, and the checks of what they are given.
 
 Every score skips a missing true label: -1 or NaN in an array, and a blank in a table. A prediction
 that is missing in that way is wrong. A score with no true label to judge is NaN.
-
-Checking the labels that a score is given.
 """
 
 from typing import Any, NamedTuple
@@ -22,6 +20,12 @@ from slem_jax.core.rows import add_by_cell, as_weights
 def hamming_score(y: Any, y_hat: Any, weights: Any = None) -> Array:
     """Return the share of all true labels that are predicted right. Missing ones are skipped.
 
+    Args:
+        y: (n, q), the true labels: an array, a sparse matrix or a table. A missing one is -1 or NaN
+            in an array, and a blank in a table.
+        y_hat: (n, q), the predicted labels. A missing one is wrong.
+        weights: (n,), each row's weight. By default all rows count alike.
+
     >>> float(hamming_score([[0, 2], [1, 1]], [[0, 2], [1, 0]]))
     0.75
     """
@@ -32,6 +36,12 @@ def hamming_score(y: Any, y_hat: Any, weights: Any = None) -> Array:
 def exact_match(y: Any, y_hat: Any, weights: Any = None) -> Array:
     """Return the share of rows in which every label that the row has is predicted right.
 
+    Args:
+        y: (n, q), the true labels: an array, a sparse matrix or a table. A missing one is -1 or NaN
+            in an array, and a blank in a table.
+        y_hat: (n, q), the predicted labels. A missing one is wrong.
+        weights: (n,), each row's weight. By default all rows count alike.
+
     >>> float(exact_match([[0, 2], [1, 1]], [[0, 2], [1, 0]]))
     0.5
     """
@@ -40,6 +50,12 @@ def exact_match(y: Any, y_hat: Any, weights: Any = None) -> Array:
 
 def sub_exact_match(y: Any, y_hat: Any, weights: Any = None) -> Array:
     """Return the share of rows in which at most one label that the row has is predicted wrong.
+
+    Args:
+        y: (n, q), the true labels: an array, a sparse matrix or a table. A missing one is -1 or NaN
+            in an array, and a blank in a table.
+        y_hat: (n, q), the predicted labels. A missing one is wrong.
+        weights: (n,), each row's weight. By default all rows count alike.
 
     >>> float(sub_exact_match([[0, 2], [1, 1]], [[0, 2], [1, 0]]))
     1.0
@@ -50,6 +66,12 @@ def sub_exact_match(y: Any, y_hat: Any, weights: Any = None) -> Array:
 def dimension_scores(y: Any, y_hat: Any, weights: Any = None) -> Array:
     """Return each target's accuracy, (q,), over the rows that have its label.
 
+    Args:
+        y: (n, q), the true labels: an array, a sparse matrix or a table. A missing one is -1 or NaN
+            in an array, and a blank in a table.
+        y_hat: (n, q), the predicted labels. A missing one is wrong.
+        weights: (n,), each row's weight. By default all rows count alike.
+
     >>> dimension_scores([[0, 2], [1, 1]], [[0, 2], [1, 0]]).tolist()
     [1.0, 0.5]
     """
@@ -58,6 +80,12 @@ def dimension_scores(y: Any, y_hat: Any, weights: Any = None) -> Array:
 
 def balanced_accuracy(y: Any, y_hat: Any, weights: Any = None) -> Array:
     """Return the mean recall of the classes that occur in y, averaged over the targets.
+
+    Args:
+        y: (n, q), the true labels: an array, a sparse matrix or a table. A missing one is -1 or NaN
+            in an array, and a blank in a table.
+        y_hat: (n, q), the predicted labels. A missing one is wrong.
+        weights: (n,), each row's weight. By default all rows count alike.
 
     >>> float(balanced_accuracy([[0], [0], [0], [1]], [[0], [0], [0], [0]]))
     0.5
@@ -71,6 +99,12 @@ def macro_f1(y: Any, y_hat: Any, weights: Any = None) -> Array:
 
     If every label is 0 or 1, only the positive class of each counts, as in scikit-learn.
 
+    Args:
+        y: (n, q), the true labels: an array, a sparse matrix or a table. A missing one is -1 or NaN
+            in an array, and a blank in a table.
+        y_hat: (n, q), the predicted labels. A missing one is wrong.
+        weights: (n,), each row's weight. By default all rows count alike.
+
     >>> float(macro_f1([[1, 0], [0, 1]], [[1, 0], [0, 0]]))
     0.5
     """
@@ -81,6 +115,12 @@ def macro_f1(y: Any, y_hat: Any, weights: Any = None) -> Array:
 
 def micro_f1(y: Any, y_hat: Any, weights: Any = None) -> Array:
     """Return the F1 of all the positives if every label is 0 or 1, and else the Hamming score.
+
+    Args:
+        y: (n, q), the true labels: an array, a sparse matrix or a table. A missing one is -1 or NaN
+            in an array, and a blank in a table.
+        y_hat: (n, q), the predicted labels. A missing one is wrong.
+        weights: (n,), each row's weight. By default all rows count alike.
 
     >>> round(float(micro_f1([[1, 0], [0, 1]], [[1, 0], [0, 0]])), 3)
     0.667
@@ -93,6 +133,12 @@ def example_f1(y: Any, y_hat: Any, weights: Any = None) -> Array:
     """Return the mean over rows of the F1 of each row's labels, which must be 0 or 1.
 
     A row with no true and no predicted label scores 1, as it does for `predict(loss="f1")`.
+
+    Args:
+        y: (n, q), the true labels: an array, a sparse matrix or a table. A missing one is -1 or NaN
+            in an array, and a blank in a table.
+        y_hat: (n, q), the predicted labels. A missing one is wrong.
+        weights: (n,), each row's weight. By default all rows count alike.
 
     >>> round(float(example_f1([[1, 1], [0, 1]], [[1, 0], [0, 1]])), 3)
     0.833
@@ -107,9 +153,9 @@ def example_f1(y: Any, y_hat: Any, weights: Any = None) -> Array:
 
 
 class ClassCounts(NamedTuple):
-    """For each class, along the last axis: the weight of its hits, true rows and predicted rows.
+    """The weight of each class's hits, true rows and predicted rows, along the last axis.
 
-    NumPy's arrays and JAX's both serve. A ratio of 0 to 0 is 0.
+    The arrays may be NumPy's or JAX's. A ratio of 0 to 0 is 0.
     """
 
     hits: Any
@@ -118,36 +164,42 @@ class ClassCounts(NamedTuple):
 
     @classmethod
     def of(cls, confusion: np.ndarray) -> "ClassCounts":
-        """From a matrix of true class by predicted class."""
+        """Count from a confusion matrix, (true class, predicted class)."""
         return cls(np.diag(confusion), confusion.sum(axis=1), confusion.sum(axis=0))
 
     @property
     def accuracy(self) -> Any:
+        """Give the share of all rows that are predicted right."""
         return self.hits.sum(axis=-1) / self.support.sum(axis=-1)
 
     @property
     def precision(self) -> Any:
+        """Give the share of each class's predictions that are right."""
         return _ratio(self.hits, self.predicted)
 
     @property
     def recall(self) -> Any:
+        """Give the share of each class's true rows that are found."""
         return _ratio(self.hits, self.support)
 
     @property
     def f1(self) -> Any:
+        """Give the harmonic mean of each class's precision and recall."""
         return _ratio(2 * self.hits, self.support + self.predicted)
 
     @property
     def balanced_accuracy(self) -> Any:
+        """Give the mean recall of the classes that have true rows."""
         return _mean_where(self.recall, self.support > 0)
 
 
 def _ratio(part: Any, whole: Any) -> Any:
+    """Divide, and give 0 for a ratio of 0 to 0."""
     return part / (whole + (whole == 0))
 
 
 def _mean_where(scores: Any, present: Any) -> Any:
-    """The mean over the classes that are present. The others score 0."""
+    """Average scores over the classes that are present. The others must score 0."""
     return _ratio(scores.sum(axis=-1), present.sum(axis=-1))
 
 
@@ -180,6 +232,7 @@ def _count_classes(y: Any, y_hat: Any, weights: Any) -> tuple[ClassCounts, Class
     weights = as_weights(weights, n, jnp.result_type(float), relative=True)[:, None] * (y != -1)
 
     def count(classes: Any, amounts: Any) -> Array:
+        """Add up the rows' amounts by target and class."""
         cells = classes + size * np.arange(q)[None]
         return add_by_cell(jnp.zeros(q * size, weights.dtype), cells, amounts).reshape(q, size)
 
@@ -197,6 +250,7 @@ def _hits(y: Any, y_hat: Any) -> tuple[Any, Any]:
 
 
 def _share_of_rows(y: Any, y_hat: Any, weights: Any, most_wrong: int) -> Array:
+    """Give the share of labelled rows in which at most `most_wrong` labels are wrong."""
     right, known = _hits(y, y_hat)
     return ratio_over_rows((known & ~right).sum(axis=1) <= most_wrong, known.any(axis=1), weights)
 
@@ -243,11 +297,8 @@ def as_classes(labels: Any, name: str) -> tuple[Any, Any]:
     """
     if not hasattr(labels, "dtype") or labels.dtype == object:
         labels = np.asarray(labels)
-        labels = (
-            np.where(np.isin(labels.astype(str), NULLS), -1, labels)
-            if labels.dtype == object
-            else labels
-        )
+    if labels.dtype == object:
+        labels = np.where(np.isin(labels.astype(str), NULLS), -1, labels)
     labels = as_array(labels, f"the labels {name}")
     xp = jnp if is_traced(labels) else np
     labels = xp.asarray(labels)

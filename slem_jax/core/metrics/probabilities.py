@@ -1,9 +1,7 @@
-"""Scores of the probability that was given to the truth.
+"""Scores of probabilities: of how much the truth was given, and of the order that they imply.
 
-Scores of the order into which probabilities put the rows, or each row's labels.
-
-Each takes what `log_loss` takes, and leaves a missing true label out of the order. A target with
-one class counts as a binary label that is never on.
+A score of order leaves a missing true label out. A target with one class counts as a binary label
+that is never on.
 """
 
 import functools
@@ -29,8 +27,13 @@ AVERAGES = ("micro", "macro")
 def log_loss(y: Any, probabilities: Any, weights: Any = None) -> Array:
     """Return the mean of -ln p(true class) over all labels that are not missing.
 
-    It takes `predict_proba`'s list, or for binary targets one (n, q) array of chances of a 1.
     A probability under 1e-7 counts as 1e-7, so that one confident miss is not infinite.
+
+    Args:
+        y: (n, q), the true class numbers, with -1 or NaN for a missing label.
+        probabilities: `predict_proba`'s list of one (n, K_j) array for each target; or, for binary
+            targets, one (n, q) array with each chance of a 1.
+        weights: (n,), each row's weight. By default all rows count alike.
 
     >>> round(float(log_loss([[1]], [np.array([[0.5, 0.5]])])), 3)
     0.693
@@ -46,6 +49,11 @@ def joint_log_loss(y: Any, joint: Any, weights: Any = None) -> Array:
     """Return the mean of -ln p(the labels that a row has), given a `Joint`.
 
     Missing labels are summed out. The floor of 1e-7 is for each label that the row has.
+
+    Args:
+        y: (n, q), the true class numbers, with -1 or NaN for a missing label.
+        joint: The distribution of the n rows' labels, as `predict_joint` gives it.
+        weights: (n,), each row's weight. By default all rows count alike.
 
     >>> round(float(joint_log_loss([[1, 0]], sj.Joint.independent([np.full((1, 2), 0.5)] * 2))), 3)
     1.386
@@ -103,6 +111,13 @@ def average_precision(
     A binary label counts once, and any other counts each class against the rest. "micro" pools
     them all. "macro" takes the mean of their scores, leaving out any that has no positive row.
 
+    Args:
+        y: (n, q), the true class numbers, with -1 or NaN for a missing label.
+        probabilities: `predict_proba`'s list of one (n, K_j) array for each target; or, for binary
+            targets, one (n, q) array with each chance of a 1.
+        average: "micro" to pool the classes, or "macro" for the mean of their scores.
+        weights: (n,), each row's weight. By default all rows count alike.
+
     >>> p = np.array([[0.2, 0.8], [0.4, 0.6], [0.7, 0.3]])
     >>> round(float(average_precision([[1], [0], [1]], [p])), 3)
     0.833
@@ -113,7 +128,15 @@ def average_precision(
 def roc_auc(y: Any, probabilities: Any, average: str = "macro", weights: Any = None) -> Array:
     """Return the chance that a positive row is likelier than a negative one; a tie is half.
 
-    Classes count as in `average_precision`. One with no negative row is left out too.
+    A binary label counts once, and any other counts each class against the rest. A mean leaves out
+    a class that has no positive row or no negative one.
+
+    Args:
+        y: (n, q), the true class numbers, with -1 or NaN for a missing label.
+        probabilities: `predict_proba`'s list of one (n, K_j) array for each target; or, for binary
+            targets, one (n, q) array with each chance of a 1.
+        average: "micro" to pool the classes, or "macro" for the mean of their scores.
+        weights: (n,), each row's weight. By default all rows count alike.
 
     >>> p = np.array([[0.2, 0.8], [0.4, 0.6], [0.7, 0.3]])
     >>> float(roc_auc([[1], [0], [1]], [p]))
@@ -126,6 +149,13 @@ def precision_at_k(y: Any, probabilities: Any, k: int = 1, weights: Any = None) 
     """Return the share of each row's k likeliest binary labels that are on.
 
     Tied labels share a place. A row with fewer than k true labels is judged by those that it has.
+
+    Args:
+        y: (n, q), the true class numbers, with -1 or NaN for a missing label.
+        probabilities: `predict_proba`'s list of one (n, K_j) array for each target; or, for binary
+            targets, one (n, q) array with each chance of a 1.
+        k: How many of each row's likeliest labels count, from 1 to q.
+        weights: (n,), each row's weight. By default all rows count alike.
 
     >>> float(precision_at_k([[1, 0]], [np.array([[0.1, 0.9]]), np.array([[0.6, 0.4]])]))
     1.0
@@ -141,6 +171,12 @@ def ranking_loss(y: Any, probabilities: Any, weights: Any = None) -> Array:
     """Return the share of a row's pairs of labels, one on and one off, that are out of order.
 
     The labels must be binary, and a tie is out of order. A row with no such pair scores 0.
+
+    Args:
+        y: (n, q), the true class numbers, with -1 or NaN for a missing label.
+        probabilities: `predict_proba`'s list of one (n, K_j) array for each target; or, for binary
+            targets, one (n, q) array with each chance of a 1.
+        weights: (n,), each row's weight. By default all rows count alike.
 
     >>> float(ranking_loss([[0, 1]], [np.array([[0.1, 0.9]]), np.array([[0.6, 0.4]])]))
     1.0
@@ -172,6 +208,7 @@ def _columns(y: Any, probabilities: Sequence[Any]) -> tuple[Any, Any]:
 
 
 def _binary(name: str, y: Any, probabilities: Any) -> tuple[Any, Any]:
+    """Check that every target is binary for the score `name`, and return its flags and scores."""
     y, probabilities = check_classes(y, probabilities)
     for target, p in enumerate(probabilities):
         if (count := p.shape[1]) > 2:
@@ -180,6 +217,7 @@ def _binary(name: str, y: Any, probabilities: Any) -> tuple[Any, Any]:
 
 
 def _over_classes(score: Any, y: Any, probabilities: Any, average: str, weights: Any) -> Array:
+    """Check the arguments of a score that orders each class's rows, and compute it."""
     check_choice("average", average, AVERAGES)
     truth, scores = _columns(*check_classes(y, probabilities))
     weights = as_weights(weights, len(truth), jnp.result_type(float), relative=True)
@@ -188,7 +226,10 @@ def _over_classes(score: Any, y: Any, probabilities: Any, average: str, weights:
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
 def _averaged(score: Any, average: str, truth: Array, scores: Array, weights: Array) -> Array:
-    """`score(scores, positive weights, negative weights)` is NaN where it is not defined."""
+    """Apply `score(scores, positive weights, negative weights)` to all classes, or to each.
+
+    That function gives NaN where it is not defined, and a mean leaves such a class out.
+    """
     columns = (scores, weights[:, None] * (truth == 1), weights[:, None] * (truth == 0))
     if average == "micro":
         return score(*(part.ravel() for part in columns))
@@ -196,7 +237,7 @@ def _averaged(score: Any, average: str, truth: Array, scores: Array, weights: Ar
 
 
 def _ahead(scores: Array, weights: Array) -> tuple[Array, Array]:
-    """For each score, the weight of the higher ones; and that with the equal ones added."""
+    """Give for each score the weight of the higher ones, and that of the higher or equal ones."""
     order = jnp.argsort(-scores)
     totals = jnp.pad(jnp.cumsum(weights[order]), (1, 0))
     higher, equal = (jnp.searchsorted(-scores[order], -scores, side) for side in ("left", "right"))
@@ -204,12 +245,14 @@ def _ahead(scores: Array, weights: Array) -> tuple[Array, Array]:
 
 
 def _average_precision(scores: Array, positive: Array, negative: Array) -> Array:
+    """Average the precision at each positive row, given the rows' weights on each side."""
     right, wrong = _ahead(scores, positive)[1], _ahead(scores, negative)[1]
     precision = right / jnp.where(positive > 0, right + wrong, 1)
     return jnp.sum(positive * precision) / jnp.sum(positive)
 
 
 def _area_under_roc(scores: Array, positive: Array, negative: Array) -> Array:
+    """Compute the weighted share of positive and negative pairs that are in order."""
     beaten_by = sum(_ahead(scores, negative)) / (2 * jnp.sum(negative))
     return 1 - jnp.sum(positive * beaten_by) / jnp.sum(positive)
 
@@ -217,6 +260,7 @@ def _area_under_roc(scores: Array, positive: Array, negative: Array) -> Array:
 @jax.jit
 @functools.partial(jax.vmap, in_axes=(None, 0, 0))
 def _precision_at(k: int, truth: Array, scores: Array) -> Array:
+    """Compute the share of one row's k first places that go to labels which are on."""
     first, last = _ahead(scores, 1.0 * (truth >= 0))
     places = jnp.clip((k - first) / jnp.maximum(last - first, 1), 0, 1)
     return jnp.sum(places, where=truth == 1) / jnp.clip(jnp.sum(truth >= 0), 1, k)
@@ -225,5 +269,6 @@ def _precision_at(k: int, truth: Array, scores: Array) -> Array:
 @jax.jit
 @jax.vmap
 def _misordered(truth: Array, scores: Array) -> Array:
+    """Compute the share of one row's pairs of an on and an off label that are out of order."""
     on, off = truth == 1, 1.0 * (truth == 0)
     return jnp.sum(on * _ahead(scores, off)[1]) / jnp.maximum(jnp.sum(on) * jnp.sum(off), 1)
