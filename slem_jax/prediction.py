@@ -16,7 +16,6 @@ from slem_jax.core.checks import (
     check_choice,
     check_count,
     raise_if_failed,
-    refuse_blank,
 )
 from slem_jax.core.fitting.answers import (
     JOINT,
@@ -33,11 +32,9 @@ from slem_jax.core.fitting.protocol import Model
 from slem_jax.core.joint.joint import Joint, as_known
 from slem_jax.core.labels.space import check_rules, split_targets
 from slem_jax.core.pytree import is_traced
-from slem_jax.tables.cells import is_frame
 from slem_jax.tables.model import TableModel
 
 MOST_COMBINATIONS = 4096  # in a set; the search holds a table of the classes for each
-BLANK_ROWS = 32  # among fewer rows, a column may well be missing in every one
 
 
 def predict(
@@ -249,12 +246,9 @@ def _answer(model: Any, x: Any, what: Any, known: Any, mesh: Mesh | None, costs:
             return join_answers(
                 [_answer(model, block, what, own, mesh, costs) for block, own in each]
             )
-    is_array = hasattr(x, "shape") and not is_frame(x)
     if isinstance(model, TableModel):
         model, x, known = model.inner, model.read(x), model.read_known(known, x)
     x = as_features(model.accept(x), dtype=np.dtype(model.dtype), missing=True)
-    if is_array:
-        refuse_blank(x, BLANK_ROWS)
     if x.shape[1] != model.n_features:
         raise ValueError(f"x has {x.shape[1]} features, but the model has {model.n_features}")
     if known is not None:

@@ -66,9 +66,9 @@ def rounds_away(low: Any, high: Any) -> Any:
     return (high - low < _FEWEST_STEPS * step) & (high - low > _NOISE * np.abs(high))
 
 
-def refuse_blank(x: Any, fewest_rows: int = 1) -> None:
-    """Refuse readable features, of at least so many rows, in which a column is all NaN."""
-    if not is_traced(x) and len(x) >= fewest_rows and (blank := np.isnan(x).all(axis=0)).any():
+def refuse_blank(x: Any) -> None:
+    """Refuse readable features in which a column is all NaN."""
+    if (blank := np.isnan(x).all(axis=0)).any():
         raise ValueError(
             f"column {blank.argmax()} of x is NaN in every row. One gap does that to "
             "x - x.mean(axis=0); use np.nanmean and np.nanstd, or leave the column out"

@@ -335,7 +335,6 @@ def test_a_column_far_outside_its_training_range_is_named_once(
         assert "'b'" in notice and "'a'" not in notice
 
 
-@pytest.mark.xfail(strict=True, reason="predict checks a coded table as it does a user's array")
 def test_a_column_may_be_blank_throughout_a_file(slem, topics):
     save_calibrated(sj.read_dataset(topics.drop(columns="topics"), ["kind", "grade"]))
     topics.assign(c=None).to_csv("n.csv", index=False)

@@ -24,6 +24,7 @@ RECENT = 4  # early on, the average reaches back over one part in so many of the
 
 
 STEPS, RATE = 60, 0.15  # of each fit in `cross_fit`; more steps gain little, and cost time
+MANY_ROWS = 12_000  # at twice and three times as many, its steps and batches grow alike
 MOST_TRUST, TRUST_STEPS, TRUST_RATE = 1.4, 45, 0.4  # a trust starts near 1
 TRUST_PRICE = 3.0  # nats that a kind of term must save on the left-out rows, or it is dropped
 _LEAST_ROWS = 1e-6  # the divisor for a fold that has no rows
@@ -90,10 +91,11 @@ def cross_fit(
         The model of the mean terms; and each fold's own model, stacked.
     """
     total, folds, training = jnp.sum(held.weights) + 1, jnp.arange(FOLDS), held.training()
+    effort = min(max(len(held.y) // MANY_ROWS, 1), 3)
     whole = {name: jnp.ones((), total.dtype) for name in start}
 
     def mean_loss(model: T, fold: Array, weights: Array, step: Array) -> Array:
-        rows, valid = spread_rows(weights, batch, mix(1, step))
+        rows, valid = spread_rows(weights, effort * batch, mix(1, step))
         share = weights[rows] * valid
         own = jnp.where(share > 0, losses(model, fold, rows), 0)
         return jnp.sum(share * own) / jnp.maximum(jnp.sum(share), _LEAST_ROWS)
@@ -103,7 +105,7 @@ def cross_fit(
             loss = mean_loss(build(terms, whole, fold), fold, training[fold], step)
             return loss + penalty(terms) / (2 * total)
 
-        return descend(cost, start, STEPS, RATE)
+        return descend(cost, start, effort * STEPS, RATE)
 
     def trust_at(logits: dict[str, Array]) -> dict[str, Array]:
         return {name: MOST_TRUST * jax.nn.sigmoid(logit) for name, logit in logits.items()}
