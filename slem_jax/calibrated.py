@@ -15,13 +15,13 @@ from slem_jax.core.fitting.holdout import Holdout, make_holdout
 from slem_jax.core.fitting.layer import LayerModel, fit_layer
 from slem_jax.core.fitting.problem import Problem, require_method
 from slem_jax.core.fitting.protocol import Method, Model, Support
-from slem_jax.core.fitting.training import finished, fit_rows
+from slem_jax.core.fitting.training import finished, fit_rows, space_for
 from slem_jax.core.joint.joint import Joint
 from slem_jax.core.labels.grouping import Grouping, freeze_partition, is_covered, make_grouping
 from slem_jax.core.labels.space import LabelSpace, one_hot_classes
 from slem_jax.core.linalg import matmul
 from slem_jax.core.programs import Stages, program
-from slem_jax.core.pytree import is_traced, pytree, static
+from slem_jax.core.pytree import is_traced, numpy_for, pytree, static
 from slem_jax.core.rows import Rows
 from slem_jax.ilf.factors import ILF, plan_grouping
 
@@ -67,9 +67,8 @@ class Calibrated(Method["CalibratedModel"]):
         inner = Support() if self.method is None else self.method.supports
         tracing = inner.tracing and self.grouping != ILF
         own = {"missing_labels": True, "rules": True, "gaps": True, "stages": True}
-        return Support(
-            tracing, inner.weights, saving=inner.saving, padding=self.method is None, **own
-        )
+        own["padding"] = own["stacking"] = self.method is None
+        return Support(tracing, inner.weights, saving=inner.saving, **own)
 
     def check(self) -> Array | bool:
         if self.method is None:
@@ -98,9 +97,7 @@ class Calibrated(Method["CalibratedModel"]):
         self, key: Array, space: LabelSpace, shape: tuple[int, int], rows: Rows | None
     ) -> Self:
         if self.method is not None:  # which may find that it needs the rows
-            self.method.plan(
-                key, space if self.method.supports.rules else space.without_rules, shape, rows
-            )
+            self.method.plan(key, space_for(self.method, space), shape, rows)
         grouping = self.grouping and plan_grouping(space, self.grouping, rows)
         return dataclasses.replace(self, grouping=grouping)
 
@@ -114,23 +111,18 @@ class Calibrated(Method["CalibratedModel"]):
             return None
         rows, space = problem.rows, problem.space
         if len(rows.x) < FOLDS:
-            raise ValueError(
-                f"Calibrated needs {FOLDS} rows or more, to hold some out from its method"
-            )
-        holdout, base = (
-            _hold_out(rows, space, work="once"),
-            fit_rows(self.method, key, problem, mesh),
-        )
-        folds = (jnp if is_traced(holdout) else np).asarray(holdout.folds) % FOLDS
+            raise ValueError(f"Calibrated(method) needs {FOLDS} rows or more, to hold some out")
+        holdout = _hold_out(rows, space, work="once")
+        base = fit_rows(self.method, key, problem, mesh)
+        folds = numpy_for(holdout).asarray(holdout.folds) % FOLDS
         p, status = jnp.zeros((len(rows.x), sum(space.classes)), rows.x.dtype), base.status
         for own in (folds == fold for fold in range(FOLDS)):
             others = problem._replace(rows=rows._replace(weights=rows.weights * ~own))
             model = fit_rows(self.method, key, others, mesh)
             p = jnp.where(own[:, None], answer_checked(model, rows.x, PROBABILITIES), p)
             status = jnp.where(status == Status.OK, model.status, status)
-        grouping = self.grouping and plan_grouping(
-            space, self.grouping, None if is_traced(rows) else rows
-        )
+        readable = None if is_traced(rows) else rows
+        grouping = self.grouping and plan_grouping(space, self.grouping, readable)
         model = _fit(Stages(), rows._replace(x=p), holdout, space, grouping)
         status = jnp.where(status == Status.OK, model.status, status)
         model = dataclasses.replace(model, base=base, status=status, class_shares=base.class_shares)
@@ -166,9 +158,7 @@ def side_by_side(given: Any, classes: Any) -> tuple[Any, tuple[int, ...]]:
     """Check probabilities in any form. Return them as one (n, sum of K_j) array, and the K_j."""
     parts = given.marginals() if isinstance(given, Joint) else given
     if classes is not None and getattr(given, "shape", ())[1:] == (sum(classes),):
-        parts = (jnp if is_traced(given) else np).split(
-            as_array(given, "x"), np.cumsum(classes)[:-1], axis=1
-        )
+        parts = numpy_for(given).split(as_array(given, "x"), np.cumsum(classes)[:-1], axis=1)
     parts = as_probabilities(parts, "x")
     found = tuple(part.shape[1] for part in parts)
     if classes is not None and found != tuple(classes):
@@ -176,7 +166,7 @@ def side_by_side(given: Any, classes: Any) -> tuple[Any, tuple[int, ...]]:
             f"x has probabilities for targets of {found} classes, but the label space has "
             f"{tuple(classes)}; give one (rows, classes) array for each target, with every class"
         )
-    p = (jnp if is_traced(parts) else np).hstack(parts)
+    p = numpy_for(parts).hstack(parts)
     if not is_traced(p) and (blank := np.isnan(p).any(axis=1)).any():
         raise ValueError(f"x must hold probabilities, but row {blank.argmax()} has NaN")
     return p, found
@@ -184,9 +174,8 @@ def side_by_side(given: Any, classes: Any) -> tuple[Any, tuple[int, ...]]:
 
 def _logs(p: Array, zero: Array) -> Array:
     """Return ln p, with `zero` in place of 0. What is no probability becomes NaN, even under jit."""
-    return jnp.where(
-        jnp.abs(p - 0.5) < 0.51, jnp.log(jnp.maximum(jnp.where(p <= 0, zero, p), LEAST)), jnp.nan
-    )
+    logs = jnp.log(jnp.maximum(jnp.where(p <= 0, zero, p), LEAST))
+    return jnp.where(jnp.abs(p - 0.5) < 0.51, logs, jnp.nan)
 
 
 @program()

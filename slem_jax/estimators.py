@@ -102,9 +102,8 @@ class _Classifier(ClassifierMixin, BaseEstimator):
         self._target_names = list(map(str, targets.columns)) if is_frame(y) else []
         off_on = (-1, 1) if {*pd.unique(targets.to_numpy().ravel())} == {-1, 1} else (0, 1)
         codes, classes = zip(*(_classes(column, off_on) for _, column in targets.items()))
-        labels = tuple(
-            Category(str(n), tuple(c.tolist())) for n, c in zip(targets.columns, classes)
-        )
+        named = zip(targets.columns, classes)
+        labels = tuple(Category(str(name), tuple(own.tolist())) for name, own in named)
         schema, y = dataclasses.replace(schema, labels=labels), np.stack(codes, 1)
         data: Any = Dataset("X", values, y, schema, scaled=not self.standardise)
         data = data.with_rules(self.rules, by_value=True)
@@ -309,9 +308,8 @@ def _learn_features(table: Table) -> Schema:
     categorical = [name for name, kind in kinds.items() if kind == "category"]
     numeric = {name for name, kind in kinds.items() if kind.kind in "biuf"}
     with without_options():
-        return learn_schema(
-            [table], Roles(categorical=categorical, numeric=numeric), Spelling(), "X"
-        )
+        roles = Roles(categorical=categorical, numeric=numeric)
+        return learn_schema([table], roles, Spelling(), "X")
 
 
 def _target_frame(y: Any) -> tuple[pd.DataFrame, bool]:

@@ -13,9 +13,7 @@ from jax.sharding import Mesh
 from slem_jax.core.checks import Status, check_key, raise_if_failed
 from slem_jax.core.devices import following
 from slem_jax.core.fitting.batches import Batches, as_batches
-from slem_jax.core.fitting.problem import (
-    require_method,
-)
+from slem_jax.core.fitting.problem import require_method
 from slem_jax.core.fitting.protocol import Method
 from slem_jax.core.fitting.training import fit_batches, fit_rows
 from slem_jax.core.labels.space import LabelSpace
@@ -66,7 +64,7 @@ def fit(
     """
     key, batches = check_key(key), None
     require_method(method)
-    x, y, space = named_probabilities(x, y, space)
+    x, y, space = named_probabilities(method, x, y, space)
     if y is None or scipy.sparse.issparse(x):
         batches = _batches_to_read(method, key, x, y, space, weights, observed, groups)
     if batches is None:
@@ -74,9 +72,8 @@ def fit(
             method, problem = as_problem(method, x, y, space, weights, observed, groups)
             model, preparation = fit_rows(method, key, problem, mesh), problem.preparation
         if is_traced(given := problem.rows.x):  # as `check_columns` does for readable rows
-            status = jnp.where(
-                jnp.isnan(given).all(axis=0).any(), Status.BAD_FEATURES, model.status
-            )
+            blank = jnp.isnan(given).all(axis=0).any()
+            status = jnp.where(blank, Status.BAD_FEATURES, model.status)
             model = dataclasses.replace(model, status=status.astype(jnp.int32))
     else:
         with jax.core.eval_context():  # the host drives this fit, even inside a user's jit

@@ -23,6 +23,7 @@ from slem_jax.core.fitting.answers import (
     Decision,
     answer_checked,
     as_decision,
+    blocks_of,
     join_answers,
     precision_of,
 )
@@ -235,17 +236,10 @@ def _failed(answer: Any) -> Any:
 
 
 def _answer(model: Any, x: Any, what: Any, known: Any, mesh: Mesh | None, costs: Any = None) -> Any:
-    if (
-        scipy.sparse.issparse(x)
-        and x.ndim == 2
-        and x.shape[0] > (size := BLOCK_CELLS // x.shape[1] + 1)
-    ):
-        x, spans = x.tocsr(), (slice(at, at + size) for at in range(0, x.shape[0], size))
+    if scipy.sparse.issparse(x) and x.shape[0] > (size := BLOCK_CELLS // x.shape[-1] + 1):
+        blocks = blocks_of((x.tocsr(), known), size)
         with precision_of(model):
-            each = ((x[span], None if known is None else known[span]) for span in spans)
-            return join_answers(
-                [_answer(model, block, what, own, mesh, costs) for block, own in each]
-            )
+            return join_answers([_answer(model, b, what, own, mesh, costs) for b, own in blocks])
     if isinstance(model, TableModel):
         model, x, known = model.inner, model.read(x), model.read_known(known, x)
     x = as_features(model.accept(x), dtype=np.dtype(model.dtype), missing=True)

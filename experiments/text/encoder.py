@@ -4,14 +4,13 @@ It is a BERT of six layers whose tokens are averaged. The weights and the vocabu
 name from huggingface.co. It needs the `text` extra.
 """
 
-import functools
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 NAME = "sentence-transformers/all-MiniLM-L6-v2"
 LAYERS, HEADS, WIDTH = 6, 12, 384
+FROZEN = 4  # layers that fine-tuning leaves alone, so that two CPU cores are enough
 LONGEST, STEP = 48, 8  # tokens; a batch is padded to a multiple of the step, so few shapes compile
 
 
@@ -36,33 +35,57 @@ def tokenise(texts: list[str]) -> np.ndarray:
     return np.array([coded.ids for coded in tokenizer.encode_batch(list(texts))], np.int32)
 
 
+def lower(weights: dict, tokens: jax.Array) -> jax.Array:
+    """Return each token's vector after the layers that stay frozen, (n, length, WIDTH)."""
+    h = weights["embeddings.word_embeddings.weight"][tokens]
+    h += weights["embeddings.position_embeddings.weight"][: tokens.shape[1]]
+    h = _norm(weights, "embeddings", h + weights["embeddings.token_type_embeddings.weight"][0])
+    for index in range(FROZEN):
+        h = _layer(weights, f"encoder.layer.{index}", h, tokens > 0)
+    return h
+
+
+def upper(weights: dict, h: jax.Array, tokens: jax.Array) -> jax.Array:
+    """Apply the other layers to the result of `lower`, and average the tokens, (n, WIDTH)."""
+    real = tokens > 0
+    for index in range(FROZEN, LAYERS):
+        h = _layer(weights, f"encoder.layer.{index}", h, real)
+    return jnp.einsum("nl,nlw->nw", real / real.sum(axis=1, keepdims=True), h)
+
+
 def encode(weights: dict, tokens: jax.Array) -> jax.Array:
     """Return the mean of each text's token vectors, (n, WIDTH)."""
+    return upper(weights, lower(weights, tokens), tokens)
+
+
+def trainable(weights: dict) -> dict:
+    """Return the parameters that `upper` reads."""
+    layers = tuple(f"encoder.layer.{index}." for index in range(FROZEN, LAYERS))
+    return {name: weight for name, weight in weights.items() if name.startswith(layers)}
+
+
+def _norm(weights: dict, name: str, h: jax.Array) -> jax.Array:
+    scaled = jax.nn.standardize(h, epsilon=1e-12)
+    return scaled * weights[f"{name}.LayerNorm.weight"] + weights[f"{name}.LayerNorm.bias"]
+
+
+def _layer(weights: dict, layer: str, h: jax.Array, real: jax.Array) -> jax.Array:
+    """Apply one transformer layer to (n, length, WIDTH). `real` is False for padding."""
 
     def dense(name: str, h: jax.Array) -> jax.Array:
-        return h @ weights[f"{name}.weight"].T + weights[f"{name}.bias"]
+        return h @ weights[f"{layer}.{name}.weight"].T + weights[f"{layer}.{name}.bias"]
 
-    def norm(name: str, h: jax.Array) -> jax.Array:
-        scaled = jax.nn.standardize(h, epsilon=1e-12)
-        return scaled * weights[f"{name}.LayerNorm.weight"] + weights[f"{name}.LayerNorm.bias"]
-
-    (n, length), real = tokens.shape, tokens > 0
-    h = weights["embeddings.word_embeddings.weight"][tokens]
-    h += weights["embeddings.position_embeddings.weight"][:length]
-    h = norm("embeddings", h + weights["embeddings.token_type_embeddings.weight"][0])
-    h = h.reshape(n * length, WIDTH)
-    for layer in (f"encoder.layer.{index}" for index in range(LAYERS)):
-        query, key, value = (
-            dense(f"{layer}.attention.self.{part}", h).reshape(n, length, HEADS, -1)
-            for part in ("query", "key", "value")
-        )
-        mixed = jax.nn.dot_product_attention(query, key, value, mask=real[:, None, None, :])
-        mixed = dense(f"{layer}.attention.output.dense", mixed.reshape(n * length, WIDTH))
-        h = norm(f"{layer}.attention.output", h + mixed)
-        wide = jax.nn.gelu(dense(f"{layer}.intermediate.dense", h), approximate=False)
-        h = norm(f"{layer}.output", h + dense(f"{layer}.output.dense", wide))
-    shares = real / real.sum(axis=1, keepdims=True)
-    return jnp.einsum("nl,nlw->nw", shares, h.reshape(n, length, WIDTH))
+    (n, length), h = real.shape, h.reshape(-1, WIDTH)
+    query, key, value = (
+        dense(f"attention.self.{part}", h).reshape(n, length, HEADS, -1)
+        for part in ("query", "key", "value")
+    )
+    mixed = jax.nn.dot_product_attention(query, key, value, mask=real[:, None, None, :])
+    mixed = dense("attention.output.dense", mixed.reshape(-1, WIDTH))
+    h = _norm(weights, f"{layer}.attention.output", h + mixed)
+    wide = jax.nn.gelu(dense("intermediate.dense", h), approximate=False)
+    h = _norm(weights, f"{layer}.output", h + dense("output.dense", wide))
+    return h.reshape(n, length, WIDTH)
 
 
 def trimmed(tokens: np.ndarray) -> np.ndarray:
@@ -70,15 +93,16 @@ def trimmed(tokens: np.ndarray) -> np.ndarray:
     return tokens[:, : -(-(tokens > 0).sum(axis=1).max() // STEP) * STEP]
 
 
-def in_batches(fn: functools.partial, tokens: np.ndarray, size: int = 128) -> np.ndarray:
-    """Apply a jitted function of tokens to all the texts, in batches of like length."""
-    order = np.argsort((tokens > 0).sum(axis=1), kind="stable")
-    padded = np.pad(order, (0, -len(order) % size), mode="edge").reshape(-1, size)
-    found = np.concatenate([fn(trimmed(tokens[rows])) for rows in padded])
-    return found[: len(order)][np.argsort(order)]
+def by_length(tokens: np.ndarray, rows: np.ndarray, size: int) -> np.ndarray:
+    """Deal rows into batches of like length, (batches, size). The last repeats its last row."""
+    order = rows[np.argsort((tokens[rows] > 0).sum(axis=1), kind="stable")]
+    return np.pad(order, (0, -len(order) % size), mode="edge").reshape(-1, size)
 
 
 def embed(texts: list[str]) -> np.ndarray:
     """Return the frozen model's sentence embeddings, which have unit length."""
-    vectors = in_batches(functools.partial(jax.jit(encode), load_weights()), tokenise(texts))
+    weights, tokens, run = load_weights(), tokenise(texts), jax.jit(encode)
+    vectors = np.empty((len(texts), WIDTH), np.float32)
+    for rows in by_length(tokens, np.arange(len(texts)), 128):
+        vectors[rows] = run(weights, trimmed(tokens[rows]))
     return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)

@@ -85,9 +85,8 @@ def fit_bins(
             ordered = _with_rare_values(ordered, jnp.where(known, column, jnp.inf))
         new = (ordered[1:] > ordered[:-1]) & jnp.isfinite(ordered[1:])
         # Few values get an edge each. Many share them, by quantile.
-        quantile = (
-            jnp.arange(len(sample)) * (KNOTS - 1) // jnp.maximum(jnp.sum(sample < jnp.inf), 1)
-        )
+        filled = jnp.maximum(jnp.sum(sample < jnp.inf), 1)
+        quantile = jnp.arange(len(sample)) * (KNOTS - 1) // filled
         first = jnp.searchsorted(ordered, ordered[:-1])
         new &= (jnp.sum(new) < KNOTS) | (quantile[1:] > quantile[first])
         middles = jnp.pad(_between(ordered[:-1], ordered[1:]), (0, 1), constant_values=jnp.inf)

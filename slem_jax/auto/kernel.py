@@ -225,9 +225,8 @@ def _regress(
 
     lengths = (factor.basis.size, 1, len(holdout.rows))
     blank = tuple(jnp.zeros((length, one_hot.shape[1]), one_hot.dtype) for length in lengths)
-    (coefficients, intercept, outputs), statuses = jax.lax.scan(
-        add_target, blank, jnp.arange(space.n_dims)
-    )
+    totals, statuses = jax.lax.scan(add_target, blank, jnp.arange(space.n_dims))
+    coefficients, intercept, outputs = totals
     return Predictor(factor.basis, coefficients, intercept[0]), outputs, jnp.max(statuses)
 
 

@@ -17,7 +17,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from slem_jax.core.notices import listing
-from slem_jax.core.pytree import is_traced
+from slem_jax.core.pytree import is_traced, numpy_for
 
 NULLS = ("", "None", "nan", "<NA>", "NaT")  # how Python spells the kinds of missing value
 _FEWEST_STEPS = 64  # of float32, across a column's range
@@ -123,9 +123,8 @@ def as_probabilities(values: Any, name: str) -> list[Any]:
     Raises:
         ValueError: If values that can be read lie outside [0, 1], or a row does not sum to 1.
     """
-    one_array = not isinstance(values, list | tuple) or (
-        len(values) > 0 and np.ndim(values[0]) == 1
-    )
+    is_list = isinstance(values, list | tuple)
+    one_array = not is_list or (len(values) > 0 and np.ndim(values[0]) == 1)
     parts = [as_array(part, name) for part in ([values] if one_array else values)]
     if not parts or any(part.ndim != 2 or part.shape[0] != parts[0].shape[0] for part in parts):
         raise ValueError(
@@ -135,7 +134,7 @@ def as_probabilities(values: Any, name: str) -> list[Any]:
     # Half precision rounds each probability, and so their sum, by far more than float32 does.
     slack = 0.02 if any(part.dtype.itemsize == 2 for part in parts) else _PROBABILITY_SLACK
     parts = [p if p.dtype == np.float64 else p.astype(np.float32) for p in parts]
-    xp: Any = jnp if is_traced(parts) else np
+    xp = numpy_for(parts)
     if one_array:
         parts = [xp.stack([1 - chances, chances], axis=1) for chances in xp.asarray(parts[0]).T]
     for target, part in enumerate(() if is_traced(parts) else map(np.asarray, parts)):

@@ -72,11 +72,9 @@ def number_clusters(rows: Rows, originals: Array | None = None) -> Int[Array, "n
     hashes = jnp.sum(mix(mix(1, jnp.arange(rows.y.shape[1]))[None], rows.y), 1, dtype=jnp.uint32)
     sums = jnp.sum(jnp.nan_to_num(lax.stop_gradient(rows.x)), axis=1)
     sizes = jax.ops.segment_sum(used.astype(jnp.int32), leaders, len(index))
-    keys = (
-        jax.ops.segment_max(sums, leaders, len(index)),
-        jax.ops.segment_sum(hashes, leaders, len(index)),
-    )
-    return jnp.argsort(jnp.lexsort((*keys, -sizes))).astype(jnp.int32)[leaders]
+    by_features = jax.ops.segment_max(sums, leaders, len(index))
+    by_labels = jax.ops.segment_sum(hashes, leaders, len(index))
+    return jnp.argsort(jnp.lexsort((by_features, by_labels, -sizes))).astype(jnp.int32)[leaders]
 
 
 _number_clusters, _find_originals = program()(number_clusters), program()(find_originals)

@@ -149,10 +149,8 @@ class Stages:
         if not is_eager():
             if when is None:
                 return program(*args)
-            likes = jax.eval_shape(program, *args)
-            return jax.lax.cond(
-                when, lambda: program(*args), lambda: jax.tree.map(jnp.zeros_like, likes)
-            )
+            zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(program, *args))
+            return jax.lax.cond(when, lambda: program(*args), lambda: zeros)
         # JAX's settings hold for one thread, so all that depends on them is done in this one.
         args = jax.tree.map(lambda a: a if isinstance(a, _Promised) else jax.device_put(a), args)
         shapes, traces = jax.tree.map(lambda a: getattr(a, "like", a), args), program.traces

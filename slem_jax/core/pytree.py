@@ -53,21 +53,20 @@ def has_tracer(tree: Any) -> bool:
 
 def is_traced(tree: Any) -> bool:
     """Whether the host cannot read some leaf: a tracer, or rows that other processes hold."""
-    return any(
-        isinstance(leaf, jax.core.Tracer)
-        or (
-            isinstance(leaf, jax.Array)
-            and not (leaf.is_fully_addressable or leaf.is_fully_replicated)
-        )
-        for leaf in jax.tree.leaves(tree)
+    arrays = (leaf for leaf in jax.tree.leaves(tree) if isinstance(leaf, jax.Array))
+    return has_tracer(tree) or not all(
+        a.is_fully_addressable or a.is_fully_replicated for a in arrays
     )
+
+
+def numpy_for(*trees: Any) -> Any:
+    """Return `jax.numpy` if any array is traced, and otherwise NumPy, which compiles nothing."""
+    return jnp if is_traced(trees) else np
 
 
 def cast(tree: T, dtype: Any) -> T:
     """Give every leaf one float type, so that `1`, `1.0` and `np.float64(1)` compile alike."""
-    return jax.tree.map(
-        lambda leaf: jnp.asarray(leaf, dtype) if is_traced(leaf) else np.asarray(leaf, dtype), tree
-    )
+    return jax.tree.map(lambda leaf: numpy_for(leaf).asarray(leaf, dtype), tree)
 
 
 def select(condition: jax.Array, if_true: T, if_false: T) -> T:

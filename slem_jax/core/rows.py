@@ -14,9 +14,9 @@ from jax import lax
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
 from slem_jax.core.checks import as_array, is_key
-from slem_jax.core.devices import platform
+from slem_jax.core.devices import platform, repeat_row
 from slem_jax.core.hashing import mix
-from slem_jax.core.pytree import has_tracer, is_traced
+from slem_jax.core.pytree import has_tracer, is_traced, numpy_for
 from slem_jax.core.shapes import Array, Float
 
 AXIS = "slem_devices"
@@ -52,10 +52,8 @@ class Rows(NamedTuple):
 
     def padded(self, size: int) -> "Rows":
         """On the host, lengthened to `size` by copies of the first row that have no weight."""
-        index = np.arange(size)
-        real = index < len(self.x)
-        rows = jax.tree.map(lambda part: np.asarray(part)[index * real], self)
-        return rows._replace(weights=rows.weights * real)
+        rows = repeat_row(self, size)
+        return rows._replace(weights=rows.weights * (np.arange(size) < len(self.x)))
 
     def complete(self) -> "Rows":
         """On the host, the rows that have every label."""
@@ -287,7 +285,7 @@ def effective_share(weights: Float[Array, "n q"]) -> Float[Array, "1 q"]:
 
 def with_mean_one(weights: Any) -> Any:
     """Scale weights so that the positive ones have a mean of 1. Equal ones become exactly 1."""
-    xp: Any = jnp if is_traced(weights) else np  # NumPy compiles nothing
+    xp = numpy_for(weights)
     weights = near_one(weights)
     weights = weights / xp.maximum(xp.max(weights), 1)
     count = xp.sum(weights > 0, dtype=weights.dtype)

@@ -74,7 +74,7 @@ class Study:
         if is_traced((method, grid, key, x, y, folds, weights, observed)):
             raise ValueError("cross_validate and sweep cannot be traced; a sweep vmaps by itself")
         require_method(method)
-        x, y, space = named_probabilities(x, y, space)
+        x, y, space = named_probabilities(method, x, y, space)
         if folds is None:
             own = x.folds if isinstance(x, Dataset) and repeats == 1 and groups is None else None
             folds = 10 if own is None else own

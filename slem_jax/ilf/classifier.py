@@ -134,9 +134,8 @@ class ILFCompo(Method[GroupedModel]):
         if self.calibrate:
             calibrator, thresholds = ridge.calibrate(rows, grouping, seen, lambda scores: scores)
         status = ridge.status(covered)
-        return ILFModel(
-            grouping, ridge.predictor, seen, calibrator, status=status, thresholds=thresholds
-        )
+        parts = grouping, ridge.predictor, seen, calibrator
+        return ILFModel(*parts, status=status, thresholds=thresholds)
 
 
 @pytree

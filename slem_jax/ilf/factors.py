@@ -25,7 +25,7 @@ from slem_jax.core.labels.grouping import (
 )
 from slem_jax.core.labels.space import LabelSpace
 from slem_jax.core.programs import is_eager, program
-from slem_jax.core.pytree import Scalar, is_traced, pytree
+from slem_jax.core.pytree import Scalar, is_traced, numpy_for, pytree
 from slem_jax.core.rows import Rows
 from slem_jax.core.shapes import Array, Bool, Float, Int, Shaped
 from slem_jax.ilf.counts import (
@@ -141,7 +141,7 @@ def split_at_median(x: Shaped[Array, "n d"]) -> Bool[Array, "n d"]:
 
     A binary column thus stays as it is. A missing value counts as its column's median.
     """
-    xp: Any = jnp if is_traced(x) else np
+    xp = numpy_for(x)
     x = xp.asarray(x)
     gaps = xp.isnan(x)
     # The lower of the two middle values splits the rows as their mean does, without rounding.

@@ -19,7 +19,7 @@ from slem_jax.core.labels.segments import (
 )
 from slem_jax.core.labels.space import as_labels
 from slem_jax.core.linalg import matmul, row_dots
-from slem_jax.core.pytree import Scalar, is_traced, once, pytree, static
+from slem_jax.core.pytree import Scalar, is_traced, numpy_for, once, pytree, static
 from slem_jax.core.rows import as_weights
 from slem_jax.core.shapes import Array, Float, Int
 from slem_jax.neural.protocol import BaseHead, mean_loss
@@ -114,9 +114,8 @@ def slem_loss(
     one_hot = possible_classes(codebook.grouping, y, mask, outputs.dtype)
     if recovery is not None:
         one_hot = fill_in(recovery, outputs, one_hot)
-    return mean_loss(
-        squared_losses(codebook.matrix, bound, outputs, one_hot, gamma1, gamma2), weights
-    )
+    losses = squared_losses(codebook.matrix, bound, outputs, one_hot, gamma1, gamma2)
+    return mean_loss(losses, weights)
 
 
 def cross_entropy_loss(
@@ -141,9 +140,8 @@ def cross_entropy_loss(
     codebook, outputs, y, weights, mask = _checked(codebook, outputs, y, weights, mask)
     recovery = recovery_of(codebook)
     possible = possible_classes(codebook.grouping, y, mask, outputs.dtype)
-    return mean_loss(
-        cross_entropies(recovery, outputs, possible, temperature, mask is not None), weights
-    )
+    losses = cross_entropies(recovery, outputs, possible, temperature, mask is not None)
+    return mean_loss(losses, weights)
 
 
 def _bound(codebook: Codebook) -> Array:
@@ -163,12 +161,10 @@ def squared_losses(
     matrix = lax.optimization_barrier(matrix)  # XLA is slow to fold a large constant one
     residual = outputs - matmul(one_hot, matrix.T)
     # The loss is a minimum over v^, so holding v^ still gives its true gradient.
-    fixed = lax.stop_gradient(
-        (matrix, residual * (gamma1 > 0), gamma2, jnp.zeros_like(one_hot), bound)
-    )
+    fixed = matrix, residual * (gamma1 > 0), gamma2, jnp.zeros_like(one_hot), bound
     # The gradient is only as accurate as v^, so APG goes nearly as far as the float type can.
     tolerance = max(1e-9, 100 * float(jnp.finfo(outputs.dtype).eps))
-    shift, _ = apg(*fixed, tolerance=tolerance)
+    shift, _ = apg(*lax.stop_gradient(fixed), tolerance=tolerance)
     return jnp.sum(residual**2, axis=1) + gamma1 * recovery_cost(matrix, residual, shift, gamma2)
 
 
@@ -204,16 +200,14 @@ def _checked(codebook: Codebook, outputs: Any, y: Any, weights: Any, mask: Any) 
         mask = as_array(mask, "mask").astype(bool)
         if mask.shape != y.shape:
             raise ValueError(f"mask must have y's shape {y.shape}, not {mask.shape}")
-        y = (jnp if is_traced((y, mask)) else np).where(mask, y, 0)
+        y = numpy_for(y, mask).where(mask, y, 0)
     if y.ndim == 2 and len(y) != len(outputs):
         raise ValueError(f"the network's output has {len(outputs)} rows, but y has {len(y)}")
-    if y.shape[1:] == (codebook.grouping.space.n_dims,) and (
-        is_traced(weights) or not weights.all()
-    ):
+    may_skip = is_traced(weights) or not weights.all()
+    if may_skip and y.shape[1:] == (codebook.grouping.space.n_dims,):
         # A row of no weight may hold anything, and must not put NaN in the gradient.
-        xp: Any = jnp if is_traced((y, weights)) else np
         usable = codebook.grouping.table[np.cumsum(codebook.grouping.sizes) - 1].max(axis=0)
-        y = xp.where(weights[:, None] > 0, y, usable[None])
+        y = numpy_for(y, weights).where(weights[:, None] > 0, y, usable[None])
         outputs = jnp.where(weights[:, None] > 0, outputs, 0)
     y, _ = as_labels(y, codebook.grouping.space)
     return codebook, outputs, y, weights if mask is None else weights * mask.any(axis=1), mask

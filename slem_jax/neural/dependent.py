@@ -75,9 +75,8 @@ class DependentHead(BaseHead):
     @property
     def bias(self) -> Array:
         """The outputs that give the mixture that was fitted to the labels."""
-        return (
-            self.readout.bias if self.gates is None else jnp.hstack([self.readout.bias, self.gates])
-        )
+        own = self.readout.bias
+        return own if self.gates is None else jnp.hstack([own, self.gates])
 
     def _logits(
         self, outputs: Float[Array, "n width"]
@@ -85,9 +84,8 @@ class DependentHead(BaseHead):
         """u for each joint class, and ln of the components' weights."""
         own, gates = jnp.split(outputs, [self.readout.width], axis=1)
         logits = by_joint_class(self.layout, jnp.maximum(self.readout.class_logits(own), _LOWEST))
-        return logits, jnp.zeros_like(own[:, :1]) if self.gates is None else jax.nn.log_softmax(
-            gates
-        )
+        gates = jnp.zeros_like(own[:, :1]) if self.gates is None else jax.nn.log_softmax(gates)
+        return logits, gates
 
     def components(self, outputs: Float[Array, "n width"]) -> Products:
         """Return each row's mixture."""
@@ -123,14 +121,12 @@ class DependentHead(BaseHead):
                 # Each class gets one more column, of no mass, since the rules may leave it none.
                 members = np.pad(membership(self.layout, bool), ((0, 1), (0, 0)), constant_values=1)
                 logs = jnp.pad(logs, ((0, 0), (0, 1)), constant_values=IMPOSSIBLE)
-                logs = segment_logsumexp(
-                    logs[:, members.T.nonzero()[1]], tuple(members.sum(0).tolist())
-                )
+                sizes = tuple(members.sum(axis=0).tolist())
+                logs = segment_logsumexp(logs[:, members.T.nonzero()[1]], sizes)
             return jnp.where(is_possible(logs) | jnp.isnan(logs), logs, -jnp.inf)
 
-        return map_rows(
-            of_block, outputs, len(self.offsets) * (self.layout.size + self.space.width)
-        )
+        width = len(self.offsets) * (self.layout.size + self.space.width)
+        return map_rows(of_block, outputs, width)
 
     def encode(self, y: Int[Array, "n q"]) -> Float[Array, "n width"]:
         """As for `IndependentHead`, and sure enough to outweigh any offset."""
@@ -151,12 +147,9 @@ def make_dependent(
     """Fit the offsets to labels, of which -1 are missing. Without any, components start at random."""
     layout = finest_grouping(space)
     if len(y) == 0:
-        offsets = jax.random.normal(key, (components or 1, layout.size), weights.dtype) * bool(
-            components
-        )
-        return DependentHead(
-            readout, offsets, jnp.zeros_like(offsets[:, 0]) if components else None, space
-        )
+        offsets = jax.random.normal(key, (components or 1, layout.size), weights.dtype)
+        gates = jnp.zeros_like(offsets[:, 0]) if components else None
+        return DependentHead(readout, offsets * bool(components), gates, space)
     y, weights = jax.lax.optimization_barrier((y, jax.lax.stop_gradient(weights)))
     tables, shares = fit_tables(jax.random.fold_in(key, 5), layout, y, weights, components or 1)
     at_bias = by_joint_class(layout, readout.log_probabilities(readout.bias[None]))
@@ -193,9 +186,8 @@ def fit_tables(
         return maximise(jax.nn.softmax(matmul(picks, jnp.log(tables).T) + jnp.log(shares)[None]))
 
     nearest = _spread_seeds(key, picks, weights, count)
-    return lax.fori_loop(
-        0, STEPS, step, maximise(jax.nn.one_hot(nearest, count, dtype=weights.dtype))
-    )
+    start = maximise(jax.nn.one_hot(nearest, count, dtype=weights.dtype))
+    return lax.fori_loop(0, STEPS, step, start)
 
 
 def _free_choices(layout: Grouping, y: Array, dtype: jnp.dtype) -> Float[Array, "n s"]:
@@ -209,9 +201,8 @@ def _spread_seeds(key: Array, picks: Array, weights: Array, count: int) -> Int[A
     """Each row's nearest of `count` seed rows, drawn far from each other as in k-means++."""
 
     def add(distances: Array, key: Array) -> tuple[Array, Array]:
-        seed = jax.random.categorical(
-            key, jnp.log(weights * (distances + 1e-6)).astype(jnp.float32)
-        )
+        logits = jnp.log(weights * (distances + 1e-6)).astype(jnp.float32)
+        seed = jax.random.categorical(key, logits)
         own = jnp.sum(jnp.abs(picks - picks[seed][None]), axis=1)
         return jnp.minimum(distances, own), own
 

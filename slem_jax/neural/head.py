@@ -17,7 +17,7 @@ from slem_jax.core.joint.joint import Joint
 from slem_jax.core.labels.space import LabelSpace, as_labels, check_rules, in_space, split_targets
 from slem_jax.core.notices import notify
 from slem_jax.core.programs import is_eager, program
-from slem_jax.core.pytree import is_traced
+from slem_jax.core.pytree import is_traced, numpy_for
 from slem_jax.neural.dependent import DependentHead, check_components, make_dependent
 from slem_jax.neural.independent import IndependentHead, logit_order
 from slem_jax.neural.protocol import (
@@ -141,14 +141,12 @@ class Head:
         outputs = self._outputs(outputs)
         shape = (*outputs.shape[:-1], self.space.n_dims)
         amounts = label_amounts(shape, weights, label_weights, mask)
-        xp: Any = jnp if is_traced(amounts) else np
-        plain = weights is None and label_weights is None and mask is None
-        flat = None if plain else xp.broadcast_to(amounts, shape).reshape(-1, shape[-1])
+        y = self._side_by_side(y, shape)
         if self._offsets is None:
-            return _loss(self, outputs, *self._truth(y, shape, amounts > 0), flat)
+            return _loss(self, outputs, *self._truth(y, shape, amounts > 0), amounts)
         require_whole_rows(self.space, y, shape, amounts, label_weights)
         partial = np.shape(amounts)[-1:] not in ((), (1,))
-        return _row_loss(self, outputs, self._hard(y, shape, amounts > 0), flat, partial)
+        return _row_loss(self, outputs, self._hard(y, shape, amounts > 0), amounts, partial)
 
     def log_probabilities(self, outputs: Any) -> list[Array]:
         """One (..., K_j) array for each label. They stay accurate where probabilities underflow."""
@@ -185,7 +183,7 @@ class Head:
             raise ValueError(
                 f"y must have shape {shape}, with a class for each label, not {y.shape}"
             )
-        xp: Any = jnp if is_traced((y, counts)) else np
+        xp = numpy_for(y, counts)
         counts = xp.broadcast_to(counts, shape).reshape(-1, shape[-1])
         if not is_traced((y, counts)) and np.any(counts & (np.reshape(y, counts.shape) == -1)):
             raise ValueError("y holds class -1; to leave missing labels out, give mask=y >= 0")
@@ -195,22 +193,22 @@ class Head:
             check_rules(self.space, y)
         return y
 
+    def _side_by_side(self, y: Any, shape: tuple) -> Any:
+        """Return y as one array. Soft labels that come as a list for each target are joined."""
+        parts = [getattr(part, "shape", None) for part in y] if isinstance(y, list | tuple) else []
+        if parts == [(*shape[:-1], count) for count in self.space.classes]:
+            y = numpy_for(y).concatenate(y, axis=-1)
+        return as_array(y, "y")
+
     def _hard(self, y: Any, shape: tuple, counts: Any) -> Any:
-        """As `_labels`. A traced float that is no whole number becomes no class at all."""
-        y = as_array(y, "y")
+        """Return `_labels` of y, where a traced float that is no whole number is no class."""
         if is_traced((y, counts)) and jnp.issubdtype(y.dtype, jnp.floating):
             y = jnp.where(y == jnp.round(y), y, -2).astype(int)
         return self._labels(y, counts, shape)
 
     def _truth(self, y: Any, shape: tuple, counts: Any) -> tuple[Any, Any]:
-        """Classes (n, q), or else a probability for each logit."""
-        classes, xp = self.space.classes, jnp if is_traced((y, counts)) else np
-        parts = (
-            [getattr(part, "shape", None) for part in y] if isinstance(y, list | tuple) else None
-        )
-        if parts == [(*shape[:-1], count) for count in classes]:
-            y = xp.concatenate(y, axis=-1)
-        y = as_array(y, "y")
+        """Return (classes, None) for hard labels, or (None, a probability for each logit)."""
+        classes = self.space.classes
         if y.shape == (*shape[:-1], sum(classes)) and y.shape != shape:
             soft = y.reshape(-1, y.shape[-1])[:, logit_order(self.space).columns]
         elif y.shape == shape and set(classes) == {2} and jnp.issubdtype(y.dtype, jnp.floating):
@@ -226,11 +224,8 @@ class Head:
 
     def tree_flatten_with_keys(self) -> tuple[list, tuple]:
         leaves = [(GetAttrKey(name), getattr(self, name)) for name in _ARRAYS]
-        return leaves, (
-            self.space,
-            self.width,
-            self.space.names,
-        )  # equal spaces may differ in names
+        # Spaces that differ only in their names are equal, so the names stand apart.
+        return leaves, (self.space, self.width, self.space.names)
 
     @classmethod
     def tree_unflatten(cls, fixed: tuple, leaves: Any) -> "Head":
@@ -299,24 +294,27 @@ def _rows(outputs: Array) -> Array:
     return flat.astype(jnp.promote_types(outputs.dtype, jnp.float32))
 
 
+def _by_entry(head: Head, outputs: Array, amounts: Array) -> Array:
+    """Spread the result of `label_amounts` over every label of every row, (n, q)."""
+    return _rows(jnp.broadcast_to(amounts, (*outputs.shape[:-1], head.space.n_dims)))
+
+
 @program()
-def _loss(head: Head, outputs: Array, y: Array | None, soft: Any, weights: Array | None) -> Array:
-    readout, outputs = head._readout, _rows(outputs)
-    targets = soft.astype(outputs.dtype) if y is None else readout.targets(y, outputs.dtype)
-    if weights is None:
-        valid = jnp.all(_are_chances(targets) if y is None else in_space(head.space, y))
-        total = jnp.sum(readout.losses(outputs, targets)) / jnp.maximum(outputs.shape[0], 1)
-        return _unless_refused(valid, total, outputs)
+def _loss(head: Head, outputs: Array, y: Array | None, soft: Any, amounts: Array) -> Array:
+    """Return the loss of a head of independent targets, against classes y or `soft` labels."""
+    readout, weights, outputs = head._readout, _by_entry(head, outputs, amounts), _rows(outputs)
     weights, counts = weights.astype(outputs.dtype), weights != 0
-    valid = jnp.all(weights >= 0) & (y is None or jnp.all(in_space(head.space, y) | ~counts))
     if y is None:
-        targets = jnp.where(counts[:, logit_order(head.space).owners], targets, 0)
-        valid &= jnp.all(_are_chances(targets))
+        targets = jnp.where(counts[:, logit_order(head.space).owners], soft, 0).astype(
+            outputs.dtype
+        )
+        valid = _are_chances(targets)
+    else:
+        targets, valid = readout.targets(y, outputs.dtype), in_space(head.space, y) | ~counts
     losses = readout.losses(jnp.where(counts.any(axis=1, keepdims=True), outputs, 0), targets)
     total = jnp.sum(jnp.max(weights, axis=1))
-    return _unless_refused(
-        valid, jnp.sum(weights * losses) / jnp.where(total > 0, total, 1), outputs
-    )
+    loss = jnp.sum(weights * losses) / jnp.where(total > 0, total, 1)
+    return _unless_refused(jnp.all(valid) & jnp.all(weights >= 0), loss, outputs)
 
 
 def _unless_refused(valid: Array, loss: Array, outputs: Array) -> Array:
@@ -326,13 +324,9 @@ def _unless_refused(valid: Array, loss: Array, outputs: Array) -> Array:
 
 
 @program("partial")
-def _row_loss(head: Head, outputs: Array, y: Array, weights: Array | None, partial: bool) -> Array:
-    """For a head with components or rules."""
-    outputs = _rows(outputs)
-    if weights is None:
-        logs = head._readout.log_prob(outputs, y, False)
-        loss = -jnp.sum(logs) / jnp.maximum(outputs.shape[0], 1)
-        return _unless_refused(jnp.all(logs > -jnp.inf), loss, outputs)
+def _row_loss(head: Head, outputs: Array, y: Array, amounts: Array, partial: bool) -> Array:
+    """Return the loss of a head with components or rules, which scores whole rows."""
+    weights, outputs = _by_entry(head, outputs, amounts), _rows(outputs)
     by_row = jnp.max(weights, axis=1).astype(outputs.dtype)
     logs = head._readout.log_prob(jnp.where(by_row[:, None] > 0, outputs, 0), y, partial)
     valid = (weights >= 0) & is_level(weights) & (in_space(head.space, y) | (weights == 0))

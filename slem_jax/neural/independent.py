@@ -46,9 +46,8 @@ def logit_order(space: LabelSpace) -> LogitOrder:
     """The layout of a space's logits."""
     classes, (targets, own) = np.array(space.classes), class_layout(space)
     is_binary = classes == 2
-    columns = np.r_[
-        np.flatnonzero(is_binary[targets] & (own == 1)), np.flatnonzero(~is_binary[targets])
-    ]
+    ones = np.flatnonzero(is_binary[targets] & (own == 1))
+    columns = np.r_[ones, np.flatnonzero(~is_binary[targets])]
     binary, others = np.flatnonzero(is_binary), np.flatnonzero(~is_binary)
     sizes, grouping = tuple(classes[others].tolist()), make_grouping(space, "singletons")
     return LogitOrder(binary, others, sizes, columns, targets[columns], grouping)
@@ -124,9 +123,8 @@ class IndependentHead(BaseHead):
 
     def joint(self, outputs: Array) -> Joint:
         logs = jnp.maximum(self.log_probabilities(outputs), ZERO)[:, None]
-        return Joint(
-            (Products(logit_order(self.space).grouping, logs, jnp.zeros_like(logs[..., 0])),)
-        )
+        gates = jnp.zeros_like(logs[..., 0])
+        return Joint((Products(logit_order(self.space).grouping, logs, gates),))
 
     def targets(self, y: Array, dtype: Any) -> Array:
         """For each logit, 1 if its class is the label."""

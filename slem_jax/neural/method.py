@@ -156,19 +156,17 @@ class NeuralSLEM(Method[NeuralModel]):
         if validation is None and patience is not None:
             validation = VALIDATION
         elif validation is None and self.epochs is None and self.loss == "cross_entropy":
-            validation, patience = (
-                (VALIDATION, EPOCHS) if shape[0] >= FEWEST_VALIDATED else (0, None)
-            )
+            enough = shape[0] >= FEWEST_VALIDATED
+            validation, patience = (VALIDATION, EPOCHS) if enough else (0, None)
         if validation and shape[0] < 2:
             raise ValueError("a validation split needs at least two rows")
         spec = "singletons" if self._ends_in_head else self.grouping
-        return dataclasses.replace(
-            self,
-            grouping=plan_grouping(space, spec, rows),
-            epochs=self.epochs or EPOCHS,
-            validation=validation,
-            patience=patience,
-        )
+        length: Any = {
+            "epochs": self.epochs or EPOCHS,
+            "validation": validation,
+            "patience": patience,
+        }
+        return dataclasses.replace(self, grouping=plan_grouping(space, spec, rows), **length)
 
     @property
     def _ends_in_head(self) -> bool:
@@ -231,9 +229,8 @@ class NeuralSLEM(Method[NeuralModel]):
         temperature = 1.0 if self.loss == "cross_entropy" else None
         if always_decodes(grouping, self.codebook, self.code_size, self.decoder):
             return CodeHead(draw(key), self.decoder, temperature), None
-        codebook, recovered = choose_codebook(
-            key, draw, self.decoder, *trial_labels(grouping, rows)
-        )
+        trial = trial_labels(grouping, rows)
+        codebook, recovered = choose_codebook(key, draw, self.decoder, *trial)
         return CodeHead(codebook, self.decoder, temperature), recovered
 
     def train(self, key: Array, rows: Rows, space: LabelSpace) -> NeuralModel:

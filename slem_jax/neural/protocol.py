@@ -12,7 +12,7 @@ import numpy as np
 from slem_jax.core.checks import as_array
 from slem_jax.core.joint.joint import Joint
 from slem_jax.core.labels.space import LabelSpace
-from slem_jax.core.pytree import is_traced
+from slem_jax.core.pytree import is_traced, numpy_for
 from slem_jax.core.rows import near_one
 from slem_jax.core.shapes import Array, Float, Int
 
@@ -61,8 +61,7 @@ def label_amounts(shape: tuple, weights: Any, label_weights: Any, mask: Any) -> 
             raise ValueError(f"label_weights must have shape {shape[-1:]}, not {by_label.shape}")
         amounts = amounts * by_label[(None,) * (len(shape) - 1)]
     if mask is not None:
-        xp: Any = jnp if is_traced((amounts, mask)) else np
-        amounts = xp.where(per_label(mask, "mask", shape), amounts, 0)
+        amounts = numpy_for(amounts, mask).where(per_label(mask, "mask", shape), amounts, 0)
     return amounts
 
 
@@ -102,13 +101,8 @@ def require_whole_rows(
         raise ValueError(f"{head} label_weights; to leave labels out, use mask=")
     if np.ndim(amounts) and not is_traced(amounts) and not np.all(is_level(amounts)):
         raise ValueError(f"{head} unequal weights within a row; give one weight a row, and a mask")
-    if isinstance(y, list | tuple):
-        soft = [getattr(part, "shape", None) for part in y] == [
-            (*shape[:-1], k) for k in space.classes
-        ]
-    else:
-        soft = np.shape(y) == (*shape[:-1], sum(space.classes)) != shape
-    if not soft and not is_traced((y, amounts)) and np.shape(y) == shape:
+    soft = y.shape == (*shape[:-1], space.width) != shape
+    if not is_traced((y, amounts)) and y.shape == shape:
         soft = bool(np.any((np.asarray(y, float) % 1 > 0) & (np.asarray(amounts) > 0)))
     if soft:
         raise ValueError(f"{head} soft labels; give each label's class")

@@ -172,9 +172,8 @@ def _one_coding(kind: str, fields: dict, verbatim: bool) -> None:
     if kind == "date":
         fields["origin"] /= 86_400
     elif kind == "text" and verbatim:
-        fields["garbled"] = any(
-            re.match("b |.*_x000d_", word) for word in fields["levels"]["tuple"]
-        )
+        words = fields["levels"]["tuple"]
+        fields["garbled"] = any(re.match("b |.*_x000d_", word) for word in words)
     elif kind == "tags" and verbatim:
         tags = fields["levels"]["tuple"]
         for index in (i for i, tag in enumerate(tags) if re.fullmatch(r"b'([^'\\]|\\.)*'", tag)):

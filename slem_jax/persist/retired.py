@@ -67,14 +67,11 @@ class RakedCoupling:
     def __call__(self, p: Array) -> Joint:
         groups, rest, parts = self.groups(safe_log(p)), jnp.ones((), p.dtype), list[Part]()
         if self.listing is not None and self.list_share is not None:
-            gates, rest = (
-                floored_log(self.list_share * self.listing(safe_log(p))),
-                1 - self.list_share,
-            )
+            gates = floored_log(self.list_share * self.listing(safe_log(p)))
+            rest = 1 - self.list_share
             parts.append(Listing(jnp.asarray(self.listing.layout.table), gates, self.layout.space))
         if self.latent is not None and self.latent_share is not None:
-            parts.append(
-                self.latent(groups if self.layout.space.rules else p, rest * self.latent_share)
-            )
+            given = groups if self.layout.space.rules else p
+            parts.append(self.latent(given, rest * self.latent_share))
             rest *= 1 - self.latent_share
         return Joint((Products.single(self.layout, groups, rest), *parts)).normalised()[0]

@@ -233,12 +233,14 @@ def with_flat_columns(frame: Any) -> Any:
     return frame.set_axis([f"{label}={own}" for label, own in frame.columns], axis=1)
 
 
-def named_probabilities(x: Any, y: Any, space: Any) -> tuple[Any, Any, Any]:
+def named_probabilities(method: Method, x: Any, y: Any, space: Any) -> tuple[Any, Any, Any]:
     """Turn a `probability_table` and its labels into a `Dataset`. Any other x, y and space stay.
 
-    The labels are class numbers, or a table that has the targets' columns.
+    That is done only for a method whose features are probabilities. The labels are class numbers,
+    or a table that has the targets' columns.
     """
-    if not is_frame(x) or getattr(x.columns, "nlevels", 1) != 2 or y is None:
+    two_levels = is_frame(x) and getattr(x.columns, "nlevels", 1) == 2
+    if not (two_levels and method.supports.stacking) or y is None:
         return x, y, space
     targets = list(x.columns.unique(0))
     labels = tuple(Category(column_name(own), tuple(x[own].columns.tolist())) for own in targets)

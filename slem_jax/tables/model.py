@@ -71,7 +71,8 @@ class TableModel(Named):
             self._count_far(x, reading)
             reading.tally.report()
             return x
-        return read_frame(self.code, with_flat_columns(x), self.schema)
+        flat = with_flat_columns(x)  # whose names match only if the model takes probabilities
+        return read_frame(self.code, flat if self.feature_names[0] in flat else x, self.schema)
 
     def code(self, table: Table, reading: Reading) -> np.ndarray:
         """Turn a table, or a piece of a file, into the inner model's input."""

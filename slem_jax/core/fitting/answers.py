@@ -2,8 +2,7 @@
 
 import contextlib
 import dataclasses
-import operator
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import jax
@@ -76,11 +75,14 @@ def answer_checked(
         return _answer_in_batches(model, (x, known), costs, what, mesh)
     if is_traced((x, known)):
         raise ValueError("a model with a host learner cannot predict under jit or vmap")
-    spans = (slice(start, start + _HOST_BLOCK) for start in range(0, len(x), _HOST_BLOCK))
-    blocks = [
-        _answer_block(model, x[s], None if known is None else known[s], what, costs) for s in spans
-    ]
-    return join_answers(blocks)
+    blocks = blocks_of((x, known), _HOST_BLOCK)
+    return join_answers([_answer_block(model, *block, what, costs) for block in blocks])
+
+
+def blocks_of(rows: tuple, size: int) -> Iterator[tuple]:
+    """Cut arrays of equally many rows into blocks of at most `size`. A None stays None."""
+    for start in range(0, rows[0].shape[0], size):
+        yield tuple(None if part is None else part[start : start + size] for part in rows)
 
 
 def _answer_in_batches(model: Model, rows: Any, costs: Any, what: Any, mesh: Mesh | None) -> Any:
@@ -93,8 +95,7 @@ def _answer_in_batches(model: Model, rows: Any, costs: Any, what: Any, mesh: Mes
     # Cutting and joining are left to NumPy, since JAX would compile them for each size.
     size, rows, answers = batch_size(count) * (mesh.size if mesh else 1), jax.device_get(rows), []
     with following(model):
-        for start in range(0, count, size):
-            part = jax.tree.map(operator.itemgetter(slice(start, start + size)), rows)
+        for part in blocks_of(rows, size):
             batch = shard_rows(repeat_row(part, size), mesh)
             answers.append(_answer_traced(*shared, batch, what, mesh, work=_work(count)))
         joined = jax.tree.map(lambda *parts: np.concatenate(parts), *map(_parts, answers))
@@ -170,7 +171,6 @@ def _answer_block(model: Model, x: Array, known: Array | None, what: Any, costs:
     if what.balance and model.class_shares is not None:
         shares = jnp.where(model.class_shares > 0, model.class_shares, jnp.inf)
         free = np.isin(np.arange(space.n_dims), what.balance)[None] & (known is None or known < 0)
-        labels = best_labels(
-            space, joint.side_by_side() / shares[None], jnp.where(free, -1, labels)
-        )
+        gains = joint.side_by_side() / shares[None]
+        labels = best_labels(space, gains, jnp.where(free, -1, labels))
     return jnp.where(failed, -1, labels)

@@ -111,13 +111,8 @@ class Batches:
         if not self.coded:
             refuse_blank(np.where(columns.weight > 0, 0, np.nan)[None])
         lacking = self.coded and ends.min() == -1
-        return Survey(
-            count,
-            columns,
-            as_labels(np.maximum(ends, 0) if lacking else ends, self.space)[1],
-            dtype,
-            lacking,
-        )
+        _, space = as_labels(np.maximum(ends, 0) if lacking else ends, self.space)
+        return Survey(count, columns, space, dtype, lacking)
 
     def pieces(self) -> Iterator[Rows]:
         """Make a later pass, with weights of mean 1. It must find the rows of the first."""

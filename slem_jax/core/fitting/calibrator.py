@@ -105,12 +105,8 @@ def calibrate(link: Link, scores: Sequence[Array], held: Held) -> tuple[Calibrat
     Returns:
         The calibrator; and the rows' probabilities, (folds, n, s), by one that lacks each fold.
     """
-    weights, sizes, in_logs, dtype = (
-        held.weights,
-        link.layout.sizes,
-        link.in_logs,
-        held.weights.dtype,
-    )
+    weights, dtype = held.weights, held.weights.dtype
+    sizes, in_logs = link.layout.sizes, link.in_logs
     total, width = jnp.maximum(jnp.sum(weights), 1), sum(sizes)
     targets = one_hot_groups(link.layout, held.y, dtype)
     centres = [gain for logs in in_logs for gain in ([1.0] if logs else REGRESSION_GAINS)]
@@ -130,12 +126,8 @@ def calibrate(link: Link, scores: Sequence[Array], held: Held) -> tuple[Calibrat
 
     def build(terms: dict[str, Array], trust: dict[str, Array], _: Array) -> Calibrator:
         terms = {name: trust[name] * term for name, term in terms.items()}
-        fitted = (
-            prior_gains + terms.get("gain", 0) + terms["gains"],
-            terms["bias"],
-            mean,
-            terms.get("mixing"),
-        )
+        gains = prior_gains + terms.get("gain", 0) + terms["gains"]
+        fitted = gains, terms["bias"], mean, terms.get("mixing")
         return Calibrator(*fitted, link.allowed, doubt, shares, sizes, in_logs)
 
     def losses(calibrator: Calibrator, _: Array, rows: Array) -> Array:

@@ -39,7 +39,7 @@ from slem_jax.core.linalg import matmul
 from slem_jax.core.pytree import pytree, static
 from slem_jax.core.shapes import Array, Float, Int
 
-COMPONENTS, MOST_LISTED = 8, 256  # twice as many of either did no better on held-out rows
+COMPONENTS, MOST_LISTED = 8, 256  # more of either cost time, and gained little
 MOST_MIXED = 2**16  # numbers in the mixing; with more there are far too few rows for it
 BATCH = 512  # rows in a step of the fit
 PRIORS = {"gain": 1, "gains": 5, "bias": 2, "mixing": 6, "offsets": 1, "gates": 0.3, "masses": 1}
@@ -165,10 +165,8 @@ def fit_coupling(
 
     def losses(coupling: Coupling, fold: Array, rows: Array) -> Array:
         u = coupling.logits(p[fold, rows], logs[fold, rows])
-        total, own = (
-            logsumexp(jnp.hstack(coupling.log_weights(u, given)), axis=1)
-            for given in (0, evidence[rows])
-        )
+        total = logsumexp(jnp.hstack(coupling.log_weights(u)), axis=1)
+        own = logsumexp(jnp.hstack(coupling.log_weights(u, evidence[rows])), axis=1)
         return jnp.minimum(total - own, _WORST + len(sizes))
 
     def penalty(terms: dict[str, Array]) -> Any:
@@ -193,10 +191,8 @@ def _list_combinations(
 
     picks = one_hot_groups(layout, listed, logs.dtype)
     chances = jnp.exp(matmul(products.potentials(layout, logs), picks.T))
-    hits, weights = (
-        (first[:, None] == places[None]).astype(logs.dtype),
-        held.training() * used[None],
-    )
+    hits = (first[:, None] == places[None]).astype(logs.dtype)
+    weights = held.training() * used[None]
     seen, expected = matmul(weights, hits), matmul(weights, chances)
     twice = matmul((weights > 0).astype(logs.dtype), hits) > 1
     ratios = jnp.log(jnp.maximum(seen - 0.5, 0.1)) - jnp.log(expected + 1e-12)

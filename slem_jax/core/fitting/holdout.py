@@ -89,9 +89,8 @@ def make_holdout(rows: Rows, most: int, members: int | None = None) -> Holdout:
         weights, most = weights * (folds < members), min(most, -(-n // count) * members)
     picked, valid = spread_rows(weights, most)
     share = _as_counts(weights[picked] * valid, rows, originals)
-    return Holdout(
-        folds, picked, share, _deal(rank[picked], FOLDS), originals, count, rows.groups is not None
-    )
+    thirds = _deal(rank[picked], FOLDS)
+    return Holdout(folds, picked, share, thirds, originals, count, rows.groups is not None)
 
 
 def _deal(rank: Array, count: int) -> Array:

@@ -106,16 +106,12 @@ def _dependence(space: LabelSpace, p: Array, held: Held) -> Array:
     """
     errors = one_hot_classes(space, held.y, p.dtype) - p
     errors *= (held.y >= 0)[:, class_layout(space)[0]] * jnp.sqrt(held.weights)[:, None]
-    squares = segment_sums(
-        segment_sums(matmul(errors.T, errors) ** 2, space.classes).T, space.classes
-    )
+    by_target = segment_sums(matmul(errors.T, errors) ** 2, space.classes)
+    squares = segment_sums(by_target.T, space.classes)
     # Under independence each sum of products has about this variance, however rare the classes.
     sizes = segment_sums(errors**2, space.classes)
     freedom = np.outer(*[np.maximum(np.array(space.classes) - 1, 1)] * 2).astype(p.dtype)
     found = squares > matmul(sizes.T, sizes) * (1 + (6 + 4 * np.sqrt(2 * freedom)) / freedom)
     scale = jnp.diag(squares) ** 0.25 + jnp.finfo(p.dtype).eps
-    return (
-        jnp.where(found, jnp.sqrt(squares) / jnp.outer(scale, scale), 0)
-        .at[np.diag_indices(space.n_dims)]
-        .set(1)
-    )
+    strengths = jnp.where(found, jnp.sqrt(squares) / jnp.outer(scale, scale), 0)
+    return jnp.fill_diagonal(strengths, 1, inplace=False)

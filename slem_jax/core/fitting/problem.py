@@ -7,7 +7,6 @@ import inspect
 from typing import Any, NamedTuple, Protocol
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -16,7 +15,7 @@ from slem_jax.core.fitting.protocol import M, Method
 from slem_jax.core.labels.names import Names
 from slem_jax.core.labels.space import LabelSpace, as_labels, check_rules
 from slem_jax.core.notices import notify
-from slem_jax.core.pytree import is_traced, pytree, static
+from slem_jax.core.pytree import is_traced, numpy_for, pytree, static
 from slem_jax.core.rows import Rows, as_weights
 from slem_jax.features import Features, Impute, Moments, Transform
 
@@ -140,11 +139,8 @@ def require_method(method: Method) -> None:
 def report_ignored(owner: Any, reasons: dict[str, str]) -> None:
     """Name each of these settings that was given a value other than its default."""
     for name, reason in reasons.items():
-        value, default = (
-            getattr(owner, name),
-            inspect.signature(type(owner)).parameters[name].default,
-        )
-        if not is_traced(value) and value != default:
+        default = inspect.signature(type(owner)).parameters[name].default
+        if not is_traced(value := getattr(owner, name)) and value != default:
             notify(f"{type(owner).__name__} ignores {name}, since {reason}")
 
 
@@ -171,7 +167,7 @@ def _partial_labels(y: Any, observed: Any, space: LabelSpace | None) -> tuple[An
             f"observed must be booleans of y's shape {y.shape}, not {observed.dtype} of shape "
             f"{observed.shape}"
         )
-    xp: Any = jnp if is_traced((y, observed)) else np
+    xp = numpy_for(y, observed)
     y, space = as_labels(xp.where(observed, y, 0), space)
     if not is_traced(observed):
         observed = np.asarray(observed)
@@ -192,9 +188,8 @@ def _numbered_groups(groups: Any, count: int) -> Any:
     blank = list(map(is_blank, groups.tolist()))
     if any(blank):
         raise ValueError(f"groups has no value at row {blank.index(True)}")
-    found, codes = np.unique(
-        groups.astype(str) if groups.dtype == object else groups, return_inverse=True
-    )
+    groups = groups.astype(str) if groups.dtype == object else groups
+    found, codes = np.unique(groups, return_inverse=True)
     if len(found) < 2:
         raise ValueError("all the rows are in one group, so none can be held out")
     if 2 * (most := np.bincount(codes).max()) > count and len(found) > 2:
@@ -220,9 +215,8 @@ def usable_rows(method: Method, rows: Rows) -> Rows:
 def features_of(method: Method, default: Features | None) -> Features | None:
     """Return the second step for a method. An array that it takes as it is has its gaps filled."""
     features = method.features(default)
-    return (
-        Impute() if features is None and default is None and not method.supports.gaps else features
-    )
+    keeps_gaps = features is None and default is None
+    return Impute() if keeps_gaps and not method.supports.gaps else features
 
 
 @jax.jit(static_argnames="space")

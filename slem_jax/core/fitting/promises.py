@@ -18,7 +18,7 @@ from slem_jax.core.joint.distribution import Distribution, log_prob
 from slem_jax.core.joint.likeliest import top
 from slem_jax.core.labels.segments import segment_argmax
 from slem_jax.core.labels.space import LabelSpace, class_layout
-from slem_jax.core.pytree import is_traced, pytree
+from slem_jax.core.pytree import numpy_for, pytree
 from slem_jax.core.rows import effective_share
 from slem_jax.core.shapes import Array, Float
 
@@ -72,10 +72,8 @@ def check_rows(joint: Distribution, y: Array) -> Checked:
 def fit_thresholds(space: LabelSpace, checked: Checked, weights: Float[Array, " n"]) -> Thresholds:
     """Find the thresholds. Those that concern whole rows count only rows with every label."""
     y, p, truth, best, right = jax.lax.stop_gradient(checked)
-    starts, (targets, classes) = (
-        np.cumsum([0, *space.classes[:-1]], dtype=np.int32),
-        class_layout(space),
-    )
+    starts = np.cumsum([0, *space.classes[:-1]], dtype=np.int32)
+    targets, classes = class_layout(space)
     own = jnp.take_along_axis(p, y + starts[None], axis=1)
     whole = (weights * jnp.all(y >= 0, axis=1))[:, None]
 
@@ -85,9 +83,8 @@ def fit_thresholds(space: LabelSpace, checked: Checked, weights: Float[Array, " 
     scores, counts, labels = jax.lax.sort((scores, counts, jnp.pad(y, ((0, 0), (0, 1)))), 0)
     # One table has a column for each target, for the whole row, and then for each class.
     of_class = counts[:, targets] * (labels[:, targets] == classes[None])
-    table = _weighted_quantiles(
-        jnp.hstack([scores, scores[:, targets]]), jnp.hstack([counts, of_class])
-    )
+    scores, counts = jnp.hstack([scores, scores[:, targets]]), jnp.hstack([counts, of_class])
+    table = _weighted_quantiles(scores, counts)
 
     recall, q = None, space.n_dims
     if set(space.classes) == {2}:  # each row that has a 1 counts once, shared among its 1s
@@ -131,27 +128,23 @@ def _count_confident(best: Array, right: Array, counts: Array) -> Array:
     steps = np.arange(1, CUTS + 1, dtype=best.dtype)[:, None] / CUTS * _ROUNDING
     cuts = -falling[jnp.argmax(sums[None] >= steps * sums[-1], axis=1)]
     reached = jnp.where(best[None] >= cuts[:, None], counts[None], 0)
-    return jnp.stack(
-        [cuts, jnp.sum(reached, axis=1), jnp.sum(jnp.where(right[None], reached, 0), 1)]
-    )
+    hits = jnp.where(right[None], reached, 0)
+    return jnp.stack([cuts, jnp.sum(reached, axis=1), jnp.sum(hits, axis=1)])
 
 
 def _at(table: Any, level: Any) -> Any:
     """Return the line of a table that misses at most 1 - level."""
-    xp: Any = jnp if is_traced((table, level)) else np  # which compiles nothing
+    xp = numpy_for(table, level)
     line = xp.floor((1 - xp.asarray(level)) * LEVELS + 1e-3)  # 0.1 may round to 0.0999
     return xp.asarray(table)[xp.clip(line.astype(int), 0, len(table) - 1)]
 
 
 def sets_at(space: LabelSpace, thresholds: Thresholds, p: Any, coverage: Any, per: str) -> Any:
     """Tell which classes are in their sets: the likeliest, and any that reaches its threshold."""
-    xp: Any = jnp if is_traced((thresholds, p, coverage)) else np
+    xp = numpy_for(thresholds, p, coverage)
     (targets, classes), p, ends = class_layout(space), xp.asarray(p), np.cumsum(space.classes)
-    least = (
-        _at(thresholds.classes, coverage)
-        if per == "class"
-        else _at(thresholds.targets, coverage)[targets]
-    )
+    table = thresholds.classes if per == "class" else xp.asarray(thresholds.targets)[:, targets]
+    least = _at(table, coverage)
     best = xp.stack([part.argmax(axis=1) for part in xp.split(p, ends[:-1], axis=1)], axis=1)
     return ((best[:, targets] == classes[None]) | (p >= least[None])) & ~xp.isnan(p)
 
@@ -186,8 +179,5 @@ def at_recall(joint: Distribution, thresholds: Thresholds, level: Any) -> Array:
     """Turn on the labels that reach the threshold, and as few others as the rules then require."""
     space, p = joint.space, joint.side_by_side()
     gains = jnp.where(p >= _ROUNDING * _at(thresholds.recall, level), 2 * space.n_dims, p - 2)
-    return jnp.where(
-        joint.undefined(),
-        -1,
-        best_labels(space, gains * class_layout(space)[1][None].astype(p.dtype), None),
-    )
+    is_on = class_layout(space)[1][None].astype(p.dtype)
+    return jnp.where(joint.undefined(), -1, best_labels(space, gains * is_on, None))

@@ -34,6 +34,8 @@ class Support:
             rounds the number of rows up to one that may have been compiled already.
         streaming: `train_batches` learns from one block of rows at a time.
         stages: `train` compiles its own parts, so an eager fit calls it as it is, without jit.
+        stacking: The features are another model's probabilities, so a `probability_table` may
+            stand for x, and gives the targets and classes their names.
     """
 
     tracing: bool = True
@@ -46,6 +48,7 @@ class Support:
     padding: bool = False
     streaming: bool = False
     stages: bool = False
+    stacking: bool = False
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, repr=False)
@@ -113,7 +116,6 @@ class Model(Named):
 
 
 M = TypeVar("M", bound=Model, covariant=True)
-Fitted = TypeVar("Fitted", bound=Model)
 
 
 class Method(abc.ABC, Generic[M]):

@@ -25,9 +25,8 @@ from slem_jax.core.labels.grouping import (
 from slem_jax.core.labels.segments import (
     IMPOSSIBLE,
     project_on_simplices,
-    repeat_segments,
     segment_log_softmax,
-    segment_sums,
+    segment_totals,
 )
 from slem_jax.core.ridge.base import Factor, Predictor, Solution, Solver
 from slem_jax.core.rows import Rows, lift_zeros
@@ -101,27 +100,21 @@ def group_targets(
     Where labels are missing, v is spread over the joint classes that remain possible, in the way
     that costs the regression least. So each row counts for the labels that it has, and no more.
     """
-    sizes, weights, dtype = (
-        grouping.sizes,
-        lift_zeros(solver.weights)[:, None],
-        solver.weights.dtype,
-    )
+    sizes, dtype = grouping.sizes, solver.weights.dtype
+    weights = lift_zeros(solver.weights)[:, None]
     seen = seen_classes(grouping, rows.y, rows.observed, solver.weights)
     covered = is_covered(grouping, rows.y, solver.weights)
     if rows.observed is None:
         return one_hot_groups(grouping, rows.y, dtype), seen, covered
 
-    def totals(values: Array) -> Array:
-        return repeat_segments(segment_sums(values, sizes), sizes)
-
     possible = compatible(grouping, rows.y, rows.observed, dtype) * seen[None]
-    possible = jnp.where(totals(possible) == 0, seen[None], possible) * (weights > 0)
-    even = possible / jnp.maximum(totals(possible), 1)
+    possible = jnp.where(segment_totals(possible, sizes) == 0, seen[None], possible) * (weights > 0)
+    even = possible / jnp.maximum(segment_totals(possible, sizes), 1)
 
     def pull(targets: Array) -> Array:
         """The cost's gradient, along the changes that keep each group's total."""
         gradient = possible * weights * (targets - solver.solve(targets).fitted)
-        return gradient - even * totals(gradient)
+        return gradient - even * segment_totals(gradient, sizes)
 
     change, _ = cg(pull, -pull(even), tol=FILLING_TOLERANCE, maxiter=FILLING_STEPS)
     return even + change, seen, covered

@@ -155,10 +155,8 @@ def train_on_device(
 def _train(
     method: Method[M], key: Array, rows: Rows, space: LabelSpace, default: Features | None
 ) -> tuple[M, Transform | None]:
-    features, rows = (
-        features_of(method, default),
-        rows._replace(weights=with_mean_one(rows.weights)),
-    )
+    features = features_of(method, default)
+    rows = rows._replace(weights=with_mean_one(rows.weights))
     transform, prepared = (None, rows) if features is None else fit_features(features, rows, space)
     if not method.supports.tracing:
         prepared = jax.device_get(prepared)
@@ -216,9 +214,8 @@ def fit_batches(method: Method[M], key: Array, batches: Batches, mesh: Mesh | No
 
     if preparation.encoder is not None:
         encoding, columns = preparation.encoder.fit_stream(columns)
-    prepare = in_turn(
-        encoding, columns.scaler(features_of(method, preparation.default), survey.dtype)
-    )
+    scaler = columns.scaler(features_of(method, preparation.default), survey.dtype)
+    prepare = in_turn(encoding, scaler)
 
     width = len(columns.mean)
     given = (method, key, space, (survey.count, width), survey.dtype)

@@ -25,7 +25,7 @@ from slem_jax.core.labels.names import Names
 from slem_jax.core.labels.segments import IMPOSSIBLE, repeat_segments, segment_sums
 from slem_jax.core.labels.space import LabelSpace, class_layout, one_hot_classes
 from slem_jax.core.linalg import matmul, row_dots
-from slem_jax.core.pytree import is_traced
+from slem_jax.core.pytree import is_traced, numpy_for
 from slem_jax.core.shapes import Array, Float, Int
 
 LOSSES = ("subset", "hamming", "f1")
@@ -58,7 +58,7 @@ def stack_costs(costs: dict[int, Any] | None, space: LabelSpace) -> list[tuple] 
     starts, stacks = np.cumsum([0, *space.classes], dtype=np.int32), []
     for size in sorted({space.classes[target] for target in costs}):
         targets = [target for target in costs if space.classes[target] == size]
-        matrices = (jnp if is_traced(costs) else np).stack([costs[target] for target in targets])
+        matrices = numpy_for(costs).stack([costs[target] for target in targets])
         stacks.append((starts[targets, None] + np.arange(size, dtype=np.int32), matrices))
     return stacks
 
@@ -180,9 +180,8 @@ def _worth(joint: Distribution, sizes: np.ndarray) -> Float[Array, "n sizes q"]:
 
     def moments(node: Array) -> Array:
         tilted, total = joint.reweigh(jnp.tile(positive * jnp.log(node), (n, 1)))
-        return (
-            segment_sums(tilted.side_by_side() * positive, space.classes) * jnp.exp(total)[:, None]
-        )
+        chances = segment_sums(tilted.side_by_side() * positive, space.classes)
+        return chances * jnp.exp(total)[:, None]
 
     count = min(space.n_dims, max(EXACT, math.ceil(2 * math.sqrt(space.n_dims))))
     roots, weights = np.polynomial.legendre.leggauss(count)

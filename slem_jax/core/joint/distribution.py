@@ -109,12 +109,11 @@ class Distribution:
         # The largest is taken off first, or a total near ZERO would round the others' ratios away.
         top = lax.stop_gradient(jnp.max(gates, axis=1, keepdims=True))
         rest = logsumexp(gates - top, axis=1, keepdims=True)
-        scaled = self.with_gates(
-            lambda own: jnp.where(
-                is_possible(top), jnp.maximum(own - top - rest, IMPOSSIBLE), jnp.nan
-            )
-        )
-        return scaled, (top + rest)[:, 0]
+
+        def scaled(own: Array) -> Array:
+            return jnp.where(is_possible(top), jnp.maximum(own - top - rest, IMPOSSIBLE), jnp.nan)
+
+        return self.with_gates(scaled), (top + rest)[:, 0]
 
     def reweigh(self, evidence: Float[Array, "n classes"]) -> tuple[Self, Float[Array, " n"]]:
         """Apply Bayes' rule to some evidence. Also return ln of the evidence's expected value."""

@@ -160,16 +160,12 @@ class Joint(Distribution, Named):
     @property
     def _rows(self) -> Distribution:
         """The distribution with one leading axis, as the arithmetic takes it."""
-        plain, count, axes = (
-            Distribution(self.parts, self.known),
-            math.prod(self._leading),
-            len(self._leading),
-        )
+        plain = Distribution(self.parts, self.known)
+        count, axes = math.prod(self._leading), len(self._leading)
         if axes == 1:
             return plain
-        return plain.with_rows(
-            jax.tree.map(lambda a: a.reshape(count, *a.shape[axes:]), self.per_row())
-        )
+        flat = jax.tree.map(lambda a: a.reshape(count, *a.shape[axes:]), self.per_row())
+        return plain.with_rows(flat)
 
     def _shaped(self, answer: Any) -> Any:
         """Give an answer of `_rows` this joint's leading axes."""

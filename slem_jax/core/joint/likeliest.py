@@ -30,9 +30,8 @@ def every_combination(space: LabelSpace) -> np.ndarray | None:
     if space.n_dims > _MOST_TARGETS:
         return None
     forest = space.solved.forest
-    order = tuple(
-        dict.fromkeys([*(() if forest is None else forest.targets), *range(space.n_dims)])
-    )
+    nodes = () if forest is None else forest.targets
+    order = tuple(dict.fromkeys([*nodes, *range(space.n_dims)]))
     table = enumerate_allowed(space.classes, order, space.solved.clauses)
     return None if table is None else table[:, np.argsort(order)]
 

@@ -122,17 +122,15 @@ class Products(Part):
         logs = self.each(products.potentials)
         if self.gates.shape[1] > 1 or self.space.has_graph:
             logs = jnp.concatenate([logs, self.log_marginals()[:, None]], axis=1)
-        best = dataclasses.replace(self, logs=logs).each(
-            functools.partial(products.best_sums, count=k)
-        )
+        search = functools.partial(products.best_sums, count=k)
+        best = dataclasses.replace(self, logs=logs).each(search)
         return best.reshape(best.shape[0], best.shape[1] * k, best.shape[3])
 
     def draw(self, key: Array) -> Int[Array, "n q"]:
         """Each group takes its best joint class after Gumbel noise, which is a fair draw."""
         of_gates, of_groups = jax.random.split(key)
-        logs = self.logs[
-            jnp.arange(self.logs.shape[0]), jax.random.categorical(of_gates, self.gates)
-        ]
+        components = jax.random.categorical(of_gates, self.gates)
+        logs = self.logs[jnp.arange(self.logs.shape[0]), components]
         noisy = logs + jax.random.gumbel(of_groups, logs.shape, logs.dtype)
         return labels_of(self.layout, products.pick(self.layout, noisy))
 
@@ -186,9 +184,8 @@ class Listing(Part):
         return jnp.asarray(self.combinations)
 
     def draw(self, key: Array) -> Int[Array, "n q"]:
-        return take_combinations(
-            self.combinations, jax.random.categorical(key, self.gates)[:, None]
-        )[:, 0]
+        places = jax.random.categorical(key, self.gates)
+        return take_combinations(self.combinations, places[:, None])[:, 0]
 
 
 def take_combinations(y: Array, places: Int[Array, "n k"]) -> Int[Array, "n k q"]:

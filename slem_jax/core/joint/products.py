@@ -70,9 +70,8 @@ def _nodes(grouping: Grouping) -> Nodes:
     assert forest is not None
     groups, classes = grouping.owners[forest.targets], np.arange(forest.allowed.shape[2])
     columns = (np.cumsum(sizes) - sizes)[groups, None] + classes
-    return Nodes(
-        forest, groups, np.where(classes < sizes[groups, None], columns, -1).astype(np.int32)
-    )
+    columns = np.where(classes < sizes[groups, None], columns, -1)
+    return Nodes(forest, groups, columns.astype(np.int32))
 
 
 def log_tables(layout: Grouping, p: Float[Array, "n s"]) -> Float[Array, "n s"]:
@@ -118,9 +117,8 @@ def log_chances(layout: Grouping, logs: Float[Array, "n c s"], y: Array) -> Floa
     else:
         logs = potentials(layout, logs.reshape(-1, logs.shape[2])).reshape(logs.shape)
     picks = picks.reshape(*y.shape[:-1], picks.shape[1]).swapaxes(-1, -2)
-    return jnp.where(
-        whole[:, None] if y.ndim == 3 else whole[None, None], matmul(logs, picks), IMPOSSIBLE
-    )
+    whole = whole[:, None] if y.ndim == 3 else whole[None, None]
+    return jnp.where(whole, matmul(logs, picks), IMPOSSIBLE)
 
 
 def reweigh(
@@ -191,11 +189,8 @@ def best_sums(layout: Grouping, terms: Float[Array, "n s"], count: int) -> Int[A
         own = jnp.where(later & other & is_possible(scores), total[:, None] - losses, -jnp.inf)
         totals = totals.at[rows, source, column].set(-jnp.inf).at[:, index].set(own)
         best = best.at[rows, source].set(jnp.max(totals[rows, source], axis=1))
-        state = (
-            deviations.at[:, index].set(forced),
-            totals,
-            best.at[:, index].set(own.max(axis=1)),
-        )
+        best = best.at[:, index].set(own.max(axis=1))
+        state = deviations.at[:, index].set(forced), totals, best
         return state, jnp.where(total[:, None] > -jnp.inf, labels_of(layout, picks), -1)
 
     blank = jnp.full((n, count, s), -jnp.inf, scores.dtype)

@@ -261,9 +261,8 @@ def make_forest(parents: dict[int, int], allowed: dict[int, np.ndarray]) -> Fore
         run = Run(*(np.full((stop - start, width), fill, np.int32) for fill in (-1, width)))
         for line, depth in enumerate(range(start, stop)):
             run.nodes[line, : len(levels[depth])] = [nodes[target] for target in levels[depth]]
-            run.parents[line, : len(levels[depth])] = [
-                slots[parents[target]] for target in levels[depth]
-            ]
+            above = [slots[parents[target]] for target in levels[depth]]
+            run.parents[line, : len(above)] = above
         runs.append(run)
     above = [nodes[parents[target]] for target in targets]
     # JAX remembers a constant's type, so int64 would not serve both with and without float64.

@@ -100,16 +100,9 @@ class Grouping:
 
 def pair_targets(space: LabelSpace) -> Partition:
     """The paper's grouping: the smallest target with the largest, and so on inwards."""
-    ruled = (
-        {target for clause in space.solved.clauses for target in clause.masks}
-        if space.rules
-        else ()
-    )
-    order = [
-        target
-        for target in np.argsort(space.classes, kind="stable").tolist()
-        if target not in ruled
-    ]
+    ruled = {target for clause in space.solved.clauses for target in clause.masks}
+    by_size = np.argsort(space.classes, kind="stable").tolist()
+    order = [target for target in by_size if target not in ruled]
     alone = [(order.pop(),)] if len(order) % 2 else []
     groups: list[tuple[int, ...]] = []
     for small, large in zip(order[: len(order) // 2], reversed(order)):
@@ -163,17 +156,14 @@ def make_grouping(
         }
         check_choice("a named grouping", partition, named)
         partition = named[partition]
-    if (
-        not all(partition)
-        or tuple(sorted(target for group in partition for target in group)) != targets
-    ):
+    if not all(partition) or tuple(sorted(itertools.chain(*partition))) != targets:
         raise ValueError(
             f"a grouping must hold each target from 0 to {targets[-1]} exactly once, "
             f"in groups that are not empty; got {partition}"
         )
     if space.rules:
         partition = _around_rules(space, partition)
-    tables = {unit.targets: unit.table for unit in space.solved.units} if space.rules else {}
+    tables = {unit.targets: unit.table for unit in space.solved.units}
     large = [
         len(group) > 1
         and group not in tables
@@ -222,9 +212,8 @@ def holds_units(grouping: Grouping, space: LabelSpace) -> bool:
 def without_forbidden(grouping: Grouping, space: LabelSpace) -> tuple[Grouping, np.ndarray]:
     """The groups in `space`, less the joint classes that break a rule; and which stay."""
     owners, kept = grouping.owners, [np.ones(size, bool) for size in grouping.sizes]
-    in_forest = (
-        () if (forest := forest_of(space, grouping)) is None else set(forest.targets.tolist())
-    )
+    forest = forest_of(space, grouping)
+    in_forest = () if forest is None else set(forest.targets.tolist())
     for masks, _ in space.solved.clauses:
         if (target := min(masks)) not in in_forest:
             group, table = grouping.groups[owners[target]], grouping.tables[owners[target]]
@@ -330,9 +319,8 @@ def joint_classes(grouping: Grouping, y: np.ndarray) -> np.ndarray:
     """
     columns = []
     for group, table in zip(grouping.groups, grouping.tables):
-        _, first, back = np.unique(
-            np.vstack([table, y[:, group]]), axis=0, return_index=True, return_inverse=True
-        )
+        both = np.vstack([table, y[:, group]])
+        _, first, back = np.unique(both, axis=0, return_index=True, return_inverse=True)
         places = first[back.ravel()[len(table) :]]
         if ((places >= len(table)) & (y >= 0).all(axis=1)).any():
             raise ValueError(f"y has a combination of classes that group {group}'s table lacks")

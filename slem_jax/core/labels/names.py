@@ -48,11 +48,8 @@ class Names:
     def target(self, label: Any) -> int:
         """Return the position of a target that is given by its name or by its position."""
         count = len(self.labels)
-        if (
-            isinstance(label, int | np.integer)
-            and not isinstance(label, bool)
-            and 0 <= label < count
-        ):
+        is_position = isinstance(label, int | np.integer) and not isinstance(label, bool)
+        if is_position and 0 <= label < count:
             return int(label)
         if not isinstance(label, str):
             raise ValueError(f"there is no label {label!r}; give a name, or 0 to {count - 1}")
@@ -93,9 +90,8 @@ class Names:
                 value: -1 if is_blank(value) else self.find_class(label, value)
                 for value in set(values.flat)
             }
-            numbered[..., self.target(label)] = np.reshape(
-                [*map(places.get, values.flat)], values.shape
-            )
+            found = [places[value] for value in values.flat]
+            numbered[..., self.target(label)] = np.reshape(found, values.shape)
         return numbered
 
     def positive(self, label: Any) -> tuple[int, ...]:

@@ -134,16 +134,14 @@ def number_rules(rules: Any, names: Names, by_value: bool = False) -> tuple[Rule
     def numbered(label: Any, own: tuple | None) -> tuple[int, tuple[int, ...]]:
         if own is None:
             return names.target(label), names.positive(label)
-        return names.target(label), tuple(
-            sorted({names.find_class(label, c, by_value) for c in own})
-        )
+        classes = {names.find_class(label, value, by_value) for value in own}
+        return names.target(label), tuple(sorted(classes))
 
     result = []
     for rule in flatten_rules(rules):
         try:
-            when, then = (
-                tuple(numbered(*pair) for pair in side) for side in (rule.when, rule.then)
-            )
+            when = tuple(numbered(*pair) for pair in rule.when)
+            then = tuple(numbered(*pair) for pair in rule.then)
         except ValueError as error:
             raise ValueError(f"in the rule {rule}, {error}") from None
         text = rule.text

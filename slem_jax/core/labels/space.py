@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from slem_jax.core.checks import as_codes, check_count
-from slem_jax.core.devices import predicting_size, repeat_row
+from slem_jax.core.devices import repeat_row, round_rows
 from slem_jax.core.labels.forest import Graph
 from slem_jax.core.labels.names import Names
 from slem_jax.core.labels.rules import Rule, number_rules
@@ -151,7 +151,7 @@ def check_rules(space: LabelSpace, y: Any, name: str = "y", places: Any = 0) -> 
         return
     y = np.asarray(y, np.int32)
     with jax.core.eval_context():  # they may be constants inside a user's jit
-        allowed = np.asarray(space.allows(repeat_row(y, predicting_size(len(y)))))[: len(y)]
+        allowed = np.asarray(space.allows(repeat_row(y, round_rows(len(y), 1))))[: len(y)]
     if not allowed.all():
         row, others = int(allowed.argmin()), int(np.sum(~allowed)) - 1
         where = places(row) if callable(places) else f"row {places + row}"

@@ -54,9 +54,8 @@ def solve_rules(classes: tuple[int, ...], rules: tuple[Rule, ...]) -> Solved:
     for own in _connected(len(classes), clauses):
         targets = tuple(dict.fromkeys(target for clause in own for target in clause.masks))
         tangles = _tangles(own)
-        small = (
-            math.prod(classes[target] for target in targets) <= SMALL and len(ruled) <= FEW_RULED
-        )
+        combinations = math.prod(classes[target] for target in targets)
+        small = combinations <= SMALL and len(ruled) <= FEW_RULED
         if len(targets) > 1 and not small and not tangles:
             trees.append(own)
         elif (table := enumerate_allowed(classes, targets, own)) is not None:
@@ -67,8 +66,8 @@ def solve_rules(classes: tuple[int, ...], rules: tuple[Rule, ...]) -> Solved:
         else:
             raise ValueError(
                 f"the rules that link {len(targets):,} labels cannot be solved exactly: they allow "
-                f"too many combinations to list, and are neither a hierarchy nor a tree of rules on two labels each, "
-                f"because of {_named(_tangles(own))}; "
+                "too many combinations to list, and are neither a hierarchy nor a tree of rules on "
+                f"two labels each, because of {_named(_tangles(own))}; "
                 "write classes that exclude each other as one label"
             )
     return Solved(clauses, units, _join(classes, trees) if trees else None)
@@ -177,10 +176,8 @@ def enumerate_allowed(
     classes: tuple[int, ...], targets: tuple[int, ...], clauses: list[Clause]
 ) -> np.ndarray | None:
     """The allowed combinations, grown by one target at a time; None if they are too many."""
-    place, due = (
-        {target: index for index, target in enumerate(targets)},
-        collections.defaultdict(list),
-    )
+    place = {target: index for index, target in enumerate(targets)}
+    due = collections.defaultdict(list)
     for clause in clauses:
         due[max(clause.masks, key=place.__getitem__)].append(clause)
     table = np.zeros((1, 0), np.int32)

@@ -13,7 +13,7 @@ from jax import Array
 
 from slem_jax.core.checks import NULLS, as_array
 from slem_jax.core.linalg import matmul
-from slem_jax.core.pytree import is_traced
+from slem_jax.core.pytree import is_traced, numpy_for
 from slem_jax.core.rows import add_by_cell, as_weights
 
 
@@ -206,9 +206,8 @@ def _mean_where(scores: Any, present: Any) -> Any:
 def _with_misses(y: Any, y_hat: Any) -> tuple[Any, Any, Any]:
     """Code the labels, and say whether all are 0 or 1. If so, a predicted -1 is the wrong one."""
     y, y_hat = comparable(y, y_hat)
-    xp = jnp if is_traced(y) else np
     binary = ((abs(y) <= 1) & (abs(y_hat) <= 1)).all()
-    return y, xp.where(binary & (y != -1) & (y_hat == -1), 1 - y, y_hat), binary
+    return y, numpy_for(y).where(binary & (y != -1) & (y_hat == -1), 1 - y, y_hat), binary
 
 
 def _count_classes(y: Any, y_hat: Any, weights: Any) -> tuple[ClassCounts, ClassCounts]:
@@ -276,7 +275,7 @@ def comparable(y: Any, y_hat: Any) -> tuple[Any, Any]:
     """
     (y, true_sound), (y_hat, sound) = as_classes(y, "y"), as_classes(y_hat, "y_hat")
     check_shapes(y, y_hat)
-    xp = jnp if is_traced((y, y_hat)) else np
+    xp = numpy_for(y, y_hat)
     known = (y != -1) & true_sound & sound
     return xp.where(known, y, -1), xp.where(known, y_hat, -1)
 
@@ -300,7 +299,7 @@ def as_classes(labels: Any, name: str) -> tuple[Any, Any]:
     if labels.dtype == object:
         labels = np.where(np.isin(labels.astype(str), NULLS), -1, labels)
     labels = as_array(labels, f"the labels {name}")
-    xp = jnp if is_traced(labels) else np
+    xp = numpy_for(labels)
     labels = xp.asarray(labels)
     if labels.dtype.kind in "biu":
         return labels.astype(int), True

@@ -16,7 +16,7 @@ from jax import Array
 
 from slem_jax.core.checks import as_probabilities, check_choice, check_count
 from slem_jax.core.metrics.labels import as_classes, ratio_over_rows
-from slem_jax.core.pytree import is_traced
+from slem_jax.core.pytree import is_traced, numpy_for
 from slem_jax.core.rows import as_weights
 
 SMALLEST_PROBABILITY = 1e-7  # about float32's resolution next to 1
@@ -73,8 +73,9 @@ def mean_surprise(log_prob: Any, y: Any, weights: Any) -> Array:
 
 def with_two_classes(probabilities: Any) -> Any:
     """Give a target with one class a second, of probability 0. It is a label that is never on."""
-    xp = jnp if is_traced(probabilities) else np
-    return xp.pad(probabilities, ((0, 0), (0, int(probabilities.shape[1] == 1))))
+    return numpy_for(probabilities).pad(
+        probabilities, ((0, 0), (0, int(probabilities.shape[1] == 1)))
+    )
 
 
 def check_classes(y: Any, probabilities: Any) -> tuple[Any, list[Any]]:
@@ -97,7 +98,7 @@ def check_classes(y: Any, probabilities: Any) -> tuple[Any, list[Any]]:
             f"the label y[{row}, {target}] is {y[row, target]}, a class that has no column of "
             "probabilities"
         )
-    xp = jnp if is_traced((y, parts)) else np
+    xp = numpy_for(y, parts)
     errors = xp.stack([xp.maximum(abs(p.sum(axis=1) - 1), -p.min(axis=1)) for p in parts], axis=1)
     sound &= (((errors <= _TRACED_SLACK) & ~stray) | (y == -1)).all()
     return xp.where(sound, y, -1), parts
@@ -190,7 +191,7 @@ def against_the_rest(y: Any, probabilities: Sequence[Any]) -> tuple[Any, Any]:
 
     The flag is 1 if the row has the class, 0 if it has another, and -1 if its label is missing.
     """
-    xp = jnp if is_traced((y, probabilities)) else np
+    xp = numpy_for(y, probabilities)
     truth, scores = [], []
     for labels, p in zip(y.T[:, :, None], map(with_two_classes, probabilities)):
         classes = np.arange(int(p.shape[1] == 2), p.shape[1])

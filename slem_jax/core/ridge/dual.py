@@ -288,10 +288,8 @@ class DualFactor(Factor):
         self, targets: Array, solution: Solution, rows: Array, originals: Array
     ) -> Array:
         # Copies act as one row that has all their weight, and the sum of their coefficients.
-        weights, coefficients = (
-            jax.ops.segment_sum(part, originals, len(originals))[rows]
-            for part in (self.weights, solution.coefficients)
-        )
+        weights = jax.ops.segment_sum(self.weights, originals, len(originals))[rows]
+        coefficients = jax.ops.segment_sum(solution.coefficients, originals, len(originals))[rows]
         root = self.root
         merged = (originals[:, None] == rows[None]) * root[:, None]
         merged /= jnp.sqrt(jnp.where(weights > 0, weights, 1))[None]

@@ -10,7 +10,7 @@ import pytest
 import scipy.sparse
 
 import slem_jax as sj
-from slem_jax.core.devices import predicting_size, training_size
+from slem_jax.core.devices import round_rows, training_size
 from slem_jax.estimators import SLEMClassifier
 from tests.problems import KEY, problem
 
@@ -26,7 +26,7 @@ def test_sizes_are_few_and_waste_little():
     counts = np.arange(1, 4097)
     sizes = np.array([training_size(int(n)) for n in counts])
     assert len(set(sizes)) < 35 and (sizes >= counts).all() and (sizes / counts)[128:].max() < 1.25
-    assert all(n <= predicting_size(n) < max(2 * n, 33) for n in range(1, 9999))
+    assert all(n <= round_rows(n, 1) < max(2 * n, 33) for n in range(1, 9999))
 
 
 def test_nearby_row_counts_compile_nothing_new(caplog):
