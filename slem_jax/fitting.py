@@ -1,4 +1,4 @@
-"""`fit`: from arrays, a table or batches to a model. This is the one place that tells them apart."""
+"""`fit` makes a model from arrays, a table or batches, and is the one place to tell them apart."""
 
 import dataclasses
 from typing import Any
@@ -37,7 +37,7 @@ def fit(
     """Train `method` and return its model.
 
     Args:
-        method: Such as `SLEM()` or `AutoSLEM()`.
+        method: The way to learn, such as `SLEM()` or `AutoSLEM()`.
         key: A PRNG key, the only source of randomness.
         x: Features, (n, d), which are scaled unless you gave the method a kernel, a network or a
             learner. Or a `Dataset`, without `y`: then the model predicts from tables, in their own
@@ -46,11 +46,12 @@ def fit(
         y: Classes numbered from 0, (n, q).
         space: Each target's number of classes. It is read from `y` by default, so it must be
             given when `y` is traced.
-        weights: One a row. Only their ratios count, and a weight of 0 drops the row. With a
-            `Dataset`, this and the next two may follow either `data.y` or the table that was read.
-        observed: (n, q), False where a label is missing. There `y` is ignored.
-        groups: One value a row, such as its subject. Where a method holds rows out to tune or
-            calibrate itself, rows of one group stay together.
+        weights: A weight for each row, (n,). Only their ratios count, and a weight of 0 drops the
+            row. With a `Dataset`, this and the next two may follow either `data.y` or the table
+            that was read.
+        observed: Booleans, (n, q), False where a label is missing. There `y` is ignored.
+        groups: A value for each row, (n,), such as its subject. Where a method holds rows out to
+            tune or calibrate itself, rows of one group stay together.
         mesh: Devices to share out the rows, for a linear, Nystrom or neural fit. The rows may be
             global arrays, of which each process holds only its own part.
 
@@ -93,7 +94,7 @@ def fit(
 def _batches_to_read(
     method: Method, key: Array, x: Any, y: Any, space: Any, weights: Any, *per_row: Any
 ) -> Batches | None:
-    """The batches that were given; or those of a large sparse x, if the method can stream it."""
+    """Return the given batches, or those of a large sparse x that can be streamed, or else None."""
     batches = as_batches(x, y, space, weights)
     plain = all(part is None for part in per_row) and not is_traced((method, key, y, weights))
     if y is not None:

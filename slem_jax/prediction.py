@@ -1,4 +1,4 @@
-"""Labels, probabilities, joints and sets, for every model."""
+"""These functions predict labels, probabilities, joints and sets from any model."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -52,11 +52,11 @@ def predict(
     """Predict labels, (n, q).
 
     Args:
-        model: From `fit` or `load`.
+        model: The result of `fit` or `load`.
         x: Features, (n, d). A model fitted on a `Dataset` also takes a DataFrame, matches its
-            columns by name, and returns a DataFrame of class names. Likewise it answers a dict,
+            columns by name, and returns a DataFrame of class names. It also answers a dict,
             which is one row, with a dict, and a list of dicts with a list.
-        loss: What to be best at: "subset" (exact match), "hamming", or "f1" for binary labels.
+        loss: What to be best at: "subset" (exact match), "hamming", or "f1" for binary targets.
         known: Labels that are known already, which then inform the others: (n, q) integers with
             -1 where unknown, or some label columns by name, as x has them, blank where unknown.
         balance: Targets, by number or name, in which to be best at balanced accuracy, so that
@@ -93,7 +93,16 @@ def predict(
 def predict_proba(
     model: Any, x: Any, *, known: Any = None, mesh: Mesh | None = None
 ) -> list[Array]:
-    """Class probabilities: one (n, K_j) array a target. NaN where `predict` gives -1.
+    """Return the classes' probabilities, as one (n, K_j) array for each target.
+
+    Under jit and vmap, a failed model or a row with NaN gives NaN, where `predict` gives -1.
+
+    Args:
+        model: The result of `fit` or `load`.
+        x: Features, (n, d), or a table or dicts of them, as `predict` takes.
+        known: Labels that are known already, which then inform the others: (n, q) integers with -1
+            where unknown, or some targets' columns by name, blank where unknown.
+        mesh: Devices to spread the rows over.
 
     >>> [p.shape for p in sj.predict_proba(model, x)]
     [(60, 3), (60, 2), (60, 4)]
@@ -104,7 +113,13 @@ def predict_proba(
 
 
 def probability_table(model: Any, x: Any, *, known: Any = None) -> Any:
-    """`predict_proba` as a DataFrame, with columns (label, class) and the index of x.
+    """Return `predict_proba` as a DataFrame, with columns (label, class) and the index of x.
+
+    Args:
+        model: The result of `fit` or `load`.
+        x: Features, (n, d), or a table or dicts of them, as `predict` takes.
+        known: Labels that are known already, which then inform the others: (n, q) integers with -1
+            where unknown, or some targets' columns by name, blank where unknown.
 
     >>> sj.probability_table(model, x)["y2"].shape
     (60, 4)
@@ -118,9 +133,16 @@ def probability_table(model: Any, x: Any, *, known: Any = None) -> Any:
 
 
 def predict_joint(model: Any, x: Any, *, known: Any = None, mesh: Mesh | None = None) -> Joint:
-    """The joint distribution of each row's labels. It works under jit, vmap and grad.
+    """Return the joint distribution of each row's labels. It works under jit, vmap and grad.
 
-    Its `decide` may differ from `predict` where the model has a way of its own, as LOMP is.
+    The joint's `decide` may differ from `predict` where the model has its own decoder, as LOMP is.
+
+    Args:
+        model: The result of `fit` or `load`.
+        x: Features, (n, d), or a table or dicts of them, as `predict` takes.
+        known: Labels that are known already, which then inform the others: (n, q) integers with -1
+            where unknown, or some targets' columns by name, blank where unknown.
+        mesh: Devices to spread the rows over.
 
     >>> sj.predict_joint(model, x).log_prob(y).shape
     (60,)
@@ -138,8 +160,8 @@ def predict_sets(
     No set is empty. With too few held-out rows for the coverage, a set holds every class.
 
     Args:
-        model: One that held rows out from itself, such as a `Calibrated` or an `AutoSLEM`.
-        x: Rows, as for `predict`.
+        model: A model that held rows out from itself, such as a `Calibrated` or an `AutoSLEM`.
+        x: Features, (n, d), or a table or dicts of them, as `predict` takes.
         coverage: The chance that a set holds the true class, over new rows like the held-out ones.
         per: With "target" that holds on average over all rows. With "class" it holds among the
             rows of each class, so that rare classes are covered too.
@@ -162,8 +184,8 @@ def predict_combinations(
     """Return the whole rows of labels that cannot be ruled out, likeliest first.
 
     Args:
-        model: One that held rows out from itself, such as a `Calibrated` or an `AutoSLEM`.
-        x: Rows, as for `predict`.
+        model: A model that held rows out from itself, such as a `Calibrated` or an `AutoSLEM`.
+        x: Features, (n, d), or a table or dicts of them, as `predict` takes.
         coverage: The chance that a set holds the true row, over new rows like the held-out ones.
         most: The most combinations to list for a row.
         mesh: Devices to spread the rows over.
@@ -184,7 +206,7 @@ def predict_combinations(
 
 
 def as_promise(model: Any, at_least: Any) -> tuple[Any, Any]:
-    """Check `predict`'s argument of that name. Return the query that keeps it, and its level."""
+    """Check the `at_least` of `predict`. Return the query that keeps the promise, and its level."""
     if not isinstance(at_least, Mapping) or len(at_least) != 1:
         raise ValueError("at_least takes one promise: {'exact_match': 0.9} or {'recall': 0.9}")
     ((name, level),), space = at_least.items(), model.space
@@ -236,6 +258,11 @@ def _failed(answer: Any) -> Any:
 
 
 def _answer(model: Any, x: Any, what: Any, known: Any, mesh: Mesh | None, costs: Any = None) -> Any:
+    """Check x and the known labels, and return the model's answer to the query `what`.
+
+    A large sparse x is answered in blocks. `costs` holds the query's numbers: a decision's costs,
+    or a promise's level. Unless it is traced, an answer that is not finite raises `FitError`.
+    """
     if scipy.sparse.issparse(x) and x.shape[0] > (size := BLOCK_CELLS // x.shape[-1] + 1):
         blocks = blocks_of((x.tocsr(), known), size)
         with precision_of(model):

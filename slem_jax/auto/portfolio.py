@@ -1,6 +1,6 @@
-"""Learners behind one calibration, which turns their held-out scores into a `Joint`.
+"""A `Portfolio` puts learners behind one calibration, which turns their scores into a `Joint`.
 
-The fitted portfolio holds the learners' scorers, and what was learned from their scores.
+The fitted portfolio holds the learners' scorers, and what was learned from their held-out scores.
 """
 
 import dataclasses
@@ -30,17 +30,17 @@ from slem_jax.core.rows import Rows
 from slem_jax.ilf.factors import plan_grouping
 
 MOST_ROWS = 16_384  # to calibrate on, where no learner pays a solve for each
-MOST_SCORES = 2**19  # rows times classes, likewise: each step of the calibration reads them all
+MOST_SCORES = 2**19  # rows times classes to calibrate on, since each step reads them all
 LONG_ROWS, LONG_CELLS = 4096, 1_000_000  # past either, an eager fit shows its progress
 
 
 @pytree
 class PortfolioModel(LayerModel):
-    """A fitted `AutoSLEM`, `Portfolio` or learner.
+    """`fit` gives this model for an `AutoSLEM`, a `Portfolio` or a single learner.
 
     Attributes:
         scorers: The fitted learners.
-        relevances: (d,), each feature's share of the variation in the predictions.
+        relevances: Each feature's share of the variation in the predictions, (d,).
             They sum to 1, less the share of any of a table's columns that x lacks.
     """
 
@@ -52,14 +52,14 @@ class PortfolioModel(LayerModel):
 
     @property
     def ridge(self) -> Array:
-        """The kernel's learned penalty; NaN if no kernel ran, and 0 if its trial dropped it."""
+        """This is the kernel's learned penalty: NaN if none ran, and 0 if its trial dropped it."""
         ridges = (scorer.ridge for scorer in self.scorers if hasattr(scorer, "ridge"))
         return next(ridges, jnp.full(np.shape(self.status), jnp.nan))
 
 
 @pytree
 class Portfolio(OwnFeatures):
-    """Learners, weighted for each target and calibrated on rows that they did not train on.
+    """Weight some learners for each target, and calibrate them on rows they did not train on.
 
     Attributes:
         learners: Any of `LearnedKernel`, `Networks` and `BoostedTrees`.
@@ -76,6 +76,7 @@ class Portfolio(OwnFeatures):
     mixing: bool = static(default=True)
 
     def __post_init__(self) -> None:
+        """Make the grouping hashable, and turn a list of learners into a tuple."""
         object.__setattr__(self, "grouping", freeze_partition(self.grouping))
         if isinstance(self.learners, list):
             object.__setattr__(self, "learners", tuple(self.learners))
@@ -110,6 +111,7 @@ class Portfolio(OwnFeatures):
         return own + sum(learner.workspace(space, shape) for learner in self.learners)
 
     def _most_rows(self, space: LabelSpace) -> int:
+        """Return the most rows to calibrate on. It can be more if every learner is a bag."""
         if any(learner.members is None for learner in self.learners):
             return CALIBRATION_ROWS
         return min(MOST_ROWS, max(CALIBRATION_ROWS, MOST_SCORES // sum(space.classes)))

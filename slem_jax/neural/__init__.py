@@ -1,1 +1,1 @@
-"""Networks: `Head` for your own, `NeuralSLEM`, and minibatch training."""
+"""This package holds `Head`, which ends your own network, and `NeuralSLEM`, which trains one."""

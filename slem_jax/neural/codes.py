@@ -1,4 +1,4 @@
-"""Networks that output SLEM's codes: their head, and the two losses that train them."""
+"""This module holds the head and the two losses of a network that outputs SLEM's codes."""
 
 import dataclasses
 from typing import Any
@@ -31,7 +31,7 @@ from slem_jax.slem.projection import Recovery, fill_in, prepare_recovery, recove
 
 @pytree
 class CodeHead(BaseHead):
-    """A head that takes the outputs for codes z = A v, and recovers v from them.
+    """This head takes the outputs for codes z = A v, and recovers v from them.
 
     Attributes:
         codebook: The matrix A and its groups.
@@ -61,7 +61,8 @@ class CodeHead(BaseHead):
     def possible(self, y: Int[Array, "n q"], partial: bool) -> Float[Array, "n s"]:
         """Return 1 for each joint class that was seen in training and agrees with a row's labels.
 
-        A group that cannot express them counts as missing, or as empty in a row of padding.
+        With `partial`, a label of -1 is missing, and a group that cannot express the row's labels
+        counts as missing too. Otherwise such a group gets only zeros, as in a row of padding.
         """
         grouping, seen = self.codebook.grouping, self.codebook.seen[None]
         agrees = compatible(grouping, y, y >= 0 if partial else None, self.bias.dtype) * seen
@@ -90,18 +91,19 @@ def slem_loss(
     gamma1: Scalar = 1.0,
     gamma2: Scalar = 1.0,
 ) -> Array:
-    """The paper's loss, averaged over rows; a network's regulariser is the optimiser's business.
+    """Return the paper's loss, averaged over rows. Regularising is left to the optimiser.
 
         |h - z|^2 + gamma1 min over v^ of (|h - A v^|^2 + gamma2 |v^ - v|_1)
 
     Args:
-        codebook: From `make_codebook`. Close over it, so that jit inverts it only once.
+        codebook: The result of `make_codebook`. Close over it, so that jit inverts it only once.
         outputs: The network's h, (n, codebook.code_size), in any float type.
-        y: Labels, (n, q).
-        weights: One a row.
-        mask: (n, q), False for a missing label, whose entry in y may then be any integer. What
-            is missing of v is filled in from the network's own output, so it costs nothing.
-        gamma1, gamma2: As for `SLEM`.
+        y: The labels, (n, q).
+        weights: A weight for each row, (n,).
+        mask: Booleans, (n, q), False for a missing label, whose entry in y may then be any integer.
+            What is missing of v is filled in from the network's own output, so it costs nothing.
+        gamma1: The weight of the second term, a scalar, as for `SLEM`.
+        gamma2: The weight of the L1 norm within that term, a scalar, as for `SLEM`.
 
     >>> codebook = sj.make_codebook(key, sj.LabelSpace((3, 2, 4)))
     >>> round(float(slem_loss(codebook, sj.encode(codebook, y), y)), 4)
@@ -127,10 +129,19 @@ def cross_entropy_loss(
     mask: Any = None,
     temperature: Scalar = 1.0,
 ) -> Array:
-    """-ln p(y), averaged over rows, where p is `decode_proba(codebook, outputs, temperature=...)`.
+    """Return -ln p(y), averaged over rows, where p is what `decode_proba` makes of the outputs.
 
-    The arguments are as for `slem_loss`; a missing label is summed out. Decode such a network by
-    projection, the default. An orthogonal codebook trains best, as its inverse stretches nothing.
+    Decode a network that was trained on this loss by projection, the default. An orthogonal
+    codebook trains best, as its inverse stretches nothing.
+
+    Args:
+        codebook: The result of `make_codebook`. Close over it, so that jit inverts it only once.
+        outputs: The network's outputs, (n, codebook.code_size), in any float type.
+        y: The labels, (n, q).
+        weights: A weight for each row, (n,).
+        mask: Booleans, (n, q), False for a missing label, which is summed out. Its entry in y may
+            be any integer.
+        temperature: A positive scalar. Give the same one to `decode_proba`.
 
     >>> codebook = sj.make_codebook(key, sj.LabelSpace((3, 2, 4)), kind="orthogonal")
     >>> round(float(np.exp(cross_entropy_loss(codebook, np.zeros((60, 10)), y))))  # a blind guess
@@ -145,6 +156,7 @@ def cross_entropy_loss(
 
 
 def _bound(codebook: Codebook) -> Array:
+    """Return the Lipschitz bound of the codebook's matrix, which sets the step size of APG."""
     return lipschitz(codebook.matrix)
 
 
@@ -157,7 +169,7 @@ def squared_losses(
     gamma1: Scalar,
     gamma2: Scalar,
 ) -> Float[Array, " n"]:
-    """Each row's term of `slem_loss`."""
+    """Return each row's term of `slem_loss`. `bound` is the result of `lipschitz(matrix)`."""
     matrix = lax.optimization_barrier(matrix)  # XLA is slow to fold a large constant one
     residual = outputs - matmul(one_hot, matrix.T)
     # The loss is a minimum over v^, so holding v^ still gives its true gradient.
@@ -176,7 +188,11 @@ def cross_entropies(
     temperature: Scalar,
     partial: bool = False,
 ) -> Float[Array, " n"]:
-    """Each row's term of `cross_entropy_loss`. With `partial`, several classes may be possible."""
+    """Return each row's term of `cross_entropy_loss`.
+
+    `possible` marks the joint classes that agree with the row's labels. With `partial`, a group may
+    have several, whose probabilities are summed.
+    """
     recovery = lax.optimization_barrier(recovery)
     log_p = log_link(recovery.codebook, recover(recovery, outputs), temperature)
     if not partial:
@@ -186,13 +202,20 @@ def cross_entropies(
 
 
 def possible_classes(grouping: Grouping, y: Array, mask: Array | None, dtype: Any) -> Array:
-    """`compatible`, with NaN for a row whose labels some group cannot express."""
+    """Return 1 for each joint class that agrees with a row's labels, (n, s).
+
+    A row whose labels some group cannot express is all NaN.
+    """
     agrees = compatible(grouping, y, mask, dtype)
     valid = jnp.all(segment_sums(agrees, grouping.sizes) > 0, axis=1, keepdims=True)
     return jnp.where(valid, agrees, jnp.nan)
 
 
 def _checked(codebook: Codebook, outputs: Any, y: Any, weights: Any, mask: Any) -> tuple[Any, ...]:
+    """Check the arguments that both losses take, and return them in the same order.
+
+    A row whose labels are all masked gets a weight of 0.
+    """
     codebook, outputs = as_codes_of(codebook, outputs, "the network's output")
     weights = as_weights(weights, len(outputs), outputs.dtype, relative=True)
     y = as_array(y, "y")

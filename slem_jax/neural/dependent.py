@@ -1,10 +1,9 @@
-"""From a network's outputs to labels that depend on each other: by components, rules or both.
+"""This module turns a network's outputs into targets that depend on each other.
 
-The outputs are a `IndependentHead`'s, which give logits u, and then a gate for each component.
-Component c has the logits u + offsets[c], and draws as in `labels/products.py`, so it obeys the
-rules.
-
-A head's components, as a mixture of products that is fitted to the training labels alone.
+The dependence comes from components, from rules, or from both. The first outputs are those of an
+`IndependentHead`, which give logits u, and a gate for each component follows them. Component c has
+the logits u + offsets[c], and draws as in `core/joint/products.py`, so it obeys the rules. The
+offsets come from a mixture of products that is fitted to the training labels alone.
 """
 
 import jax
@@ -50,11 +49,14 @@ PRIOR_ROWS = 4.0  # of the overall shares in each table, so that no component ru
 
 @pytree
 class DependentHead(BaseHead):
-    """A head with components, with rules, or with both.
+    """This head makes the targets depend on each other by components, by rules, or by both.
 
     Attributes:
-        offsets: (C, s), for the joint classes of `layout`. With rules alone, C is 1.
-        gates: (C,), ln of the components' shares; None with rules alone.
+        readout: The head of independent targets that gives the logits u.
+        offsets: What each component adds to u, (C, s), for the joint classes of `layout`. With
+            rules alone, C is 1.
+        gates: The ln of the components' shares, (C,); None with rules alone.
+        space: The label space, with its rules.
     """
 
     readout: IndependentHead
@@ -64,31 +66,31 @@ class DependentHead(BaseHead):
 
     @property
     def layout(self) -> Grouping:
-        """A group for each small unit of rules, and for each other label."""
+        """The layout has a group for each small unit of rules, and one for each other target."""
         return finest_grouping(self.space)
 
     @property
     def width(self) -> int:
-        """The number of outputs."""
+        """The network must have the readout's outputs, and one more for each gate."""
         return self.readout.width + (0 if self.gates is None else len(self.gates))
 
     @property
     def bias(self) -> Array:
-        """The outputs that give the mixture that was fitted to the labels."""
+        """These outputs, (width,), give the mixture that was fitted to the labels."""
         own = self.readout.bias
         return own if self.gates is None else jnp.hstack([own, self.gates])
 
     def _logits(
         self, outputs: Float[Array, "n width"]
     ) -> tuple[Float[Array, "n s"], Float[Array, "n c"]]:
-        """u for each joint class, and ln of the components' weights."""
+        """Return the logit u of each joint class, and ln of the components' weights."""
         own, gates = jnp.split(outputs, [self.readout.width], axis=1)
         logits = by_joint_class(self.layout, jnp.maximum(self.readout.class_logits(own), _LOWEST))
         gates = jnp.zeros_like(own[:, :1]) if self.gates is None else jax.nn.log_softmax(gates)
         return logits, gates
 
     def components(self, outputs: Float[Array, "n width"]) -> Products:
-        """Return each row's mixture."""
+        """Return each row's mixture of products."""
         logits, gates = self._logits(outputs)
         raw = Products(self.layout, logits[:, None] + self.offsets[None].astype(gates.dtype), gates)
         return Products(self.layout, raw.each(normalised), gates)
@@ -113,9 +115,10 @@ class DependentHead(BaseHead):
         return Joint((self.components(outputs),))
 
     def log_probabilities(self, outputs: Float[Array, "n width"]) -> Float[Array, "n classes"]:
-        """Of all the classes, side by side."""
+        """Return ln of the marginal probability of every class, with the targets side by side."""
 
         def of_block(block: Array) -> Array:
+            """Return the marginals' logs for a block of rows, with -inf for impossible classes."""
             logs = self.components(block).log_marginals()
             if not self.layout.is_plain:
                 # Each class gets one more column, of no mass, since the rules may leave it none.
@@ -129,7 +132,10 @@ class DependentHead(BaseHead):
         return map_rows(of_block, outputs, width)
 
     def encode(self, y: Int[Array, "n q"]) -> Float[Array, "n width"]:
-        """As for `IndependentHead`, and sure enough to outweigh any offset."""
+        """Return outputs that stand for labels y, surely enough to outweigh any offset.
+
+        A row that breaks a rule gets NaN.
+        """
         sure = self.readout.encode(y) * (1 + 2 * jnp.max(jnp.abs(self.offsets)) / CERTAIN)
         outputs = jnp.pad(sure, ((0, 0), (0, self.width - self.readout.width)))
         return jnp.where(self.space.allows(y)[:, None], outputs, jnp.nan)
@@ -144,7 +150,10 @@ def make_dependent(
     space: LabelSpace,
     components: int | None,
 ) -> DependentHead:
-    """Fit the offsets to labels, of which -1 are missing. Without any, components start at random."""
+    """Build a `DependentHead` on `readout`, with offsets that are fitted to the labels y, (n, q).
+
+    A label of -1 is missing. If y has no rows, the components start at random.
+    """
     layout = finest_grouping(space)
     if len(y) == 0:
         offsets = jax.random.normal(key, (components or 1, layout.size), weights.dtype)
@@ -168,7 +177,7 @@ def check_components(components: int | None) -> None:
 def fit_tables(
     key: Array, layout: Grouping, y: Int[Array, "n q"], weights: Float[Array, "n"], count: int
 ) -> tuple[Float[Array, "count s"], Float[Array, "count"]]:
-    """Each component's tables, and its share of the rows, by expectation maximisation."""
+    """Return each component's tables and its share of the rows, by expectation maximisation."""
     picked, valid = spread_rows(weights, ROWS)
     weights, sizes = weights[picked] * valid, layout.sizes
     picks = _free_choices(layout, y[picked], weights.dtype)
@@ -176,12 +185,14 @@ def fit_tables(
     overall = counts / segment_totals(counts, sizes)
 
     def maximise(memberships: Array) -> tuple[Array, Array]:
+        """Return the tables and shares that suit the rows' memberships, (n, count)."""
         memberships *= weights[:, None]
         counts = matmul(memberships.T, picks) + PRIOR_ROWS * overall
         shares = jnp.sum(memberships, axis=0) + 1
         return counts / segment_totals(counts, sizes), shares / jnp.sum(shares)
 
     def step(_: int, mixture: tuple[Array, Array]) -> tuple[Array, Array]:
+        """Take one step of expectation and one of maximisation."""
         tables, shares = mixture
         return maximise(jax.nn.softmax(matmul(picks, jnp.log(tables).T) + jnp.log(shares)[None]))
 
@@ -191,16 +202,17 @@ def fit_tables(
 
 
 def _free_choices(layout: Grouping, y: Array, dtype: jnp.dtype) -> Float[Array, "n s"]:
-    """One-hot joint classes, but none where a label is missing or a parent leaves no choice."""
+    """Return one-hot joint classes, with none where a label is missing or a parent forces it."""
     picks = one_hot_groups(layout, y, dtype)
     choices = options(layout, segment_argmax(picks, layout.sizes)).astype(dtype)
     return picks * choices * (segment_totals(choices, layout.sizes) > 1)
 
 
 def _spread_seeds(key: Array, picks: Array, weights: Array, count: int) -> Int[Array, "n"]:
-    """Each row's nearest of `count` seed rows, drawn far from each other as in k-means++."""
+    """Return each row's nearest of `count` seed rows, which are drawn far apart as in k-means++."""
 
     def add(distances: Array, key: Array) -> tuple[Array, Array]:
+        """Draw a seed, and return the rows' distances to their nearest seed and to this one."""
         logits = jnp.log(weights * (distances + 1e-6)).astype(jnp.float32)
         seed = jax.random.categorical(key, logits)
         own = jnp.sum(jnp.abs(picks - picks[seed][None]), axis=1)

@@ -1,4 +1,4 @@
-"""`Head`: the loss, the starting bias and the decoder for the end of any network."""
+"""`Head` gives the loss, the starting bias and the decoder for the end of any network."""
 
 import dataclasses
 import functools
@@ -35,21 +35,21 @@ _ROUNDING = 1e-5  # by which a probability that was computed in float32 may pass
 
 @jax.tree_util.register_pytree_with_keys_class
 class Head:
-    """What follows a network's last layer. Its loss and its decoder always belong together.
+    """A head follows a network's last layer. Its loss and its decoder always belong together.
 
     It is a pytree with nothing to train: it has no gradient, and weight decay does not change what
-    it computes. As a field of an Equinox or Flax NNX module it is saved with that.
+    it computes. As a field of an Equinox or Flax NNX module it is saved with that module.
 
     Args:
-        key: A PRNG key, for the codebook.
-        space: Each label's number of classes, or a `LabelSpace`, whose rules the head obeys.
-        y: Training labels, (..., q), for `bias` and the codebook. Without them every class is
-            taken as equally common, and class 0 as the usual one.
+        key: A PRNG key, for the codebook and the components.
+        space: Each target's number of classes, (q,), or a `LabelSpace`, whose rules the head obeys.
+        y: Training labels, (..., q), for `bias` and the codebook. Without them every class is taken
+            as equally common, and class 0 as the usual one.
         code_size: Compress the outputs to so many. With `y`, a code too short for them warns.
         codebook: "learned" from y's correlations, the default if there is y; or random, "sparse".
-        components: Let the labels depend on each other, as a mixture of so many products. They are
+        components: Let the targets depend on each other, as a mixture of so many products. They are
             fitted to y and then fixed, and each adds one output: its weight for that row.
-        mask: As for `loss`: False where a label is missing.
+        mask: Booleans for each row, (...), or each label, (..., q), False for what y is missing.
 
     >>> head = Head(key, (3, 2, 4), y=y)
     >>> head.width, head.joint(head.encode([2, 0, 1])).decide().tolist()
@@ -58,11 +58,12 @@ class Head:
 
     space: LabelSpace
     width: int
-    """The number of outputs that the network must have."""
+    """The network must have this number of outputs."""
     _offsets: Array | None = None
     _gates: Array | None = None
 
     def __new__(cls, *args: Any, **kwargs: Any) -> "Head":
+        """Make a head, which is also a Flax node if Flax NNX has been imported."""
         in_flax = cls is Head and hasattr(sys.modules.get("flax.nnx"), "Pytree")
         return _nnx_head()() if in_flax else super().__new__(cls)
 
@@ -77,6 +78,7 @@ class Head:
         components: int | None = None,
         mask: Any = None,
     ) -> None:
+        """Check the arguments, which the class describes, and fit the head's arrays to y."""
         self.space = space if isinstance(space, LabelSpace) else LabelSpace(space)
         if codebook is not None and code_size is None:
             notify("Head ignores its codebook, since without a code_size it has no code")
@@ -105,6 +107,7 @@ class Head:
 
     @property
     def _readout(self) -> Any:
+        """This is the `IndependentHead` or `DependentHead` that the stored arrays describe."""
         gates, matrix, offsets, prior = jax.tree.map(_without_unit, self._leaves)
         width = self.width - (0 if gates is None else len(gates))
         readout = IndependentHead(prior, matrix, self.space.without_rules, width)
@@ -112,7 +115,7 @@ class Head:
 
     @property
     def bias(self) -> Array:
-        """(width,): start the last layer's bias here, and it predicts the classes' shares."""
+        """Start the last layer's bias at this, (width,), and it predicts the classes' shares."""
         return self._readout.bias
 
     def loss(
@@ -124,19 +127,21 @@ class Head:
         label_weights: Any = None,
         mask: Any = None,
     ) -> Array:
-        """The cross-entropy, -ln p of a row's labels, averaged over the rows.
+        """Return the cross-entropy, -ln p of a row's labels, averaged over the rows.
 
         With components or rules it does not split into a term for each label. So soft labels and
         unequal weights within a row are then refused, and a masked label is summed out.
+
         Args:
-            outputs: (..., width), in any float type.
+            outputs: The network's outputs, (..., width), in any float type.
             y: Classes, (..., q). Or soft labels: a list with a (..., K_j) array of probabilities
-                for each label, those side by side, or for binary labels (..., q) chances of a 1.
-            weights: One for each row, (...), or for each of y's entries. A row counts in the
+                for each target, those side by side, or for binary targets (..., q) chances of a 1.
+            weights: One for each row, (...), or for each label, (..., q). A row counts in the
                 average by its largest weight, so only their ratios matter.
-            label_weights: One for each label, (q,). They multiply `weights`.
-            mask: Shaped as `weights`, False for what is missing or padding. There, and under a
-                weight of 0, y may hold anything, and so may outputs that do not count at all.
+            label_weights: One for each target, (q,). They multiply `weights`.
+            mask: Booleans, (...) or (..., q), False for what is missing or padding. There, and
+                under a weight of 0, y may hold anything, and so may outputs that do not count at
+                all.
         """
         outputs = self._outputs(outputs)
         shape = (*outputs.shape[:-1], self.space.n_dims)
@@ -149,26 +154,46 @@ class Head:
         return _row_loss(self, outputs, self._hard(y, shape, amounts > 0), amounts, partial)
 
     def log_probabilities(self, outputs: Any) -> list[Array]:
-        """One (..., K_j) array for each label. They stay accurate where probabilities underflow."""
+        """Return ln p of the classes, as one (..., K_j) array for each target.
+
+        The logs stay accurate where probabilities underflow.
+
+        Args:
+            outputs: The network's outputs, (..., width).
+        """
         return split_targets(self.space, _log_probabilities(self, self._outputs(outputs)))
 
     def log_prob(self, outputs: Any, y: Any) -> Array:
-        """ln p of each row's labels y, (..., q) to (...)."""
+        """Return ln p of each row's labels, with shape (...).
+
+        Args:
+            outputs: The network's outputs, (..., width).
+            y: The labels, (..., q).
+        """
         outputs = self._outputs(outputs)
         shape = (*outputs.shape[:-1], self.space.n_dims)
         labels = self._labels(as_array(y, "y"), True, shape, obeying=False)
         return _log_prob(self, outputs, labels)
 
     def joint(self, outputs: Any) -> Joint:
-        """The labels' distribution, with the leading axes of the outputs (..., width)."""
+        """Return the distribution of each row's labels, with the leading axes of the outputs.
+
+        Args:
+            outputs: The network's outputs, (..., width).
+        """
         return dataclasses.replace(_joint(self, self._outputs(outputs)), named=self.space.names)
 
     def encode(self, y: Any) -> Array:
-        """The outputs that stand for labels y with certainty, (..., q) to (..., width)."""
+        """Return the outputs, (..., width), that stand for some labels with certainty.
+
+        Args:
+            y: The labels, (..., q).
+        """
         y = as_array(y, "y")
         return _encode(self, self._labels(y, True)).reshape(*y.shape[:-1], self.width)
 
     def _outputs(self, outputs: Any) -> Any:
+        """Return the outputs as an array, and require that its last axis has the head's width."""
         outputs = as_array(outputs, "the network's output")
         if outputs.shape[-1:] != (self.width,):
             raise ValueError(
@@ -178,7 +203,10 @@ class Head:
         return outputs
 
     def _labels(self, y: Any, counts: Any, shape: tuple | None = None, obeying: bool = True) -> Any:
-        """Checked classes, (n, q), with -1 where they do not count."""
+        """Return y as checked classes, (n, q), with -1 wherever `counts` is False.
+
+        y must have `shape`, if that is given. With `obeying`, it must also obey the rules.
+        """
         if y.shape != (shape := shape or (*y.shape[:-1], self.space.n_dims)):
             raise ValueError(
                 f"y must have shape {shape}, with a class for each label, not {y.shape}"
@@ -223,26 +251,35 @@ class Head:
         return None, soft
 
     def tree_flatten_with_keys(self) -> tuple[list, tuple]:
+        """Return the head's arrays with their keys, and its static parts, for JAX."""
         leaves = [(GetAttrKey(name), getattr(self, name)) for name in _ARRAYS]
         # Spaces that differ only in their names are equal, so the names stand apart.
         return leaves, (self.space, self.width, self.space.names)
 
     @classmethod
     def tree_unflatten(cls, fixed: tuple, leaves: Any) -> "Head":
+        """Rebuild a head from what `tree_flatten_with_keys` gave, for JAX.
+
+        Args:
+            fixed: The static parts: the space, the width and the space's names.
+            leaves: The gates, matrix, offsets and prior, of which a head may lack the first three.
+        """
         head = object.__new__(cls)
         head._fill(fixed, leaves)
         return head
 
     def _fill(self, fixed: tuple, leaves: Any) -> None:
+        """Set the head's static parts and arrays, without checking them."""
         self.space, self.width = fixed[:2]
         self._gates, self._matrix, self._offsets, self._prior = leaves
 
     @property
     def _leaves(self) -> list:
-        """The arrays, in the order that `restore_head` takes them."""
+        """These are the head's arrays, in the order that `restore_head` takes them."""
         return [getattr(self, name) for name in _ARRAYS]
 
     def __reduce__(self) -> tuple:
+        """Tell pickle and copy to rebuild the head by `restore_head`."""
         return restore_head, (self.space, self.width, self._leaves)
 
     def __repr__(self) -> str:
@@ -250,21 +287,24 @@ class Head:
 
 
 def _with_unit(array: Array) -> Array:
-    """With a last column of ones, which weight decay shrinks just as it does the rest."""
+    """Append a last column of ones, which weight decay shrinks just as it does the rest."""
     return jnp.pad(array, [(0, 0)] * (array.ndim - 1) + [(0, 1)], constant_values=1)
 
 
 def _without_unit(array: Array) -> Array:
+    """Undo `_with_unit` and any weight decay, by dividing by the last column. Stop the gradient."""
     array = lax.stop_gradient(jnp.asarray(array, jnp.float32))
     return array[..., :-1] / array[..., -1:]
 
 
 @functools.cache
 def _nnx_head() -> type:
-    """A head that Flax sees as one of its own nodes, so that `nnx.update` can restore it."""
+    """Return a subclass of `Head` that Flax sees as a node, so `nnx.update` can restore it."""
     from flax import nnx
 
     class NNXHead(Head, nnx.Pytree):
+        """This head is also a Flax NNX pytree."""
+
         def __init__(self, *args: Any, **kwargs: Any) -> None:
             if args or kwargs:  # Flax's metaclass first makes an empty one
                 Head.__init__(self, *args, **kwargs)
@@ -285,11 +325,12 @@ def restore_head(space: LabelSpace, width: int, _leaves: list) -> Head:
 
 
 def _are_chances(values: Any) -> Any:
+    """Tell whether each value lies from 0 to 1, with room for rounding above 1."""
     return (values >= 0) & (values <= 1 + _ROUNDING)
 
 
 def _rows(outputs: Array) -> Array:
-    """(n, width), in at least float32."""
+    """Flatten the leading axes into rows, (n, width), in at least float32."""
     flat = outputs.reshape(math.prod(outputs.shape[:-1]), outputs.shape[-1])
     return flat.astype(jnp.promote_types(outputs.dtype, jnp.float32))
 
@@ -318,7 +359,10 @@ def _loss(head: Head, outputs: Array, y: Array | None, soft: Any, amounts: Array
 
 
 def _unless_refused(valid: Array, loss: Array, outputs: Array) -> Array:
-    """NaN for what an eager call would refuse, also in the gradient, which is all that some see."""
+    """Return the loss, or NaN if the input is not `valid`, where an eager call would raise.
+
+    The gradient becomes NaN too, since it is all that some training loops see.
+    """
     finite = jnp.where(jnp.isfinite(outputs), outputs, 0)
     return loss + jnp.sum(jnp.where(valid, 0, jnp.nan).astype(loss.dtype) * finite)
 
@@ -336,23 +380,27 @@ def _row_loss(head: Head, outputs: Array, y: Array, amounts: Array, partial: boo
 
 @program()
 def _log_prob(head: Head, outputs: Array, y: Array) -> Array:
+    """Return ln p of each row's labels, or NaN for a row with a label outside the space."""
     logs = head._readout.log_prob(_rows(outputs), y, False)
     return jnp.where(in_space(head.space, y).all(axis=1), logs, jnp.nan).reshape(outputs.shape[:-1])
 
 
 @program()
 def _log_probabilities(head: Head, outputs: Array) -> Array:
+    """Return ln p of all the classes, side by side, with the outputs' leading axes."""
     logs = head._readout.log_probabilities(_rows(outputs))
     return logs.reshape(*outputs.shape[:-1], logs.shape[1])
 
 
 @program()
 def _joint(head: Head, outputs: Array) -> Joint:
+    """Return the distribution of each row's labels, with the outputs' leading axes."""
     joint = head._readout.joint(_rows(outputs))
     return jax.tree.map(lambda part: part.reshape(*outputs.shape[:-1], *part.shape[1:]), joint)
 
 
 @program()
 def _encode(head: Head, y: Array) -> Array:
+    """Return the outputs that stand for y, (n, q), or NaN for a row with a label out of range."""
     valid = in_space(head.space, y).all(axis=1, keepdims=True)
     return jnp.where(valid, head._readout.encode(y), jnp.nan)

@@ -1,7 +1,8 @@
-"""From a network's outputs to each label's distribution, at full width or through a short code.
+"""This module turns a network's outputs into a separate distribution for each target.
 
-At full width a binary label has one logit, and any other has one for each class. The binary ones
-come first. A code stands for how far those logits move from the labels' overall shares.
+The outputs are either the logits, at full width, or a short code. At full width a binary target has
+one logit, and any other has one for each class. The binary ones come first. A code stands for how
+far those logits move from the classes' overall shares.
 """
 
 import functools
@@ -31,7 +32,16 @@ _LEAST_MARGIN = 0.05  # a code that barely separates the classes is not blown up
 
 
 class LogitOrder(NamedTuple):
-    """The binary labels and the others; and each logit's column among all classes, and label."""
+    """This record says which target and class each full-width logit belongs to.
+
+    Attributes:
+        binary: The numbers of the binary targets.
+        others: The numbers of the other targets.
+        sizes: The number of classes of each of those others.
+        columns: Each logit's column among all the classes, side by side.
+        owners: Each logit's target.
+        grouping: The grouping in which each target stands alone.
+    """
 
     binary: np.ndarray
     others: np.ndarray
@@ -43,7 +53,7 @@ class LogitOrder(NamedTuple):
 
 @functools.lru_cache(64)
 def logit_order(space: LabelSpace) -> LogitOrder:
-    """The layout of a space's logits."""
+    """Return the layout of a space's logits."""
     classes, (targets, own) = np.array(space.classes), class_layout(space)
     is_binary = classes == 2
     ones = np.flatnonzero(is_binary[targets] & (own == 1))
@@ -54,7 +64,7 @@ def logit_order(space: LabelSpace) -> LogitOrder:
 
 
 def _pick(values: Array, columns: np.ndarray) -> Array:
-    """Some columns, by a slice if they are in a row."""
+    """Return some columns of `values`, by a slice if they are consecutive."""
     if len(columns) and (np.diff(columns) == 1).all():
         return values[:, columns[0] : columns[-1] + 1]
     return values[:, columns]
@@ -62,11 +72,14 @@ def _pick(values: Array, columns: np.ndarray) -> Array:
 
 @pytree
 class IndependentHead(BaseHead):
-    """A head under which the labels are independent, given the outputs.
+    """Under this head the targets are independent, given the outputs.
 
     Attributes:
-        prior: The logits of the labels' overall shares.
-        matrix: (blocks, outputs in each, logits in each); or None at full width.
+        prior: The logits of the classes' overall shares.
+        matrix: The block-diagonal map from a code to logits, (blocks, outputs in each, logits in
+            each); or None at full width.
+        space: The label space, without rules.
+        width: The number of outputs that the network must have.
     """
 
     prior: Array
@@ -76,16 +89,17 @@ class IndependentHead(BaseHead):
 
     @property
     def bias(self) -> Array:
-        """The outputs that give the overall shares."""
+        """These outputs, (width,), give the classes' overall shares."""
         return self.prior if self.matrix is None else jnp.zeros(self.width, self.prior.dtype)
 
     def logits(self, outputs: Array) -> Array:
-        """The full-width logits."""
+        """Return the full-width logits that the outputs, (n, width), stand for."""
         if self.matrix is None:
             return outputs
         return self._expand(outputs) + self.prior[None].astype(outputs.dtype)
 
     def _expand(self, outputs: Array) -> Array:
+        """Return how far a code moves each logit from `prior`."""
         assert self.matrix is not None
         (blocks, size, _), matrix = self.matrix.shape, self.matrix.astype(outputs.dtype)
         padded = jnp.pad(outputs, ((0, 0), (0, blocks * size - self.width)))
@@ -104,20 +118,23 @@ class IndependentHead(BaseHead):
         return self._in_class_order(parts)
 
     def _in_class_order(self, parts: list[Array]) -> Array:
-        """From both classes of each binary label, and then the others'."""
+        """Join the parts' columns, and put them in the order of the space's classes.
+
+        The parts hold both classes of each binary target, and then the other targets' classes.
+        """
         columns, count = logit_order(self.space).columns, len(logit_order(self.space).binary)
         by_class = np.r_[(columns[:count, None] - [1, 0]).ravel(), columns[count:]]
         return _pick(jnp.hstack(parts), np.argsort(by_class))
 
     def class_logits(self, outputs: Array) -> Array:
-        """A logit for every class, side by side. A binary label's likelier class has 0."""
+        """Return a logit for every class, side by side. A binary target's likelier class has 0."""
         logits, count = self.logits(outputs), len(logit_order(self.space).binary)
         ones = logits[:, :count]
         both = jnp.stack([jnp.where(ones > 0, -ones, 0), jnp.where(ones > 0, 0, ones)], axis=-1)
         return self._in_class_order([both.reshape(both.shape[0], 2 * count), logits[:, count:]])
 
     def log_prob(self, outputs: Array, y: Array, partial: bool) -> Array:
-        """ln p of each row's labels. With `partial`, those of -1 are left out."""
+        """Return ln p of each row's labels. With `partial`, a label of -1 is left out."""
         losses = self.losses(outputs, self.targets(y, outputs.dtype))
         return -jnp.sum(losses * (y >= 0) if partial else losses, axis=1)
 
@@ -127,7 +144,7 @@ class IndependentHead(BaseHead):
         return Joint((Products(logit_order(self.space).grouping, logs, gates),))
 
     def targets(self, y: Array, dtype: Any) -> Array:
-        """For each logit, 1 if its class is the label."""
+        """Return, for each row and logit, 1 if the logit's class is the row's label, or else 0."""
         order, parts = logit_order(self.space), []
         if len(order.binary):
             parts.append((_pick(y, order.binary) == 1).astype(dtype))
@@ -136,7 +153,11 @@ class IndependentHead(BaseHead):
         return jnp.hstack(parts)
 
     def losses(self, outputs: Array, targets: Array) -> Array:
-        """Each label's cross-entropy, (n, q), against hard or soft `targets`."""
+        """Return each label's cross-entropy, (n, q).
+
+        `targets` holds a hard or soft truth for each logit, laid out as the method of that name
+        lays it out.
+        """
         order, logits = logit_order(self.space), self.logits(outputs)
         count, parts = len(order.binary), []
         if count:
@@ -148,7 +169,10 @@ class IndependentHead(BaseHead):
         return _pick(jnp.hstack(parts), np.argsort(np.r_[order.binary, order.others]))
 
     def encode(self, y: Array) -> Array:
-        """Outputs whose logits are high for y's classes and low for the others, if any are."""
+        """Return outputs whose logits are high for y's classes and low for the others.
+
+        A code may be too short to hold such outputs, and then this returns the nearest it finds.
+        """
         signs = 2 * self.targets(y, self.prior.dtype) - 1
         if self.matrix is None:
             return CERTAIN * signs
@@ -157,9 +181,11 @@ class IndependentHead(BaseHead):
         rate = 1 / jnp.max(jnp.sum(jnp.abs(matmul(self.matrix, self.matrix.mT)), axis=-1))
 
         def shortfall(code: Array) -> Array:
+            """Return the squared hinge loss of the code's logits against the wanted signs."""
             return jnp.sum(free * jax.nn.relu(1 - signs * self._expand(code)) ** 2) / 2
 
         def step(index: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
+            """Take one step of Nesterov's accelerated descent on the shortfall."""
             new = state[1] - rate * jax.grad(shortfall)(state[1])
             return new, new + (index / (index + 3)).astype(new.dtype) * (new - state[0])
 
@@ -171,6 +197,7 @@ class IndependentHead(BaseHead):
 
 @jax.custom_jvp
 def _binary_losses(logits: Array, targets: Array) -> Array:
+    """Return the cross-entropy of each binary logit, clipped so that an infinity gives no NaN."""
     logits = jnp.clip(logits, jnp.finfo(logits.dtype).min, jnp.finfo(logits.dtype).max)
     return jax.nn.softplus(logits) - targets * logits
 

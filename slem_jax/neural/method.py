@@ -1,4 +1,4 @@
-"""NeuralSLEM: SLEM's encoding and decoding around any network."""
+"""`NeuralSLEM` trains any network between SLEM's encoding and its decoding."""
 
 import dataclasses
 import math
@@ -69,20 +69,22 @@ class NeuralSLEM(Method[NeuralModel]):
             is given `train`; `key`, for dropout, which is None outside training; and `state`, such
             as batch statistics. With a state, both functions return it as a second result.
         optimizer: Maps the learning rate to any optax transformation.
-        learning_rate: A numeric setting, so it can be swept.
+        learning_rate: The optimiser's step size. It is a numeric setting, so it can be swept.
         epochs: Passes over the rows. Left to itself, with the cross-entropy, it holds out 15% of
             the rows, makes 100 passes and keeps the best.
         batch_size: The most rows in a step.
         loss: "cross_entropy" (`cross_entropy_loss`) or "slem" (`slem_loss`).
-        gamma1, gamma2: For the "slem" loss.
+        gamma1, gamma2: The weights of the terms of the "slem" loss, as `slem_loss` shows.
         decoder: "projection", or "lomp" with the "slem" loss.
-        grouping, codebook, code_size: As for `SLEM`. The codebooks "learned" and "sparse" are those
-            of `Head`, which suit many labels, and take each label alone.
-        components: End in a `Head` with so many, and so learn how the labels go together.
+        grouping, codebook, code_size: The groups of targets, the kind of matrix that encodes them
+            and the length of a code, as for `SLEM`. The codebooks "learned" and "sparse" are those
+            of `Head`, which suit many targets, and take each target alone.
+        components: End in a `Head` with so many, and so learn how the targets go together.
         validation: The share of rows to hold out. With any, the best epoch's parameters are kept.
         patience: Stop after so many epochs without a new best validation loss: 10 if you give
             `validation`. Given alone, it holds out 15% of the rows.
         progress: Show a bar during an eager `fit` on one device.
+        row_shape: The shape of one row, if it is not a vector. `fit` reads it from x.
 
     >>> sj.fit(sj.NeuralSLEM(epochs=5), key, x, y).losses.shape
     (5,)
@@ -109,6 +111,7 @@ class NeuralSLEM(Method[NeuralModel]):
     row_shape: tuple[int, ...] | None = static(default=None, repr=False)
 
     def __post_init__(self) -> None:
+        """Make the grouping hashable, and turn a Flax module's class into `init` and `apply`."""
         object.__setattr__(self, "grouping", freeze_partition(self.grouping))
         for name, function in zip(("init", "apply"), from_module(self.init) or ()):
             object.__setattr__(self, name, function)
@@ -170,6 +173,7 @@ class NeuralSLEM(Method[NeuralModel]):
 
     @property
     def _ends_in_head(self) -> bool:
+        """This is True if the network ends as a `Head` does, rather than in SLEM's codes."""
         return self.codebook in CODEBOOKS or self.components is not None
 
     @property
@@ -186,13 +190,21 @@ class NeuralSLEM(Method[NeuralModel]):
         return reasons
 
     def accept(self, x: Any, space: Any) -> tuple[Self, Any, Any]:
-        """Rows that are not vectors, such as images, travel flat and are reshaped for `apply`."""
+        """Flatten rows that are not vectors, such as images, and keep their shape for `apply`.
+
+        It returns the method, the rows as (n, d), and the space.
+
+        Args:
+            x: The features that `fit` was given, (n, ...).
+            space: The label space that `fit` was given, or None. It is returned as it is.
+        """
         if (x := as_array(x, "x")).ndim <= 2:
             return self, x, space
         flat = x.reshape(len(x), math.prod(x.shape[1:]))
         return dataclasses.replace(self, row_shape=x.shape[1:]), flat, space
 
     def _start(self, key: Array, n_features: int, width: int) -> Any:
+        """Return the checked starting parameters of a network with `width` outputs."""
         if self.init is mlp_init:
             return mlp_init(key, n_features, width)
         params = self.init(key, self.row_shape or n_features, width)
@@ -223,6 +235,7 @@ class NeuralSLEM(Method[NeuralModel]):
         seen = seen_classes(grouping, rows.y, rows.observed, rows.weights)
 
         def draw(key: Array) -> Codebook:
+            """Draw a codebook, restricted to the joint classes that the rows have."""
             form: Any = {"grouping": grouping, "kind": self.codebook, "code_size": self.code_size}
             return restrict(make_codebook(key, space, dtype=rows.x.dtype, **form), seen)
 
@@ -275,6 +288,7 @@ def _trainer(method: NeuralSLEM, key: Array, rows: Rows, head: Any) -> Trainer:
     stateful, partial = is_stateful(method.apply), rows.observed is not None
 
     def losses(outputs: Array, batch: Rows) -> Array:
+        """Return each row's loss: the cross-entropy, or the paper's if there is a `bound`."""
         if bound is None:
             logs = head.log_prob(outputs + head.bias[None], batch.y, partial)
             return -jnp.where(batch.weights > 0, logs, 0)  # padding may break a rule
@@ -283,6 +297,7 @@ def _trainer(method: NeuralSLEM, key: Array, rows: Rows, head: Any) -> Trainer:
         return squared_losses(head.codebook.matrix, bound, outputs, v, method.gamma1, method.gamma2)
 
     def total_loss(params: Any, batch: Rows, seed: Array | None) -> tuple[Array, Any]:
+        """Return the weighted sum of a batch's losses, and the network's new state."""
         x, used = batch.x, batch.weights > 0
         if stateful:  # a row of no weight must not reach the batch's statistics
             others = jnp.argsort(~used)[jnp.arange(len(x)) % jnp.maximum(jnp.sum(used), 1)]

@@ -1,8 +1,7 @@
-"""A fitted `NeuralSLEM`.
+"""This module holds a fitted `NeuralSLEM`, and the code that runs its network.
 
-A user's network: its `apply`, with whichever of `key`, `train` and `state` that asks for.
-
-The network that `NeuralSLEM` uses unless it is given one.
+A user's `apply` is called with whichever of `key`, `train` and `state` it asks for, and a Flax NNX
+module is wrapped to look like one. Without either, the network is the ReLU one defined here.
 """
 
 import functools
@@ -35,16 +34,17 @@ HIDDEN = (256, 256)  # a common size for tables; nothing else depends on it
 
 @pytree
 class NeuralModel(Model):
-    """A fitted `NeuralSLEM`.
+    """`fit` gives this model for a `NeuralSLEM`.
 
     Attributes:
         params: The network's parameters; paired with its state, if it has one.
         apply: The network, as `NeuralSLEM` was given it.
         head: What turns the outputs, plus its `bias`, into labels.
         losses: The mean training loss in each epoch; NaN after an early stop.
-        validation_losses: Likewise on the validation rows, if there were any.
+        validation_losses: The mean loss on the validation rows in each epoch, if there were any.
         epochs: The number of epochs run.
-        recovered: As for `SLEMModel`.
+        row_shape: The shape of one row as the network takes it; None for a vector.
+        recovered: The share of the tried rows whose codes decode exactly; None if none was tried.
     """
 
     params: Any
@@ -76,18 +76,23 @@ class NeuralModel(Model):
 
     @property
     def codebook(self) -> Codebook | None:
-        """The codebook whose codes the network gives; None if it ends in a `Head`."""
+        """The network gives this codebook's codes. It is None if the network ends in a `Head`."""
         return self.head.codebook if isinstance(self.head, CodeHead) else None
 
     @property
     def grouping(self) -> Grouping:
-        """The groups of targets that were encoded together."""
+        """These are the groups of targets that were encoded together."""
         return finest_grouping(self.space) if self.codebook is None else self.codebook.grouping
 
     def codes(self, x: Array) -> Array:
-        """Return what the head reads for some prepared rows: the network's output plus the bias."""
+        """Return what the head reads, (n, width): the network's output plus the head's bias.
+
+        Args:
+            x: Rows that have been through `prepare`, (n, d).
+        """
 
         def outputs(block: Array) -> Array:
+            """Run the network on one block of rows."""
             return run_network(self.apply, self.params, block, self.row_shape, self.head.width)[0]
 
         return map_rows(outputs, x, ASSUMED_WIDTH) + self.head.bias[None]
@@ -101,7 +106,7 @@ class NeuralModel(Model):
 
 @functools.lru_cache(64)
 def _parameters(apply: Callable[..., Any]) -> dict[str, inspect.Parameter]:
-    """Those after the first two, unless a `partial` has bound them."""
+    """Return the parameters of `apply` after the first two, less any that a `partial` has bound."""
     bound = getattr(apply, "keywords", ())
     try:
         extra = list(inspect.signature(apply).parameters.values())[2:]
@@ -111,7 +116,7 @@ def _parameters(apply: Callable[..., Any]) -> dict[str, inspect.Parameter]:
 
 
 def is_stateful(apply: Callable[..., Any]) -> bool:
-    """Whether `apply` requires a `state`, and so returns a new one beside its outputs."""
+    """Tell whether `apply` requires a `state`, and so returns a new one beside its outputs."""
     state = _parameters(apply).get("state")
     return state is not None and state.default is state.empty
 
@@ -124,9 +129,10 @@ def run_network(
     width: int,
     seed: Array | None = None,
 ) -> tuple[Array, Any]:
-    """The outputs for flat rows, in their float type, and the new state. A seed means training.
+    """Run the network on flat rows, and return its outputs, in x's type, and its new state.
 
-    For a network with state, `params` is the pair of its parameters and that state.
+    A seed means training. For a network with state, `params` is the pair of its parameters and that
+    state. For any other, the state that is returned is None.
     """
     asked = _parameters(apply)
     extras: dict[str, Any] = {
@@ -167,11 +173,13 @@ def _functions_of(module: type, nnx: Any) -> tuple[Callable, Callable]:
     kinds = nnx.Param, nnx.Not(nnx.Any(nnx.Param, nnx.RngState))
 
     def init(key: Array, n_features: Any, n_outputs: int) -> tuple:
+        """Build the module, and return its parameters and its other state as lists of arrays."""
         network = module(n_features, n_outputs, rngs=nnx.Rngs(key))
         params, state = map(jax.tree.leaves, nnx.state(network, *kinds))
         return params, (state, jnp.zeros(n_outputs))  # the last remembers the width
 
     def apply(params: list, x: Array, *, state: tuple, key: Any = None) -> tuple:
+        """Rebuild the module with these arrays, and return its outputs and its new state."""
         rngs = nnx.Rngs(0 if key is None else key)
         network = module(x.shape[1] if x.ndim == 2 else x.shape[1:], len(state[1]), rngs=rngs)
         forms = map(jax.tree.structure, nnx.state(network, *kinds))
@@ -183,7 +191,7 @@ def _functions_of(module: type, nnx: Any) -> tuple[Callable, Callable]:
 
 
 def mlp_init(key: Array, n_features: int, n_outputs: int) -> list[dict[str, Array]]:
-    """He-initialised layers. The last starts small, so that the first outputs are near zero."""
+    """Return He-initialised layers. The last starts small, so the first outputs are near zero."""
     shapes = list(itertools.pairwise((n_features, *HIDDEN, n_outputs)))
     gains = [2.0] * len(HIDDEN) + [0.01]
     return [
@@ -196,7 +204,7 @@ def mlp_init(key: Array, n_features: int, n_outputs: int) -> list[dict[str, Arra
 
 
 def mlp_apply(params: list[dict[str, Array]], x: Array) -> Array:
-    """A ReLU network."""
+    """Run the default ReLU network on the rows x."""
     x = x.reshape(x.shape[0], len(params[0]["weight"]))
     for depth, layer in enumerate(params):
         x = matmul(jax.nn.relu(x) if depth else x, layer["weight"]) + layer["bias"][None]

@@ -1,6 +1,7 @@
-"""What every head offers. A *head* reads a network's outputs as a distribution over the labels.
+"""This module says what every head offers, and how much each label counts in a head's loss.
 
-How much each label counts in a head's loss, from the weights and the mask that it is given.
+A *head* reads a network's outputs as a distribution over the labels. A label counts by the weights
+and the mask that the loss is given.
 """
 
 import abc
@@ -18,7 +19,7 @@ from slem_jax.core.shapes import Array, Float, Int
 
 
 class BaseHead(abc.ABC):
-    """A frozen pytree with nothing to train, whose methods take checked arrays of n rows.
+    """A head is a frozen pytree with nothing to train, whose methods take checked rows.
 
     There are three: `IndependentHead`, `DependentHead` and `CodeHead`. The public `Head` checks a
     user's arrays for the first two, and a fitted `NeuralSLEM` holds any one.
@@ -51,7 +52,10 @@ class BaseHead(abc.ABC):
 
 
 def label_amounts(shape: tuple, weights: Any, label_weights: Any, mask: Any) -> Any:
-    """Their product, as an array that broadcasts to y's shape."""
+    """Return how much each label counts, as an array that broadcasts to y's `shape`.
+
+    The amount is the product of the weights, the targets' weights and the mask.
+    """
     amounts: Any = np.ones((1,) * len(shape), np.float32)
     if weights is not None:
         amounts = _checked_weights(per_label(weights, "weights", shape), "weights")
@@ -85,6 +89,7 @@ def per_label(values: Any, name: str, shape: tuple) -> Any:
 
 
 def _checked_weights(weights: Any, name: str) -> Any:
+    """Require finite weights that are not negative, unless traced, and scale them to near 1."""
     if not is_traced(weights) and not np.all(np.isfinite(weights) & (weights >= 0)):
         raise ValueError(f"{name} must be finite and not negative")
     return near_one(weights)
@@ -93,7 +98,10 @@ def _checked_weights(weights: Any, name: str) -> Any:
 def require_whole_rows(
     space: LabelSpace, y: Any, shape: tuple, amounts: Any, label_weights: Any
 ) -> None:
-    """Refuse what has a meaning only for independent labels, as far as it can be read."""
+    """Refuse soft labels and unequal weights within a row, as far as they can be read.
+
+    Both have a meaning only if the targets are independent.
+    """
     head = "a head with components or rules scores whole rows, so it takes no"
     if label_weights is not None and (
         is_traced(label_weights) or len(np.unique(label_weights)) > 1
@@ -115,5 +123,5 @@ def mean_loss(losses: Any, weights: Any) -> Any:
 
 
 def is_level(weights: Any) -> Any:
-    """Whether each weight is 0 or the largest of its row."""
+    """Tell whether each weight is 0 or the largest of its row."""
     return (weights == 0) | (weights == weights.max(axis=-1, keepdims=True))

@@ -1,4 +1,8 @@
-"""Codes that follow the few labels which differ from their commonest class."""
+"""This module builds an `IndependentHead`, and the short code that it may read.
+
+A code can be short because it follows only the few labels of a row that differ from their target's
+commonest class.
+"""
 
 import warnings
 from typing import Any
@@ -31,9 +35,10 @@ _LEVELLING = 0.35  # 0.5 would give every class an equal say, and 0 the common o
 def make_independent(
     key: Array, y: Array, weights: Array, space: LabelSpace, code_size: int | None, learned: bool
 ) -> tuple[IndependentHead, Array | None]:
-    """From any number of labelled rows, even none, with -1 for a missing label.
+    """Build an `IndependentHead` from any number of rows of labels, even none.
 
-    For a code, also the share of the rows that it gives back.
+    In y, (n, q), a label of -1 is missing. The second result is the share of the rows that the code
+    gives back exactly, or None if there is no code or no row to try.
     """
     sizes, columns, dtype = space.classes, logit_order(space).columns, weights.dtype
     weights = lax.stop_gradient(weights)
@@ -58,6 +63,7 @@ def make_independent(
         active *= (jnp.sum(active**2, axis=0, keepdims=True) + 1e-3) ** -_LEVELLING
 
     def draw(key: Array) -> IndependentHead:
+        """Return a head with a newly drawn code."""
         return IndependentHead(prior, _matrix(key, signs, active, code_size), space, code_size)
 
     if len(y) == 0:
@@ -66,6 +72,7 @@ def make_independent(
     labels = jnp.where(y[picked] < 0, segment_argmax(logs, sizes), y[picked])
 
     def recovered(readout: IndependentHead) -> Array:
+        """Return the weighted share of the sampled rows whose codes decode to their labels."""
         right = (readout.joint(readout.encode(labels)).decide() == labels) | (y[picked] < 0)
         return weighted_mean(jnp.all(right, axis=1).astype(dtype), weights[picked] * valid)
 
@@ -73,7 +80,7 @@ def make_independent(
 
 
 def _matrix(key: Array, signs: Array, active: Array | None, code_size: int) -> Array:
-    """A unit column for each logit whose sign is not 0.
+    """Draw a code's matrix, in blocks, with a unit column for each logit whose sign is not 0.
 
     One output moves all of a block's logits together, so that any few can be singled out. The
     others start at random, and are turned towards the leading correlations of the `active` classes.
@@ -85,13 +92,16 @@ def _matrix(key: Array, signs: Array, active: Array | None, code_size: int) -> A
         active = jnp.pad(active.T, (spare, (0, 0))).reshape(blocks, length, -1)
 
     def one_block(block: tuple) -> Array:
+        """Return one block of the matrix, (outputs in it, logits in it)."""
         own_key, sign, rows, own = block
         free = jnp.abs(sign)[:, None]
 
         def tidy(vectors: Array) -> Array:
+            """Zero the fixed logits, make the first vector constant, and orthonormalise."""
             return orthonormalise((vectors * free).at[:, :1].set(free))
 
         def turn(_: int, vectors: Array) -> Array:
+            """Take one step of power iteration towards the classes' leading correlations."""
             pull = matmul(own, matmul(own.T, vectors)) * jnp.sum(free) / (jnp.sum(own**2) + 1e-9)
             return tidy(pull + 0.1 * vectors)
 
@@ -112,7 +122,7 @@ def _matrix(key: Array, signs: Array, active: Array | None, code_size: int) -> A
 
 
 def warn_if_short(share: Any, width: int, remedy: str) -> None:
-    """Warn of a code that cannot stand for the training labels."""
+    """Warn if the `share` of training rows that a code of this `width` gives back is too low."""
     if share is not None and not is_traced(share) and share < DECODABLE:
         warnings.warn(
             f"a code of {width:,} numbers is too short for these labels: even without noise, only "

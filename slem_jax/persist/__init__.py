@@ -1,1 +1,1 @@
-"""Saving models as data, never as code. docs/saving.md describes the format."""
+"""This package saves models as data, never as code. docs/saving.md describes the format."""

@@ -1,4 +1,4 @@
-"""`save` and `load`: one .npz file with a JSON header."""
+"""`save` and `load` keep a model in one .npz file with a JSON header."""
 
 import json
 import os
@@ -60,7 +60,7 @@ def load(path: str | os.PathLike[str], *, apply: Callable[..., Any] | None = Non
     """Read a model, a head or a codebook that `save` wrote. No code is read from the file.
 
     Args:
-        path: The file.
+        path: The file to read.
         apply: For a `NeuralSLEM` with your own network, its `apply` function or its Flax class.
 
     >>> sj.save(model, "model.npz")
@@ -96,6 +96,7 @@ def load(path: str | os.PathLike[str], *, apply: Callable[..., Any] | None = Non
 
 
 def _read_model(header: Any, archive: Any, count: int, apply: Callable[..., Any] | None) -> Any:
+    """Build the model from a file's header and its `count` arrays, and check that it is sound."""
     if header["format"] != FORMAT or header["version"] not in range(1, VERSION + 1):
         raise ValueError("unknown format")
     arrays = [archive[f"array_{index}"] for index in range(count)]
@@ -111,6 +112,7 @@ def _read_model(header: Any, archive: Any, count: int, apply: Callable[..., Any]
 
 
 def _check_size(header: int, arrays: int, what: str) -> None:
+    """Refuse a header or arrays whose unpacked size, in bytes, is past the limit."""
     parts = {"its header": (header, MAX_HEADER), "its arrays": (arrays, MAX_UNPACKED)}
     for part, (size, limit) in parts.items():
         if size > limit:

@@ -1,4 +1,4 @@
-"""The records of a model's parts. These names and fields are the format.
+"""This module lists the records of a model's parts. These names and fields are the format.
 
 A class may change as it likes, so long as it can be built from its fields here and means the same
 by them. Otherwise raise the format's version, and rewrite older files in `migrations.py`.

@@ -1,10 +1,10 @@
-"""Rewriting the header of an older model file as today's release would have written it.
+"""This module rewrites the header of an older model file in the current format.
 
 This is the only module that knows of earlier formats. It works on the JSON tree, before any object
 is built, so no class has to keep an old field or an old way of reading. The numbers here were
 constants of the releases that wrote those files, and never change.
 
-A *node* is `{"record": name, "fields": {...}}`; `tree.py` has the rest of the syntax.
+A *node* is `{"record": name, "fields": {...}}`; `records.py` has the rest of the syntax.
 """
 
 import ast
@@ -36,12 +36,14 @@ def migrate(node: Any, arrays: list[np.ndarray], version: int) -> Any:
 
 
 class _Arrays:
-    """The file's arrays, as the tree refers to them."""
+    """This class gives access to a file's arrays by the references that its JSON tree holds."""
 
     def __init__(self, arrays: list[np.ndarray]) -> None:
+        """Keep the list itself, so that the caller sees what `add` appends."""
         self._arrays = arrays
 
     def __getitem__(self, reference: dict) -> np.ndarray:
+        """Return the array that a reference such as `{"array": 3}` names."""
         return self._arrays[reference["array"]]
 
     def add(self, array: np.ndarray) -> dict:
@@ -51,6 +53,7 @@ class _Arrays:
 
 
 def _node(record: str, /, **fields: Any) -> dict:
+    """Return the node of a record with this name and these fields."""
     return {"record": record, "fields": fields}
 
 
@@ -133,7 +136,7 @@ def _from_2_or_3(name: str, fields: dict, arrays: _Arrays) -> None:
 
 
 def _raking(node: dict | None, arrays: _Arrays) -> dict | None:
-    """Rewrite a table of factors. Its learned groups lay in padded arrays, and become fixed ones."""
+    """Rewrite a table of factors. Its learned groups, in padded arrays, become fixed ones."""
     if node is None or (layout := node["fields"]["layout"])["record"] == "grouping":
         return node and _node("raking", **node["fields"])
     owners, table = (arrays[layout["fields"][part]] for part in ("owners", "table"))
@@ -153,7 +156,10 @@ def _raking(node: dict | None, arrays: _Arrays) -> dict | None:
 
 
 def _wrapped(node: dict) -> dict:
-    """Take what concerns a table out of a model's record, ours or a user's, and wrap it in that."""
+    """Move what concerns a table out of a model's record, and into a "table_model" around it.
+
+    The record may be ours or a user's. One that is not a model's is returned as it is.
+    """
     fields = node["fields"]
     if "frontend" not in fields:
         return node
@@ -181,7 +187,7 @@ def _one_coding(kind: str, fields: dict, verbatim: bool) -> None:
 
 
 def _relevances(shares: np.ndarray, columns: list[dict]) -> np.ndarray:
-    """Move relevances from the columns that `data.x` had to those that it has."""
+    """Move the relevances from an older format's columns of `data.x` to the current columns."""
     parts, start = [shares[:0]], 0
     for kind, fields in ((column["record"], column["fields"]) for column in columns):
         count = len((fields.get("categories") or fields.get("levels", {"tuple": "x"}))["tuple"])

@@ -1,6 +1,7 @@
-"""The classes that a file may hold, each under a name, with the fields that are written.
+"""This module turns a model into JSON and a list of arrays, and back.
 
-A model as JSON and a list of arrays.
+A file may hold only the classes that have a *record*, which gives a class its name in the file and
+lists the fields that are written. `catalogue.py` adds ours, and `register` adds a user's.
 """
 
 import dataclasses
@@ -22,7 +23,7 @@ _AS_TEXT = (str, decimal.Decimal, datetime.date, datetime.time, datetime.timedel
 
 
 class Record(NamedTuple):
-    """How one class is saved. It is rebuilt by calling `cls` with its `fields` by name."""
+    """A record says how one class is saved. Calling `cls` with the `fields` by name rebuilds it."""
 
     name: str
     cls: Any
@@ -51,7 +52,7 @@ def register(
     version: int = 1,
     upgrade: Callable[[dict[str, Any], int], dict[str, Any]] | None = None,
 ) -> Callable[[T], T]:
-    """A decorator that lets `save` write a dataclass: a model, a kernel or any part of one.
+    """Return a decorator that lets `save` write a dataclass: a model, a kernel or a part of one.
 
     The file holds the name and the fields, never the code. So the class must be registered again,
     by importing or running its definition, before `load`.
@@ -74,6 +75,7 @@ def register(
     name = name if "." in name else f"user.{name}"
 
     def decorate(cls: T) -> T:
+        """Add a record for the class, and return the class unchanged."""
         if "__dataclass_fields__" not in vars(cls):
             raise TypeError(f"{cls.__name__} is no dataclass; put @register above @pytree")
         taken = RECORDS.get(name)
@@ -87,7 +89,7 @@ def register(
 
 
 def read_record(name: str, fields: dict[str, Any], version: int) -> Any:
-    """Today's object for a record in a file."""
+    """Build the object for a record in a file, after upgrading the fields of an older version."""
     if "." in name and name not in RECORDS:
         raise NeedsCodeError(f"it holds a {name!r}; first run the code that registers that name")
     record = RECORDS[name]
@@ -102,7 +104,7 @@ def read_record(name: str, fields: dict[str, Any], version: int) -> Any:
 
 
 def flatten(value: Any, arrays: list[np.ndarray]) -> Any:
-    """The JSON for `value`. Its arrays are appended to `arrays`, and named by their place."""
+    """Return the JSON for `value`. Its arrays are appended to `arrays`, and named by index."""
     kind: Any = restore_head if isinstance(value, Head) else type(value)
     if value is None or kind in (bool, int, float, str):
         return value
@@ -145,6 +147,7 @@ def rebuild(node: Any, arrays: Sequence[np.ndarray], apply: Callable[..., Any] |
     """Build the value that `flatten` wrote. `apply` stands in for a network of the user's own."""
 
     def each(items: list[Any]) -> list[Any]:
+        """Rebuild each node of a list."""
         return [rebuild(item, arrays, apply) for item in items]
 
     match node:

@@ -1,7 +1,8 @@
-"""The dependence of an `AutoSLEM` that was saved in format 1, 2 or 3. Nothing fits one any more.
+"""This module runs the dependence of an `AutoSLEM` from a file of format 1, 2 or 3.
 
-It kept each target's marginal, and laid up to three things over those: a table for each learned
-group, a mixture from a few latent factors, and a list of whole combinations.
+Only `load` builds these classes. Such a model keeps each target's marginal, and lays up to three
+things over those: a table for each learned group, a mixture from a few latent factors, and a list
+of whole combinations.
 """
 
 import jax.numpy as jnp
@@ -21,7 +22,7 @@ _LEAST = 1e-15  # keeps the ratios of that raking finite
 
 @pytree
 class Latent:
-    """Equally weighted products, whose logits differ by (C, s) `offsets`."""
+    """This mixture has equally weighted products, whose logits differ by `offsets`, (C, s)."""
 
     offsets: Array
     layout: Grouping = static()
@@ -30,11 +31,13 @@ class Latent:
         """Return the mixture that has the groups' distributions p, with this share in all."""
 
         def tables(odds: Array) -> Array:
+            """Return each component's tables, (n, C, s), for the odds that they share, (n, s)."""
             flat = (odds[:, None] * jnp.exp(self.offsets)[None]).reshape(-1, odds.shape[1])
             flat /= segment_totals(flat, self.layout.sizes)
             return flat.reshape(odds.shape[0], *self.offsets.shape)
 
         def rake(_: int, odds: Array) -> Array:
+            """Rescale the odds once, to bring the mixture's marginals nearer to p."""
             return odds * (p + _LEAST) / (jnp.mean(tables(odds), axis=1) + _LEAST)
 
         logs = floored_log(tables(lax.fori_loop(0, SWEEPS, rake, p)))
@@ -43,7 +46,7 @@ class Latent:
 
 @pytree
 class RakedCoupling:
-    """From the calibrated marginals to the joint, in a `Coupling`'s place.
+    """This class turns the calibrated marginals into the joint, in a `Coupling`'s place.
 
     Attributes:
         groups: The learned groups' tables.
@@ -61,10 +64,11 @@ class RakedCoupling:
 
     @property
     def layout(self) -> Grouping:
-        """The learned groups."""
+        """These are the learned groups of targets."""
         return self.groups.layout
 
     def __call__(self, p: Array) -> Joint:
+        """Return each row's joint, from its calibrated probabilities p, (n, classes)."""
         groups, rest, parts = self.groups(safe_log(p)), jnp.ones((), p.dtype), list[Part]()
         if self.listing is not None and self.list_share is not None:
             gates = floored_log(self.list_share * self.listing(safe_log(p)))

@@ -61,7 +61,11 @@ class TableModel(Named):
         return self.describe(type(self.inner).__name__)
 
     def read(self, x: Any) -> Any:
-        """Turn a table, a request or an array like `data.x` into the inner model's input."""
+        """Turn a table, a request or an array like `data.x` into the inner model's input.
+
+        Args:
+            x: A DataFrame, a dict for one row, a list of dicts, or an array, (n, d).
+        """
         if isinstance(x, Dataset):
             raise TypeError("predict takes a DataFrame, or the array data.x, not a whole Dataset")
         if is_records(x):
@@ -75,7 +79,12 @@ class TableModel(Named):
         return read_frame(self.code, flat if self.feature_names[0] in flat else x, self.schema)
 
     def code(self, table: Table, reading: Reading) -> np.ndarray:
-        """Turn a table, or a piece of a file, into the inner model's input."""
+        """Turn a table, or a piece of a file, into the inner model's input.
+
+        Args:
+            table: The n rows, with a column for each of the model's features.
+            reading: How the cells are spelt, and the tally that collects any notices.
+        """
         x = self.schema.code(self.schema.read_features(table, reading))
         self._count_far(x, reading)
         return x
@@ -118,7 +127,14 @@ class TableModel(Named):
         return x - origins if origins.any() else x
 
     def read_known(self, labels: Any, x: Any) -> Any:
-        """Turn a table of some labels of the rows x into classes, with -1 for what is missing."""
+        """Turn a table of some labels of the rows x into classes, with -1 for what is missing.
+
+        Args:
+            labels: A DataFrame or dicts with some of the targets. An array, (n, q), or None is
+                returned as it is.
+            x: The n rows that the labels belong to. Only their index is checked against the
+                labels'.
+        """
         check_indexes(x, labels, "x and known")
         labels = from_records(labels, ()) if is_records(labels) else labels
         if not is_frame(labels):
@@ -126,7 +142,13 @@ class TableModel(Named):
         return read_frame(self.schema.read_known, labels, self.schema)
 
     def present(self, labels: Array, x: Any) -> Any:
-        """Give predicted classes in the form that suits the input x."""
+        """Give predicted classes in the form that suits the input x.
+
+        Args:
+            labels: The predicted class numbers, (n, q).
+            x: The rows as the user gave them. A DataFrame or dicts get class names in the same
+                form, and an array gets the numbers.
+        """
         if not (is_frame(x) or is_records(x)):
             return labels
         import pandas as pd
