@@ -1,1 +1,1 @@
-"""The joint distribution of each row's labels, and every question that it answers."""
+"""This package holds the joint distribution of each row's labels, and answers questions on it."""

@@ -1,10 +1,11 @@
-"""From a distribution to labels: under a loss, or by the user's own costs.
+"""This module chooses the labels of least expected loss, or of least cost by the user's matrices.
 
-Choosing the set of binary labels with the highest expected F1 (Dembczynski et al., 2011).
+The subset loss takes the likeliest combination. The Hamming loss and costs need only the marginals.
 
-Among sets of k labels, label i is worth D[i, k] = E[2 y_i / (S + k)], where S counts the true
-labels. So the best set of each size has the labels that are worth most, and the best of those sets
-is the answer. An empty prediction scores 1 if the truth is empty too.
+F1 follows Dembczynski et al. (2011). Among sets of k tags (binary targets), tag i is worth D[i, k]
+= E[2 y_i / (S + k)], where S counts the tags that are truly on. So the best set of each size has
+the tags that are worth most, and the best of those sets is the answer. An empty prediction scores 1
+if the truth is empty too.
 """
 
 import functools
@@ -29,8 +30,8 @@ from slem_jax.core.pytree import is_traced, numpy_for
 from slem_jax.core.shapes import Array, Float, Int
 
 LOSSES = ("subset", "hamming", "f1")
-EXACT = 24  # up to so many labels the quadrature has a node for each, which makes it exact
-EVERY_SIZE = 256  # past so many labels, the sizes that are tried grow by 2% at a time
+EXACT = 24  # up to so many targets the quadrature has a node for each, which makes it exact
+EVERY_SIZE = 256  # past so many targets, the sizes that are tried grow by 2% at a time
 
 
 def check_loss(loss: str, space: LabelSpace) -> None:
@@ -41,7 +42,8 @@ def check_loss(loss: str, space: LabelSpace) -> None:
     if loss == "f1" and max(space.classes) > 2:
         target = int(np.argmax(space.classes))
         raise ValueError(
-            f"loss 'f1' needs binary labels, but target {target} has {space.classes[target]} classes"
+            f"loss 'f1' needs binary labels, but target {target} has "
+            f"{space.classes[target]} classes"
         )
 
 
@@ -52,7 +54,10 @@ def refuse_graph(space: LabelSpace, query: str) -> None:
 
 
 def stack_costs(costs: dict[int, Any] | None, space: LabelSpace) -> list[tuple] | None:
-    """Gather the matrices of each size, so that many compile as one: their columns, and them."""
+    """Stack the cost matrices of each size, so that many targets compile as one.
+
+    Each stack is a pair: the class columns of its m targets, (m, K), and their matrices, (m, K, K).
+    """
     if costs is None:
         return None
     starts, stacks = np.cumsum([0, *space.classes], dtype=np.int32), []
@@ -64,7 +69,7 @@ def stack_costs(costs: dict[int, Any] | None, space: LabelSpace) -> list[tuple] 
 
 
 def as_costs(costs: Any, names: Names, loss: str) -> dict[int, Any] | None:
-    """A checked matrix for each of some targets, which are given by position or by name."""
+    """Check costs whose targets go by position or by name, and return a matrix by position."""
     if costs is None:
         return None
     if loss == "f1":
@@ -108,7 +113,7 @@ def decide(
     loss: str,
     costs: list[tuple] | None = None,
 ) -> Int[Array, "n q"]:
-    """The allowed labels of least expected loss or cost; -1 for a row of NaN.
+    """Return the allowed labels of least expected loss or cost, or -1 for a row of NaN.
 
     A joint that was conditioned on some labels keeps them, even where a cost would not.
     """
@@ -130,7 +135,7 @@ def decide(
 def best_labels(
     space: LabelSpace, gains: Float[Array, "n classes"], fixed: Int[Array, "n q"] | None
 ) -> Int[Array, "n q"]:
-    """The allowed labels with the highest sum of gains. They keep any `fixed` that is not -1."""
+    """Return the allowed labels with the highest sum of gains, keeping any `fixed` but -1."""
     if fixed is not None:
         free = repeat_segments(fixed < 0, space.classes)
         gains = jnp.where(free | one_hot_classes(space, fixed, bool), gains, IMPOSSIBLE)
@@ -147,7 +152,11 @@ def best_f1(joint: Distribution) -> Int[Array, "n q"]:
 
 
 def _best_set(joint: Distribution, sizes: np.ndarray, every: np.ndarray | None) -> Array:
-    """Weigh `every` allowed combination if they are listed, and else the best set of each size."""
+    """Return each row's set of tags with the highest expected F1.
+
+    If `every` lists the allowed combinations, all are scored. Otherwise the best set of each of the
+    `sizes` is, and the winner moves to the nearest set that the rules allow.
+    """
     worth, (n, q) = _worth(joint, sizes), (joint.gates.shape[0], joint.space.n_dims)
     empty = jnp.exp(joint.log_mass(jnp.zeros((1, q), jnp.int32)))
     if every is not None:
@@ -162,23 +171,24 @@ def _best_set(joint: Distribution, sizes: np.ndarray, every: np.ndarray | None) 
     chosen &= jnp.max(expected, axis=1, keepdims=True) > empty
     if not joint.space.rules:
         return chosen.astype(jnp.int32)
-    # The nearest allowed set, where a change costs the label's distance from the last one chosen.
+    # The nearest allowed set, where a change costs the tag's distance from the last one chosen.
     margins = jnp.abs(own - ranked[jnp.arange(n), best, last][:, None]) + jnp.finfo(own.dtype).eps
     gains = repeat_segments(jnp.where(chosen, margins, -margins), joint.space.classes)
     return best_allowed(joint.space, gains * class_layout(joint.space)[1][None])
 
 
 def _worth(joint: Distribution, sizes: np.ndarray) -> Float[Array, "n sizes q"]:
-    """Return D for each row, each size of set and each label.
+    """Return the module's D for each row, each size of set and each tag.
 
     1 / (S + k) is the integral of t^(S + k - 1) over [0, 1], and E[y_i t^S] is a marginal of the
-    joint once each true label is weighted by t. Gauss-Legendre quadrature on m nodes then errs by
-    about exp(-2 m^2 / q) at worst, and not at all if m is q.
+    joint once each tag that is on is weighted by t. Gauss-Legendre quadrature on m nodes then errs
+    by about exp(-2 m^2 / q) at worst, and not at all if m is q.
     """
     space, n, dtype = joint.space, joint.gates.shape[0], joint.gates.dtype
     positive = class_layout(space)[1][None].astype(dtype)
 
     def moments(node: Array) -> Array:
+        """Return E[y_i t^S] for each row and each tag, where t is `node`."""
         tilted, total = joint.reweigh(jnp.tile(positive * jnp.log(node), (n, 1)))
         chances = segment_sums(tilted.side_by_side() * positive, space.classes)
         return chances * jnp.exp(total)[:, None]

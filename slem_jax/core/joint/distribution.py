@@ -1,4 +1,4 @@
-"""The arithmetic of a `Joint`, for checked arrays with one leading axis of rows.
+"""This module does the arithmetic of a `Joint`, on checked arrays with one leading axis of rows.
 
 Each query is written once, as a sum over the parts of `parts.py`. Most are a case of `reweigh`:
 conditioning, the probability of some labels, and each label's probability given the others.
@@ -33,7 +33,7 @@ _SLIGHT = -46.0  # ln 1e-20: its square counts for nothing, and float32 holds it
 
 @pytree
 class Distribution:
-    """A weighted sum of parts, for each of n rows.
+    """A distribution is a weighted sum of parts, for each of n rows.
 
     Attributes:
         parts: The parts, of which the first is a `Products`.
@@ -45,25 +45,25 @@ class Distribution:
 
     @classmethod
     def product(cls, layout: Grouping, p: Float[Array, "n s"]) -> Self:
-        """Build the distribution of independent groups, from each one's p over its joint classes."""
+        """Build the distribution of independent groups, given p over each one's joint classes."""
         return cls((Products.single(layout, p),))
 
     @property
     def space(self) -> LabelSpace:
-        """The label space."""
+        """Return the label space."""
         return self.parts[0].space  # type: ignore[attr-defined]
 
     @property
     def gates(self) -> Array:
-        """(n, C), ln of the weight of each component of each part."""
+        """Return ln of the weights of all the parts' C components side by side, as (n, C)."""
         return jnp.concatenate([part.gates for part in self.parts], axis=-1)
 
     def per_row(self) -> tuple:
-        """Return all the arrays that have a line for each row, in the form that `with_rows` takes."""
+        """Return all the arrays that have an axis of rows, in the form that `with_rows` takes."""
         return [part.per_row for part in self.parts], self.known
 
     def with_rows(self, arrays: tuple) -> Self:
-        """Return the same kind of distribution for other rows."""
+        """Return a copy that holds other rows, whose `arrays` have the form of `per_row()`."""
         parts = (dataclasses.replace(part, **own) for part, own in zip(self.parts, arrays[0]))  # type: ignore[type-var]
         return dataclasses.replace(self, parts=tuple(parts), known=arrays[1])
 
@@ -73,14 +73,14 @@ class Distribution:
         return self.with_rows((arrays, self.known))
 
     def in_blocks(self, fn: Callable[[Self], Any], width: int) -> Any:
-        """Call `fn` on blocks of the rows. It holds about `width` numbers for each."""
+        """Call `fn` on blocks of the rows, sized for about `width` numbers of work a row."""
         if self.gates.shape[0] == 0:
             return fn(self)
         return map_rows(lambda arrays: fn(self.with_rows(arrays)), self.per_row(), width)
 
     @property
     def width(self) -> int:
-        """About how many numbers the distribution holds for one row."""
+        """Return about how many numbers the distribution holds for one row."""
         first = self.parts[0]
         return self.gates.shape[1] + first.gates.shape[1] * (self.space.width + first.layout.size)  # type: ignore[attr-defined]
 
@@ -92,12 +92,12 @@ class Distribution:
 
     @jax.jit
     def side_by_side(self) -> Float[Array, "n classes"]:
-        """Return every class's probability, as one array. Rounding never takes one past 1."""
+        """Return all the targets' marginals as one array. Rounding never takes one past 1."""
         p = jnp.asarray(sum(part.marginals() for part in self.parts))
         return p - lax.stop_gradient(jnp.maximum(p - 1, 0))
 
     def log_mass(self, y: Array) -> Float[Array, "n m"]:
-        """Return ln p of m whole combinations, as `Part.log_mass` does."""
+        """Return ln p of m combinations, which are (m, q) or each row's own (n, m, q)."""
         return logsumexp(jnp.stack([part.log_mass(y) for part in self.parts]), axis=0)
 
     def normalised(self) -> tuple[Self, Float[Array, " n"]]:
@@ -111,24 +111,33 @@ class Distribution:
         rest = logsumexp(gates - top, axis=1, keepdims=True)
 
         def scaled(own: Array) -> Array:
+            """Normalise one part's gates."""
             return jnp.where(is_possible(top), jnp.maximum(own - top - rest, IMPOSSIBLE), jnp.nan)
 
         return self.with_gates(scaled), (top + rest)[:, 0]
 
     def reweigh(self, evidence: Float[Array, "n classes"]) -> tuple[Self, Float[Array, " n"]]:
-        """Apply Bayes' rule to some evidence. Also return ln of the evidence's expected value."""
+        """Apply Bayes' rule, and return the new distribution and ln of its normaliser.
+
+        `evidence` holds a logarithm for each class. Each combination's mass is multiplied by exp of
+        the sum over its classes. The normaliser is the expected value of that factor, which for
+        known labels is their probability.
+        """
         parts = tuple(part.reweigh(evidence) for part in self.parts)
         return dataclasses.replace(self, parts=parts).normalised()
 
     def _evidence(self, y: Int[Array, "n q"], otherwise: float) -> Float[Array, "n classes"]:
-        """Give `otherwise` to each class that differs from its target's label. -1 is no label."""
+        """Turn labels into evidence: 0 for each label's class, `otherwise` for its rivals.
+
+        A label of -1 is not known, so all the classes of its target get 0.
+        """
         fits = one_hot_classes(self.space, y, bool) | repeat_segments(y < 0, self.space.classes)
         return jnp.where(fits, 0, otherwise).astype(self.gates.dtype)
 
 
 @jax.jit
 def condition(joint: Distribution, known: Int[Array, "n q"]) -> Any:
-    """Return the joint given some labels, of which -1 are not known. It remembers them."""
+    """Return the joint given some labels, where -1 means not known. It records them in `known`."""
     given = joint.reweigh(joint._evidence(known, IMPOSSIBLE))[0]
     known = known if joint.known is None else jnp.where(known >= 0, known, joint.known)
     return dataclasses.replace(given, known=known)
@@ -164,6 +173,7 @@ def draw(joint: Distribution, keys: Array) -> Int[Array, "n m q"]:
     shares = jnp.stack([logsumexp(part.gates, axis=1) for part in joint.parts], axis=1)
 
     def once(key: Array) -> Array:
+        """Draw one combination for each row."""
         choice, *own = jax.random.split(key, 1 + len(joint.parts))
         drawn = jnp.stack([part.draw(k) for part, k in zip(joint.parts, own)])
         return drawn[jax.random.categorical(choice, shares), jnp.arange(len(shares))]

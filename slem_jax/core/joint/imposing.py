@@ -1,9 +1,10 @@
-"""Imposing a space's rules on a joint that was estimated without them.
+"""This module imposes a space's rules on a joint that was estimated without them.
 
-Dependence between targets, laid over their marginals without changing them.
-
-A table starts as the product of the marginals times one factor for each joint class. Raking
-(iterative proportional fitting) then scales it back to the marginals, one target at a time.
+A listed combination that breaks a rule loses its mass. A product may have to be rebuilt from its
+marginals, by `Raking`. There a group's table starts as the product of the marginals times one
+factor for each joint class. Raking (iterative proportional fitting) then scales it back to the
+marginals, one target at a time. So it can also lay dependence between targets over their marginals
+without changing them.
 """
 
 import dataclasses
@@ -40,7 +41,7 @@ LOWEST_LOG = -1e4  # stands for ln 0, which a product with 0 would turn to NaN
 
 
 def impose(joint: Distribution, space: LabelSpace) -> Any:
-    """Return a joint that gives forbidden combinations no probability, and is otherwise near this."""
+    """Return a joint near this one that gives forbidden combinations no probability."""
     if not space.rules or joint.space == space:
         return joint
     parts = tuple(
@@ -83,11 +84,12 @@ def lift(layout: Grouping, p: Float[Array, "n classes"]) -> Products:
 
 @pytree
 class Raking:
-    """From marginals to the distributions of a layout's groups.
+    """Raking turns the targets' marginals into distributions of groups that agree with them.
 
     Attributes:
+        layout: The groups.
         factors: (s,), how much likelier each joint class is than its members make it.
-        steps: The raking steps. In each, every group fits one of its targets.
+        steps: The number of raking steps. In each, every group fits one of its targets.
     """
 
     layout: Grouping = static()
@@ -95,6 +97,7 @@ class Raking:
     steps: int = static()
 
     def __call__(self, log_marginals: Float[Array, "n classes"]) -> Float[Array, "n s"]:
+        """Return each group's probabilities of its joint classes, from ln of the marginals."""
         layout, marginals = self.layout, jnp.exp(log_marginals)
         members, owners = membership(layout, marginals.dtype), layout.owners
         logs = matmul(jnp.maximum(log_marginals, LOWEST_LOG), members.T)

@@ -1,4 +1,8 @@
-"""The joint distribution of each row's labels."""
+"""This module defines `Joint`, the public joint distribution of each row's labels.
+
+Its methods check their arguments and flatten the leading axes. They leave the arithmetic to
+`distribution.py`, `likeliest.py` and `decisions.py`.
+"""
 
 import math
 from typing import Any
@@ -19,7 +23,7 @@ from slem_jax.core.pytree import is_traced, pytree, static
 
 @pytree
 class Joint(Distribution, Named):
-    """For each of n rows, a distribution over all combinations of its q labels.
+    """A joint gives each of n rows a distribution over all combinations of its q labels.
 
     It is a weighted sum of parts. A part is a mixture of products of independent groups of targets,
     or a list of whole combinations. With a mixture of several products in a space of over 4,096
@@ -40,6 +44,7 @@ class Joint(Distribution, Named):
 
     @property
     def names(self) -> Names:
+        """Return the names of the targets and classes, which are numbered if none were given."""
         return self.named or Names.numbered(self.space.classes)
 
     @classmethod
@@ -47,15 +52,15 @@ class Joint(Distribution, Named):
         """Build the joint of independent targets.
 
         Args:
-            probabilities: One (n, K_j) array for each target, as `predict_proba` gives. Or one
-                (n, q) array with each binary target's chance of a 1.
+            probabilities: One (n, K_j) array for each target, as `predict_proba` gives, or one (n,
+                q) array with each binary target's chance of a 1.
         """
         probabilities = as_probabilities(probabilities, "probabilities")
         space = LabelSpace([np.shape(p)[1] for p in probabilities])
         return cls.product(make_grouping(space, "singletons"), jnp.hstack(probabilities))
 
     def marginals(self) -> list[Array]:
-        """Return each target's class probabilities: one (n, K_j) array a target."""
+        """Return each target's class probabilities, as one (n, K_j) array for each target."""
         with self._precision():
             return split_targets(self.space, self._shaped(self._rows.side_by_side()))
 
@@ -63,10 +68,10 @@ class Joint(Distribution, Named):
         """Return ln p of each row's labels, which is -inf for what is impossible.
 
         Args:
-            y: Labels, (n, q). A label of -1 is missing, and is summed out.
+            y: The labels, of shape (n, q). A label of -1 is missing, and is summed out.
 
         Returns:
-            (n,), in nats.
+            The log probabilities in nats, of shape (n,).
         """
         y = self._labels(y, "y")
         with self._precision():
@@ -76,8 +81,9 @@ class Joint(Distribution, Named):
         """Return the labels (n, q) of least expected loss or cost, or -1 for a row of NaN.
 
         Args:
-            loss: What to be best at: "subset" (exact match), "hamming", or "f1" for binary labels.
-            costs: What each error costs, in the forms that `predict` takes.
+            loss: What to be best at: "subset" (exact match), "hamming", or "f1" for binary targets.
+            costs: What each error costs, in the forms that `predict` takes, such as a dict from
+                some targets to (K_j, K_j) matrices of true class by predicted class.
         """
         decisions.check_loss(loss, self.space)
         costs = decisions.stack_costs(decisions.as_costs(costs, self.names, loss), self.space)
@@ -85,10 +91,13 @@ class Joint(Distribution, Named):
             return self._shaped(decisions.decide(self._rows, loss, costs))
 
     def given(self, known: Any) -> "Joint":
-        """Return the joint once some labels are known. Its decisions keep them, whatever the costs.
+        """Return the joint conditioned on some known labels, by Bayes' rule.
+
+        The new joint's decisions keep those labels, whatever the costs.
 
         Args:
-            known: (n, q) classes, with -1 where a label is not known.
+            known: The labels, of shape (n, q), with -1 where one is not known. Or a dict or a
+                DataFrame of some targets' classes. They must obey the space's rules.
         """
         known = self._labels(known, "known")
         check_rules(self.space, known, "known")
@@ -101,10 +110,11 @@ class Joint(Distribution, Named):
         Use the joint of a model that did not train on these rows.
 
         Args:
-            y: Labels, (n, q). A label of -1 is missing: it is summed out, and gets NaN.
+            y: The labels, of shape (n, q). A label of -1 is missing: it is summed out, and gets
+                NaN.
 
         Returns:
-            (n, q) probabilities.
+            The probabilities, of shape (n, q).
         """
         decisions.refuse_graph(self.space, "leave_one_out")
         y = self._labels(y, "y")
@@ -115,7 +125,8 @@ class Joint(Distribution, Named):
         """Return each row's k likeliest combinations, likeliest first.
 
         Args:
-            k: How many. If fewer are possible, the rest are -1, with probability 0.
+            k: The number of combinations. If fewer are possible, the rest are -1, with probability
+                0.
 
         Returns:
             The combinations, (n, k, q), and their probabilities, (n, k).
@@ -127,11 +138,11 @@ class Joint(Distribution, Named):
             return self._shaped(likeliest.top(self._rows, k))
 
     def sample(self, key: Array, m: int) -> Array:
-        """Draw each row's labels m times independently, to give (n, m, q).
+        """Draw each row's labels m times independently, and return them as (n, m, q).
 
         Args:
-            key: A PRNG key.
-            m: The number of draws.
+            key: A single PRNG key.
+            m: The number of draws for each row.
         """
         check_count("m", m)
         with self._precision():
@@ -144,7 +155,11 @@ class Joint(Distribution, Named):
         return self._leading[0]
 
     def __getitem__(self, rows: Any) -> "Joint":
-        """Return the joint of some rows, given by a slice, numbers or a mask; or of one row."""
+        """Return the joint of some rows, or of one row.
+
+        Args:
+            rows: A slice, an array of row numbers, an (n,) mask, or one row's number.
+        """
         if isinstance(rows, tuple):
             raise IndexError("a joint takes one index, for its rows")
         if not is_traced(rows):  # JAX would take the last row for any past it
@@ -154,12 +169,12 @@ class Joint(Distribution, Named):
 
     @property
     def _leading(self) -> tuple[int, ...]:
-        """The axes that stand for the rows."""
+        """Return the shape of the axes that stand for the rows."""
         return self.parts[0].gates.shape[:-1]
 
     @property
     def _rows(self) -> Distribution:
-        """The distribution with one leading axis, as the arithmetic takes it."""
+        """Return the distribution with one leading axis, as the arithmetic takes it."""
         plain = Distribution(self.parts, self.known)
         count, axes = math.prod(self._leading), len(self._leading)
         if axes == 1:
@@ -168,13 +183,13 @@ class Joint(Distribution, Named):
         return plain.with_rows(flat)
 
     def _shaped(self, answer: Any) -> Any:
-        """Give an answer of `_rows` this joint's leading axes."""
+        """Reshape an answer that was computed on `_rows` to this joint's leading axes."""
         if len(self._leading) == 1:
             return answer
         return jax.tree.map(lambda a: a.reshape((*self._leading, *a.shape[1:])), answer)
 
     def _labels(self, labels: Any, name: str) -> Any:
-        """Check some labels for each row, and give them one leading axis."""
+        """Check labels that are given by number or by name, and return them as (n, q) numbers."""
         labels = self.names.number(labels, self._leading) if hasattr(labels, "items") else labels
         return as_known(labels, self.space, self._leading, name).reshape(-1, self.space.n_dims)
 
@@ -187,7 +202,7 @@ class Joint(Distribution, Named):
 
 
 def as_known(labels: Any, space: LabelSpace, rows: tuple[int, ...], name: str = "known") -> Any:
-    """Check labels of shape (*rows, q), in which -1 marks those that are not known."""
+    """Check labels of shape (*rows, q), where -1 means not known, and return them as int32."""
     labels, shape = as_codes(labels, name), (*rows, space.n_dims)
     if labels.shape != shape:
         raise ValueError(f"{name} must have shape {shape}, not {labels.shape}")
@@ -196,7 +211,7 @@ def as_known(labels: Any, space: LabelSpace, rows: tuple[int, ...], name: str = 
         flat = labels.reshape(-1, space.n_dims)
         for row, target in np.argwhere((flat != -1) & ~in_space(space, flat))[:1]:
             raise ValueError(
-                f"{name} holds {flat[row, target]} at row {row}, target {target}; it must be a class "
-                f"from 0 to {space.classes[target] - 1}, or -1 for a label that is not known"
+                f"{name} holds {flat[row, target]} at row {row}, target {target}; it must be a "
+                f"class from 0 to {space.classes[target] - 1}, or -1 for a label that is not known"
             )
     return labels.astype(np.int32)

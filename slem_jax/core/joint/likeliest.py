@@ -1,4 +1,4 @@
-"""Finding the likeliest combinations of a joint.
+"""This module finds the likeliest combinations of a joint.
 
 One product is searched exactly, and so is one product beside a list, since the best combinations
 are listed or are the product's own best. A mixture of products has no such shortcut. If its space
@@ -26,7 +26,7 @@ _MOST_TARGETS = 64  # only a long chain has more and yet few combinations; each 
 
 @functools.lru_cache(16)
 def every_combination(space: LabelSpace) -> np.ndarray | None:
-    """List all that the rules allow, (m, q), if they are few enough to score for each row."""
+    """List all allowed combinations, (m, q), or return None if there are too many to score."""
     if space.n_dims > _MOST_TARGETS:
         return None
     forest = space.solved.forest
@@ -50,6 +50,7 @@ def top(joint: Distribution, k: int) -> tuple[Int[Array, "n k q"], Float[Array, 
     every = every_combination(joint.space) if components > 1 else None
 
     def best(block: Distribution) -> tuple[Array, Array]:
+        """Score the candidates of a block of rows, and keep the k likeliest."""
         sets = (
             [part.candidates(k) for part in block.parts] if every is None else [jnp.asarray(every)]
         )

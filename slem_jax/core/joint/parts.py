@@ -1,4 +1,4 @@
-"""The two kinds of part that a `Joint` is a weighted sum of.
+"""This module defines the two kinds of part that a `Joint` is a weighted sum of.
 
 A part is a set of C *components*, each a distribution over the combinations of labels, with a
 weight for each row. In `Products` a component is a product of groups, and in `Listing` it is a
@@ -30,7 +30,7 @@ from slem_jax.core.shapes import Array, Float, Int
 
 
 class Part(abc.ABC):
-    """Some weighted components for each of n rows.
+    """A part holds some weighted components for each of n rows.
 
     Attributes:
         gates: (n, C), ln of each component's weight. Over all the parts of a joint, a row's weights
@@ -42,7 +42,7 @@ class Part(abc.ABC):
     @property
     @abc.abstractmethod
     def per_row(self) -> dict[str, Array]:
-        """The fields that have a line for each row, by name."""
+        """Return the fields that have an axis of rows, by name."""
 
     @abc.abstractmethod
     def marginals(self) -> Float[Array, "n classes"]:
@@ -57,7 +57,7 @@ class Part(abc.ABC):
 
     @abc.abstractmethod
     def reweigh(self, evidence: Float[Array, "n classes"]) -> Self:
-        """Multiply the mass by the evidence. The new gates are left unnormalised."""
+        """Multiply each combination's mass by exp of its evidence, leaving gates unnormalised."""
 
     @abc.abstractmethod
     def candidates(self, k: int) -> Array:
@@ -70,7 +70,7 @@ class Part(abc.ABC):
 
 @pytree
 class Products(Part):
-    """A mixture of C products of groups. `products.py` has the arithmetic of one.
+    """This part is a mixture of C products of groups. `products.py` has the arithmetic of one.
 
     Attributes:
         layout: The groups, whose joint classes side by side are s columns.
@@ -83,13 +83,16 @@ class Products(Part):
 
     @classmethod
     def single(cls, layout: Grouping, p: Float[Array, "n s"], weight: Any = 1.0) -> "Products":
-        """Build the one product whose groups have the distributions p, with this weight a row."""
+        """Build one product whose groups have the distributions p, and give it `weight`.
+
+        The weight is one number for all the rows, or (n,).
+        """
         gates = floored_log(jnp.broadcast_to(weight, p.shape[:1]).astype(p.dtype))
         return cls(layout, products.log_tables(layout, p)[:, None], gates[:, None])
 
     @property
     def space(self) -> LabelSpace:
-        """The label space."""
+        """Return the label space."""
         return self.layout.space
 
     @property
@@ -114,11 +117,16 @@ class Products(Part):
         return _total(self.gates[..., None] + products.log_chances(self.layout, self.logs, y))
 
     def reweigh(self, evidence: Float[Array, "n classes"]) -> Self:
+        """Reweigh each product's tables, and add its log normaliser to its gate."""
         logs, chances = self.each(products.reweigh, products.by_joint_class(self.layout, evidence))
         return dataclasses.replace(self, logs=logs, gates=self.gates + chances)
 
     def candidates(self, k: int) -> Array:
-        """With several components, the best by their marginals are added: they may be none's own."""
+        """Return each component's k best combinations, as (n, m, q).
+
+        With several components or a `Graph`, the k best by the marginals are added, since they may
+        be among no component's own best.
+        """
         logs = self.each(products.potentials)
         if self.gates.shape[1] > 1 or self.space.has_graph:
             logs = jnp.concatenate([logs, self.log_marginals()[:, None]], axis=1)
@@ -127,7 +135,10 @@ class Products(Part):
         return best.reshape(best.shape[0], best.shape[1] * k, best.shape[3])
 
     def draw(self, key: Array) -> Int[Array, "n q"]:
-        """Each group takes its best joint class after Gumbel noise, which is a fair draw."""
+        """Draw a component, then take each group's best joint class after Gumbel noise.
+
+        That is an exact draw from the group's table.
+        """
         of_gates, of_groups = jax.random.split(key)
         components = jax.random.categorical(of_gates, self.gates)
         logs = self.logs[jnp.arange(self.logs.shape[0]), components]
@@ -136,13 +147,13 @@ class Products(Part):
 
 
 def _total(logs: Float[Array, "n c m"]) -> Float[Array, "n m"]:
-    """Add up over the components, in logs."""
+    """Return the log-sum-exp over the components."""
     return logs[:, 0] if logs.shape[1] == 1 else logsumexp(logs, axis=1)
 
 
 @pytree
 class Listing(Part):
-    """A list of C whole combinations, each with a mass of its own.
+    """This part lists C whole combinations, each with a mass of its own.
 
     Attributes:
         combinations: (C, q) if the list is `shared` by all rows, else (n, C, q). They differ from
@@ -178,6 +189,7 @@ class Listing(Part):
         return jnp.where(jnp.any(matches, axis=2), logs, IMPOSSIBLE)
 
     def reweigh(self, evidence: Float[Array, "n classes"]) -> Self:
+        """Add to each combination's gate the evidence of its classes."""
         return dataclasses.replace(self, gates=self.gates + self._times(evidence, transposed=True))
 
     def candidates(self, k: int) -> Array:

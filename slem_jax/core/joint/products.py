@@ -1,7 +1,9 @@
-"""One product of groups for each row, in logs, with trees of rules between some of the groups.
+"""This module does the arithmetic of one product of groups for each row, in logs.
 
-A group outside the trees draws its joint class from its own table. A node of a tree draws from its
-table too, but only among the classes that its parent's class allows.
+A `layout` is the `Grouping`, and `logs` is (n, s): ln of each group's *table*, which is a
+distribution over its joint classes. Trees of rules may run between some of the groups. A group
+outside the trees draws its joint class from its own table. A node of a tree draws from its table
+too, but only among the classes that its parent's class allows.
 """
 
 import functools
@@ -40,7 +42,13 @@ _FLOOR = 1e-12  # keeps the logarithm of a marginal finite
 
 
 class Nodes(NamedTuple):
-    """Where a forest's nodes lie in a grouping: each one's group, and its columns or -1."""
+    """This record says where a forest's nodes lie in a grouping.
+
+    Attributes:
+        forest: The forest.
+        groups: (nodes,), each node's group.
+        columns: (nodes, K), the column of each of a node's classes, or -1 for padding.
+    """
 
     forest: Forest
     groups: np.ndarray
@@ -49,23 +57,24 @@ class Nodes(NamedTuple):
     def take(
         self, values: Float[Array, "n s"], fill: float = IMPOSSIBLE
     ) -> Float[Array, "nodes K n"]:
-        """The nodes' columns, in the forest's form."""
+        """Return the nodes' columns of `values` in the forest's shape, padded with `fill`."""
         return jnp.where(self.columns[..., None] >= 0, values.T[self.columns], fill)
 
     def put(self, values: Array, new: Array) -> Array:
-        """(n, s) values with the nodes' columns replaced."""
+        """Return the (n, s) `values` with the nodes' columns replaced by `new`, (nodes, K, n)."""
         real, source = np.nonzero(self.columns >= 0), np.arange(values.shape[1])
         source[self.columns[real]] = values.shape[1] + np.arange(len(real[0]))
         return jnp.vstack([values.T, new[real]])[source].T
 
 
 def nodes_of(layout: Grouping) -> Nodes | None:
-    """The layout's forest, if it has one."""
+    """Return where the forest's nodes lie in the layout, or None if no tree links its groups."""
     return None if forest_of(layout.space, layout) is None else _nodes(layout)
 
 
 @functools.lru_cache(16)
 def _nodes(grouping: Grouping) -> Nodes:
+    """Find the group and the columns of each node of the space's forest."""
     forest, sizes = grouping.space.solved.forest, np.array(grouping.sizes)
     assert forest is not None
     groups, classes = grouping.owners[forest.targets], np.arange(forest.allowed.shape[2])
@@ -88,19 +97,19 @@ def normalised(layout: Grouping, logits: Float[Array, "n s"]) -> Float[Array, "n
 
 
 def potentials(layout: Grouping, logs: Float[Array, "n s"]) -> Float[Array, "n s"]:
-    """Terms whose sum over an allowed combination's columns is its ln p."""
+    """Return terms whose sum over an allowed combination's columns is its ln p."""
     nodes = nodes_of(layout)
     return logs if nodes is None else nodes.put(logs, nodes.forest.potentials(nodes.take(logs)))
 
 
 def log_marginals(layout: Grouping, logs: Float[Array, "n s"]) -> Float[Array, "n s"]:
-    """ln p of each group's joint classes."""
+    """Return ln p of each group's joint classes, from ln of the tables."""
     nodes = nodes_of(layout)
     return logs if nodes is None else nodes.put(logs, nodes.forest.marginals(nodes.take(logs)))
 
 
 def options(layout: Grouping, joint_classes: Int[Array, "n k"]) -> Bool[Array, "n s"]:
-    """The joint classes that each group may have, given its parent's among these."""
+    """Tell which joint classes each group may have, given its parent's in `joint_classes`."""
     every = jnp.ones((joint_classes.shape[0], sum(layout.sizes)), bool)
     if (nodes := nodes_of(layout)) is None:
         return every
@@ -124,7 +133,10 @@ def log_chances(layout: Grouping, logs: Float[Array, "n c s"], y: Array) -> Floa
 def reweigh(
     layout: Grouping, logs: Float[Array, "n s"], evidence: Float[Array, "n s"]
 ) -> tuple[Float[Array, "n s"], Float[Array, " n"]]:
-    """Weight each joint class by exp(evidence). Return the new tables, and ln of the mean weight.
+    """Weight each joint class by exp(evidence), and normalise each group's table again.
+
+    Return ln of the new tables, and ln of each row's expected weight, which for known labels is
+    their probability.
 
     Where a group gave the evidence no probability, its other targets keep their own probabilities.
     """
@@ -143,7 +155,7 @@ def reweigh(
 
 
 def pick(layout: Grouping, scores: Float[Array, "n s"]) -> Int[Array, "n k"]:
-    """Each group's best joint class among its `options`."""
+    """Return each group's joint class of highest score among its `options`, parents first."""
     picks = segment_argmax(scores, layout.sizes)
     if (nodes := nodes_of(layout)) is None:
         return picks
@@ -151,14 +163,14 @@ def pick(layout: Grouping, scores: Float[Array, "n s"]) -> Int[Array, "n k"]:
 
 
 def _look_ahead(layout: Grouping, terms: Array) -> Array:
-    """Each term plus the best that can follow below it, so that `pick` finds the best sum."""
+    """Add to each term the best that can follow below it, so that `pick` finds the best sum."""
     if (nodes := nodes_of(layout)) is None:
         return terms
     return nodes.put(terms, nodes.forest.upward(nodes.take(terms), jnp.max)[0])
 
 
 def best_sums(layout: Grouping, terms: Float[Array, "n s"], count: int) -> Int[Array, "n count q"]:
-    """Return the allowed combinations with the highest sums of terms, padded with -1.
+    """Return the `count` allowed combinations with the highest sums of terms, padded with -1.
 
     Each is an earlier one with one more deviation from the best choices, in a later group than
     its others (Nilsson, 1998). So a deviation's cost is known beforehand, and none comes twice.
@@ -174,6 +186,7 @@ def best_sums(layout: Grouping, terms: Float[Array, "n s"], count: int) -> Int[A
     starts = (np.cumsum(sizes) - sizes)[None]
 
     def add(state: Any, index: Array) -> tuple[Any, Array]:
+        """Take the best deviation that is left, and record the totals of those that follow it."""
         # For each combination so far: its deviations, the totals of one more, and their best.
         deviations, totals, best = state
         source = jnp.argmax(best, axis=1)
@@ -198,11 +211,11 @@ def best_sums(layout: Grouping, terms: Float[Array, "n s"], count: int) -> Int[A
 
 
 def by_joint_class(layout: Grouping, values: Float[Array, "n classes"]) -> Float[Array, "n s"]:
-    """For each joint class, the sum of its members' values."""
+    """Return, for each joint class, the sum of the values of the classes that it is made of."""
     return values if layout.is_plain else matmul(values, membership(layout, values.dtype).T)
 
 
 def best_allowed(space: LabelSpace, gains: Float[Array, "n classes"]) -> Int[Array, "n q"]:
-    """The labels whose classes' gains have the highest sum that the rules allow."""
+    """Return the labels whose classes' gains have the highest sum that the rules allow."""
     layout = finest_grouping(space)
     return best_sums(layout, by_joint_class(layout, gains), 1)[:, 0]

@@ -1,1 +1,1 @@
-"""The label space: its targets and classes, their names, their rules and their groups."""
+"""This package describes the label space: its targets, classes, names, rules and groups."""

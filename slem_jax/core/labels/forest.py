@@ -1,4 +1,4 @@
-"""Sums and maxima over large sets of rules on two targets each: trees, and hierarchies.
+"""This module takes sums and maxima over large trees and hierarchies of rules on two targets each.
 
 In a `Forest` each node has one parent, and messages that pass from level to level give every answer
 exactly. In a `Graph` a binary node may have several parents.
@@ -31,7 +31,12 @@ _SLACK = 64  # idle nodes that a scan may have, beyond as many as it has real on
 
 
 class Run(NamedTuple):
-    """Some levels, each padded to one width: the nodes, and their parents' places a level up."""
+    """A run holds consecutive levels of a forest, padded to one width so that they share a scan.
+
+    Attributes:
+        nodes: (levels, width), each level's nodes, padded with -1.
+        parents: (levels, width), the place of each node's parent in the level above.
+    """
 
     nodes: np.ndarray
     parents: np.ndarray
@@ -39,7 +44,9 @@ class Run(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Forest:
-    """Nodes in order of depth. The roots hang under one imagined node, whose class is 0.
+    """A forest holds trees of rules, with a node for each of their targets, in order of depth.
+
+    The roots hang under one imagined node, whose class is 0.
 
     Each node draws its class from its own table, among those that its parent's class allows. The
     parent's classes that allow the same are of one *kind*. A rule makes few kinds however many
@@ -60,14 +67,14 @@ class Forest:
     runs: list[Run]
 
     def options(self, classes: Int[Array, "nodes n"]) -> Bool[Array, "nodes K n"]:
-        """Tell which classes each node may have, given its parent's among these."""
+        """Tell which classes each node may have, given its parent's class in `classes`."""
         above = jnp.where(self.parents[:, None] >= 0, classes[self.parents], 0)
         fits = above[:, None] == np.arange(self.kinds.shape[1])[None, :, None]
         is_kind = jnp.any(_members(self.kinds, self.allowed) & fits[:, None], axis=2)
         return jnp.any(self.allowed[..., None] & is_kind[:, :, None], axis=1)
 
     def tables(self, p: Float[Array, "nodes K n"]) -> Float[Array, "nodes K n"]:
-        """Return tables under which each node keeps its marginal p, as far as its parent's lets it.
+        """Return tables under which each node keeps its marginal p, as far as its parent allows.
 
         In a hierarchy that is p(child) / p(parent). Simply dropping the forbidden combinations
         would make a parent likelier with each child that it has.
@@ -82,6 +89,7 @@ class Forest:
         wanted = jnp.maximum(left, jnp.clip(-left, LEAST_DOUBT * most, DOUBT * most)) + TINY
 
         def rake(_: int, tables: Array) -> Array:
+            """Scale the tables one step towards the wanted marginals."""
             totals = jnp.sum(self.allowed[..., None] * tables[:, None], axis=2, keepdims=True)
             tables = wanted / (jnp.sum(free / jnp.maximum(totals, _LEAST), axis=1) + _LEAST)
             return tables / jnp.sum(tables, axis=1, keepdims=True)
@@ -102,9 +110,14 @@ class Forest:
     def upward(
         self, terms: Float[Array, "nodes K n"], reduce: Callable[..., Array]
     ) -> tuple[Float[Array, "nodes K n"], Float[Array, " n"]]:
-        """Return each class's term plus the `reduce` (logsumexp or max) of all below; and the total."""
+        """Pass messages from the leaves to the roots, combining them by `reduce`.
+
+        `reduce` is logsumexp or max. Return each class's term plus the reduction of all that lies
+        below it, and each row's reduction over the whole forest.
+        """
 
         def step(inbox: Array, own: Array, kinds: Array, allowed: Array, parents: Array) -> tuple:
+            """Add the children's messages to one level's terms, and send its own upward."""
             beliefs = jnp.maximum(own + inbox, IMPOSSIBLE)
             messages = reduce(jnp.where(allowed[..., None], beliefs[:, None], IMPOSSIBLE), axis=2)
             return jax.ops.segment_sum(_by_class(messages, kinds), parents, len(inbox)), beliefs
@@ -113,13 +126,18 @@ class Forest:
         return beliefs, inbox[0, 0]
 
     def reweigh(self, logs: Array, evidence: Array) -> tuple[Float[Array, "nodes K n"], Array]:
-        """Return the tables' logits under some evidence, and ln of its expected value."""
+        """Weight each node's classes by exp(evidence), in one pass from the leaves to the roots.
+
+        `logs` is ln of the tables, and both arguments are (nodes, K, n). Return the new tables as
+        unnormalised logits, and ln of each row's expected weight, (n,).
+        """
         return self.upward(self.potentials(logs) + evidence, logsumexp)
 
     def marginals(self, logs: Float[Array, "nodes K n"]) -> Float[Array, "nodes K n"]:
         """Return ln p of each node's classes, from ln of the tables."""
 
         def step(above: Array, own: Array, kinds: Array, allowed: Array, parents: Array) -> tuple:
+            """Compute one level's log marginals from those of the level above."""
             above = jnp.where(_members(kinds, allowed), above[parents][:, None], IMPOSSIBLE)
             pairs = (logsumexp(above, axis=2) - _totals(allowed, own))[:, :, None] + own[:, None]
             found = logsumexp(jnp.where(allowed[..., None], pairs, IMPOSSIBLE), axis=1)
@@ -129,9 +147,10 @@ class Forest:
         return self._walk(step, start, logs, upward=False)[1]
 
     def pick(self, scores: Float[Array, "nodes K n"]) -> Int[Array, "nodes n"]:
-        """From the roots down, pick each node's best class among those that its parent's allows."""
+        """From the roots down, pick each node's best class among those that its parent allows."""
 
         def step(above: Array, own: Array, kinds: Array, allowed: Array, parents: Array) -> tuple:
+            """Pick one level's classes, given those of the level above."""
             best = jnp.argmax(jnp.where(allowed[..., None], own[:, None], -jnp.inf), axis=2)
             found = jnp.take_along_axis(_by_class(best, kinds), above[parents][:, None], axis=1)
             return (found[:, 0].astype(jnp.int32),) * 2
@@ -141,7 +160,11 @@ class Forest:
     def _walk(
         self, step: Callable, carry: Array, values: Array, upward: bool
     ) -> tuple[Array, Array]:
-        """Scan `step(carry, values, kinds, allowed, parents)` over the levels; it gives values too."""
+        """Scan `step(carry, values, kinds, allowed, parents)` over the levels, up or down.
+
+        A step returns the next carry and its level's results. Return the last carry, and all the
+        results in the order of the nodes.
+        """
         found = []
         for nodes, parents in reversed(self.runs) if upward else self.runs:
             spare = max(nodes.shape[1] - len(carry), 0)
@@ -154,7 +177,7 @@ class Forest:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Graph(Forest):
-    """A hierarchy of binary nodes, of which some have several parents.
+    """A graph is a hierarchy of binary nodes, of which some have several parents.
 
     A node is present if all its parents are and its own coin, which is its table, says so. So it
     is present just if its own and all its ancestors' coins say so. That makes likelihoods,
@@ -172,11 +195,11 @@ class Graph(Forest):
     depth: int
 
     def _add(self, values: Array, pairs: np.ndarray) -> Array:
-        """Add up (nodes, n) values over the second of each node's pairs."""
+        """For each node, add up the (nodes, n) values of the nodes that `pairs` pairs it with."""
         return jax.ops.segment_sum(jnp.asarray(values)[pairs[1]], pairs[0], len(self.targets))
 
     def _any(self, flags: Array, pairs: np.ndarray) -> Array:
-        """Tell whether the second of any of each node's pairs has its flag."""
+        """Tell for each node whether any node that `pairs` pairs it with has its flag set."""
         return self._add(flags.astype(jnp.int32), pairs) > 0
 
     def options(self, classes: Int[Array, "nodes n"]) -> Bool[Array, "nodes K n"]:
@@ -184,10 +207,14 @@ class Graph(Forest):
         return jnp.stack([jnp.ones_like(free), free], axis=1)
 
     def tables(self, p: Float[Array, "nodes K n"]) -> Float[Array, "nodes K n"]:
-        """A coin is p(node) over the chance that all its parents are present, or else nearly 1."""
+        """Return the coins under which each node keeps its marginal p, as far as it can.
+
+        A coin is p(node) over the chance that all its parents are present, or else nearly 1.
+        """
         wanted = jnp.log(p[:, 1] + TINY)
 
         def settle(_: int, coins: Array) -> Array:  # each pass settles one more level
+            """Recompute ln of each coin from its ancestors' coins."""
             ratios = wanted - (self._add(coins, self.closure) - coins)
             return -jnp.maximum(-ratios, jnp.clip(ratios, LEAST_DOUBT, DOUBT))
 
@@ -195,7 +222,10 @@ class Graph(Forest):
         return jnp.stack([-jnp.expm1(coins), jnp.exp(coins)], axis=1)
 
     def reweigh(self, logs: Array, evidence: Array) -> tuple[Float[Array, "nodes K n"], Array]:
-        """Only known labels can be the evidence. Those that are present are taken exactly.
+        """Condition the coins on known labels, which are the only evidence that a graph takes.
+
+        The results are those of `Forest.reweigh`. Nodes that are known to be present are taken
+        exactly.
 
         An absent node has its coin set against it, and leaves its unknown ancestors as they were.
         Its chance is exact unless it shares an unknown ancestor with another absent node.
@@ -215,7 +245,10 @@ class Graph(Forest):
         return jnp.stack([absent, present], axis=1)
 
     def pick(self, scores: Float[Array, "nodes K n"]) -> Int[Array, "nodes n"]:
-        """A node that cannot be absent brings its ancestors, whatever their scores."""
+        """Pick as present each node whose own and whose ancestors' scores all favour that.
+
+        A node that cannot be absent brings its ancestors, whatever their scores.
+        """
         needed = self._any(~is_possible(scores[:, 0]), self.closure[::-1])
         return (needed | ~self._any(scores[:, 1] <= scores[:, 0], self.closure)).astype(jnp.int32)
 
@@ -231,13 +264,19 @@ def _by_class(values: Array, kinds: Array) -> Array:
 
 
 def _totals(allowed: Array | np.ndarray, logs: Array) -> Array:
-    """Return, for each kind, ln of the sum over what it allows; 0 if that is nothing."""
+    """Return, for each kind, ln of the sum over what it allows, or 0 if it allows nothing."""
     totals = logsumexp(jnp.where(allowed[..., None], logs[:, None], IMPOSSIBLE), axis=2)
     return jnp.where(is_possible(totals), totals, 0)
 
 
 def make_forest(parents: dict[int, int], allowed: dict[int, np.ndarray]) -> Forest:
-    """From each target's parent, parents first, and its allowed pairs of classes."""
+    """Build the forest of some targets, and lay its levels out for the scans.
+
+    Args:
+        parents: Each target's parent, or -1 for a root. Parents come before their children.
+        allowed: For each target, a mask of the allowed pairs of its parent's class and its own, of
+            shape (K_parent, K_j). A root's is (1, K_j).
+    """
     depths, slots = {-1: -1}, {-1: 0}
     levels: dict[int, list[int]] = collections.defaultdict(list)
     for target, parent in parents.items():
@@ -286,7 +325,10 @@ def make_graph(parents: dict[int, list[int]], ancestors: dict[int, set[int]]) ->
 
 
 def _spans(widths: list[int]) -> list[tuple[int, int, int]]:
-    """Each run's first level, its end, and a width that also holds the level above it."""
+    """Cut levels of these widths into runs that need little padding.
+
+    Return each run's first level, its end, and a width that also holds the level above it.
+    """
     spans, start, width, real = [], 0, 1, 0
     for depth, own in enumerate(widths):
         if (depth - start + 1) * max(width, own) > 2 * (real + own) + _SLACK and depth > start:

@@ -1,4 +1,7 @@
-"""Partitions of the targets into groups, each with a table of its joint classes."""
+"""This module partitions the targets into groups, each with a table of its joint classes.
+
+It also converts between labels and joint classes. An argument named `layout` is a `Grouping`.
+"""
 
 import dataclasses
 import functools
@@ -33,7 +36,7 @@ class NeedsRowsError(ValueError):
 @jax.tree_util.register_static
 @dataclasses.dataclass(frozen=True)
 class Grouping:
-    """A partition of the targets. Build one with `make_grouping`.
+    """A grouping is a partition of the targets. Build one with `make_grouping`.
 
     The joint classes of all k groups, side by side, are the s columns of the paper's v.
     """
@@ -48,17 +51,20 @@ class Grouping:
 
     @functools.cached_property
     def _hash(self) -> int:
-        """Kept, since each jitted call asks for it. Bytes hash differently in each process."""
+        """Return the hash, which is cached since each jitted call asks for it.
+
+        It leaves out `combinations`, because bytes hash differently in each process.
+        """
         return hash((self.space, self.groups))
 
     @functools.cached_property
     def is_plain(self) -> bool:
-        """Whether each target is a group, in order: then joint classes are just classes."""
+        """Tell whether each target is a group, in order, so that joint classes are classes."""
         return self.groups == tuple(zip(range(self.space.n_dims))) and not any(self.combinations)
 
     @functools.cached_property
     def tables(self) -> tuple[np.ndarray, ...]:
-        """For each group, its joint classes: one row each, one column a member."""
+        """Return each group's table, with a row for each joint class and a column a target."""
         return tuple(
             np.indices([self.space.classes[target] for target in group]).reshape(len(group), -1).T
             if packed is None
@@ -68,7 +74,7 @@ class Grouping:
 
     @functools.cached_property
     def sizes(self) -> tuple[int, ...]:
-        """Each group's number of joint classes."""
+        """Return each group's number of joint classes."""
         return tuple(
             math.prod(self.space.classes[target] for target in group)
             if packed is None
@@ -78,12 +84,12 @@ class Grouping:
 
     @property
     def size(self) -> int:
-        """The number of columns, s."""
+        """Return s, the number of joint classes in all the groups."""
         return sum(self.sizes)
 
     @property
     def table(self) -> np.ndarray:
-        """(s, q): the class that each column gives each target, or -1 outside its group."""
+        """Return the class that each column gives each target, (s, q); -1 outside its group."""
         table = np.full((self.size, self.space.n_dims), -1, np.int32)
         for group, classes, stop in zip(self.groups, self.tables, np.cumsum(self.sizes)):
             table[stop - len(classes) : stop, group] = classes
@@ -91,7 +97,7 @@ class Grouping:
 
     @property
     def owners(self) -> np.ndarray:
-        """(q,): the group that holds each target."""
+        """Return the number of the group that holds each target, as (q,)."""
         owners = np.empty(self.space.n_dims, np.int32)
         for index, group in enumerate(self.groups):
             owners[list(group)] = index
@@ -99,7 +105,11 @@ class Grouping:
 
 
 def pair_targets(space: LabelSpace) -> Partition:
-    """The paper's grouping: the smallest target with the largest, and so on inwards."""
+    """Pair the targets as the paper does: fewest classes with most, and so on inwards.
+
+    Of an odd number, the largest stands alone. So does a target that a rule names, and so do both
+    targets of a pair that would have more than `MAX_PRODUCT` joint classes.
+    """
     ruled = {target for clause in space.solved.clauses for target in clause.masks}
     by_size = np.argsort(space.classes, kind="stable").tolist()
     order = [target for target in by_size if target not in ruled]
@@ -112,7 +122,7 @@ def pair_targets(space: LabelSpace) -> Partition:
 
 
 def freeze_partition(spec: Any) -> Any:
-    """A grouping as users write it, in the hashable form that a static field needs."""
+    """Turn a grouping as users write it into the hashable form that a static field needs."""
     if spec is None or isinstance(spec, str | Grouping):
         return spec
     spec = getattr(spec, "factors", spec)  # the result of label_factors, or an ILFCompo model
@@ -132,12 +142,16 @@ def make_grouping(
     """Group the targets of `space`.
 
     With rules, groups that a small unit links are merged, and lose their forbidden joint classes.
-    The targets of a large unit stand alone, unless one group holds every target.
+    The targets of a large unit stand alone, unless one group holds every target. A unit is a set of
+    targets that rules connect.
+
     Args:
-        space: The label space.
-        groups: "pairs" (the paper's), "singletons", "powerset" (one group), or any partition.
-        y: Training labels. A group with more than 512 possible joint classes keeps those that
-            occur in `y`, so only such a group needs them.
+        space: The label space, of q targets.
+        groups: "pairs" (the paper's), "singletons", "powerset" (one group), or any partition of the
+            targets' positions, such as [(0, 2), (1,)]. A `Grouping` of this space is returned as it
+            is.
+        y: The training labels, of shape (n, q). A group with more than 512 possible joint classes
+            keeps those that occur in `y`, so only such a group needs them.
 
     >>> make_grouping(LabelSpace((4, 5, 3))).groups
     ((2, 0), (1,))
@@ -187,10 +201,12 @@ def make_grouping(
 
 
 def _packed(table: np.ndarray) -> bytes:
+    """Pack a table of joint classes into bytes, which are hashable."""
     return table.astype("<i4").tobytes()
 
 
 def _around_rules(space: LabelSpace, partition: Partition) -> Partition:
+    """Set the forest's targets apart, unless there is one group; merge groups that a unit links."""
     if space.solved.forest is not None and len(partition) > 1:
         nodes = set(space.solved.forest.targets.tolist())
         others = (tuple(target for target in group if target not in nodes) for group in partition)
@@ -203,14 +219,17 @@ def _around_rules(space: LabelSpace, partition: Partition) -> Partition:
 
 
 def holds_units(grouping: Grouping, space: LabelSpace) -> bool:
-    """Whether each unit of the space's rules lies within one group."""
+    """Tell whether each unit of the space's rules lies within one group."""
     if space.solved.forest is not None:
         return len(grouping.groups) == 1
     return all(len(set(grouping.owners[list(targets)])) == 1 for targets, _ in space.solved.units)
 
 
 def without_forbidden(grouping: Grouping, space: LabelSpace) -> tuple[Grouping, np.ndarray]:
-    """The groups in `space`, less the joint classes that break a rule; and which stay."""
+    """Return the grouping in `space`, less the joint classes that break a rule.
+
+    Also return an (s,) mask of the old columns that stay.
+    """
     owners, kept = grouping.owners, [np.ones(size, bool) for size in grouping.sizes]
     forest = forest_of(space, grouping)
     in_forest = () if forest is None else set(forest.targets.tolist())
@@ -229,24 +248,24 @@ def without_forbidden(grouping: Grouping, space: LabelSpace) -> tuple[Grouping, 
 
 
 def forest_of(space: LabelSpace, layout: Grouping) -> Forest | None:
-    """The trees of rules that run between the layout's groups."""
+    """Return the trees of rules that run between the layout's groups, or None if none do."""
     return space.solved.forest if space.rules and len(layout.sizes) > 1 else None
 
 
 @functools.lru_cache(64)
 def finest_grouping(space: LabelSpace) -> Grouping:
-    """A group for each small unit of rules, and for each other target."""
+    """Return the grouping with a group for each small unit of rules and for each other target."""
     return make_grouping(space, "singletons")
 
 
 def membership(layout: Grouping, dtype: Any) -> Any:
-    """(s, sum of K_j): 1 where a joint class includes a target's class."""
+    """Return an (s, sum of K_j) matrix that is 1 where a joint class includes a target's class."""
     targets, classes = class_layout(layout.space)
     return (layout.table[:, targets] == classes[None]).astype(dtype)
 
 
 def one_hot_groups(layout: Grouping, y: Int[Array, "n q"], dtype: Any) -> Float[Array, "n s"]:
-    """The paper's v: each group's joint class, one-hot."""
+    """Return the paper's v: the one-hot codes of each group's joint class, side by side."""
     if layout.is_plain:
         return one_hot_classes(layout.space, y, dtype)
     matches = matmul(one_hot_classes(layout.space, y, dtype), membership(layout, dtype).T)
@@ -256,7 +275,7 @@ def one_hot_groups(layout: Grouping, y: Int[Array, "n q"], dtype: Any) -> Float[
 def compatible(
     layout: Grouping, y: Int[Array, "n q"], observed: Bool[Array, "n q"] | None, dtype: Any
 ) -> Float[Array, "n s"]:
-    """1 for each joint class that agrees with the observed labels."""
+    """Return 1 for each joint class that agrees with a row's observed labels, and else 0."""
     contradicts = 1 - one_hot_classes(layout.space, y, dtype)
     if observed is not None:
         contradicts *= observed[:, class_layout(layout.space)[0]]
@@ -266,7 +285,11 @@ def compatible(
 
 
 def seen_classes(grouping: Grouping, y: Array, observed: Array | None, weights: Array) -> Array:
-    """(s,): the joint classes of the training rows, and any that a partly labelled one needs."""
+    """Return an (s,) mask of the joint classes that occur in rows of positive weight.
+
+    If a partly labelled row agrees with none of those in a group, all that it agrees with are
+    added.
+    """
     used, sizes = weights[:, None] > 0, grouping.sizes
     seen = jnp.any(used & (one_hot_groups(grouping, y, weights.dtype) > 0), axis=0)
     if observed is None:
@@ -277,7 +300,7 @@ def seen_classes(grouping: Grouping, y: Array, observed: Array | None, weights: 
 
 
 def labels_of(layout: Grouping, joint_classes: Int[Array, "n k"]) -> Int[Array, "n q"]:
-    """The labels that each group's joint class stands for."""
+    """Return the labels that each group's joint class stands for."""
     if layout.is_plain:
         return joint_classes
     starts = np.cumsum(layout.sizes) - layout.sizes
@@ -286,23 +309,23 @@ def labels_of(layout: Grouping, joint_classes: Int[Array, "n k"]) -> Int[Array, 
 
 
 def group_modes(layout: Grouping, scores: Float[Array, "n s"]) -> Int[Array, "n q"]:
-    """Return the labels of each group's highest score."""
+    """Return the labels of each group's joint class with the highest score."""
     return labels_of(layout, segment_argmax(scores, layout.sizes))
 
 
 def marginals(layout: Grouping, joint: Float[Array, "n s"]) -> Float[Array, "n classes"]:
-    """Sum the groups' distributions to the targets'."""
+    """Sum the groups' probabilities of joint classes to the targets' probabilities of classes."""
     return joint if layout.is_plain else matmul(joint, membership(layout, joint.dtype))
 
 
 def is_covered(grouping: Grouping, y: Array, weights: Array) -> Array:
-    """Whether every row of positive weight that has all its labels is in the groups' tables."""
+    """Tell whether the groups' tables hold every fully labelled row of positive weight."""
     found = jnp.sum(one_hot_groups(grouping, y, weights.dtype), axis=1) == len(grouping.groups)
     return jnp.all(found | (weights == 0) | jnp.any(y < 0, axis=1))
 
 
 def partition_of(components: Any) -> Partition:
-    """The groups of targets that share a number in `components`, (q,)."""
+    """Return the groups of targets that share a number in `components`, which is (q,)."""
     if is_traced(components) or np.ndim(components) != 1:
         raise ValueError(
             "groups as tuples exist only outside jit and vmap, for one result at a time"
@@ -312,7 +335,7 @@ def partition_of(components: Any) -> Partition:
 
 
 def joint_classes(grouping: Grouping, y: np.ndarray) -> np.ndarray:
-    """On the host, each row's joint class in each group: (n, q) to (n, k).
+    """Turn labels (n, q) into each row's joint class in each group, (n, k), on the host.
 
     It is -1 where one of the group's labels is missing, or where a row that lacks other labels has
     a combination outside the table.
@@ -329,7 +352,7 @@ def joint_classes(grouping: Grouping, y: np.ndarray) -> np.ndarray:
 
 
 def spell_out(grouping: Grouping, joint: np.ndarray) -> np.ndarray:
-    """The inverse of `joint_classes`."""
+    """Turn joint classes (n, k) into labels (n, q) on the host, which undoes `joint_classes`."""
     y = np.empty((len(joint), grouping.space.n_dims), np.int32)
     for group, table, picks in zip(grouping.groups, grouping.tables, joint.T):
         y[:, group] = table[picks]

@@ -1,4 +1,4 @@
-"""The names of targets and classes, and finding the position that a user means by one."""
+"""This module holds the names of targets and classes, and finds the position that a name means."""
 
 import abc
 import dataclasses
@@ -15,7 +15,7 @@ from slem_jax.core.notices import listing
 
 @dataclasses.dataclass(frozen=True)
 class Names:
-    """A name for each column of x, each target, and each class of each target.
+    """This record names each column of x, each target (in `labels`) and each target's classes.
 
     Values are compared as they are and as text. A table's names also know that a value can be
     spelled in several ways: see `meaning` and `says_yes`.
@@ -37,12 +37,12 @@ class Names:
         return value
 
     def says_yes(self, value: Any) -> bool | None:
-        """Tell whether a class means that its target is on, or off. Return None if it is neither."""
+        """Tell whether a class means that its target is on or off, or return None if neither."""
         return {0: False, 1: True}.get(value)
 
     @functools.cached_property
     def _places(self) -> dict[str, int]:
-        """Each target's position, by its name."""
+        """Return each target's position, by its name."""
         return {name: target for target, name in enumerate(self.labels)}
 
     def target(self, label: Any) -> int:
@@ -95,7 +95,11 @@ class Names:
         return numbered
 
     def positive(self, label: Any) -> tuple[int, ...]:
-        """Return a binary target's class that says yes, if it has one; of two others, the second."""
+        """Return the position of a binary target's class that says yes, as a tuple.
+
+        The tuple is empty if no class says yes. Of two classes that are not both a yes or a no, the
+        second is taken.
+        """
         classes = self.classes[self.target(label)]
         if len(classes) > 2:
             raise ValueError(f"label {label!r} must be binary, and it has {len(classes)} classes")
@@ -106,31 +110,35 @@ class Names:
 
 
 class Named(abc.ABC):
-    """A model, a data set or a joint, which has names for its features, its targets and their classes."""
+    """This base class gives a model, a data set or a joint its feature, target and class names."""
 
     _summarised: ClassVar[bool] = True
 
     @property
     @abc.abstractmethod
     def names(self) -> Names:
-        """All the names."""
+        """Return the names of the features, the targets and their classes."""
 
     @property
     def feature_names(self) -> tuple[str, ...]:
-        """A name for each column of x."""
+        """Return the name of each column of x."""
         return self.names.features
 
     @property
     def label_names(self) -> tuple[str, ...]:
-        """A name for each target."""
+        """Return the name of each target."""
         return self.names.labels
 
     @property
     def class_names(self) -> tuple[tuple[Any, ...], ...]:
-        """For each target, the value behind each class number."""
+        """Return, for each target, the value behind each class number."""
         return self.names.classes
 
     def describe(self, kind: str) -> str:
-        """Sum up a model of this kind in one line."""
+        """Sum up a model's features and targets in one line.
+
+        Args:
+            kind: The name that opens the line, such as that of the model's class.
+        """
         labels = [f"{n!r} ({len(own)})" for n, own in zip(self.label_names, self.class_names)]
         return f"{kind}({len(self.feature_names):,} features; labels {listing(labels)})"

@@ -1,4 +1,4 @@
-"""Rules between labels, as users state them: `never`, `implies` and `hierarchy`."""
+"""This module holds rules between targets as users state them: `never`, `implies`, `hierarchy`."""
 
 import dataclasses
 import graphlib
@@ -9,12 +9,15 @@ from slem_jax.core.checks import is_blank
 from slem_jax.core.labels.names import Names
 
 Conditions: TypeAlias = tuple[tuple[Any, tuple[Any, ...] | None], ...]
-"""Pairs of a label and some of its classes. None stands for a binary label's positive class."""
+"""Each pair is a target and some of its classes. None means a binary target's positive class."""
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Rule:
-    """Where all of `when` holds, so does all of `then`. With no `then`, `when` never holds."""
+    """A rule says that where all of `when` holds, so does all of `then`.
+
+    With no `then`, it says that `when` never holds. Error messages quote its `text`.
+    """
 
     when: Conditions
     then: Conditions = ()
@@ -25,10 +28,11 @@ class Rule:
 
 
 def never(classes: Mapping[Any, Any]) -> Rule:
-    """The rule that some classes never occur together.
+    """Return the rule that some classes never occur together.
 
     Args:
-        classes: For each label, a class or a list of classes. Both go by position or by name.
+        classes: A dict from each of some targets to a class or a list of classes. Targets and
+            classes go by position or by name.
 
     >>> space = sj.LabelSpace((2, 3), rules=[never({0: 1, 1: [0, 2]})])
     >>> space.allows([[1, 1], [1, 2]]).tolist()
@@ -38,7 +42,12 @@ def never(classes: Mapping[Any, Any]) -> Rule:
 
 
 def implies(when: Mapping[Any, Any], then: Mapping[Any, Any]) -> Rule:
-    """The rule that a row with all the classes of `when` has those of `then`, given as for `never`.
+    """Return the rule that a row with all the classes of `when` also has those of `then`.
+
+    Args:
+        when: A dict from each of some targets to a class, or to a list of which any one will do.
+            Targets and classes go by position or by name.
+        then: A dict of the same form, with the classes that such a row must have.
 
     >>> sj.LabelSpace((2, 3), rules=[implies({1: 2}, {0: 0})]).allows([[0, 2], [1, 2]]).tolist()
     [True, False]
@@ -101,10 +110,12 @@ def _nodes(given: Any) -> list:
 
 
 def _plain(value: Any) -> Any:
+    """Turn an array or a NumPy scalar into plain Python values, and leave others as they are."""
     return value.tolist() if hasattr(value, "tolist") else value
 
 
 def _conditions(classes: Mapping[Any, Any]) -> Conditions:
+    """Check a dict from targets to classes, and return it as hashable `Conditions`."""
     if not isinstance(classes, Mapping) or not classes:
         raise ValueError(
             f"a rule takes a dict from labels to classes, as {{0: 1}}, not {classes!r}"
@@ -120,7 +131,7 @@ def _conditions(classes: Mapping[Any, Any]) -> Conditions:
 
 
 def flatten_rules(rules: Any) -> list[Rule]:
-    """One rule, or lists of them at any depth."""
+    """Return a flat list of the rules in None, one rule, or lists of rules at any depth."""
     if isinstance(rules, Rule):
         return [rules]
     if isinstance(rules, str | Mapping) or not isinstance(rules, Iterable | None):
@@ -132,6 +143,7 @@ def number_rules(rules: Any, names: Names, by_value: bool = False) -> tuple[Rule
     """Return the rules with positions for all targets and classes, as `Names` finds them."""
 
     def numbered(label: Any, own: tuple | None) -> tuple[int, tuple[int, ...]]:
+        """Return the positions of one condition's target and classes."""
         if own is None:
             return names.target(label), names.positive(label)
         classes = {names.find_class(label, value, by_value) for value in own}

@@ -1,4 +1,7 @@
-"""Operations on each run of columns, such as each group's or each target's classes."""
+"""This module computes on segments of columns, such as each group's or each target's classes.
+
+`sizes` gives the lengths of k consecutive segments, which together fill the s columns.
+"""
 
 import itertools
 from collections.abc import Callable, Iterator
@@ -19,7 +22,7 @@ _FEW_RUNS = 8  # each is traced apart, so with more a gather compiles quicker
 
 
 def is_possible(logs: Array) -> Array:
-    """Whether no `IMPOSSIBLE` has gone into these logarithms."""
+    """Tell for each of these logarithms whether no `IMPOSSIBLE` has gone into it."""
     return logs > IMPOSSIBLE / 2
 
 
@@ -29,7 +32,7 @@ def floored_log(p: Array) -> Array:
 
 
 def _runs(sizes: tuple[int, ...]) -> list[tuple[int, int, int, int]]:
-    """For each run of segments of one size: its first segment, first column, count and size."""
+    """Return the first segment, first column, count and size of each run of equal segments."""
     runs, segment, column = [], 0, 0
     for size, members in itertools.groupby(sizes):
         runs.append((segment, column, count := len(list(members)), size))
@@ -38,7 +41,10 @@ def _runs(sizes: tuple[int, ...]) -> list[tuple[int, int, int, int]]:
 
 
 def _buckets(sizes: tuple[int, ...]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Segments of one size are handled together, so hundreds of them trace like a few."""
+    """Yield, for each size, the numbers of its m segments and their columns, (m, size).
+
+    Segments of one size are handled together, so hundreds of them trace like a few.
+    """
     lengths = np.array(sizes)
     starts = np.cumsum(lengths) - lengths
     for size in np.unique(lengths):
@@ -47,7 +53,7 @@ def _buckets(sizes: tuple[int, ...]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
 
 
 def reduce_segments(fn: Callable[[Array], Array], values: Array, sizes: tuple[int, ...]) -> Array:
-    """Reduce each segment of (n, s) values with `fn`, which reduces a last axis, to give (n, k)."""
+    """Reduce (n, s) values to (n, k) by calling `fn`, which reduces a last axis, on segments."""
     # Slices compile and run far quicker than gathers, whose gradients are scatters.
     if len(runs := _runs(sizes)) <= _FEW_RUNS:
         rows = values.shape[0]
@@ -69,22 +75,22 @@ def repeat_segments(values: Shaped[Array, "n k"], sizes: tuple[int, ...]) -> Sha
 
 
 def segment_sums(values: Shaped[Array, "n s"], sizes: tuple[int, ...]) -> Shaped[Array, "n k"]:
-    """Each segment's sum."""
+    """Return each segment's sum."""
     return reduce_segments(lambda part: unfused(jnp.sum(part, axis=-1)), values, sizes)
 
 
 def segment_totals(values: Array, sizes: tuple[int, ...]) -> Array:
-    """For each column, the sum of its segment."""
+    """Return, for each column of (n, s) values, the sum of its segment."""
     return repeat_segments(segment_sums(values, sizes), sizes)
 
 
 def segment_argmax(values: Float[Array, "n s"], sizes: tuple[int, ...]) -> Int[Array, "n k"]:
-    """The place of each segment's largest value within that segment."""
+    """Return the place of each segment's largest value within that segment."""
     return reduce_segments(lambda part: jnp.argmax(part, axis=-1).astype(jnp.int32), values, sizes)
 
 
 def segment_logsumexp(values: Float[Array, "n s"], sizes: tuple[int, ...]) -> Float[Array, "n k"]:
-    """Each segment's log-sum-exp."""
+    """Return each segment's log-sum-exp."""
     return reduce_segments(lambda part: jax.nn.logsumexp(part, axis=-1), values, sizes)
 
 
@@ -102,9 +108,10 @@ def segment_log_softmax(values: Float[Array, "n s"], sizes: tuple[int, ...]) -> 
 def log_normalisers(
     logits: Float[Array, "n s"], offsets: Float[Array, "c s"], sizes: tuple[int, ...]
 ) -> Float[Array, "n c"]:
-    """The sum of the segments' log-sum-exps of logits + offsets, for each row and each of those.
+    """Sum the segments' log-sum-exps of logits + offsets, for each row and each of c offsets.
 
-    Each is a product of two matrices, so no (n, c, s) array is held. The offsets must be moderate.
+    The sums of exponentials are products of two matrices, so no (n, c, s) array is held. The
+    offsets must be moderate.
     """
     total = jnp.zeros((), logits.dtype)
     for _, columns in _buckets(sizes):
@@ -123,16 +130,23 @@ def log_normalisers(
 
 
 def project_on_simplices(values: Array, sizes: tuple[int, ...], allowed: Array) -> Array:
-    """The nearest point whose segments are distributions over the `allowed` columns."""
+    """Return the nearest point whose segments are distributions over the `allowed` columns.
+
+    `values` is (n, s), and `allowed` is an (s,) mask.
+    """
 
     def threshold(part: Array) -> Array:
+        """Return the amount to take off each segment so that its positive entries sum to 1."""
+
         # Michelot's algorithm: drop what lies under the threshold until nothing does. It needs
         # no sort, and the support it finds is all that the gradient needs from the loop.
         def level(entries: Array, support: Array) -> Array:
+            """Return the threshold at which the entries in `support` sum to 1."""
             total = jnp.sum(jnp.where(support, entries, 0), axis=-1)
             return (total - 1) / jnp.sum(support, axis=-1, dtype=entries.dtype)
 
         def shrink(state: tuple[Array, Array]) -> tuple[Array, Array]:
+            """Drop the entries under the threshold, and tell whether there were any."""
             support, _ = state
             kept = support & (fixed >= level(fixed, support)[..., None])
             return kept, jnp.any(kept != support)

@@ -1,4 +1,4 @@
-"""The label space: how many classes each target has."""
+"""This module defines `LabelSpace`, checks labels against it, and lays out its classes."""
 
 import dataclasses
 import functools
@@ -29,11 +29,15 @@ MAX_CLASSES = 20_000  # over all targets: a codebook is a dense matrix about thi
 @jax.tree_util.register_static
 @dataclasses.dataclass(frozen=True, init=False)
 class LabelSpace:
-    """The number of classes K_j of each of the q targets, and any rules between them.
+    """A label space holds the number of classes K_j of each of q targets, and any rules.
 
-    Classes are numbered from 0. Whatever is given a space obeys its `rules`, which come from
-    `never`, `implies` and `hierarchy`. The space of a `Dataset` also has `names`, by which a joint
-    then knows its targets.
+    Classes are numbered from 0. Whatever is given a space obeys its rules.
+
+    Args:
+        classes: The number of classes of each target, as q whole numbers.
+        rules: A rule or lists of rules, from `never`, `implies` and `hierarchy`.
+        names: The names of the targets and classes, or None. The space of a `Dataset` has them, and
+            a joint then knows its targets by them.
 
     >>> LabelSpace((4, 5, 3)).n_dims
     3
@@ -44,6 +48,7 @@ class LabelSpace:
     names: Names | None = dataclasses.field(default=None, compare=False)
 
     def __init__(self, classes: Iterable[int], rules: Any = (), names: Names | None = None) -> None:
+        """Check the numbers of classes, and solve the rules so that bad ones are refused."""
         object.__setattr__(self, "names", names)
         counts = tuple(classes if isinstance(classes, list | tuple) else np.ravel(classes))  # type: ignore[call-overload]
         if not counts:
@@ -62,42 +67,50 @@ class LabelSpace:
 
     @property
     def n_dims(self) -> int:
-        """The number of targets, q."""
+        """Return the number of targets, q."""
         return len(self.classes)
 
     @functools.cached_property
     def without_rules(self) -> "LabelSpace":
-        """The same classes, in any combination."""
+        """Return the space of the same classes, in which any combination is allowed."""
         return LabelSpace(self.classes) if self.rules else self
 
     @functools.cached_property
     def unnamed(self) -> "LabelSpace":
-        """The same without names. Spaces are equal whatever their names, so no cache may see any."""
+        """Return the same space without its names.
+
+        Spaces are equal whatever their names, so no cache may see any.
+        """
         return self if self.names is None else LabelSpace(self.classes, self.rules)
 
     @functools.cached_property
     def solved(self) -> Solved:
-        """The rules, as tables of allowed combinations and as a forest. It is not public."""
+        """Return the rules as tables of allowed combinations and a forest. This is not public."""
         if not self.rules:
             return Solved([], [], None)
         return _solve(self.classes, self.rules, tuple(map(str, self.rules)))
 
     @property
     def width(self) -> int:
-        """About how many numbers one distribution takes to work with for a row. It is not public."""
+        """Return about how many numbers of work one row's distribution takes. It is not public."""
         forest = self.solved.forest
         messages = 0 if forest is None else forest.allowed.size
         return sum(self.classes) + (forest.closure.size if isinstance(forest, Graph) else messages)
 
     @property
     def has_graph(self) -> bool:
-        """Whether the rules hold a large hierarchy with several parents. It is not public."""
+        """Tell whether the rules hold a large hierarchy with several parents. It is not public."""
         return isinstance(self.solved.forest, Graph)
 
     def allows(self, y: Any) -> Array:
-        """Whether each row of labels, (n, q), obeys the rules. It traces.
+        """Tell whether each row of labels obeys the rules. This works under jit and vmap too.
 
-        With -1 for a missing label, it is whether some class in that place would do.
+        Args:
+            y: The labels, of shape (n, q) or with any leading axes in place of n. A label of -1 is
+                missing, and its row is allowed if some class in that place would do.
+
+        Returns:
+            One boolean for each row, of shape (n,).
         """
         y = as_codes(y, "y")
         if y.shape[-1:] != (self.n_dims,):
@@ -119,15 +132,21 @@ class LabelSpace:
 
 @functools.lru_cache(8)
 def _solve(classes: tuple[int, ...], rules: tuple[Rule, ...], texts: tuple[str, ...]) -> Solved:
-    """The `texts` are in the cache's key because errors quote them, and equal rules may differ."""
+    """Solve the rules, and cache the result.
+
+    The `texts` are in the cache's key because errors quote them, and equal rules may differ in
+    text.
+    """
     return solve_rules(classes, rules)
 
 
 @program("space")
 def _allows(space: LabelSpace, y: Array) -> Array:
+    """Tell whether each row of y, (n, q), is in the space and obeys its rules. -1 is missing."""
     units, forest = space.solved.units, space.solved.forest
 
     def of_block(y: Array) -> Array:
+        """Check a block of rows against each listed unit, and against the forest."""
         allowed = jnp.all(in_space(space, y) | (y == -1), axis=1)
         for targets, table in units:
             own = y[:, None, np.array(targets)]
@@ -143,7 +162,7 @@ def _allows(space: LabelSpace, y: Array) -> Array:
 
 
 def check_rules(space: LabelSpace, y: Any, name: str = "y", places: Any = 0) -> None:
-    """Refuse readable labels, of which -1 are missing, that break a rule.
+    """Raise an error if a row of y breaks a rule. -1 is missing, and a traced y is not checked.
 
     `places` is the first row's number, or a function that says where a row is.
     """
@@ -192,12 +211,12 @@ def as_labels(y: Any, space: LabelSpace | None) -> tuple[Any, LabelSpace]:
 
 
 def in_space(space: LabelSpace, y: Array) -> Array:
-    """For each entry of y, whether it is a class of its target."""
+    """Tell for each entry of y, (n, q), whether it is a class of its target."""
     return (y >= 0) & (y < np.array([space.classes], np.int32))
 
 
 def class_layout(space: LabelSpace) -> tuple[np.ndarray, np.ndarray]:
-    """The target and the class of each column, when all classes stand side by side."""
+    """Return the target and the class of each column, when all classes stand side by side."""
     targets = np.repeat(np.arange(space.n_dims), space.classes)
     return targets, np.concatenate([np.arange(count, dtype=np.int32) for count in space.classes])
 
@@ -205,13 +224,13 @@ def class_layout(space: LabelSpace) -> tuple[np.ndarray, np.ndarray]:
 def one_hot_classes(
     space: LabelSpace, y: Int[Array, "n q"], dtype: Any
 ) -> Shaped[Array, "n classes"]:
-    """The one-hot codes of all targets side by side."""
+    """Return the one-hot codes of all targets side by side. A label of -1 gets all zeros."""
     spread = repeat_segments(jnp.asarray(y), space.classes)
     return (spread == class_layout(space)[1][None]).astype(dtype)
 
 
 def split_targets(space: LabelSpace, values: Array) -> list[Array]:
-    """Cut side-by-side class columns into one array a target."""
+    """Cut side-by-side class columns into one (..., K_j) array for each target."""
     edges = np.cumsum(space.classes)[:-1].tolist()
     if is_traced(values):
         return jnp.split(values, edges, axis=-1)

@@ -1,4 +1,4 @@
-"""Solving rules. The targets that rules connect form a unit.
+"""This module solves a space's rules, one *unit* (the targets that rules connect) at a time.
 
 A small unit is solved by listing the combinations that it allows. A large one must be a tree of
 rules on two targets each, or a hierarchy, and joins the space's `Forest`.
@@ -24,21 +24,21 @@ MOST_PAIRS = 2**24  # a forest holds a table of class by class for each node, al
 
 
 class Clause(NamedTuple):
-    """A forbidden combination: for each of some targets, a mask of its classes."""
+    """A clause forbids any row in which each of some targets has a class in that target's mask."""
 
     masks: dict[int, np.ndarray]
     rule: Rule
 
 
 class Unit(NamedTuple):
-    """Some targets, and the combinations of their classes that the rules allow."""
+    """A listed unit holds its targets, and a table with a row for each allowed combination."""
 
     targets: tuple[int, ...]
     table: np.ndarray
 
 
 class Solved(NamedTuple):
-    """A space's rules, in the forms that computing with them takes."""
+    """This record holds a space's solved rules: all clauses, the listed units and the forest."""
 
     clauses: list[Clause]
     units: list[Unit]
@@ -46,7 +46,7 @@ class Solved(NamedTuple):
 
 
 def solve_rules(classes: tuple[int, ...], rules: tuple[Rule, ...]) -> Solved:
-    """List each unit or lay it out as a tree; or else name the rules that stand in the way."""
+    """List each unit or lay it out as a tree, or else raise an error that names the rules."""
     clauses = [clause for rule in rules for clause in _clauses(classes, rule)]
     ruled = {target for clause in clauses for target in clause.masks}
     trees: list[list[Clause]] = []
@@ -96,7 +96,7 @@ def _join(classes: tuple[int, ...], units: list[list[Clause]]) -> Forest:
 
 
 def _edge(clause: Clause) -> tuple[int, int] | None:
-    """Return the child and the parent, if the clause says that one binary target implies another."""
+    """Return (child, parent) if the clause says one binary target implies another, else None."""
     ends = {tuple(mask.tolist()): target for target, mask in clause.masks.items()}
     is_edge = len(clause.masks) == 2 and ends.keys() == {(False, True), (True, False)}
     return (ends[False, True], ends[True, False]) if is_edge else None
@@ -113,8 +113,8 @@ def _ancestry(clauses: list[Clause]) -> tuple[dict[int, list[int]], dict[int, se
         ancestors[target] = set(parents[target]).union(*(ancestors[p] for p in parents[target]))
         if (pairs := pairs + len(ancestors[target])) > MOST_ANCESTORS:
             raise ValueError(
-                f"a hierarchy with several parents is past the limit of {MOST_ANCESTORS:,} pairs of "
-                "a node and an ancestor"
+                f"a hierarchy with several parents is past the limit of {MOST_ANCESTORS:,} pairs "
+                "of a node and an ancestor"
             )
     return {target: parents[target] for target in ancestors}, ancestors
 
@@ -130,7 +130,10 @@ def _without_shortcuts(clauses: list[Clause]) -> list[Clause]:
 
 
 def _clauses(classes: tuple[int, ...], rule: Rule) -> list[Clause]:
-    """An implication forbids `when` together with the opposite of each part of `then`."""
+    """Turn a rule into the clauses that it forbids.
+
+    An implication forbids `when` together with the opposite of each part of `then`.
+    """
     when = [(target, np.isin(np.arange(classes[target]), own or ())) for target, own in rule.when]
     opposites = [
         [(target, ~np.isin(np.arange(classes[target]), own or ()))] for target, own in rule.then
@@ -148,6 +151,7 @@ def _clauses(classes: tuple[int, ...], rule: Rule) -> list[Clause]:
 
 
 def _connected(count: int, clauses: list[Clause]) -> list[list[Clause]]:
+    """Split the clauses on `count` targets into units, which share no target with each other."""
     links = [(min(clause.masks), target) for clause in clauses for target in clause.masks]
     ends = np.array(links, int).reshape(-1, 2).T
     graph = scipy.sparse.coo_array((np.ones(len(links)), tuple(ends)), (count, count))
@@ -159,7 +163,7 @@ def _connected(count: int, clauses: list[Clause]) -> list[list[Clause]]:
 
 
 def _tangles(clauses: list[Clause]) -> list[Clause]:
-    """The clauses that keep a unit from being a tree. Those of a hierarchy are blamed last."""
+    """Return the clauses that keep a unit from being a tree. A hierarchy's are blamed last."""
     from scipy.cluster.hierarchy import DisjointSet
 
     linked, pairs, tangles = DisjointSet({d for c in clauses for d in c.masks}), set(), []
@@ -175,7 +179,10 @@ def _tangles(clauses: list[Clause]) -> list[Clause]:
 def enumerate_allowed(
     classes: tuple[int, ...], targets: tuple[int, ...], clauses: list[Clause]
 ) -> np.ndarray | None:
-    """The allowed combinations, grown by one target at a time; None if they are too many."""
+    """List the allowed combinations of `targets`, a row each, or return None if too many.
+
+    The table grows by one target at a time, and the limit applies at every step.
+    """
     place = {target: index for index, target in enumerate(targets)}
     due = collections.defaultdict(list)
     for clause in clauses:
@@ -198,7 +205,10 @@ def enumerate_allowed(
 
 
 def _root(clauses: list[Clause]) -> dict[int, int]:
-    """Each target's parent, or -1, parents first. The root is one that implies no other."""
+    """Root a tree of clauses, and return each target's parent, or -1, with parents first.
+
+    The root is a target that implies no other, if there is one.
+    """
     pairs = [tuple(clause.masks) for clause in clauses if len(clause.masks) == 2]
     neighbours = collections.defaultdict(list)
     for first, second in pairs:
@@ -216,7 +226,10 @@ def _root(clauses: list[Clause]) -> dict[int, int]:
 def _allowed_pairs(
     classes: tuple[int, ...], parents: dict[int, int], clauses: list[Clause]
 ) -> dict[int, np.ndarray]:
-    """For each target, the classes that may follow each of its parent's, with no dead end."""
+    """Return for each target a mask of the classes that may follow each class of its parent.
+
+    A class is left out if it is a dead end, which leaves one of the target's children no class.
+    """
     allowed = {
         target: np.ones((1 if parent < 0 else classes[parent], classes[target]), bool)
         for target, parent in parents.items()
@@ -238,19 +251,24 @@ def _allowed_pairs(
 
 
 def _unsatisfiable(suspects: list[Clause], clauses: list[Clause]) -> ValueError:
-    """Rules that fix a label are named first, as the likeliest cause."""
+    """Build the error for rules that no combination satisfies.
+
+    Rules that fix a label are named first, as the likeliest cause.
+    """
     ordered = sorted(suspects + clauses, key=lambda clause: len(clause.masks) > 1)
     return ValueError(f"no combination of labels satisfies the rules {_named(ordered)}")
 
 
 def _named(clauses: list[Clause]) -> str:
+    """List the rules behind some clauses, each once, for an error message."""
     return listing(list(dict.fromkeys(str(clause.rule) for clause in clauses)))
 
 
 def broken_rules(solved: Solved, labels: np.ndarray) -> str:
-    """The rules that one row breaks, in words. -1 is a label that is missing."""
+    """Say in words which rules one row of labels, (q,), breaks. A label of -1 is missing."""
 
     def holds(clause: Clause) -> list[bool]:
+        """Tell for each of the clause's targets that has a label whether it is in the mask."""
         return [
             mask[labels[target]] for target, mask in clause.masks.items() if labels[target] >= 0
         ]
