@@ -1,6 +1,7 @@
-"""Checks at the entry points: shapes always, values whenever the host can read them.
+"""These functions check input at the entry points, and report what became of a fit.
 
-A status under jit, an exception outside.
+Shapes are always checked, and values whenever the host can read them. Traced code cannot raise, so
+a failure is a `Status` under jit and an exception outside it.
 """
 
 import difflib
@@ -26,7 +27,7 @@ _PROBABILITY_SLACK = 2e-3  # allows for probabilities that were written with a f
 
 
 def as_array(values: Any, name: str) -> Any:
-    """A JAX array as it is; anything else as a dense numeric NumPy array."""
+    """Return a JAX array as it is, and anything else as a dense numeric NumPy array."""
     if isinstance(values, jax.Array):
         return values
     array = values.toarray() if scipy.sparse.issparse(values) else np.asarray(values)
@@ -40,7 +41,10 @@ def as_array(values: Any, name: str) -> Any:
 
 
 def as_features(x: Any, name: str = "x", *, dtype: Any = None, missing: bool = False) -> Any:
-    """A finite (rows, columns) float array. With `missing`, NaN passes."""
+    """Check features, and return them as a finite (rows, columns) array of floats.
+
+    With `missing`, NaN passes too. Messages call the argument `name`.
+    """
     x = as_array(x, name)
     if x.ndim != 2 or x.shape[1] == 0:
         raise ValueError(f"{name} must have shape (rows, columns), not {x.shape}")
@@ -76,7 +80,10 @@ def refuse_blank(x: Any) -> None:
 
 
 def check_columns(given: Any, x: Any) -> None:
-    """Refuse an array in which a column has lost its values, as `given` or as converted to x."""
+    """Refuse features in which a column is all NaN, or loses its differences to float32.
+
+    `given` is the user's array, and x is that array in the float type of the fit.
+    """
     if is_traced(x):
         return
     refuse_blank(given := np.asarray(given))
@@ -90,12 +97,12 @@ def check_columns(given: Any, x: Any) -> None:
 
 
 def is_blank(value: Any) -> bool:
-    """Tell whether a value is None, NaN or the like. No text is."""
+    """Tell whether a value is None, NaN or the like. A string never counts as blank."""
     return not isinstance(value, str) and str(value) in NULLS
 
 
 def as_codes(values: Any, name: str) -> Any:
-    """An array of whole numbers, in an integer type."""
+    """Check that the values are whole numbers, and return them in an integer type."""
     codes = as_array(values, name)
     if jnp.issubdtype(codes.dtype, jnp.integer):
         return codes
@@ -113,7 +120,7 @@ def as_codes(values: Any, name: str) -> Any:
 
 
 def as_probabilities(values: Any, name: str) -> list[Any]:
-    """Check class probabilities, and return one (n, K_j) array a target, in float32 or wider.
+    """Check class probabilities, and return an (n, K_j) array for each target, in float32 or wider.
 
     Args:
         values: One (n, K_j) array for each target. Or one (n, q) array with each binary target's
@@ -151,7 +158,10 @@ def as_probabilities(values: Any, name: str) -> list[Any]:
 
 
 def in_range(name: str, value: Any, *, zero: bool = False) -> Any:
-    """Whether a setting is finite and positive (or zero). A concrete one that is not raises."""
+    """Tell whether a numeric setting is finite and positive. With `zero`, it may be 0 too.
+
+    A value that the host can read raises if it is out of range, so only a traced one gives False.
+    """
     if np.ndim(value) != 0:
         raise ValueError(f"{name} must be one number; use sweep or jax.vmap for several")
     valid = ((value >= 0) if zero else (value > 0)) & (value < np.inf)
@@ -161,19 +171,19 @@ def in_range(name: str, value: Any, *, zero: bool = False) -> Any:
 
 
 def check_count(name: str, value: Any, least: int = 1) -> None:
-    """Require a whole number."""
+    """Refuse a setting that is not a whole number of at least `least`."""
     if not isinstance(value, numbers.Integral) or int(value) < least:
         raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}")
 
 
 def check_choice(name: str, value: Any, choices: Collection[str]) -> None:
-    """Require one of a few words."""
+    """Refuse a setting that is not one of the `choices`."""
     if value not in choices:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
 
 
 def check_key(key: Any) -> jax.Array:
-    """One typed PRNG key, from either of JAX's two forms."""
+    """Check that this is one PRNG key, in either of JAX's two forms, and return the typed form."""
     if getattr(key, "shape", None) == (2,) and key.dtype == np.uint32:
         return jax.random.wrap_key_data(key)
     if getattr(key, "shape", None) == () and jnp.issubdtype(key.dtype, jax.dtypes.prng_key):
@@ -184,12 +194,12 @@ def check_key(key: Any) -> jax.Array:
 
 
 def is_key(array: Any) -> bool:
-    """Whether this is an array of typed PRNG keys."""
+    """Tell whether this is an array of typed PRNG keys."""
     return isinstance(array, jax.Array) and jnp.issubdtype(array.dtype, jax.dtypes.prng_key)
 
 
 def suggest(word: str, known: Collection[str]) -> str:
-    """The end of a message about an unknown name: its near matches, else what there is."""
+    """Return the end of a message about an unknown name: its near matches, or else the choices."""
     by_case = {name.casefold(): name for name in known}
     if near := difflib.get_close_matches(word.casefold(), by_case):
         return "did you mean " + " or ".join(repr(by_case[name]) for name in near) + "?"
@@ -197,11 +207,23 @@ def suggest(word: str, known: Collection[str]) -> str:
 
 
 class FitError(RuntimeError):
-    """Training gave no model that can be trusted. The message names the remedy."""
+    """This error says that training gave no model that can be trusted, and names the remedy."""
 
 
 class Status(enum.IntEnum):
-    """What became of a fit. Traced code cannot raise, so each model carries one of these."""
+    """A status tells what became of a fit. Traced code cannot raise, so each model carries one.
+
+    Attributes:
+        OK: The fit succeeded.
+        BAD_FEATURES: x holds infinity, or a column that is all NaN.
+        BAD_LABELS: y holds a class outside the label space, or a combination that is not in the
+            grouping's table.
+        BAD_WEIGHTS: A weight is negative or not finite, or all of them are zero.
+        BAD_SETTINGS: A numeric setting of the method is outside its range.
+        SOLVE_FAILED: The ridge solve failed or lost its accuracy.
+        DIVERGED: Training diverged.
+        BROKEN_RULE: A row of y breaks a rule of the label space.
+    """
 
     OK = 0
     BAD_FEATURES = 1
@@ -214,7 +236,7 @@ class Status(enum.IntEnum):
 
     @property
     def message(self) -> str:
-        """The cause, and what to try."""
+        """Return a message that gives the cause and says what to try."""
         return _MESSAGES[self]
 
 
@@ -238,7 +260,7 @@ _MESSAGES = {
 
 
 def first_failure(*checks: tuple[ArrayLike, ArrayLike]) -> Array:
-    """The status of the first `(passed, status)` pair that did not pass."""
+    """Return the status of the first `(passed, status)` pair that did not pass, or else `OK`."""
     status = jnp.int32(Status.OK)
     for passed, failure in reversed(checks):
         status = jnp.where(passed, status, jnp.int32(failure))
@@ -246,7 +268,7 @@ def first_failure(*checks: tuple[ArrayLike, ArrayLike]) -> Array:
 
 
 def raise_if_failed(status: ArrayLike, context: str = "") -> None:
-    """Turn a concrete status into an exception."""
+    """Raise `FitError` unless the concrete status is `OK`. Its message starts with `context`."""
     code = Status(int(np.asarray(status)))
     if code != Status.OK:
         raise FitError(context + code.message)

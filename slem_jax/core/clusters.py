@@ -1,4 +1,7 @@
-"""Rows that must stay together in any inner split: a user's group, or a row and its copies."""
+"""These functions find the clusters of rows that must stay together in any inner split.
+
+A cluster is one of the user's groups of rows or, if there are none, a row and its copies.
+"""
 
 import jax
 import jax.numpy as jnp
@@ -16,7 +19,10 @@ _MOST_CONFLICTS = 0.05  # of the repeated features; where more have new labels, 
 
 
 def first_copies(values: Array, used: Array) -> Array:
-    """For each of the `used` rows of (n, d) values, the first equal one; for the others, itself."""
+    """Return, for each row of the (n, d) values, the index of the first `used` row that equals it.
+
+    A row that is not `used` gets its own index.
+    """
     if jnp.issubdtype(values.dtype, jnp.floating):
         values = jnp.where(jnp.isnan(values), jnp.inf, values)
         bits = lax.bitcast_convert_type(values, jnp.uint32).reshape(len(values), -1)
@@ -32,11 +38,12 @@ def first_copies(values: Array, used: Array) -> Array:
 
 
 def find_originals(rows: Rows) -> Int[Array, "n"]:
-    """Each row's first copy in both features and labels, unless chance alone would repeat rows.
+    """Return the index of each row's original: the first row with the same features and labels.
 
-    Among a few flags every row has twins, and so will new rows: those are no copies. Nor are twins
-    that often differ in their labels. If only the agreeing ones were held out together, a row
-    would be predicted from just those that contradict it.
+    Where chance alone would repeat rows, each row is its own original. Among a few binary features
+    every row has twins, and so will new rows: those are no copies. Nor are twins that often differ
+    in their labels. If only the agreeing ones were held out together, a row would be predicted from
+    just those that contradict it.
     """
     x, used = rows.x, rows.weights > 0
     picked, valid = spread_rows(rows.weights, _PAIRS)
@@ -59,10 +66,11 @@ def find_originals(rows: Rows) -> Int[Array, "n"]:
 
 
 def number_clusters(rows: Rows, originals: Array | None = None) -> Int[Array, "n"]:
-    """Each row's cluster, numbered from 0 among the rows that have weight.
+    """Return each row's cluster, numbered from 0 among the rows that have weight.
 
-    Copies go in the order of the rows. Groups go by what they hold, the largest first, so that
-    neither their names nor their places in the table matter.
+    Clusters of copies are numbered in the order of the rows. The user's groups are numbered by what
+    they hold, the largest first, so that neither their names nor their places in the table matter.
+    `originals` is the result of `find_originals`, if the caller has it already.
     """
     used, index = rows.weights > 0, jnp.arange(len(rows.x), dtype=jnp.int32)
     if rows.groups is None:
@@ -86,14 +94,18 @@ def originals_on_host(rows: Rows) -> np.ndarray:
 
 
 def clusters_on_host(rows: Rows) -> np.ndarray:
-    """`number_clusters`, as an array of the host's."""
+    """Run `number_clusters` as one program, and return a NumPy array."""
     return np.asarray(_number_clusters(rows, work="light"))
 
 
 def split_on_host(
     random: np.random.Generator, clusters: np.ndarray, count: int
 ) -> list[np.ndarray]:
-    """Whole clusters drawn until they have `count` rows, but never all; and the other rows."""
+    """Split the rows at random, and return the indices of those drawn and of the rest.
+
+    `clusters` holds each row's cluster. Whole clusters are drawn until they have `count` rows, but
+    the last is never drawn unless it is the only one, or each cluster is a single row.
+    """
     order = random.permutation(clusters.max() + 1)
     places = np.argsort(order)[clusters]
     shuffled = np.argsort(places, kind="stable")

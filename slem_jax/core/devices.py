@@ -1,8 +1,8 @@
-"""Which device the work runs on. That need not be the first of the default backend.
+"""These functions fit the work to the device that it runs on.
 
-How much memory there is, and the refusal of jobs that need more.
-
-Rounding a number of rows up to one of a few sizes, so that compiled programs are reused.
+They find that device, which need not be the first of the default backend, and refuse jobs that need
+more memory than it has. They also round a number of rows up to one of a few sizes, so that compiled
+programs are reused.
 """
 
 import contextlib
@@ -22,25 +22,28 @@ SMALL_BATCHES = 4  # take about as long as one large batch
 
 
 def device_in_use() -> Any:
-    """The device that `jax.default_device` names, or else the first."""
+    """Return the device that `jax.default_device` names, or else the first."""
     chosen = jax.default_device.value
     return chosen if isinstance(chosen, jax.Device) else jax.local_devices(backend=chosen)[0]
 
 
 def platform() -> str:
-    """Its kind: "cpu", "gpu" or "tpu"."""
+    """Return the kind of the device in use: "cpu", "gpu" or "tpu"."""
     return device_in_use().platform
 
 
 def devices_of(tree: Any) -> set[Any]:
-    """The devices that some arrays were put on, and that work on them must therefore use."""
+    """Return the devices that a tree's arrays were put on, which work on them must then use."""
     arrays = (leaf for leaf in jax.tree.leaves(tree) if not isinstance(leaf, jax.core.Tracer))
     placed = (array for array in arrays if isinstance(array, jax.Array) and array.committed)
     return {device for array in placed for device in array.devices()}
 
 
 def following(tree: Any) -> contextlib.AbstractContextManager:
-    """A scope in which the device in use is the one that these arrays were put on, if any."""
+    """Return a scope in which the device in use is the one that a tree's arrays were put on.
+
+    The scope changes nothing if they were put on no device, or on several.
+    """
     devices = devices_of(tree)
     if len(devices) != 1 or devices == {device_in_use()}:
         return contextlib.nullcontext()
@@ -48,7 +51,7 @@ def following(tree: Any) -> contextlib.AbstractContextManager:
 
 
 def device_memory() -> int:
-    """The bytes of the device in use: the accelerator's own, else the host's or container's."""
+    """Return the memory in bytes: an accelerator's own, or else the host's or its container's."""
     if limit := (device_in_use().memory_stats() or {}).get("bytes_limit"):
         return limit
     if not hasattr(os, "sysconf"):
@@ -59,7 +62,7 @@ def device_memory() -> int:
 
 
 def format_bytes(size: float) -> str:
-    """A size in MiB or GiB."""
+    """Write a number of bytes in MiB or GiB."""
     return f"{size / 2**30:,.1f} GiB" if size >= 2**30 else f"{size / 2**20:,.1f} MiB"
 
 
@@ -73,21 +76,27 @@ def require_memory(needed: int, job: str, remedy: str) -> None:
 
 
 def round_rows(count: int, steps: int) -> int:
-    """The next size: powers of two up to `FEW`, then `steps` sizes to each doubling."""
+    """Round a number of rows up to the next of a few sizes.
+
+    The sizes are the powers of two from `FEWEST` to `FEW`, and then `steps` to each doubling.
+    """
     power_below = 1 << (max(count - 1, 1).bit_length() - 1)
     unit = max(power_below, FEWEST) if count <= FEW else power_below // steps
     return -(-count // unit) * unit
 
 
 def training_size(count: int) -> int:
-    """The rows that an eager fit is given. Its cost grows quickly, so the steps grow finer."""
+    """Return the number of rows to which an eager fit of `count` rows is padded.
+
+    A fit's cost grows quickly with its rows, so larger sizes lie closer together.
+    """
     if count > MOST_ON_CPU and platform() == "cpu":
         return count
     return round_rows(count, 4 if count <= 1024 else 8)
 
 
 def batch_size(count: int) -> int:
-    """The size of the batches in which a model answers for so many rows."""
+    """Return the size of the batches in which a model answers for `count` rows."""
     small, large = CPU_BATCHES if platform() == "cpu" else DEVICE_BATCHES
     return small if count <= SMALL_BATCHES * small else large
 

@@ -1,4 +1,7 @@
-"""Pseudo-random numbers by hashing. They compile and run many times quicker than JAX's own."""
+"""These functions draw pseudo-random numbers by hashing.
+
+They compile and run many times quicker than JAX's own.
+"""
 
 import math
 
@@ -10,13 +13,16 @@ from jax.typing import ArrayLike
 
 
 def seed_of(key: Array) -> Array:
-    """32 bits of a PRNG key."""
+    """Hash a PRNG key to a seed of 32 bits."""
     words = jax.random.key_data(key)
     return jnp.sum(mix(mix(1, jnp.arange(len(words))), words), dtype=jnp.uint32)
 
 
 def mix(seed: ArrayLike, counter: ArrayLike) -> Array:
-    """32 scrambled bits for each counter, by MurmurHash3's finaliser. They may seed another."""
+    """Return 32 scrambled bits for each counter, by MurmurHash3's finaliser.
+
+    The result may serve as the seed of another call.
+    """
     golden = np.uint32(0x9E3779B1)  # a prime near 2^32 over the golden ratio, to spread counters
     bits = jnp.asarray(counter).astype(jnp.uint32) * golden + jnp.asarray(seed, jnp.uint32)
     for shift, factor in ((16, 0x85EBCA6B), (13, 0xC2B2AE35)):
@@ -25,6 +31,6 @@ def mix(seed: ArrayLike, counter: ArrayLike) -> Array:
 
 
 def uniform(seed: ArrayLike, shape: tuple[int, ...]) -> Array:
-    """float32 numbers between 0 and 1, exclusive."""
+    """Draw uniform float32 numbers between 0 and 1, exclusive."""
     bits = mix(seed, jnp.arange(1, 1 + math.prod(shape), dtype=jnp.uint32).reshape(shape))
     return ((bits >> 9).astype(jnp.int32).astype(jnp.float32) + 0.5) * 2.0**-23  # exact in float32

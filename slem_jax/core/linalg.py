@@ -44,6 +44,10 @@ def matmul(a: ArrayLike, b: ArrayLike) -> Array:
     """Return `a @ b` at full precision.
 
     A plain float32 product would use TF32 on a GPU and bfloat16 on a TPU.
+
+    Args:
+        a: The left factor, (..., n, k), or a vector, (k,).
+        b: The right factor, (..., k, m), or a vector, (k,).
     """
     if np.ndim(a) == 1 and np.ndim(b) == 2 and isinstance(n := np.shape(a)[0], int) and n > _LONG:
         return jnp.sum(jnp.asarray(a)[:, None] * b, axis=0)

@@ -1,6 +1,7 @@
-"""Telling the user what was done on their behalf.
+"""These functions tell the user what was done on their behalf, and how far a long job has come.
 
-Progress on stderr. Only the host shows it: a program that calls back cannot be cached.
+Both go to stderr by default. Only the host shows progress, since a program that calls back to the
+host cannot be cached.
 """
 
 import logging
@@ -12,12 +13,12 @@ LOGGER = logging.getLogger("slem_jax")
 
 
 def notify(message: str) -> None:
-    """Log at warning level, which Python prints on stderr unless logging is set up otherwise."""
+    """Log a notice as a warning, which Python prints on stderr unless logging is set otherwise."""
     LOGGER.warning("%s", message)
 
 
 def listing(items: Sequence[str], most: int = 8) -> str:
-    """A list short enough for one line."""
+    """Join the first `most` items with commas and count the rest, so that they fit on one line."""
     rest = f" and {len(items) - most:,} more" if len(items) > most else ""
     return ", ".join(items[:most]) + rest
 
@@ -28,7 +29,10 @@ _shown_at: dict[str, float] = {}
 
 
 def show_progress(stage: str, done: int, total: int) -> None:
-    """A bar that is redrawn on a terminal; elsewhere, a line now and then."""
+    """Show that `done` of a stage's `total` steps are finished.
+
+    On a terminal the bar is redrawn in place. Elsewhere a new line is printed now and then.
+    """
     done, total, now, terminal = int(done), int(total), time.monotonic(), sys.stderr.isatty()
     wait = 0.1 if terminal else QUIET_SECONDS
     if done < total and now < _shown_at.get(stage, -wait) + wait:

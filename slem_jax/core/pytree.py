@@ -1,4 +1,4 @@
-"""Frozen dataclasses that JAX sees as pytrees."""
+"""These functions declare frozen dataclasses that JAX sees as pytrees, and work on any pytree."""
 
 import dataclasses
 from collections.abc import Callable
@@ -12,17 +12,27 @@ T = TypeVar("T")
 
 
 Scalar: TypeAlias = float | jax.Array
-"""A numeric setting. It is a leaf, so it can be traced and swept."""
+"""This is the type of a numeric setting, which is a leaf, so it can be traced and swept."""
 
 
 def static(**kwargs: Any) -> Any:
-    """Declare a field that fixes the program's structure: a new value compiles anew."""
+    """Declare a field that fixes the program's structure, so that a new value compiles anew.
+
+    The field's value must be hashable.
+
+    Args:
+        **kwargs: Arguments for `dataclasses.field`, such as `default`.
+    """
     return dataclasses.field(metadata={"static": True}, **kwargs)
 
 
 @dataclass_transform(frozen_default=True, field_specifiers=(static, dataclasses.field))
 def pytree(cls: type[T]) -> type[T]:
-    """Make `cls` a frozen dataclass whose fields are leaves unless marked `static`."""
+    """Make a class a frozen dataclass whose fields are leaves unless they are marked `static`.
+
+    Args:
+        cls: The class, with its fields annotated as those of a dataclass are.
+    """
     summarised = getattr(cls, "_summarised", False)  # then it keeps the repr that it inherits
     frozen = dataclasses.dataclass(frozen=True, repr=not summarised)
     cls = frozen(cls)
@@ -33,13 +43,16 @@ def pytree(cls: type[T]) -> type[T]:
     # JAX takes two registered dataclasses with the same fields for one structure, so that jit can
     # run RBF's program for Laplace. Here the class is part of what is compared.
     def flatten(node: Any) -> tuple[list, tuple]:
+        """Return a node's children, and then its class and its static fields."""
         return [getattr(node, name) for name in leaves], (cls, *(getattr(node, n) for n in fixed))
 
     def with_keys(node: Any) -> tuple[list, tuple]:
+        """Flatten a node, and pair each child with the name of its field."""
         children, rest = flatten(node)
         return list(zip(map(jax.tree_util.GetAttrKey, leaves), children)), rest
 
     def unflatten(rest: tuple, children: Any) -> T:
+        """Rebuild a node from its static fields and its children."""
         return cls(**dict(zip(fixed, rest[1:])), **dict(zip(leaves, children)))
 
     jax.tree_util.register_pytree_with_keys(cls, with_keys, unflatten, flatten)
@@ -47,12 +60,12 @@ def pytree(cls: type[T]) -> type[T]:
 
 
 def has_tracer(tree: Any) -> bool:
-    """Whether any leaf is a tracer."""
+    """Tell whether any leaf is a tracer."""
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
 
 
 def is_traced(tree: Any) -> bool:
-    """Whether the host cannot read some leaf: a tracer, or rows that other processes hold."""
+    """Tell whether the host cannot read some leaf: a tracer, or rows that other processes hold."""
     arrays = (leaf for leaf in jax.tree.leaves(tree) if isinstance(leaf, jax.Array))
     return has_tracer(tree) or not all(
         a.is_fully_addressable or a.is_fully_replicated for a in arrays
@@ -70,12 +83,15 @@ def cast(tree: T, dtype: Any) -> T:
 
 
 def select(condition: jax.Array, if_true: T, if_false: T) -> T:
-    """`jnp.where` over two pytrees of one structure."""
+    """Apply `jnp.where` to each pair of leaves of two pytrees that have one structure."""
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)
 
 
 def once(node: Any, compute: Callable[[Any], T]) -> T:
-    """`compute(node)`, kept on the node unless that is traced. Under jit it is then a constant."""
+    """Return `compute(node)`, and cache it on the node unless the node is traced.
+
+    Under jit, the cached result is a constant.
+    """
     if is_traced(node):
         return compute(node)
     if (name := f"_{compute.__name__}") not in vars(node):

@@ -1,6 +1,7 @@
-"""Work on rows: in blocks of bounded size, spread over devices, or on a chosen few.
+"""This module holds `Rows`, the training rows, and the functions that work on rows.
 
-Row weights: checking them, and taking their scale out since only their ratios count.
+They spread rows over devices, work through them in blocks of bounded size, and pick an even sample
+of them. They also check the rows' weights and take out their scale, since only their ratios count.
 """
 
 import contextlib
@@ -29,15 +30,17 @@ _TRIFLE = 1e-12  # changes no float32 sum, and its square does not underflow
 
 
 class Rows(NamedTuple):
-    """Training rows.
+    """This tuple holds n training rows, each with d features and a label for each of q targets.
 
     Attributes:
-        x: Features, (n, d).
-        y: Classes, (n, q).
-        weights: (n,). A row of weight 0 is padding, and must change nothing. When a method's
-            `train` gets them, the others have a mean of 1.
-        observed: (n, q), False where a label is missing, and there y is -1. None if none is.
-        groups: (n,) integers. Rows that share one must stay together in any inner split. Or None.
+        x: The features, (n, d).
+        y: The labels, as classes numbered from 0, (n, q).
+        weights: The rows' weights, (n,). A row of weight 0 is padding, and must change nothing.
+            When a method's `train` gets them, the others have a mean of 1.
+        observed: A mask, (n, q), that is False where a label is missing; there y is -1. It is None
+            if no label is missing.
+        groups: An integer for each row, (n,), or None. Rows that share one must stay together in
+            any inner split.
     """
 
     x: Array
@@ -47,33 +50,42 @@ class Rows(NamedTuple):
     groups: Array | None = None
 
     def take(self, index: Any) -> "Rows":
-        """Some of the rows."""
+        """Return some of the rows.
+
+        Args:
+            index: The rows to keep, as indices (m,), a boolean mask (n,) or a slice.
+        """
         return jax.tree.map(lambda part: part[index], self)
 
     def padded(self, size: int) -> "Rows":
-        """On the host, lengthened to `size` by copies of the first row that have no weight."""
+        """Lengthen the rows, on the host, with copies of the first that have no weight.
+
+        Args:
+            size: The number of rows in the result, at least n.
+        """
         rows = repeat_row(self, size)
         return rows._replace(weights=rows.weights * (np.arange(size) < len(self.x)))
 
     def complete(self) -> "Rows":
-        """On the host, the rows that have every label."""
+        """Return the rows that have every label. This runs on the host, so it cannot be traced."""
         if self.observed is None:
             return self
         return self._replace(observed=None).take(np.asarray(self.observed).all(axis=1))
 
 
 def flat_mesh(mesh: Mesh) -> Mesh:
-    """All the devices of `mesh` along one axis."""
+    """Return a mesh that has all the devices of `mesh` along one axis."""
     return Mesh(mesh.devices.reshape(-1), (AXIS,), axis_types=(AxisType.Auto,))
 
 
 def replicate(tree: Any, mesh: Mesh | None) -> Any:
-    """Put what every process holds on all the devices of `mesh`, unless it is traced."""
+    """Copy a tree that every process holds to all the devices of `mesh`, unless it is traced."""
     if mesh is None or has_tracer(tree):
         return tree
     sharding = NamedSharding(flat_mesh(mesh), PartitionSpec())
 
     def place(leaf: Any) -> Array:
+        """Put a whole copy of one leaf on each device."""
         if isinstance(leaf, jax.Array) and leaf.sharding == sharding:
             return leaf
         if is_key(leaf):
@@ -94,12 +106,14 @@ def shard_rows(rows: Any, mesh: Mesh | None) -> Any:
     share = -(-_count(rows) // mesh.size)
 
     def place(leaf: Any) -> Array:
+        """Spread one leaf's rows over the devices."""
         spread = isinstance(leaf, jax.Array) and len(leaf.sharding.device_set) == mesh.size
         if spread and len(leaf) % mesh.size == 0:
             return jax.device_put(leaf, sharding)
         whole = np.asarray(leaf)
 
         def own(index: Any) -> np.ndarray:
+            """Return one device's rows, padded with zeros to a full share."""
             part = whole[index]
             return np.pad(part, [(0, share - len(part))] + [(0, 0)] * (part.ndim - 1))
 
@@ -114,7 +128,7 @@ def gather(tree: Any) -> Any:
 
 
 def rows_over(mesh: Mesh | None) -> contextlib.AbstractContextManager:
-    """A scope in which `map_rows` and `sum_rows` give each device of `mesh` a share of the rows."""
+    """Return a scope in which `map_rows` and `sum_rows` share the rows among a mesh's devices."""
     if mesh is None:
         return contextlib.nullcontext()
     return jax.sharding.use_abstract_mesh(flat_mesh(mesh).abstract_mesh)
@@ -126,12 +140,17 @@ def pad_rows(rows: Any, count: int) -> Any:
 
 
 def map_rows(fn: Callable[[Any], Any], rows: Any, width: int) -> Any:
-    """Apply the row-wise `fn`, which holds about `width` numbers a row, block by block."""
+    """Apply `fn` to the rows block by block, and join the results.
+
+    `fn` must treat each row on its own. It holds about `width` numbers for a row, which sets the
+    size of the blocks.
+    """
     count = _count(rows)
     if jax.export.is_symbolic_dim(count):
         return fn(rows)
 
     def local(share: Any) -> Any:
+        """Apply `fn` to one device's share of the rows."""
         blocks = _split(share, width)
         if _count(blocks) == 1:
             return fn(share)
@@ -144,9 +163,13 @@ def map_rows(fn: Callable[[Any], Any], rows: Any, width: int) -> Any:
 
 
 def sum_rows(fn: Callable[[Any], Any], rows: Any, width: int) -> Any:
-    """Add up `fn` over blocks of rows. Rows of zeros, which pad the blocks, must add nothing."""
+    """Add up `fn` over blocks of rows. Rows of zeros, which pad the blocks, must add nothing.
+
+    `fn` holds about `width` numbers for a row, which sets the size of the blocks.
+    """
 
     def local(share: Any) -> Any:
+        """Add up `fn` over one device's share of the rows."""
         blocks = _split(share, width)
         if _count(blocks) == 1:
             return fn(share)
@@ -154,6 +177,7 @@ def sum_rows(fn: Callable[[Any], Any], rows: Any, width: int) -> Any:
         zero = jax.tree.map(lambda s: jnp.zeros(s.shape, s.dtype), shapes)
 
         def add(total: Any, block: Any) -> tuple[Any, None]:
+            """Add one block's result to the total."""
             return jax.tree.map(jnp.add, total, fn(block)), None
 
         return lax.scan(add, zero, blocks)[0]
@@ -164,7 +188,7 @@ def sum_rows(fn: Callable[[Any], Any], rows: Any, width: int) -> Any:
 
 
 def add_by_cell(totals: Array, cells: Any, amounts: Array) -> Array:
-    """`totals.at[cells].add(amounts)`, for arrays that have a line for each row.
+    """Return `totals.at[cells].add(amounts)`, where `cells` and `amounts` run over the rows.
 
     One scatter of floats stalls once its sums dwarf the amounts, so many rows go by blocks.
     """
@@ -175,6 +199,7 @@ def add_by_cell(totals: Array, cells: Any, amounts: Array) -> Array:
     parts = jax.tree.map(lambda a: a.reshape(blocks, _EXACT_ROWS, *a.shape[1:]), padded)
 
     def add(totals: Array, block: Any) -> tuple[Array, None]:
+        """Scatter one block's amounts into zeros, and add those sums to the totals."""
         # Without the barrier, XLA would fold this back into one scatter.
         own = lax.optimization_barrier(jnp.zeros_like(totals).at[block[0]].add(block[1]))
         return totals + own, None
@@ -183,12 +208,15 @@ def add_by_cell(totals: Array, cells: Any, amounts: Array) -> Array:
 
 
 def spread_rows(weights: Array, count: int, key: Array | None = None) -> tuple[Array, Array]:
-    """One row at random from each of `count` equal stretches, and which are real.
+    """Pick one row at random from each of `count` equal stretches of the rows.
 
-    The `key` may be a seed for `mix`. Without one the draw is fixed.
-    A plain stride would resonate with rows in a regular order.
-    Rows are picked by their rank among those of positive weight, so a zero weight picks exactly
-    what dropping the row would.
+    A plain stride would resonate with rows in a regular order. Rows are picked by their rank among
+    those of positive weight, so a zero weight picks exactly what dropping the row would. The `key`
+    is a PRNG key or a seed for `mix`. Without one the draw is fixed.
+
+    Returns:
+        The indices of min(count, n) rows, and a mask that is False for those that are only padding,
+        as some are where too few rows have weight.
     """
     used_so_far = jnp.cumsum(weights > 0, dtype=jnp.int32)
     every = jnp.arange(len(weights), dtype=jnp.int32)
@@ -198,13 +226,16 @@ def spread_rows(weights: Array, count: int, key: Array | None = None) -> tuple[A
 
 
 def count_below(ordered: Array, values: Array, side: str = "left") -> Array:
-    """`searchsorted`. Few values are compared with all, which compiles to no loop."""
+    """Count the `ordered` entries that lie below each value, as `searchsorted` does.
+
+    If there are few entries, each value is compared with them all, which compiles to no loop.
+    """
     method = "compare_all" if len(ordered) <= _FEW_VALUES else "scan"
     return jnp.searchsorted(ordered, values, side, method=method)
 
 
 def spread_ranks(used: Any, count: int, key: Array | None) -> Array:
-    """The ranks that `spread_rows` picks among so many rows."""
+    """Return the `count` ranks that `spread_rows` picks among `used` rows of positive weight."""
     used = jnp.maximum(used, count).astype(jnp.int32)
     slots = jnp.arange(count + 1, dtype=jnp.int32)
     # slots * rest // count, whose product would overflow: a float comes near, and integers that
@@ -219,10 +250,12 @@ def spread_ranks(used: Any, count: int, key: Array | None) -> Array:
 
 
 def _count(rows: Any) -> int:
+    """Return the length of the leaves' first axis."""
     return jax.tree.leaves(rows)[0].shape[0]
 
 
 def _split(rows: Any, width: int) -> Any:
+    """Reshape each leaf to (blocks, rows of a block, ...), with zero rows as padding at the end."""
     count = _count(rows)
     elements = BLOCK_ELEMENTS if platform() == "cpu" else _DEVICE_BLOCK_ELEMENTS
     blocks = max(1, -(-count // max(1, elements // width)))
@@ -232,17 +265,22 @@ def _split(rows: Any, width: int) -> Any:
 
 
 def _is_sharded() -> bool:
+    """Tell whether this code runs inside `rows_over` a mesh."""
     return AXIS in jax.sharding.get_abstract_mesh().auto_axes
 
 
 def _on_devices(fn: Callable[[Any], Any], rows: Any, out: PartitionSpec) -> Any:
+    """Run `fn` on each device's share of the zero-padded rows. `out` lays out the result."""
     devices = jax.sharding.get_abstract_mesh().size
     padded = pad_rows(rows, -(-_count(rows) // devices) * devices)
     return jax.shard_map(fn, in_specs=PartitionSpec(AXIS), out_specs=out, check_vma=False)(padded)
 
 
 def as_weights(weights: Any, count: int, dtype: Any, relative: bool = False) -> Any:
-    """One weight a row; all ones by default. If `relative`, they may come back on another scale."""
+    """Check the weights of `count` rows, and return them in `dtype`. None gives all ones.
+
+    If `relative`, they may come back on another scale.
+    """
     if weights is None:
         return np.ones(count, dtype)
     weights = as_array(weights, "weights")
@@ -266,7 +304,10 @@ def as_weights(weights: Any, count: int, dtype: Any, relative: bool = False) -> 
 
 
 def near_one(weights: Any) -> Any:
-    """Scale by a power of two, which rounds nothing, so that sums neither overflow nor vanish."""
+    """Scale weights so that the largest is near 1, and their sums neither overflow nor vanish.
+
+    The factor is a power of two, which rounds nothing.
+    """
     if is_traced(weights):
         weights = weights.astype(jnp.result_type(weights, np.float32))
         doublings = jnp.frexp(jax.lax.stop_gradient(jnp.max(weights, initial=0)))[1] - 1
@@ -277,7 +318,10 @@ def near_one(weights: Any) -> Any:
 
 
 def effective_share(weights: Float[Array, "n q"]) -> Float[Array, "1 q"]:
-    """In each column, Kish's effective number of rows, (sum w)^2 / sum w^2, over the actual one."""
+    """Return Kish's effective number of rows as a share of the actual one, for each column.
+
+    The effective number is (sum w)^2 / sum w^2, and the actual one counts the positive weights.
+    """
     rows = jnp.sum(weights > 0, axis=0, keepdims=True, dtype=weights.dtype)
     total, squares = (jnp.sum(part, axis=0, keepdims=True) for part in (weights, weights**2))
     return total**2 / jnp.where(rows > 0, rows * squares, 1)
@@ -294,7 +338,7 @@ def with_mean_one(weights: Any) -> Any:
 
 @jax.custom_jvp
 def lift_zeros(weights: Float[Array, "n"]) -> Float[Array, "n"]:
-    """Return the weights as they are, but with each 0 a trifle while they are differentiated.
+    """Return the weights as they are, except that each 0 becomes tiny under differentiation.
 
     The ridge solvers work with square roots of the weights, and skip the rows that have none.
     Neither has a usable slope at exactly 0. At a weight too small to change the result, the same
@@ -305,4 +349,5 @@ def lift_zeros(weights: Float[Array, "n"]) -> Float[Array, "n"]:
 
 @lift_zeros.defjvp
 def _lifted(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    """Raise each weight of 0 to `_TRIFLE`, and pass the tangents on as they are."""
     return primals[0] + _TRIFLE * (primals[0] == 0).astype(primals[0].dtype), tangents[0]

@@ -1,7 +1,7 @@
-"""Types for shape annotations, such as `Float[Array, "n s"]`. The tests check them at each call.
+"""These types annotate shapes, as in `Float[Array, "n s"]`. The tests check them at each call.
 
-The axes have the papers' names: n rows, d features, q targets, k groups and s joint classes.
-`code` is the length s' of a code, and `classes` the sum of all K_j.
+The axes have the papers' names: n rows, d features, q targets, k groups and s joint classes. `code`
+is the length s' of a code, and `classes` is the sum of the targets' numbers of classes K_j.
 """
 
 from typing import TYPE_CHECKING

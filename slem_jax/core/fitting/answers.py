@@ -1,4 +1,4 @@
-"""Running a model on checked rows, in blocks, on the device or the host."""
+"""These functions run a model on checked rows, in blocks, on the device or on the host."""
 
 import contextlib
 import dataclasses
@@ -31,7 +31,12 @@ _LEAST_WIDTH = 1024  # the numbers that a model is taken to hold for a row, as w
 
 @dataclasses.dataclass(frozen=True)
 class Decision:
-    """Labels under a loss, but under balanced accuracy in the targets of `balance`."""
+    """A decision asks for the labels that are best under a loss.
+
+    Attributes:
+        loss: The name of the loss.
+        balance: The indices of the targets that are decided for balanced accuracy instead.
+    """
 
     loss: str = "subset"
     balance: tuple[int, ...] = ()
@@ -40,7 +45,10 @@ class Decision:
 def as_decision(
     space: LabelSpace, names: Names, loss: str, balance: Any, costs: Any
 ) -> tuple[Decision, Any]:
-    """Check `predict`'s arguments of these names. The costs come back apart, since they trace."""
+    """Check `predict`'s `loss`, `balance` and `costs`, and return a `Decision` and the costs.
+
+    The costs come back apart, since they can be traced and a `Decision` is static.
+    """
     check_loss(loss, space)
     if isinstance(balance, Mapping):
         raise ValueError(
@@ -54,7 +62,7 @@ def as_decision(
 
 
 def precision_of(model: Model) -> contextlib.AbstractContextManager:
-    """A float64 model stays one, even when loaded where float64 is off."""
+    """Return a scope in which a float64 model stays one, even if loaded where float64 is off."""
     return jax.enable_x64(True) if model.dtype == "float64" else contextlib.nullcontext()
 
 
@@ -66,7 +74,18 @@ def answer_checked(
     mesh: Mesh | None = None,
     costs: Any = None,
 ) -> Any:
-    """Labels, side-by-side probabilities or a `Joint`."""
+    """Return a model's answer for rows whose features have been checked.
+
+    Args:
+        model: The fitted model.
+        x: The features, (n, d), before the model prepares them.
+        what: The question. A `Decision` gives labels, (n, q). `PROBABILITIES` gives all the
+            targets' class probabilities side by side, and `JOINT` gives a `Joint`. A promise from
+            promises.py gives its own result, and a mask of the rows that have no answer.
+        known: The labels to condition on, (n, q), with -1 for those that are not known.
+        mesh: The devices among which to share the rows.
+        costs: The costs of a `Decision`, or the level of a promise.
+    """
     model = dataclasses.replace(model, choices=())  # which would each compile a program
     if x.shape[0] == 0:
         one = answer_checked(model, np.zeros((1, x.shape[1]), x.dtype), what, costs=costs)
@@ -86,7 +105,10 @@ def blocks_of(rows: tuple, size: int) -> Iterator[tuple]:
 
 
 def _answer_in_batches(model: Model, rows: Any, costs: Any, what: Any, mesh: Mesh | None) -> Any:
-    """In batches of one of two sizes, so that no new number of rows needs a new program."""
+    """Answer in batches of one of two sizes, so that no new number of rows needs a new program.
+
+    `rows` holds x and the known labels. Traced rows are answered all at once.
+    """
     count, shared = rows[0].shape[0], replicate((model, costs), mesh)
     if is_traced(rows) or not is_eager():
         answer = _answer_traced(*shared, shard_rows(rows, mesh), what, mesh, work="light")
@@ -103,24 +125,34 @@ def _answer_in_batches(model: Model, rows: Any, costs: Any, what: Any, mesh: Mes
 
 
 def _work(count: int) -> str:
-    """The small batch's program is made to compile quickly, and the large one's to run quickly."""
+    """Name the kind of work that answering `count` rows is, which sets how it is compiled.
+
+    The small batch's program is made to compile quickly, and the large one's to run quickly.
+    """
     return "brief" if batch_size(count) == batch_size(1) else "heavy"
 
 
 def rehearse(model: Model) -> None:
-    """Do all for a first `predict` of one row but compile it. Arrays that do not fit raise."""
+    """Trace and lower the program of a first `predict` of one row, without compiling it.
+
+    This raises if the model's arrays do not fit together.
+    """
     rows = (np.zeros((batch_size(1), model.n_features), model.dtype), None)
     given = (dataclasses.replace(model, choices=()), None, rows, Decision(), None)
     _answer_traced.jitted(given, _work(1)).lower(*given)
 
 
 def _first(parts: Any, count: int) -> Any:
+    """Keep the first `count` rows of every leaf."""
     return jax.tree.map(lambda part: part[:count], parts)
 
 
 @program("what", "mesh")
 def _answer_traced(model: Model, costs: Any, rows: Any, what: Any, mesh: Mesh | None) -> Any:
+    """Run `_answer_block` over blocks of rows in one program, on all the devices of any mesh."""
+
     def parts(block: Any) -> Any:
+        """Return the arrays of one block's answer."""
         return _parts(_answer_block(model, block[0], block[1], what, costs))
 
     one = _answer_block(model, rows[0][:1], None, what) if what == JOINT else None
@@ -130,19 +162,27 @@ def _answer_traced(model: Model, costs: Any, rows: Any, what: Any, mesh: Mesh | 
 
 
 def join_answers(blocks: list[Any]) -> Any:
-    """The answers for several blocks of rows, as one."""
+    """Join the answers for several blocks of rows into one."""
     return _from_parts(blocks[0], jax.tree.map(lambda *a: jnp.concatenate(a), *map(_parts, blocks)))
 
 
 def _parts(answer: Any) -> Any:
+    """Return those arrays of an answer whose first axis runs over the rows."""
     return answer.per_row() if isinstance(answer, Joint) else answer
 
 
 def _from_parts(like: Any, parts: Any) -> Any:
+    """Undo `_parts`: build an answer of the same kind as `like` from its rows' arrays."""
     return like.with_rows(parts) if isinstance(like, Joint) else parts
 
 
 def _answer_block(model: Model, x: Array, known: Array | None, what: Any, costs: Any = None) -> Any:
+    """Prepare one block of rows and answer for it. The arguments are those of `answer_checked`.
+
+    The default decision, without rules, known labels or costs, is the model's own `decide`. Any
+    other answer is read from its joint, under the rules and given the known labels. A row with an
+    infinite feature, like every row of a failed fit, gets labels of -1 and probabilities of NaN.
+    """
     finite, x = ~jnp.isinf(x).any(axis=1), model.prepare(x)
     sound = (finite & ~jnp.isinf(x).any(axis=1) & (model.status == Status.OK))[:, None]
     space = model.space

@@ -1,4 +1,4 @@
-"""Training rows that are read again for each pass, and never held all at once."""
+"""`Batches` gives training rows that are read again for each pass, and not held all at once."""
 
 import dataclasses
 import functools
@@ -22,7 +22,15 @@ BLOCK_CELLS, BLOCK_ROWS = 2**23, 2**16  # 32 MiB of features, which dwarf the co
 
 @dataclasses.dataclass(frozen=True)
 class Survey:
-    """What one pass shows of the rows of positive weight."""
+    """A survey holds what the first pass finds out about the rows of positive weight.
+
+    Attributes:
+        count: The number of those rows.
+        columns: The weighted moments of their features.
+        space: The label space, as it was given or as the labels show it.
+        dtype: The float type of the fit, which is that of the first batch.
+        partly_labelled: Whether any label is missing.
+    """
 
     count: int
     columns: Moments
@@ -33,14 +41,15 @@ class Survey:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Batches:
-    """Rows for `fit` that can be read more than once, in the same order.
+    """This class gives `fit` rows that can be read more than once, in the same order.
 
     `SLEM` with `NystromRidge` or `LinearRidge` holds one block of them at a time. Any other method
     gathers them first, if they fit. `read_batches` gives the batches of a file.
 
     Attributes:
         source: A list of `(x, y)` or `(x, y, weights)`, or a function that starts an iterator of
-            them. Batches may differ in size, and x may be sparse.
+            them. In a batch of m rows, x is (m, d), y is (m, q) and the weights are (m,). Batches
+            may differ in size, and x may be sparse.
         space: The label space. By default it is read from the batches.
 
     >>> batches = Batches(lambda: ((x[i : i + 20], y[i : i + 20]) for i in (0, 20, 40)))
@@ -51,14 +60,15 @@ class Batches:
     source: Callable[[], Iterable[tuple]] | Iterable[tuple]
     space: LabelSpace | None = None
     coded: ClassVar[bool] = False
-    """Whether we coded the rows. Then a column may be empty, and y holds -1 for a missing label."""
+    """This is True if we coded the rows: a column may be empty, and -1 in y is a missing label."""
 
     @property
     def preparation(self) -> Preparation:
-        """What is done to the features before a method sees them."""
+        """Return the steps that prepare the features before a method sees them."""
         return Preparation()
 
     def __post_init__(self) -> None:
+        """Refuse a source that can be read only once."""
         if isinstance(self.source, Iterator):
             raise TypeError(
                 "an iterator can be read only once, and a fit makes several passes; give a list, "
@@ -66,7 +76,7 @@ class Batches:
             )
 
     def _read(self) -> Iterator[Rows]:
-        """Checked, dense pieces of bounded size, without their rows of zero weight."""
+        """Read the source once, and yield the pieces of each batch. An error names its batch."""
         for index, batch in enumerate(self.source() if callable(self.source) else self.source):
             try:
                 if not _is_batch(batch):
@@ -76,6 +86,7 @@ class Batches:
                 raise ValueError(f"batch {index}: {error}") from error
 
     def _pieces(self, x: Any, y: Any, weights: Any = None) -> Iterator[Rows]:
+        """Check a batch, and yield dense pieces of bounded size, without rows of zero weight."""
         x = x.tocsr() if scipy.sparse.issparse(x) else np.asarray(x)
         y = np.asarray(as_codes(y, "y"))
         weights = np.ones(len(y)) if weights is None else np.asarray(weights)
@@ -92,7 +103,7 @@ class Batches:
 
     @functools.cached_property
     def survey(self) -> Survey:
-        """The first pass."""
+        """Make the first pass, which checks the rows, and return its `Survey`, which is cached."""
         count, columns = 0, None
         ends: Any = None
         for rows in self._read():
@@ -115,7 +126,10 @@ class Batches:
         return Survey(count, columns, space, dtype, lacking)
 
     def pieces(self) -> Iterator[Rows]:
-        """Make a later pass, with weights of mean 1. It must find the rows of the first."""
+        """Make a later pass, and yield its rows in pieces, with weights whose overall mean is 1.
+
+        The pass must find the same rows as the first.
+        """
         count, survey = 0, self.survey
         mean_weight = (survey.columns.weight + survey.columns.gaps)[0] / survey.count
         for rows in self._read():
@@ -130,7 +144,7 @@ class Batches:
             )
 
     def blocks(self) -> Iterator[Rows]:
-        """A pass in blocks of one size, so that one program serves. The last is padded."""
+        """Make a pass in blocks of one size, so that one program serves. The last is padded."""
         size = min(block_rows(len(self.survey.columns.mean)), round_rows(self.survey.count, 1))
         held: list[Rows] = []
         count = 0
@@ -144,7 +158,11 @@ class Batches:
             yield _join(held).padded(size)
 
     def pick(self, ranks: np.ndarray) -> np.ndarray:
-        """The features of some rows, by one pass."""
+        """Return the features of some rows, (m, d), which takes one pass.
+
+        Args:
+            ranks: The rows' places among those of positive weight, (m,), counted from 0.
+        """
         picked, start = np.empty((len(ranks), len(self.survey.columns.mean)), self.survey.dtype), 0
         for rows in self.pieces():
             here = (ranks >= start) & (ranks < start + len(rows.x))
@@ -152,14 +170,14 @@ class Batches:
         return picked
 
     def combinations(self) -> Rows:
-        """One row, without features, for each combination of labels, by one pass."""
+        """Return a row without features for each combination of labels, which takes one pass."""
         y = np.zeros((0, self.survey.space.n_dims), np.int32)
         for rows in self.pieces():
             y = np.unique(np.vstack([y, rows.y]), axis=0)
         return Rows(np.zeros((len(y), 0)), y, np.ones(len(y)))  # type: ignore[arg-type]
 
     def gather(self) -> Rows:
-        """All the rows, if there is room."""
+        """Return all the rows at once, or raise `MemoryError` if there is no room for them."""
         survey = self.survey
         require_memory(
             2 * survey.count * len(survey.columns.mean) * survey.dtype.itemsize,
@@ -170,7 +188,10 @@ class Batches:
 
 
 def as_batches(x: Any, y: Any, space: LabelSpace | None, weights: Any) -> Batches | None:
-    """The batches that were given in place of x and y, or that a large sparse x makes."""
+    """Return the batches that were given in place of x and y, or that a large sparse x makes.
+
+    Any other input gives None.
+    """
     if y is not None:
         large = scipy.sparse.issparse(x) and math.prod(x.shape) > BLOCK_CELLS
         return Batches([(x, y, weights)], space) if large else None
@@ -185,13 +206,15 @@ def as_batches(x: Any, y: Any, space: LabelSpace | None, weights: Any) -> Batche
 
 
 def _is_batch(batch: Any) -> bool:
+    """Tell whether this has the form of `(x, y)` or `(x, y, weights)`."""
     return isinstance(batch, tuple | list) and len(batch) in (2, 3)
 
 
 def block_rows(width: int) -> int:
-    """How many rows of this width make a block."""
+    """Return the number of rows in a block, for rows of `width` features."""
     return max(min(BLOCK_ROWS, BLOCK_CELLS // max(width, 1)), 1)
 
 
 def _join(parts: list[Rows]) -> Rows:
+    """Concatenate pieces of rows on the host."""
     return jax.tree.map(lambda *leaves: np.concatenate(leaves), *parts)

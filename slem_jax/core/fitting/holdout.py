@@ -1,4 +1,4 @@
-"""Which training rows a method holds out from itself, to stop early and to calibrate."""
+"""This module picks the rows that a method holds out from itself, to stop early or calibrate."""
 
 from typing import NamedTuple
 
@@ -17,14 +17,20 @@ FOLDS = 3  # of the held-out rows themselves, for `cross_fit`
 
 
 class Held(NamedTuple):
-    """Held-out rows: their labels, their weights as counts of rows, and a fold for each."""
+    """This tuple holds what calibration needs to know of m held-out rows.
+
+    Attributes:
+        y: Their labels, (m, q).
+        weights: Their weights as counts of rows, (m,).
+        folds: Each row's fold, (m,), in `range(FOLDS)`.
+    """
 
     y: Array
     weights: Array
     folds: Array
 
     def training(self) -> Array:
-        """Return (FOLDS + 1, n) weights: those without each fold, and then those of all the rows."""
+        """Return (FOLDS + 1, m) weights: those without each fold, and then those of all rows."""
         return self.weights[None] * (self.folds[None] != jnp.arange(FOLDS + 1)[:, None])
 
     def of_fold(self, fold: Array) -> tuple[Array, Array]:
@@ -36,14 +42,17 @@ class Held(NamedTuple):
 
 @pytree
 class Holdout:
-    """Member m of a bag trains without fold m. The picked rows lie in folds that all bags hold out.
+    """A holdout deals the training rows into folds, and picks some rows to calibrate on.
+
+    A bag is a set of learners, whose member i trains without fold i. The picked rows lie in folds
+    that all bags hold out.
 
     Attributes:
-        folds: (n,), each row's fold. A group, or a row and its copies, lie in one.
-        rows: The picked rows.
-        share: Their weights, with a mean of about 1; 0 for padding.
-        thirds: Their folds among themselves, which also keep groups and copies together.
-        originals: (n,), each row's first copy, or itself.
+        folds: Each row's fold, (n,). A user's group, or a row and its copies, lie in one.
+        rows: The indices of the m picked rows, (m,).
+        share: Their weights, (m,), which have a mean of about 1 and are 0 for padding.
+        thirds: Their folds among themselves, (m,), which also keep groups and copies together.
+        originals: The index of each row's first copy, or else its own, (n,).
         count: The number of folds.
         grouped: Whether the rows came in groups, so that leaving one row out is not enough.
     """
@@ -57,11 +66,11 @@ class Holdout:
     grouped: bool = static()
 
     def held(self, rows: Rows) -> Held:
-        """Return the picked rows as the layer takes them."""
+        """Return the picked rows' labels, weights and folds, in the form that calibration takes."""
         return Held(rows.y[self.rows], self.share, self.thirds)
 
     def split(self, rows: Rows, member: Array) -> tuple[Array, Array, Array]:
-        """A member's training weights; then the rows that it holds out, and their weights."""
+        """Return a member's training weights, and the indices and weights of its held-out rows."""
         # With few groups, some folds are empty; with one row, a fold holds everything.
         filled = jnp.max(jnp.where(rows.weights > 0, self.folds, 0)) + 1
         own = (self.folds == member % filled) & (filled > 1)
@@ -69,17 +78,20 @@ class Holdout:
         return rows.weights * ~own, held, rows.weights[held] * valid
 
     def assemble(self, scores: Float[Array, "members n classes"]) -> Float[Array, "n classes"]:
-        """From every member's scores on the picked rows, each row's by the one that lacked it."""
+        """Take each picked row's scores from the member that did not train on that row."""
         members = jnp.minimum(self.folds[self.rows], len(scores) - 1)
         return scores[members, jnp.arange(len(self.rows))]
 
     def merged(self, weights: Float[Array, "n"]) -> Float[Array, "n"]:
-        """Weights with a mean of 1 that move each copy's to its original."""
+        """Move each copy's weight to its original, and scale the result to a mean of 1."""
         return with_mean_one(jnp.zeros_like(weights).at[self.originals].add(weights))
 
 
 def make_holdout(rows: Rows, most: int, members: int | None = None) -> Holdout:
-    """Pick up to `most` rows: from the folds of a bag of `members`, or for None from all."""
+    """Deal the rows into folds by whole clusters, and pick up to `most` of them.
+
+    They are picked from the folds that a bag of so many `members` holds out, or for None from all.
+    """
     weights, n = rows.weights, len(rows.x)
     count = min(max(FEWEST_FOLDS, n // FOLD_ROWS), MOST_FOLDS)
     originals = _originals(rows)
@@ -94,12 +106,19 @@ def make_holdout(rows: Rows, most: int, members: int | None = None) -> Holdout:
 
 
 def _deal(rank: Array, count: int) -> Array:
-    """Give each run of `count` clusters one to a fold: the first run in order, the rest rotated."""
+    """Return the fold, among `count`, of each cluster whose number is in `rank`.
+
+    Each run of `count` clusters gives one to every fold: the first run in order, the rest rotated.
+    """
     return ((rank + mix(0, rank // count) % count) % count).astype(jnp.int32)
 
 
 def split_validation(key: Array, rows: Rows, share: float) -> tuple[Rows, Rows]:
-    """The rows to train on, and about this share of those with any weight, in whole clusters."""
+    """Hold out about a `share` of the rows that have weight, in whole clusters.
+
+    Returns:
+        The rows to train on, in which the held-out ones have weight 0, and the held-out rows.
+    """
     n, used, originals = len(rows.x), rows.weights > 0, _originals(rows)
     clusters = originals if rows.groups is None else number_clusters(rows)
     most, places = min(max(round(share * n), 1), n - 1), jax.random.permutation(key, n)[clusters]
@@ -114,12 +133,15 @@ def split_validation(key: Array, rows: Rows, share: float) -> tuple[Rows, Rows]:
 
 
 def _originals(rows: Rows) -> Array:
-    """Where the user gave groups, those say which rows belong together."""
+    """Return each row's original: itself if the user gave groups, which then link the rows."""
     return find_originals(rows) if rows.groups is None else jnp.arange(len(rows.x), dtype=jnp.int32)
 
 
 def _as_counts(weights: Array, rows: Rows, originals: Array) -> Array:
-    """Some rows' weights with a mean of 1, or less if the rows have copies: no new evidence."""
+    """Scale some rows' weights so that they count as numbers of rows.
+
+    Their mean is 1, or less if the rows have copies, since a copy is no new evidence.
+    """
     used = rows.weights > 0
     distinct = jnp.sum(used & (originals == jnp.arange(len(used)))) / jnp.sum(used)
     return with_mean_one(weights) * distinct.astype(weights.dtype)

@@ -1,6 +1,8 @@
-"""Checking what `fit` and the evaluations are given.
+"""This module turns what `fit` and the evaluations are given into a checked `Problem`.
 
-What is done to x before a method sees it. A fit, a fold and a stream all do it here.
+A problem includes its `Preparation`: the two steps that x goes through before a method sees it. The
+first encodes a table's columns, and the second fills gaps and scales. A fit, a fold and a stream
+all take their steps from here.
 """
 
 import inspect
@@ -24,9 +26,10 @@ _EXTREME = 1e12  # the squares of weights within this factor of 1 add up in floa
 
 
 class Expander(Protocol):
-    """A first step that adds columns, and codes the training rows otherwise than it does new ones.
+    """An expander is a first step of preparation that adds columns.
 
-    A table's `Encoder` is one: it codes a word by its effect on the labels of the *other* rows.
+    It codes the training rows otherwise than it does new ones. A table's `Encoder` is one: it codes
+    a word by its effect on the labels of the *other* rows.
     """
 
     def sources(self, space: LabelSpace) -> Any:
@@ -41,12 +44,12 @@ class Expander(Protocol):
 
 @pytree
 class Preparation:
-    """Two steps, of which bare arrays have neither.
+    """A preparation holds the two steps that x goes through. Bare arrays have neither.
 
     Attributes:
-        encoder: The first, which every method gets.
-        default: The second, unless the method picks its own `features`. It fills gaps, and mostly
-            standardises too.
+        encoder: The first step, which every method gets.
+        default: The second step, unless the method picks its own `features`. It fills gaps, and
+            mostly standardises too.
     """
 
     encoder: Expander | None = static(default=None)
@@ -62,12 +65,15 @@ class Preparation:
 
 
 class Problem(NamedTuple):
-    """Checked rows, and what is to be done with them.
+    """A problem holds checked rows, and says what is to be done with them.
 
     Attributes:
+        rows: The rows, before any preparation.
+        space: The label space, without its names.
+        preparation: The steps that prepare x.
         names: The names of the columns, targets and classes, if the rows came with any.
-        partial_places: Some partly labelled rows may come last, and are never scored. This has
-            the place among the others where each stood.
+        partial_places: Some partly labelled rows may come last, and are never scored. This has the
+            place among the others where each stood.
     """
 
     rows: Rows
@@ -87,9 +93,10 @@ def check_problem(
     groups: Any,
     coded: bool = False,
 ) -> tuple[Method[M], Problem]:
-    """Check all of `fit`'s arrays that can be read. The form of x may change the method too.
+    """Check `fit`'s arguments, as far as they can be read, and return the method and a `Problem`.
 
-    If x was `coded` by us from a table, a column of it may be empty.
+    The method comes back because the form of x may change it; see `Method.accept`. If x was `coded`
+    by us from a table, a column of it may be empty.
     """
     method, x, space = method.accept(x, space)
     x = as_features(given := as_array(x, "x"), missing=True)
@@ -125,7 +132,7 @@ def require_probabilities(method: Method, space: LabelSpace) -> None:
 
 
 def require_method(method: Method) -> None:
-    """Require a method whose readable settings are in range."""
+    """Refuse anything but a method whose readable settings are in range. Name any it ignores."""
     if not isinstance(method, Method):
         hint = f"; did you mean {method.__name__}()?" if isinstance(method, type) else ""
         raise TypeError(f"method must be one such as SLEM(), not {method!r}{hint}")
@@ -137,7 +144,10 @@ def require_method(method: Method) -> None:
 
 
 def report_ignored(owner: Any, reasons: dict[str, str]) -> None:
-    """Name each of these settings that was given a value other than its default."""
+    """Give a notice for each ignored setting of `owner` whose value is not its default.
+
+    `reasons` maps the names of the ignored settings to the reasons why they have no effect.
+    """
     for name, reason in reasons.items():
         default = inspect.signature(type(owner)).parameters[name].default
         if not is_traced(value := getattr(owner, name)) and value != default:
@@ -152,7 +162,7 @@ def _weights(weights: Any, x: Any) -> Any:
 
 
 def not_a_pytree(node: Any) -> TypeError:
-    """The remedy for an object that JAX cannot see into."""
+    """Return the error, with its remedy, for an object that JAX cannot see into."""
     return TypeError(
         f"a {type(node).__name__} is neither a number nor a pytree; decorate its class with "
         "extend.pytree, or declare the field that holds it with extend.static"
@@ -160,7 +170,10 @@ def not_a_pytree(node: Any) -> TypeError:
 
 
 def _partial_labels(y: Any, observed: Any, space: LabelSpace | None) -> tuple[Any, Any, LabelSpace]:
-    """y with -1 for each missing label, the mask unless it is all True, and the space."""
+    """Check labels of which some are missing, and return y, the mask `observed` and the space.
+
+    In y, each missing label becomes -1. The mask becomes None if it can be read and is all True.
+    """
     y, observed = as_array(y, "y"), as_array(observed, "observed")
     if observed.shape != y.shape or observed.dtype != bool:
         raise ValueError(
@@ -179,7 +192,7 @@ def _partial_labels(y: Any, observed: Any, space: LabelSpace | None) -> tuple[An
 
 
 def _numbered_groups(groups: Any, count: int) -> Any:
-    """Groups of any type as numbers from 0, in their sorted order."""
+    """Check the rows' groups, which may have any type, and number them from 0 in sorted order."""
     groups = as_codes(groups, "groups") if is_traced(groups) else np.asarray(groups)
     if groups.shape != (count,):
         raise ValueError(f"groups must have shape ({count},), one a row, not {groups.shape}")
@@ -213,7 +226,10 @@ def usable_rows(method: Method, rows: Rows) -> Rows:
 
 
 def features_of(method: Method, default: Features | None) -> Features | None:
-    """Return the second step for a method. An array that it takes as it is has its gaps filled."""
+    """Return the second step of preparation for a method, or None if there is none.
+
+    If the method takes an array as it is and does not support gaps, the step only fills them.
+    """
     features = method.features(default)
     keeps_gaps = features is None and default is None
     return Impute() if keeps_gaps and not method.supports.gaps else features
@@ -221,19 +237,20 @@ def features_of(method: Method, default: Features | None) -> Features | None:
 
 @jax.jit(static_argnames="space")
 def fit_features(features: Features, rows: Rows, space: LabelSpace) -> tuple[Transform, Rows]:
-    """Fit the second step, and apply it to these rows."""
+    """Fit the second step of preparation, and return it with the rows that it has prepared."""
     transform = features.fit(rows, space)
     return transform, rows._replace(x=transform(rows.x))
 
 
 @pytree
 class InTurn:
-    """Two transforms, of which the `first` runs first."""
+    """This transform applies `first`, and then `second`."""
 
     first: Transform
     second: Transform
 
     def __call__(self, x: Array) -> Array:
+        """Apply both transforms to x."""
         return self.second(self.first(x))
 
 

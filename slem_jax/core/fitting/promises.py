@@ -1,4 +1,4 @@
-"""Promises about new rows, from rows that a model did not train on.
+"""These functions make promises about new rows, from rows that a model did not train on.
 
 Sets and recall are split conformal prediction: a threshold is a quantile of the held-out rows'
 scores, with the new row counted as one more miss. Declining rows is a test of a binomial share
@@ -32,17 +32,18 @@ _ROUNDING = 1 - 1e-4  # one probability, computed in two ways, must not fall on 
 
 @pytree
 class Thresholds:
-    """What the promises need. Line i of each table misses at most i / LEVELS of new truths.
+    """These tables hold the cut-offs that keep the promises.
+
+    Line i of each table of `LEVELS` lines misses at most i / LEVELS of new rows' true labels. A
+    model that was loaded from a file may have only `targets`.
 
     Attributes:
-        targets: (LEVELS, q), for a class's probability, over all the rows.
-        classes: (LEVELS, classes), for the same, over the rows of each class.
-        rows: (LEVELS,), for a whole row's probability.
-        recall: (LEVELS,), for the chance of a 1, where all the targets are binary.
+        targets: (LEVELS, q), cut-offs for a class's probability, found over all the rows.
+        classes: (LEVELS, classes), cut-offs for a class's probability, found over its own rows.
+        rows: (LEVELS,), cut-offs for the probability of a whole row of labels.
+        recall: (LEVELS,), cut-offs for the chance of a 1, where all the targets are binary.
         confident: (3, CUTS): falling probabilities of the likeliest row, how many held-out rows
             reach each, and how many of those were right.
-
-    A file from before these promises holds only the first.
     """
 
     targets: Array
@@ -53,7 +54,15 @@ class Thresholds:
 
 
 class Checked(NamedTuple):
-    """Held-out rows' labels and marginals; p of the truth; and the likeliest row's p and success."""
+    """This tuple sets the predictions for n held-out rows beside their true labels.
+
+    Attributes:
+        y: The true labels, (n, q), with -1 for a missing one.
+        marginals: All the targets' class probabilities side by side, (n, classes).
+        truth: The probability of each row's true labels, (n,).
+        best: The probability of each row's likeliest labels, (n,).
+        right: Whether those likeliest labels are all true, (n,).
+    """
 
     y: Array
     marginals: Array
@@ -63,14 +72,17 @@ class Checked(NamedTuple):
 
 
 def check_rows(joint: Distribution, y: Array) -> Checked:
-    """Set a joint beside its rows' true labels, of which -1 are missing."""
+    """Compare a joint with its rows' true labels y, in which -1 marks a missing one."""
     labels, best = top(joint, 1)
     right = jnp.all(labels[:, 0] == y, axis=1)
     return Checked(y, joint.side_by_side(), jnp.exp(log_prob(joint, y)), best[:, 0], right)
 
 
 def fit_thresholds(space: LabelSpace, checked: Checked, weights: Float[Array, " n"]) -> Thresholds:
-    """Find the thresholds. Those that concern whole rows count only rows with every label."""
+    """Find every promise's thresholds from the checked held-out rows and their weights.
+
+    The thresholds that concern whole rows count only the rows that have every label.
+    """
     y, p, truth, best, right = jax.lax.stop_gradient(checked)
     starts = np.cumsum([0, *space.classes[:-1]], dtype=np.int32)
     targets, classes = class_layout(space)
@@ -114,7 +126,11 @@ def _weighted_quantiles(scores: Array, counts: Array) -> Array:
 def _quantiles(
     scores: Float[Array, "n c"], counts: Float[Array, "n c"]
 ) -> Float[Array, "levels c"]:
-    """Return the table for rising scores. The new row may be a miss too: the 1 on each side."""
+    """Return each column's conformal threshold at every level, from its scores in rising order.
+
+    A score stands for `counts` rows. The new row may be a miss too, which adds 1 both to the rows
+    below a score and to the total.
+    """
     below, total = jnp.cumsum(counts, axis=0) - counts, jnp.sum(counts, axis=0, keepdims=True)
     level = jnp.ceil((below + 1) / (total + 1) * LEVELS).astype(jnp.int32)
     table, columns = jnp.zeros((LEVELS, scores.shape[1]), scores.dtype), np.arange(scores.shape[1])
@@ -140,7 +156,11 @@ def _at(table: Any, level: Any) -> Any:
 
 
 def sets_at(space: LabelSpace, thresholds: Thresholds, p: Any, coverage: Any, per: str) -> Any:
-    """Tell which classes are in their sets: the likeliest, and any that reaches its threshold."""
+    """Tell which classes are in their sets: the likeliest, and any that reaches its threshold.
+
+    `p` holds all the targets' class probabilities side by side, (n, classes), and the mask has that
+    shape. The `coverage` holds for each class if `per` is "class", and otherwise for each target.
+    """
     xp = numpy_for(thresholds, p, coverage)
     (targets, classes), p, ends = class_layout(space), xp.asarray(p), np.cumsum(space.classes)
     table = thresholds.classes if per == "class" else xp.asarray(thresholds.targets)[:, targets]
@@ -151,12 +171,16 @@ def sets_at(space: LabelSpace, thresholds: Thresholds, p: Any, coverage: Any, pe
 
 @dataclasses.dataclass(frozen=True)
 class Combinations:
-    """The query for sets of whole rows, of which at most `most` are listed."""
+    """This promise asks for a set of whole rows of labels, of which at most `most` are listed."""
 
     most: int
 
     def __call__(self, joint: Distribution, thresholds: Thresholds, level: Any) -> tuple:
-        """Return the likeliest row and all that reach the threshold; and whether `most` held them."""
+        """List the likeliest combination of labels, and all that reach the threshold of `level`.
+
+        Returns:
+            The combinations, (n, most, q), padded with -1, and whether each list is complete, (n,).
+        """
         labels, p = top(joint, self.most + 1)
         inside = (p >= _at(thresholds.rows, level)).at[:, 0].set(True) & (labels[..., 0] >= 0)
         return jnp.where(inside[..., None], labels, -1)[:, :-1], ~inside[:, -1]

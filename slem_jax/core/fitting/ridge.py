@@ -1,6 +1,8 @@
-"""A ridge regression as a part of a method: its function, its status and its held-out scores.
+"""This module holds what the methods that are built on a ridge regression share.
 
-From labels to a regression's one-hot targets, and from its outputs back to probabilities.
+`group_targets` turns labels into the one-hot vectors v that are encoded or regressed on. `RidgeFit`
+holds the solved regression, and gives its function, its status and its held-out scores.
+`nearest_distributions` turns estimates of v back into probabilities.
 """
 
 from collections.abc import Callable
@@ -40,7 +42,13 @@ _SHARPNESS = 10.0  # in sharing that trace out, a score that is higher by 0.1 ge
 
 
 class RidgeFit(NamedTuple):
-    """Factored rows, solved for some targets."""
+    """A ridge fit holds a factored regression and its solution for one right-hand side.
+
+    Attributes:
+        factor: The factored linear system of the training rows.
+        targets: The real values that were regressed on, (n, outputs), and not the columns of y.
+        solution: The system's solution for those values.
+    """
 
     factor: Factor
     targets: Array
@@ -48,29 +56,34 @@ class RidgeFit(NamedTuple):
 
     @classmethod
     def solve(cls, factor: Factor, targets: Float[Array, "n outputs"]) -> "RidgeFit":
-        """Fit the targets."""
+        """Regress on `targets` with the factored system, and return the fit."""
         return cls(factor, targets, factor.solve(targets))
 
     @property
     def predictor(self) -> Predictor:
-        """The fitted function."""
+        """Return the fitted function, from prepared features to outputs."""
         return self.factor.predictor(self.solution)
 
     def status(self, covered: Array | bool = True) -> Array:
-        """The fit's status, given whether the targets could express every row's labels."""
+        """Return the fit's `Status`, which tells whether the solve was accurate.
+
+        `covered` says whether v could express every row's labels. If not, they are `BAD_LABELS`.
+        """
         accurate = self.factor.is_accurate(self.targets, self.solution)
         return first_failure((covered, Status.BAD_LABELS), (accurate, Status.SOLVE_FAILED))
 
     def held_out(self, holdout: Holdout, x: Float[Array, "n d"]) -> Float[Array, "picked outputs"]:
-        """The picked rows' outputs by fits that lack them and their groups; 0 if nothing is left.
+        """Predict each of the holdout's picked rows by a fit that lacks it and its cluster.
 
-        A row and its copies are left out in closed form. Groups take a fit for each of five folds.
+        A row and its copies are left out in closed form. The user's groups take a fit for each of
+        five folds. The output is 0 where no row is left to learn from.
         """
         rows = holdout.originals[holdout.rows]
         if holdout.grouped:
             folds = holdout.folds % GROUP_FOLDS
 
             def without(fold: Array) -> Array:
+                """Fit again without one fold, and predict all the picked rows."""
                 refit = self.solve(self.factor.recount(folds != fold), self.targets)
                 return refit.predictor(x[rows])
 
@@ -84,7 +97,11 @@ class RidgeFit(NamedTuple):
     def calibrate(
         self, rows: Rows, grouping: Grouping, seen: Array, read: Callable[[Array], Array]
     ) -> tuple[Calibrator, Thresholds]:
-        """Probabilities for the scores that `read` finds in outputs, and the sets' thresholds."""
+        """Fit a calibrator, and the promises' thresholds, to held-out outputs of the regression.
+
+        `read` turns outputs into a score for each joint class, which the calibrator turns into a
+        probability. `seen` marks the joint classes that the training rows have.
+        """
         holdout = make_holdout(rows, CALIBRATION_ROWS)
         scores, held = [read(self.held_out(holdout, rows.x))], holdout.held(rows)
         calibrator, p = calibrate(Link(seen, grouping), scores, held)
@@ -95,10 +112,14 @@ class RidgeFit(NamedTuple):
 def group_targets(
     solver: Solver, grouping: Grouping, rows: Rows
 ) -> tuple[Float[Array, "n s"], Bool[Array, "s"], Bool[Array, ""]]:
-    """The paper's v; the joint classes that training has seen; and whether v fits every row.
+    """Convert each row's labels to the paper's v: a one-hot vector for each group, side by side.
 
     Where labels are missing, v is spread over the joint classes that remain possible, in the way
     that costs the regression least. So each row counts for the labels that it has, and no more.
+
+    Returns:
+        The vectors v; a mask of the joint classes that training has seen; and whether v can express
+        every row's labels.
     """
     sizes, dtype = grouping.sizes, solver.weights.dtype
     weights = lift_zeros(solver.weights)[:, None]
@@ -112,7 +133,7 @@ def group_targets(
     even = possible / jnp.maximum(segment_totals(possible, sizes), 1)
 
     def pull(targets: Array) -> Array:
-        """The cost's gradient, along the changes that keep each group's total."""
+        """Return the cost's gradient, along the changes that keep each group's total."""
         gradient = possible * weights * (targets - solver.solve(targets).fitted)
         return gradient - even * segment_totals(gradient, sizes)
 
@@ -123,7 +144,7 @@ def group_targets(
 def nearest_distributions(
     scores: Float[Array, "n s"], sizes: tuple[int, ...], seen: Bool[Array, "s"]
 ) -> Float[Array, "n s"]:
-    """Turn estimates of the one-hot targets into a distribution for each group.
+    """Project estimates of the one-hot vectors v onto a distribution for each group.
 
     The nearest distributions give many joint classes exactly 0. If a user then knows one of those
     to be true, conditioning has nothing to go on. So every joint class that training has `seen`

@@ -1,6 +1,7 @@
-"""The one road from checked rows to a model, which `fit`, folds and sweeps all take.
+"""These functions lead from checked rows to a model. `fit`, folds and sweeps all go through them.
 
-The steps are: check (problem.py), encode, plan on the host, and then scale and train on the device.
+Once problem.py has checked the input, `fit_rows` encodes any table's columns, plans on the host,
+and then scales and trains on the device. `fit_batches` takes those steps for `Batches`.
 """
 
 import dataclasses
@@ -40,7 +41,11 @@ _NEARLY = 1.1  # a workspace that grows in proportion to the rows still has a fi
 def fit_rows(
     method: Method[M], key: Array, problem: Problem, mesh: Mesh | None = None, planned: bool = False
 ) -> M:
-    """Fit a method to checked rows. It may have been `planned` already, for several folds."""
+    """Fit a method to a checked problem, and return a model that takes unprepared rows.
+
+    Rows of weight 0 are dropped if the weights can be read. With `planned`, the method has been
+    through `plan` already, as when one plan serves several folds.
+    """
     if (assembled := method.assemble(key, problem, mesh)) is not None:
         return assembled
 
@@ -84,8 +89,9 @@ def plan(
     mesh: Mesh | None = None,
     held: int | None = None,
 ) -> Method[M]:
-    """Fix the shapes and the settings' float type, and refuse a fit that is too large.
+    """Return the method with its shapes and its settings' float type fixed.
 
+    This raises `MemoryError` if the fit is too large for the device. `shape` is that of x, and
     `held` is the number of rows that are in memory at once, if not all are.
     """
     n, d = shape
@@ -115,7 +121,11 @@ def _train_traceable(
     default: Features | None,
     mesh: Mesh | None,
 ) -> tuple[M, Transform | None]:
-    """Train as one program, or let the method compile its own."""
+    """Train a method that can be traced, and return its model and the transform that scales x.
+
+    An eager fit pads the rows if the method allows it. The fit is then one compiled program, unless
+    the method compiles its own `stages`.
+    """
     eager = is_eager() and not is_traced(rows)
     pads = method.supports.padding
     if eager and pads:
@@ -143,7 +153,11 @@ def train_on_device(
     mesh: Mesh | None,
     count: int,
 ) -> tuple[M, Transform | None]:
-    """Train on the first `count` rows."""
+    """Scale the features, train the planned method and check the fit, as one compiled program.
+
+    Only the first `count` rows are used, since the rest only fill the devices' shares. It returns
+    the model and the transform that scales x.
+    """
     # Under a user's jit the rows may be constants, and XLA takes minutes to fold large ones.
     rows = jax.tree.map(lambda part: part[:count], jax.lax.optimization_barrier(rows))
     with rows_over(mesh):
@@ -155,6 +169,7 @@ def train_on_device(
 def _train(
     method: Method[M], key: Array, rows: Rows, space: LabelSpace, default: Features | None
 ) -> tuple[M, Transform | None]:
+    """Scale the weights, prepare x and call `train`. Return the model and the transform of x."""
     features = features_of(method, default)
     rows = rows._replace(weights=with_mean_one(rows.weights))
     transform, prepared = (None, rows) if features is None else fit_features(features, rows, space)
@@ -170,7 +185,10 @@ def _train(
 
 @program()
 def _judge(method: Method, status: Array, rows: Rows, space: LabelSpace) -> dict[str, Any]:
-    """A model's classes' shares, and its status, which tells of any bad input that tracing hid."""
+    """Check the input and the settings on the device, and return the fields of `_marks`.
+
+    The status tells of any bad input that tracing hid from the host, or else is the `status` given.
+    """
     x, weights, valid = rows.x, rows.weights, in_space(space, rows.y)
     status = first_failure(
         (~jnp.any(jnp.isinf(x)), Status.BAD_FEATURES),
@@ -186,6 +204,7 @@ def _judge(method: Method, status: Array, rows: Rows, space: LabelSpace) -> dict
 def _train_on_host(
     method: Method[M], key: Array, rows: Rows, space: LabelSpace, default: Features | None
 ) -> tuple[M, Transform | None]:
+    """Train a method that cannot be traced, and return its model and the transform of x."""
     name = type(method).__name__
     if is_traced((method, key, rows)):
         raise ValueError(f"{name} with a host learner cannot run under jit or vmap")
@@ -196,6 +215,7 @@ def _train_on_host(
 
 
 def _marks(status: Any, rows: Rows, space: LabelSpace) -> dict[str, Any]:
+    """Return a model's `status` and `class_shares` fields, the latter counted from the rows."""
     counts = matmul(rows.weights, one_hot_classes(space, rows.y, rows.x.dtype))[None]
     shares = (counts / segment_totals(counts, space.classes))[0]
     return {"class_shares": shares, "status": jnp.int32(status)}
