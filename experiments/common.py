@@ -18,7 +18,7 @@ import jax
 import numpy as np
 
 RESULTS = Path(os.environ.get("SLEM_RESULTS_DIR", Path(__file__).with_name("results")))
-RELEASE = "685d7ab"  # the last one, which speed is measured against
+RELEASE = "145e407"  # the last one, which speed is measured against
 METRICS = ("hamming_score", "exact_match", "sub_exact_match")
 
 

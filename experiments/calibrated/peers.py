@@ -12,6 +12,7 @@ from experiments.calibrated.probabilities import SEEDS, SETS, Probabilities, pro
 from experiments.common import Store, publish, table
 
 RECALL, NOISE = 0.9, 0.05
+PEER_ROWS = 4000  # MAPIE holds rows x targets x thresholds, which on GoEmotions would be 20 GB
 
 
 def recall_and_size(truth: np.ndarray, tags: np.ndarray) -> list[float]:
@@ -24,7 +25,7 @@ def beside_mapie(given: Probabilities, layer: object) -> list[float]:
     from mapie.risk_control import MultiLabelClassificationController
 
     held_out, new = (np.stack(p, axis=1)[..., 1] for p in (given.held_out, given.new))
-    some = given.y.any(axis=1)  # MAPIE refuses a row that has no label
+    some = np.flatnonzero(given.y.any(axis=1))[:PEER_ROWS]  # it refuses a row that has no label
     thresholds = np.arange(0, 1, 0.001)  # its default is coarser, which costs it labels
     peer = MultiLabelClassificationController(
         lambda p: p, "recall", "crc", target_level=RECALL, predict_params=thresholds
@@ -87,7 +88,9 @@ def main() -> None:
         "All get the same probabilities, which are those of [the scores](calibrated_scores.md). "
         "The figures are means of three seeds, on the test rows.",
         f"Each promises a recall of {RECALL}. The last column cuts our probabilities where they "
-        "reach the recall that MAPIE had on these rows.",
+        "reach the recall that MAPIE had on these rows. "
+        f"MAPIE gets at most {PEER_ROWS:,} held-out rows, for the sake of memory; only GoEmotions "
+        "has more.",
         table(
             [
                 "set",

@@ -1,4 +1,4 @@
-"""A head with components and a hierarchy, on three sets that have their own test files."""
+"""Three ways to keep a hierarchy behind one network, on four sets with their own test files."""
 
 import dataclasses
 import logging
@@ -9,10 +9,10 @@ from sklearn.metrics import average_precision_score
 
 import slem_jax as sj
 from experiments.common import Store, publish, table
-from experiments.dependence.network import Recipe, hold_out, scores, standardised, train
+from experiments.dependence.network import Recipe, hold_out, standardised, train
 
-SEEDS, COMPONENTS = range(3), 32
-PUBLISHED = {"imclef07a": 0.956, "cellcycle_fun": 0.255, "diatoms": 0.758}
+COMPONENTS = 32
+PUBLISHED = {"imclef07a": 0.956, "cellcycle_fun": 0.255, "diatoms": 0.758, "cellcycle_go": 0.413}
 """C-HMCNN's average precision (Giunchiglia and Lukasiewicz, NeurIPS 2020), from its README."""
 
 # Each network's recipe, its number of steps, and whether it sees the features' ranks.
@@ -25,82 +25,91 @@ NETWORKS = {
         False,
     ),
 }
-SCORES = ("precision", "exact", "log loss", "broken")
+# The best of those on each set's validation rows. The two cellcycle sets have the same features.
+CHOSEN = {
+    "imclef07a": "deep, little dropout",
+    "cellcycle_fun": "deep",
+    "diatoms": "deep, little dropout",
+    "cellcycle_go": "deep",
+}
+HEADS = {  # whether each has the rules, and its components
+    "plain head": (False, None),
+    "head with rules": (True, None),
+    f"head with rules and {COMPONENTS} components": (True, COMPONENTS),
+}
+COLUMNS = ["validation precision", "average precision", "exact match", "log loss", "broken"]
 
 
-def measure(space: sj.LabelSpace, joint: sj.Joint, y: np.ndarray) -> dict:
-    present = np.hstack(joint.marginals())[:, 1::2]
-    broken = sum(np.sum(~space.allows(joint.decide(loss))) for loss in ("subset", "hamming"))
-    precision = average_precision_score(y, present, average="micro")
-    return scores(joint, y) | {"precision": precision, "broken": broken}
+def precision(data: sj.Dataset, marginals: list, y: np.ndarray) -> float:
+    """Return the micro average precision, without the nodes that every row has."""
+    scored = ~data.y.all(axis=0)
+    present = np.hstack(marginals)[:, 1::2]
+    return average_precision_score(y[:, scored], present[:, scored], average="micro")
 
 
-def run(name: str, network: str, seed: int, stage: str) -> dict:
-    """On validation rows; or on the test file, with the full head or an independent one."""
-    data, key, (recipe, steps, ranks) = (
-        sj.load_dataset(name),
-        jax.random.key(seed),
-        NETWORKS[network],
-    )
+def measure(data: sj.Dataset, validation: tuple, joint: sj.Joint) -> list[float]:
+    """Return `COLUMNS`, from the validation rows' marginals and labels and the test rows' joint."""
+    y, answers = data.y[data.folds == 1], [joint.decide(loss) for loss in ("subset", "hamming")]
+    return [
+        precision(data, *validation),
+        precision(data, joint.marginals(), y),
+        float(sj.exact_match(y, answers[0])),
+        float(sj.joint_log_loss(y, joint)),
+        sum(int(np.sum(~data.space.allows(labels))) for labels in answers),
+    ]
+
+
+def run(name: str, title: str) -> dict[str, list[float]]:
+    """Train under one head, and score it. The plain head also serves `Calibrated` and the guess."""
+    data, key = sj.load_dataset(name), jax.random.key(0)
+    (recipe, steps, ranks), (rules, components) = NETWORKS[CHOSEN[name]], HEADS[title]
     rows = standardised(data, data.folds == 0, ranks)
-    training, scored = (rows.take(data.folds == fold) for fold in (0, 1))
-    if stage == "validation":
-        training, scored = hold_out(seed, training)
-    recipe = dataclasses.replace(
-        recipe, epochs=round(steps * recipe.batch / np.sum(data.folds == 0))
-    )
-    head = sj.Head(key, data.space, training.y, components=COMPONENTS)
-    if stage == "independent":
-        head = sj.Head(key, data.space.classes, training.y)
-    outputs = recipe.apply(train(recipe, key, head, training, None)[0], scored.x)
-    return measure(data.space, head.joint(outputs), scored.y)
+    (training, held), test = hold_out(0, rows.take(data.folds == 0)), rows.take(data.folds == 1)
+    recipe = dataclasses.replace(recipe, epochs=round(steps * recipe.batch / len(training.x)))
+    space = data.space if rules else data.space.classes
+    head = sj.Head(key, space, training.y, components=components)
+    params, _ = train(recipe, key, head, training, None)
+    validation, joint = (head.joint(recipe.apply(params, part.x)) for part in (held, test))
+    found = {title: measure(data, (validation.marginals(), held.y), joint)}
+    if rules:
+        return found
 
+    def layer(picked: slice) -> object:
+        return sj.fit(sj.Calibrated(), key, validation[picked], held.y[picked], space=data.space)
 
-def guess(name: str) -> dict:
-    """The nodes' shares of the training rows, whatever the features."""
-    data = sj.load_dataset(name)
-    head, y = (
-        sj.Head(jax.random.key(0), data.space.classes, data.y[data.folds == 0]),
-        data.y[data.folds == 1],
-    )
-    return measure(data.space, head.joint(np.tile(head.bias, (len(y), 1))), y)
+    # For its validation score, each half of the validation rows is answered by a fit to the other.
+    half = len(held.y) // 2
+    first, second = slice(half), slice(half, 2 * half)
+    both = [
+        sj.predict_proba(layer(a), validation[b]) for a, b in ((second, first), (first, second))
+    ]
+    crossed = [np.vstack(parts) for parts in zip(*both)], held.y[: 2 * half]
+    calibrated = measure(data, crossed, sj.predict_joint(layer(slice(None)), joint))
+    shares = [head.joint(np.tile(head.bias, (len(part.y), 1))) for part in (held, test)]
+    guess = measure(data, (shares[0].marginals(), held.y), shares[1])
+    return {"majority guess": guess} | found | {"plain head, then `Calibrated`": calibrated}
 
 
 def main() -> None:
     logging.getLogger("slem_jax").setLevel("ERROR")
-    store, lines, choices = Store("dependence_hierarchies"), [], []
+    store, lines = Store("dependence_hierarchies"), []
     for name, published in PUBLISHED.items():
-        tried = {
-            n: store.get(f"{name} {n}", run, name, n, 0, "validation")["precision"]
-            for n in NETWORKS
-        }
-        best = max(tried, key=tried.get)
-        choices.append(
-            [name, *(f"**{v:.3f}**" if n == best else f"{v:.3f}" for n, v in tried.items())]
-        )
-        runs = {"majority guess": [store.get(f"{name} guess", guess, name)]}
-        for title, stage in (("independent head", "independent"), ("rules and components", "test")):
-            runs[title] = [
-                store.get(f"{name} {best} {stage} {s}", run, name, best, s, stage) for s in SEEDS
-            ]
-        for title, own in runs.items():
-            *means, broken = (np.mean([found[score] for found in own]) for score in SCORES)
-            lines.append([name, title, *(f"{v:.3f}" for v in means), f"{broken:.0f}"])
-        lines.append([name, "C-HMCNN, as published", published, "", "", ""])
+        for head, (_, components) in HEADS.items():
+            if components and name == "cellcycle_go":
+                continue
+            for title, (*found, broken) in store.get(f"{name} {head}", run, name, head).items():
+                lines.append([name, title, *(f"{v:.3f}" for v in found), broken])
+        lines.append([name, "C-HMCNN, as published", "", published, "", "", ""])
     publish(
         "dependence_hierarchies",
-        "Three hierarchies",
-        "Each set's own test file, as means of three seeds. Average precision is over all rows and "
-        "nodes together. The last column counts the predictions that break the hierarchy, under "
-        f"the default loss and the Hamming loss together. The full head has {COMPONENTS} "
-        "components.",
-        table(
-            ["set", "method", "average precision", "exact match", "whole-row log loss", "broken"],
-            lines,
-        ),
-        "The network is chosen by its average precision on 15% of the training rows, with the full "
-        "head, and then trained on all of them. The independent head gets the same network.",
-        table(["set", *NETWORKS], choices),
+        "Four hierarchies",
+        "Each set has one network, trained with one seed on 85% of the training rows. The other "
+        "15% give the first score, and fit `Calibrated`. The other scores are on the set's own "
+        "test file. Average precision is over all rows and nodes together, without the nodes that "
+        "every row has, and the log loss is of whole rows. The last column counts the answers that "
+        "break the hierarchy, under the default loss and the Hamming loss together. C-HMCNN was "
+        "trained on the validation rows too. Components were not tried on the Gene Ontology.",
+        table(["set", "ending", *COLUMNS], lines),
         command="python -m experiments.dependence.hierarchies",
     )
 

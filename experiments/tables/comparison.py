@@ -1,20 +1,18 @@
 """AutoSLEM against the majority guess, tuned LightGBM and CatBoost, on the same folds."""
 
-import functools
 import logging
 
 import jax
 import numpy as np
 
 import slem_jax as sj
-from experiments.common import RELEASE, Store, clock, isolated, publish, table
+from experiments.common import Store, clock, isolated, publish, table
 from experiments.tables.catalogue import TABLES, as_dataset, classes_of, read_table, scored_folds
 from experiments.tables.rivals import RIVALS, SCORES, run_rival, score, three
 
 LARGE = 50_000
 PEER = "tuned LightGBM"
-TIMES = [PEER, RELEASE, "AutoSLEM", "warm", "/ LightGBM", f"/ {RELEASE}"]
-TIMES += [f"peak GiB, ours / {RELEASE}", "Hamming score", "log loss"]
+TIMES = [PEER, "AutoSLEM", "warm", "/ LightGBM", "our peak GiB"]
 
 
 def run_ours(name: str, effort: float = 1.0) -> dict:
@@ -51,13 +49,9 @@ def time_theirs(name: str, rival: str = PEER) -> dict:
     return score(y[held], probabilities) | {"seconds": seconds}
 
 
-def time_peers(store: Store, name: str) -> tuple[dict, dict]:
-    """Tuned LightGBM and the last release, each in a new process."""
-    released = functools.partial(isolated, release=RELEASE)
-    return (
-        store.get(f"{name} {PEER}", isolated, __name__, "time_theirs", name),
-        store.get(f"{name} {RELEASE}", released, __name__, "run_ours", name),
-    )
+def time_peer(store: Store, name: str) -> dict:
+    """Time tuned LightGBM in a new process."""
+    return store.get(f"{name} {PEER}", isolated, __name__, "time_theirs", name)
 
 
 def run_theirs(name: str, rival: str, held: np.ndarray) -> dict:
@@ -77,7 +71,7 @@ def main(names: list[str]) -> None:
             ]
             for rival in RIVALS
         }
-        time_peers(own, name)
+        time_peer(own, name)
         ours = own.get(name, isolated, __name__, "run_ours", name)
         runs[name]["AutoSLEM"], memory[name] = ours["folds"], ours["gib"]
 
@@ -101,16 +95,9 @@ def main(names: list[str]) -> None:
         scores.append([title, *three(values), lead, f"{joint:.3f}"])
     for name in names:
         first, *later = (fold["seconds"] for fold in runs[name]["AutoSLEM"])
-        peer, released = time_peers(own, name)
-        before, warm = released["folds"], f"{min(later):.1f}" if later else ""
-        theirs = (peer["seconds"], before[0]["seconds"])
-        hamming, loss = (np.mean([fold[s] for fold in before]) for s in ("hamming", "log loss"))
-        times.append(
-            [name, *(f"{t:.1f}" for t in (*theirs, first)), warm,
-             *(f"{first / t:.2f}" for t in theirs), f"{memory[name]:.1f} / {released['gib']:.1f}",
-             f"{mean(name, 'AutoSLEM', 'hamming') - hamming:+.4f}",
-             f"{mean(name, 'AutoSLEM', 'log loss') / loss - 1:+.1%}"]
-        )  # fmt: skip
+        peer, warm = time_peer(own, name)["seconds"], f"{min(later):.1f}" if later else ""
+        seconds = [f"{peer:.1f}", f"{first:.1f}", warm]
+        times.append([name, *seconds, f"{first / peer:.2f}", f"{memory[name]:.1f}"])
         if TABLES.rows[name] > 5000:
             each = (mean(name, "AutoSLEM", part) for part in ("coverage", "accuracy", "size"))
             sets.append([name, *(", ".join(f"{v:.3f}" for v in values) for values in each)])
@@ -128,8 +115,8 @@ def main(names: list[str]) -> None:
         table(["table, rows", *methods, f"against {PEER}", "exact, by the joint"], scores),
         "## Time and memory",
         "Seconds in a new process to read the first fold's training rows from a DataFrame, fit all "
-        "the targets and predict the rest, with compiling. LightGBM has two threads. All three "
-        f"are timed in one run. The last columns set our scores against those of {RELEASE}.",
+        "the targets and predict the rest, with compiling. LightGBM has two threads. Both are "
+        "timed in one run.",
         table(["table", *TIMES], times),
         "## 90% prediction sets",
         table(

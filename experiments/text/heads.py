@@ -14,8 +14,9 @@ from experiments.text.sets import Texts, read_texts
 from slem_jax.neural.codes import CodeHead
 
 SEEDS = {"nlupp_banking": 3, "goemotions": 1, "clinc150": 3}  # of the plain head; others have one
+COMPARED = ("nlupp_banking", "goemotions")  # the sets on which every ending is trained
 COMPONENTS = 32
-TITLES = {"plain": "plain head", "code": "SLEM's code", "components": f"{COMPONENTS} components"}
+TITLES = {"code": "SLEM's code", "components": f"{COMPONENTS} components"}
 COLUMNS = ["validation log loss", "log loss", "exact match", "micro-F1", "macro-F1"]
 
 
@@ -107,9 +108,10 @@ def main() -> None:
                 store.get(f"{name} calibrated {s}", calibrated, data, s) for s in seeds
             ],
         }
-        for kind in ("code", "components"):
-            runs[TITLES[kind]] = [store.get(f"{name} {kind}", of_head, data, kind, 0)]
-        runs["frozen encoder, `AutoSLEM()`"] = [store.get(f"{name} frozen", frozen, data)]
+        if name in COMPARED:
+            for kind, title in TITLES.items():
+                runs[title] = [store.get(f"{name} {kind}", of_head, data, kind, 0)]
+            runs["frozen encoder, `AutoSLEM()`"] = [store.get(f"{name} frozen", frozen, data)]
         lines = [
             [title, len(own), *(f"{v:.3f}" for v in np.mean(own, axis=0))]
             for title, own in runs.items()
@@ -119,12 +121,13 @@ def main() -> None:
     publish(
         "text_heads",
         "Behind a fine-tuned text encoder",
-        "The top two of all-MiniLM-L6-v2's six layers and one linear layer are trained by AdamW, in "
-        f"batches of {tuning.BATCH}, for {tuning.FEWEST_EPOCHS} epochs or {tuning.FEWEST_STEPS} "
-        "steps if that is more. The recipe is the same for every set and head. A plain head is a "
-        "sigmoid or a softmax for each target. SLEM's code is an orthogonal codebook over pairs of "
-        "targets, trained by `cross_entropy_loss` and decoded by projection. `Calibrated` is fitted "
-        "to the validation rows, and its validation score comes from five folds of them.",
+        "The top two of all-MiniLM-L6-v2's six layers and one linear layer are trained by AdamW, "
+        f"in batches of {tuning.BATCH}, for the fewest whole epochs that make "
+        f"{tuning.FEWEST_STEPS} steps; on GoEmotions that is one. The recipe is the same for every "
+        "set and head, and was not tuned. A plain head is a sigmoid or a softmax for each target. "
+        "SLEM's code is an orthogonal codebook over pairs of targets, trained by "
+        "`cross_entropy_loss` and decoded by projection. `Calibrated` is fitted to the validation "
+        "rows, and its validation score comes from five folds of them.",
         "Log losses are of whole rows, and every answer is the likeliest row. All columns but the "
         "first score are on the test rows, which are the set's own; NLU++ is tested on its folds 0 "
         "to 3 and validated on 4 to 6. CLINC150's targets are the intent and its domain, and its "

@@ -11,7 +11,7 @@ import optax
 
 from experiments.text import encoder
 
-BATCH, FEWEST_STEPS, FEWEST_EPOCHS = 32, 700, 2
+BATCH, FEWEST_STEPS = 32, 700
 RATE, LAST_RATE = 3e-4, 5e-3  # the last layer starts from nothing, so it must move further
 POOL = 50  # batches whose rows are sorted by length together, so that little is padding
 
@@ -55,7 +55,7 @@ def fine_tune(
     """
     random = np.random.default_rng(seed)
     batches = []
-    while len(batches) < max(FEWEST_STEPS, FEWEST_EPOCHS * len(rows) // BATCH):
+    while len(batches) < FEWEST_STEPS:
         pools = np.split(random.permutation(rows), range(POOL * BATCH, len(rows), POOL * BATCH))
         epoch = np.vstack([encoder.by_length(texts.tokens, pool, BATCH) for pool in pools])
         batches += list(random.permutation(epoch))

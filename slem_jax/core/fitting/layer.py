@@ -19,7 +19,7 @@ from slem_jax.core.fitting.calibrator import Calibrator, Link, calibrate
 from slem_jax.core.fitting.coupling import Coupling, fit_coupling
 from slem_jax.core.fitting.holdout import FOLDS, Held
 from slem_jax.core.fitting.promises import Thresholds, check_rows, fit_thresholds
-from slem_jax.core.fitting.protocol import Model
+from slem_jax.core.fitting.protocol import FEW_CLASSES, Model
 from slem_jax.core.labels.grouping import Grouping, finest_grouping, partition_of
 from slem_jax.core.labels.segments import segment_sums
 from slem_jax.core.labels.space import LabelSpace, class_layout, one_hot_classes
@@ -69,8 +69,10 @@ def fit_layer(
         space: The label space, with its rules.
         given: Groups that are to stand alone; or None, to learn how all the targets go together.
     """
-    calibrator, p = stages.add(_calibrate, link, scores, held, work="intricate")
-    coupling, members = stages.add(_couple, p, held, space, given, work="intricate")
+    # With few classes, optimising these programs would take many times as long as they run.
+    work = "once" if sum(space.classes) <= FEW_CLASSES else "intricate"
+    calibrator, p = stages.add(_calibrate, link, scores, held, work=work)
+    coupling, members = stages.add(_couple, p, held, space, given, work=work)
     thresholds, dependence = stages.add(_judge, members, p, held, work="once")
     fields = {"calibrator": calibrator, "coupling": coupling}
     return fields | {"thresholds": thresholds, "dependence": dependence}
