@@ -173,7 +173,7 @@ def side_by_side(given: Any, classes: Any) -> tuple[Any, tuple[int, ...]]:
 
 
 def _logs(p: Array, zero: Array) -> Array:
-    """Return ln p, with `zero` in place of 0. What is no probability becomes NaN, even under jit."""
+    """Return ln p, with `zero` in place of 0. What is no probability becomes NaN."""
     logs = jnp.log(jnp.maximum(jnp.where(p <= 0, zero, p), LEAST))
     return jnp.where(jnp.abs(p - 0.5) < 0.51, logs, jnp.nan)
 

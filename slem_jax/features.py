@@ -13,11 +13,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from slem_jax.core import Array, Bool, Float
 from slem_jax.core.labels.space import LabelSpace, one_hot_classes
 from slem_jax.core.linalg import column_range, matmul, safe_sqrt, weighted_mean
 from slem_jax.core.pytree import pytree, select
 from slem_jax.core.rows import Rows, count_below, spread_rows
-from slem_jax.core.shapes import Array, Bool, Float
 
 _TINY = 1e-300  # in float64, keeps a column with no weight from dividing 0 by 0
 _FAR = 1e6  # ranges from a column's values; float32 still holds the square

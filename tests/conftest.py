@@ -21,7 +21,7 @@ _PACKAGE = Path(__file__).parents[1] / "slem_jax"
 _WITH_SHAPES = [
     ".".join(path.relative_to(_PACKAGE.parent).with_suffix("").parts)
     for path in _PACKAGE.rglob("*.py")
-    if "from slem_jax.core.shapes import" in path.read_text("utf-8")
+    if "from slem_jax.core import" in path.read_text("utf-8")
 ]
 jaxtyping.install_import_hook(_WITH_SHAPES, "shapes.check")
 

@@ -1,4 +1,4 @@
-"""The time and memory of `Calibrated`, beside the model under it; and the time of a joint's queries."""
+"""The cost of `Calibrated`, beside the model under it, and the time of a joint's queries."""
 
 import functools
 
@@ -50,14 +50,14 @@ def query_times() -> dict[str, tuple[float, float]]:
     """Time each query of a calibrated joint: the first call, and the best of three more."""
     _, y, p = problem(*SIZES[0])
     layer, y, p = sj.fit(sj.Calibrated(), KEY, p, y), y[:QUERIED].astype(np.int32), p[:QUERIED]
-    joint = sj.predict_joint(layer, p)
+    joint, losses = sj.predict_joint(layer, p), ("subset", "hamming", "f1")
     return race({
         "`predict_joint`": lambda: sj.predict_joint(layer, p),
         "`marginals()`": joint.marginals,
         "`log_prob(y)`": lambda: joint.log_prob(y),
         "`given(known)`": lambda: joint.given(np.where(np.arange(y.shape[1]) < 5, y, -1)),
         "`leave_one_out(y)`": lambda: joint.leave_one_out(y),
-        **{f'`decide("{loss}")`': functools.partial(joint.decide, loss) for loss in ("subset", "hamming", "f1")},
+        **{f'`decide("{loss}")`': functools.partial(joint.decide, loss) for loss in losses},
         "`top(10)`": lambda: joint.top(10),
         "`sample(key, 10)`": lambda: joint.sample(KEY, 10),
     })  # fmt: skip

@@ -102,9 +102,10 @@ def main() -> None:
             ],
             lines["recall"],
         ),
-        f"One label is replaced in {NOISE:.0%} of the rows, five times over, and each ranks the rows "
-        "by suspicion. The score is average precision, for which guessing gives 0.05. cleanlab's "
-        "default pools a row's tags by a moving average; we take a row's lowest `leave_one_out`.",
+        f"One label is replaced in {NOISE:.0%} of the rows, five times over, and each ranks the "
+        "rows by suspicion. The score is average precision, for which guessing gives 0.05. "
+        "cleanlab's default pools a row's tags by a moving average; we take a row's lowest "
+        "`leave_one_out`.",
         table(
             ["set", "cleanlab's default", "cleanlab's lowest score of a row", "ours"],
             lines["errors"],

@@ -13,7 +13,7 @@ FLOOR = 1e-7  # on the model's own probabilities, so that one exact 0 does not d
 
 
 def scores(joint: sj.Joint, truth: np.ndarray) -> list[float]:
-    """Return the whole-row log loss, the likeliest row's exact match and the marginals' log loss."""
+    """Return the whole-row log loss, the likeliest row's exact match, and the log loss."""
     return [
         float(sj.joint_log_loss(truth, joint)),
         float(sj.exact_match(truth, joint.decide())),

@@ -1,6 +1,5 @@
 """AutoSLEM's joint against a chain of tuned LightGBM models, and decisions by cost."""
 
-import dataclasses
 import logging
 
 import jax
@@ -34,10 +33,7 @@ def run_ours(name: str, seed: int) -> dict:
     logging.getLogger("slem_jax").setLevel("ERROR")
     rows, labels, y, held = load(name)
     model = sj.fit(sj.AutoSLEM(), jax.random.key(seed), sj.read_dataset(rows[~held], labels))
-    found = {
-        title: scores(sj.predict_joint(own, rows[held]), y[held])
-        for title, own in (("ours", model), ("without", dataclasses.replace(model, latent=None)))
-    }
+    found = {"ours": scores(sj.predict_joint(model, rows[held]), y[held])}
     if name == "crashes":
         died = rows["injSeverity"][held] == "killed"
         guesses = (
@@ -99,8 +95,8 @@ def main() -> None:
         ours = store.get(name, isolated, "experiments.dependence.tables", "all_seeds", name)["runs"]
         chain = [store.get(f"{name} chain {seed}", run_chain, name, seed) for seed in SEEDS]
         _, _, y, held = load(name)
-        own = (cell([run[title] for run in ours]) for title in ("without", "ours"))
-        lines.append([name, cell([majority(y[~held], y[held])]), cell(chain), *own])
+        own = cell([run["ours"] for run in ours])
+        lines.append([name, cell([majority(y[~held], y[held])]), cell(chain), own])
         if name == "crashes":
             (deaths, found, alarms), (_, costly, more) = np.mean(
                 [r["deaths"] for r in ours], axis=0
@@ -110,9 +106,8 @@ def main() -> None:
         "AutoSLEM against a chain of boosted trees",
         "Whole-row log loss / exact match / Hamming score on a fifth of the rows, as means of "
         "three seeds. Each score has the decision that suits it. The chain has a tuned LightGBM "
-        f"model for each target, given the targets before it, and decides by a beam of {BEAM}. "
-        "The third column is the same AutoSLEM with its mixture taken out.",
-        table(["set", "majority guess", "LightGBM chain", "no mixture", "`AutoSLEM()`"], lines),
+        f"model for each target, given the targets before it, and decides by a beam of {BEAM}.",
+        table(["set", "majority guess", "LightGBM chain", "`AutoSLEM()`"], lines),
         f"Of the {deaths:.0f} deaths among crashes' test rows, the default decision finds "
         f"{found:.0%}, and raises a false alarm for {alarms:.1%} of the survivors. With "
         f"`costs={DEATH}` those are {costly:.0%} and {more:.1%}.",

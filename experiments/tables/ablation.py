@@ -15,7 +15,8 @@ from experiments.tables.catalogue import TABLES, classes_of, read_table, scored_
 from experiments.tables.rivals import SCORES, score
 from slem_jax.auto.learner import Task
 from slem_jax.auto.method import BAG_ROWS, FOREST_ROWS
-from slem_jax.auto.portfolio import _calibrate, _hold_out
+from slem_jax.auto.portfolio import _gather, _hold_out
+from slem_jax.core.fitting.layer import _calibrate
 from slem_jax.core.programs import Stages
 from slem_jax.extend import Rows
 
@@ -30,8 +31,8 @@ def one_split(rows: Rows, held: Rows, space: sj.LabelSpace) -> dict[str, dict]:
     n, d = rows.x.shape
     shape = (n if n <= FOREST_ROWS else max(n, BAG_ROWS), d)  # a split must not lose the bags
     portfolio, stages = sj.AutoSLEM().plan(KEY, space, shape, None).blocks, Stages()
-    keys, weights, holdout = _hold_out(portfolio, KEY, rows, space, work="brief")
-    task = Task(rows._replace(weights=weights), space, holdout)
+    keys, holdout = _hold_out(portfolio, KEY, rows, space, work="brief")
+    task = Task(rows, space, holdout)
     fits = [own.stage(stages, key, task, []) for own, key in zip(portfolio.learners, keys)]
     names = [type(learner).__name__ for learner in portfolio.learners]
     fits = dict(zip(names, stages.finish(fits)))
@@ -39,7 +40,8 @@ def one_split(rows: Rows, held: Rows, space: sj.LabelSpace) -> dict[str, dict]:
     found = {}
     for without in ("", *names):
         kept = [name for name in names if name != without]
-        calibrator = _calibrate(portfolio, [fits[name] for name in kept], task, work="brief")[0]
+        link, rows_held, _ = _gather(portfolio, [fits[name] for name in kept], task, work="brief")
+        calibrator, _ = _calibrate(link, [fits[name].held_out for name in kept], rows_held)
         p = np.asarray(calibrator([outputs[name] for name in kept]))
         found[without] = score(held.y, np.split(p, np.cumsum(space.classes)[:-1], axis=1))
     return found

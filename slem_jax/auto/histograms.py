@@ -15,12 +15,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from slem_jax.core import Array, Bool, Float, Int, Shaped
 from slem_jax.core.devices import platform
 from slem_jax.core.hashing import uniform
 from slem_jax.core.linalg import column_range, matmul, weighted_mean
 from slem_jax.core.pytree import pytree
 from slem_jax.core.rows import spread_rows
-from slem_jax.core.shapes import Array, Bool, Float, Int, Shaped
 
 _PARENTS, _ROWS = 8, 512  # worked on at a time on a CPU, so that little is done for idle ones
 _MANY = 2**16  # rows; fewer get over a hundred units each when they are quantised

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 
 from slem_jax.auto.learner import Learned, Learner, Scorer, Task, kernel_relevances
 from slem_jax.auto.search import BATCH, learn_kernel
+from slem_jax.core import Array, Float
 from slem_jax.core.checks import Status, check_count, in_range
 from slem_jax.core.devices import training_size
 from slem_jax.core.fitting.calibrator import CALIBRATION_ROWS, Link, calibrate
@@ -29,7 +30,6 @@ from slem_jax.core.ridge.dual import KernelRidge
 from slem_jax.core.ridge.kernels import Kernel, Linear, Relevance
 from slem_jax.core.ridge.primal import choose_rank, kernel_regressor
 from slem_jax.core.rows import Rows, pad_rows
-from slem_jax.core.shapes import Array, Float
 from slem_jax.features import Features, Rank, Transform
 
 RETRIES, GROWTH = 12, 8  # enough to take the smallest penalty past any kernel's scale
@@ -131,9 +131,8 @@ class KernelScorer(Scorer):
 
     def __call__(self, x: Array) -> Array:
         blank = jnp.zeros((x.shape[0], len(self.predictor.intercept)), x.dtype)
-        return jax.lax.cond(
-            self.ridge == 0, lambda: blank, lambda: self.predictor(self.transform(x))
-        )
+        dropped = self.ridge == 0
+        return jax.lax.cond(dropped, lambda: blank, lambda: self.predictor(self.transform(x)))
 
 
 class _Tuned(NamedTuple):

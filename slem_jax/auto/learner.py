@@ -12,6 +12,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 import jax
 import jax.numpy as jnp
 
+from slem_jax.core import Array, Float, Int
 from slem_jax.core.checks import Status, check_count, first_failure
 from slem_jax.core.fitting.holdout import Holdout
 from slem_jax.core.fitting.protocol import FEW_CLASSES, Method, Model, Support
@@ -23,7 +24,6 @@ from slem_jax.core.programs import TINY, Stages, program
 from slem_jax.core.ridge.base import Predictor
 from slem_jax.core.ridge.kernels import Relevance, manhattan
 from slem_jax.core.rows import Rows, count_below, map_rows
-from slem_jax.core.shapes import Array, Float, Int
 from slem_jax.features import Features
 from slem_jax.ilf.factors import ILF
 
@@ -91,9 +91,8 @@ class OwnFeatures(Method[Model]):
     @property
     def supports(self) -> Support:
         tracing, pads = getattr(self, "grouping", None) != ILF, self.takes_padding
-        return Support(
-            tracing, missing_labels=True, rules=True, gaps=True, padding=pads, stages=True
-        )
+        always = {"missing_labels": True, "rules": True, "gaps": True, "stages": True}
+        return Support(tracing, padding=pads, **always)
 
     def features(self, default: Features | None) -> None:
         return None
@@ -204,10 +203,8 @@ def kernel_relevances(key: Array, predictor: Predictor, data: Rows) -> Array:
     """
     kernel, centres = predictor.basis.kernel, predictor.basis.centres
     assert isinstance(kernel, Relevance) and centres is not None
-    rows, first, second = (
-        data.x[picked] - predictor.basis.origin[None]
-        for picked in _draw(jax.random.fold_in(key, 2), data.weights, (3, PROBES))
-    )
+    picked = _draw(jax.random.fold_in(key, 2), data.weights, (3, PROBES))
+    rows, first, second = data.x[picked] - predictor.basis.origin[None, None]
     distances = manhattan(kernel.local, rows, centres)
 
     def movement(feature: tuple[Array, ...]) -> Array:

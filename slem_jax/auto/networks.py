@@ -13,6 +13,7 @@ import numpy as np
 import optax
 
 from slem_jax.auto.learner import Bag, Scorer, Task, floored_logs
+from slem_jax.core import Array, Float
 from slem_jax.core.checks import in_range
 from slem_jax.core.fitting.descent import Trainer
 from slem_jax.core.hashing import mix, seed_of, uniform
@@ -21,7 +22,6 @@ from slem_jax.core.labels.space import LabelSpace, one_hot_classes
 from slem_jax.core.linalg import matmul, weighted_mean
 from slem_jax.core.pytree import Scalar, is_traced, pytree, static
 from slem_jax.core.rows import Rows, map_rows
-from slem_jax.core.shapes import Array, Float
 from slem_jax.features import Ranks, Scaler, fit_ranks, fit_scaler
 
 EMBEDDED = 16  # columns, those with the most distinct values; more would cost time for each row

@@ -15,6 +15,7 @@ from jax import lax
 from slem_jax.auto.histograms import Bins, Tree, add_trees, fit_bins, grow
 from slem_jax.auto.learner import Learned, Learner, Scorer, Task
 from slem_jax.auto.trees import FEWEST_BINS, SKETCH
+from slem_jax.core import Array, Float
 from slem_jax.core.checks import Status
 from slem_jax.core.hashing import mix, seed_of, uniform
 from slem_jax.core.labels.segments import segment_totals
@@ -23,7 +24,6 @@ from slem_jax.core.linalg import matmul, weighted_mean
 from slem_jax.core.programs import Stages, program
 from slem_jax.core.pytree import pytree, static
 from slem_jax.core.rows import Rows, spread_rows
-from slem_jax.core.shapes import Array, Float
 
 TREES, MOST_LEVELS = 192, 7  # more of either adds little on a few hundred rows
 TURNS = 3  # a tree serves one part in so many of the targets: the fewer, the better it suits them

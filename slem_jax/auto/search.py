@@ -5,6 +5,7 @@ from typing import Any, TypeAlias
 import jax
 import jax.numpy as jnp
 
+from slem_jax.core import Array, Float, Int
 from slem_jax.core.fitting.descent import descend
 from slem_jax.core.hashing import mix, seed_of
 from slem_jax.core.labels.segments import segment_log_softmax
@@ -20,7 +21,6 @@ from slem_jax.core.linalg import (
 from slem_jax.core.pytree import Scalar
 from slem_jax.core.ridge.kernels import Relevance, quick_manhattan
 from slem_jax.core.rows import Rows, spread_rows
-from slem_jax.core.shapes import Array, Float, Int
 from slem_jax.features import extremes
 
 BATCH = 512  # rows; a step costs their cube, and fewer make its gradient noisier

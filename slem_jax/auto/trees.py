@@ -11,12 +11,12 @@ from jax import lax
 
 from slem_jax.auto.histograms import Bins, Tree, add_trees, fit_bins, grow, rows_of, sum_by
 from slem_jax.auto.learner import Bag, Scorer, Task, floored_logs
+from slem_jax.core import Array, Float, Int
 from slem_jax.core.checks import in_range
 from slem_jax.core.hashing import mix, seed_of, uniform
 from slem_jax.core.labels.space import LabelSpace, class_layout, one_hot_classes
 from slem_jax.core.linalg import matmul
 from slem_jax.core.pytree import Scalar, pytree, static
-from slem_jax.core.shapes import Array, Float, Int
 
 FEWEST_BINS, MOST_BINS = 32, 128  # of a histogram; fine ones find sharp edges in fewer trees
 SKETCH = 3  # with the curvature, four numbers; more would slow the search for splits

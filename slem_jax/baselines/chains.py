@@ -16,7 +16,7 @@ from jax import Array
 from slem_jax.core.fitting.protocol import Model, Support
 from slem_jax.core.joint.joint import Joint
 from slem_jax.core.joint.parts import Listing, Products
-from slem_jax.core.labels.grouping import Grouping, Partition, joint_classes, spell_out
+from slem_jax.core.labels.grouping import Grouping, Partition, joint_classes, labels_of
 from slem_jax.core.labels.segments import floored_log
 from slem_jax.core.pytree import pytree, static
 from slem_jax.core.rows import Rows
@@ -155,7 +155,7 @@ class ChainModel(GroupedModel):
         groups = jnp.asarray(np.hstack([parts[group] for group in sorted(parts)]), x.dtype)
         if not chained:
             return Joint.product(self.grouping, groups)
-        listed = spell_out(self.grouping, paths.reshape(-1, len(sizes))).reshape(*mass.shape, -1)
+        listed = labels_of(self.grouping, paths.reshape(-1, len(sizes))).reshape(*mass.shape, -1)
         gates = floored_log(jnp.asarray(mass, x.dtype))
         rest = Products.single(self.grouping, groups, np.maximum(1 - mass.sum(axis=1), 0))
         return Joint((rest, Listing(jnp.asarray(listed), gates, self.grouping.space, shared=False)))
@@ -164,7 +164,7 @@ class ChainModel(GroupedModel):
         joint = np.zeros((len(x), len(self.links)), int)
         for group, parents, classifier in self.links:
             joint[:, group] = classifier.predict(_with_parents(x, joint, parents, self.grouping))
-        return jnp.asarray(spell_out(self.grouping, joint))
+        return jnp.asarray(labels_of(self.grouping, joint))
 
 
 def fit_chain(

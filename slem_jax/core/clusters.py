@@ -8,10 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from slem_jax.core import Array, Int
 from slem_jax.core.hashing import mix
 from slem_jax.core.programs import program
 from slem_jax.core.rows import Rows, spread_rows
-from slem_jax.core.shapes import Array, Int
 
 _PAIRS = 1024  # of rows, which give each column's chance of a tie to within a few percent
 _FEW_DISTINCT = 32  # so few are a small domain, which pairs of rows cannot measure

@@ -11,8 +11,8 @@ import numpy as np
 from jax import lax
 from jax.typing import ArrayLike
 
+from slem_jax.core import Array, Bool, Float, Shaped
 from slem_jax.core.devices import platform
-from slem_jax.core.shapes import Array, Bool, Float, Shaped
 
 PANEL = 64  # triangular and symmetric products go by panels, to skip the idle half
 _MOST_PANELS = 8  # more would skip little more, and each adds a product to compile

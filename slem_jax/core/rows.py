@@ -14,11 +14,11 @@ import numpy as np
 from jax import lax
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
+from slem_jax.core import Array, Float
 from slem_jax.core.checks import as_array, is_key
 from slem_jax.core.devices import platform, repeat_row
 from slem_jax.core.hashing import mix
 from slem_jax.core.pytree import has_tracer, is_traced, numpy_for
-from slem_jax.core.shapes import Array, Float
 
 AXIS = "slem_devices"
 BLOCK_ELEMENTS = 2**21  # on a CPU, to stay in its cache

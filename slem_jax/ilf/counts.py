@@ -12,12 +12,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from slem_jax.core import Array, Bool, Int, Shaped
 from slem_jax.core.checks import as_codes, check_choice
 from slem_jax.core.devices import require_memory
 from slem_jax.core.linalg import matmul
 from slem_jax.core.pytree import is_traced, pytree, static
 from slem_jax.core.rows import BLOCK_ELEMENTS
-from slem_jax.core.shapes import Array, Bool, Int, Shaped
 from slem_jax.ilf.independence import TESTS, Test, conclude, deviance, expected_deviance
 
 STRATA_AT_ONCE, ROWS_AT_ONCE = 32, 256  # larger tiles take fewer steps, and waste more on padding

@@ -11,10 +11,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from slem_jax.core import Array, Bool
 from slem_jax.core.checks import check_choice
 from slem_jax.core.programs import program
 from slem_jax.core.pytree import Scalar, is_traced
-from slem_jax.core.shapes import Array, Bool
 from slem_jax.ilf.counts import (
     Columns,
     bounded_codes,

@@ -10,8 +10,8 @@ import numpy as np
 from jax import lax
 from jax.scipy.special import gammaincc, gammaln
 
+from slem_jax.core import Array, Float, Shaped
 from slem_jax.core.pytree import pytree, select
-from slem_jax.core.shapes import Array, Float, Shaped
 
 TESTS = ("mi", "mi-adf", "sp-mi")
 _SUM_BELOW = 16  # a cell expected to hold fewer rows than this is summed term by term

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from slem_jax.core import Array, Float, Int
 from slem_jax.core.checks import as_array, in_range
 from slem_jax.core.joint.joint import Joint
 from slem_jax.core.labels.grouping import Grouping, compatible
@@ -21,7 +22,6 @@ from slem_jax.core.labels.space import as_labels
 from slem_jax.core.linalg import matmul, row_dots
 from slem_jax.core.pytree import Scalar, is_traced, numpy_for, once, pytree, static
 from slem_jax.core.rows import as_weights
-from slem_jax.core.shapes import Array, Float, Int
 from slem_jax.neural.protocol import BaseHead, mean_loss
 from slem_jax.slem.alternation import apg, lipschitz, recovery_cost
 from slem_jax.slem.codebook import Codebook

@@ -12,6 +12,7 @@ import numpy as np
 from jax import lax
 from jax.nn import logsumexp
 
+from slem_jax.core import Array, Float, Int
 from slem_jax.core.checks import check_count
 from slem_jax.core.joint.distribution import log_prob
 from slem_jax.core.joint.joint import Joint
@@ -36,7 +37,6 @@ from slem_jax.core.linalg import matmul, row_dots
 from slem_jax.core.programs import program
 from slem_jax.core.pytree import pytree, static
 from slem_jax.core.rows import map_rows, spread_rows
-from slem_jax.core.shapes import Array, Float, Int
 from slem_jax.neural.independent import CERTAIN, IndependentHead
 from slem_jax.neural.protocol import BaseHead
 

@@ -135,9 +135,7 @@ def run_network(
     state. For any other, the state that is returned is None.
     """
     asked = _parameters(apply)
-    extras: dict[str, Any] = {
-        name: seed is not None for name in ("train", "training") if name in asked
-    }
+    extras: Any = dict.fromkeys(asked.keys() & {"train", "training"}, seed is not None)
     if "key" in asked and any(asked["key"].default is d for d in (None, inspect.Parameter.empty)):
         extras["key"] = None if seed is None else jax.random.key(seed.astype(jnp.int32))
     rows, state = x if row_shape is None else x.reshape(x.shape[0], *row_shape), None

@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any
 import jax.numpy as jnp
 import numpy as np
 
+from slem_jax.core import Array, Float, Int
 from slem_jax.core.checks import as_array
 from slem_jax.core.joint.joint import Joint
 from slem_jax.core.labels.space import LabelSpace
 from slem_jax.core.pytree import is_traced, numpy_for
 from slem_jax.core.rows import near_one
-from slem_jax.core.shapes import Array, Float, Int
 
 
 class BaseHead(abc.ABC):

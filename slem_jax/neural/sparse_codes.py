@@ -111,9 +111,8 @@ def _matrix(key: Array, signs: Array, active: Array | None, code_size: int) -> A
             vectors = lax.fori_loop(0, POWER_STEPS, turn, vectors)
             # Noise makes up rare classes' short columns, and parts classes seen only together.
             lack = _LEAST - jnp.mean(vectors**2, axis=1, keepdims=True) * jnp.sum(free)
-            vectors = tidy(
-                vectors + jnp.sqrt(jnp.maximum(lack, _NOISE) / (jnp.sum(free) + 1)) * start[1]
-            )
+            spread = jnp.sqrt(jnp.maximum(lack, _NOISE) / (jnp.sum(free) + 1))
+            vectors = tidy(vectors + spread * start[1])
         matrix = jnp.pad(vectors.T, ((0, size - vectors.shape[1]), (0, 0))) * rows[:, None]
         return matrix * sign[None] / (jnp.linalg.norm(matrix, axis=0, keepdims=True) + 1e-20)
 

@@ -21,11 +21,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from slem_jax.core import Array, Float, Int
 from slem_jax.core.linalg import eigh, matmul, one_at_a_time
 from slem_jax.core.pytree import Scalar, pytree, static
 from slem_jax.core.ridge.base import Solution, Solver
 from slem_jax.core.rows import lift_zeros, map_rows
-from slem_jax.core.shapes import Array, Float, Int
 
 _ROUNDING = 8  # units in the last place, within which two costs count as equal
 MAX_STEPS, TOLERANCE = 1000, 1e-4  # as in the authors' code

@@ -12,6 +12,7 @@ import numpy as np
 from jax import lax
 from jax.sharding import Mesh
 
+from slem_jax.core import Array, Float, Int
 from slem_jax.core.checks import as_features, check_choice, in_range
 from slem_jax.core.fitting.ridge import nearest_distributions
 from slem_jax.core.joint.decisions import check_loss
@@ -22,7 +23,6 @@ from slem_jax.core.linalg import matmul
 from slem_jax.core.programs import program
 from slem_jax.core.pytree import Scalar, cast
 from slem_jax.core.rows import gather, map_rows, replicate, rows_over
-from slem_jax.core.shapes import Array, Float, Int
 from slem_jax.slem.codebook import Codebook
 from slem_jax.slem.projection import Recovery, prepare_recovery, recover, recovery_of
 

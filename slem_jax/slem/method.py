@@ -105,9 +105,8 @@ class SLEM(Method["SLEMModel"]):
     @property
     def objective(self) -> Objective:
         """Return the settings of the training loop."""
-        return Objective(
-            self.lam, self.gamma1, self.gamma2, self.max_rounds, self.max_steps, self.tolerance
-        )
+        stopping = self.max_rounds, self.max_steps, self.tolerance
+        return Objective(self.lam, self.gamma1, self.gamma2, *stopping)
 
     def check(self) -> Array | bool:
         check_choice("decoder", self.decoder, DECODERS)

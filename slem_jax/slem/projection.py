@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from slem_jax.core import Array, Float
 from slem_jax.core.labels.segments import (
     project_on_simplices,
     repeat_segments,
@@ -18,7 +19,6 @@ from slem_jax.core.labels.segments import (
 from slem_jax.core.linalg import matmul, svd
 from slem_jax.core.pytree import once, pytree
 from slem_jax.core.rows import map_rows
-from slem_jax.core.shapes import Array, Float
 from slem_jax.slem.codebook import Codebook
 
 SIMPLEX_STEPS = 200  # a fixed number, so that reverse mode works

@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from slem_jax.core import Array, Float
 from slem_jax.core.fitting.descent import cross_fit
 from slem_jax.core.fitting.holdout import Held
 from slem_jax.core.labels.grouping import Grouping, one_hot_groups
@@ -21,7 +22,6 @@ from slem_jax.core.labels.segments import (
 )
 from slem_jax.core.linalg import matmul, row_dots
 from slem_jax.core.pytree import pytree, static
-from slem_jax.core.shapes import Array, Float
 
 CALIBRATION_ROWS = 2048  # for a ridge regression each costs a solve with the whole factor
 BATCH = 1024  # rows in a step of the fit

@@ -18,6 +18,7 @@ import jax.numpy as jnp
 from jax import lax
 from jax.nn import logsumexp
 
+from slem_jax.core import Array, Float, Int
 from slem_jax.core.clusters import first_copies
 from slem_jax.core.fitting.descent import cross_fit
 from slem_jax.core.fitting.holdout import Held
@@ -37,7 +38,6 @@ from slem_jax.core.labels.segments import (
 )
 from slem_jax.core.linalg import matmul
 from slem_jax.core.pytree import pytree, static
-from slem_jax.core.shapes import Array, Float, Int
 
 COMPONENTS, MOST_LISTED = 8, 256  # more of either cost time, and gained little
 MOST_MIXED = 2**16  # numbers in the mixing; with more there are far too few rows for it
@@ -178,7 +178,7 @@ def fit_coupling(
 def _list_combinations(
     logs: Float[Array, "n s"], held: Held, layout: Grouping
 ) -> tuple[Int[Array, "m q"], Array]:
-    """Return the commonest combinations, and ln of how much commoner they are than `logs` make them.
+    """Return the commonest combinations, and ln of their counts over those that `logs` expect.
 
     The ratios have a line for each fold, which counts only the other folds' rows, and a last line
     for all the rows. A combination that does not occur twice among those rows has no mass.

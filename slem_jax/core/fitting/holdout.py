@@ -5,11 +5,11 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
+from slem_jax.core import Array, Float
 from slem_jax.core.clusters import find_originals, number_clusters
 from slem_jax.core.hashing import mix
 from slem_jax.core.pytree import pytree, static
 from slem_jax.core.rows import Rows, spread_rows, with_mean_one
-from slem_jax.core.shapes import Array, Float
 
 FEWEST_FOLDS, MOST_FOLDS = 10, 20  # so a member gives up about a tenth of the rows, or less
 FOLD_ROWS = 2048  # with more rows there are more folds, so that fewer are held out

@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.scipy.special import betainc
 
+from slem_jax.core import Array, Float
 from slem_jax.core.joint.decisions import best_labels
 from slem_jax.core.joint.distribution import Distribution, log_prob
 from slem_jax.core.joint.likeliest import top
@@ -20,7 +21,6 @@ from slem_jax.core.labels.segments import segment_argmax
 from slem_jax.core.labels.space import LabelSpace, class_layout
 from slem_jax.core.pytree import numpy_for, pytree
 from slem_jax.core.rows import effective_share
-from slem_jax.core.shapes import Array, Float
 
 LEVELS = 1000  # a threshold is kept for each thousandth of coverage
 EVEN = 0.8  # weights that are worth this share of their rows count as they are

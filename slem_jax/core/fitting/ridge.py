@@ -12,6 +12,7 @@ import jax.numpy as jnp
 from jax import lax
 from jax.scipy.sparse.linalg import cg
 
+from slem_jax.core import Array, Bool, Float
 from slem_jax.core.checks import Status, first_failure
 from slem_jax.core.fitting.calibrator import CALIBRATION_ROWS, Calibrator, Link, calibrate
 from slem_jax.core.fitting.holdout import Holdout, make_holdout
@@ -32,7 +33,6 @@ from slem_jax.core.labels.segments import (
 )
 from slem_jax.core.ridge.base import Factor, Predictor, Solution, Solver
 from slem_jax.core.rows import Rows, lift_zeros
-from slem_jax.core.shapes import Array, Bool, Float
 
 GROUP_FOLDS = 5  # each costs a factorisation; with fewer, each fit would lack more of the rows
 FILLING_STEPS = 100  # a cap on conjugate gradients, each step of which is a ridge solve
@@ -89,9 +89,8 @@ class RidgeFit(NamedTuple):
 
             outputs = lax.map(without, jnp.arange(GROUP_FOLDS))[folds[rows], jnp.arange(len(rows))]
         else:
-            outputs = self.factor.leave_one_out(
-                self.targets, self.solution, rows, holdout.originals
-            )
+            copies = holdout.originals
+            outputs = self.factor.leave_one_out(self.targets, self.solution, rows, copies)
         return jnp.nan_to_num(outputs, nan=0, posinf=0, neginf=0)
 
     def calibrate(

@@ -18,6 +18,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from slem_jax.core import Array, Float, Int
 from slem_jax.core.checks import as_array, check_choice
 from slem_jax.core.joint.distribution import Distribution
 from slem_jax.core.joint.likeliest import every_combination, mode
@@ -27,7 +28,6 @@ from slem_jax.core.labels.segments import IMPOSSIBLE, repeat_segments, segment_s
 from slem_jax.core.labels.space import LabelSpace, class_layout, one_hot_classes
 from slem_jax.core.linalg import matmul, row_dots
 from slem_jax.core.pytree import is_traced, numpy_for
-from slem_jax.core.shapes import Array, Float, Int
 
 LOSSES = ("subset", "hamming", "f1")
 EXACT = 24  # up to so many targets the quadrature has a node for each, which makes it exact

@@ -14,6 +14,7 @@ import jax.numpy as jnp
 from jax import lax
 from jax.nn import logsumexp
 
+from slem_jax.core import Array, Bool, Float, Int
 from slem_jax.core.joint.parts import Part, Products
 from slem_jax.core.labels.grouping import Grouping
 from slem_jax.core.labels.segments import (
@@ -26,7 +27,6 @@ from slem_jax.core.labels.segments import (
 from slem_jax.core.labels.space import LabelSpace, in_space, one_hot_classes
 from slem_jax.core.pytree import pytree
 from slem_jax.core.rows import BLOCK_ELEMENTS, map_rows
-from slem_jax.core.shapes import Array, Bool, Float, Int
 
 _SLIGHT = -46.0  # ln 1e-20: its square counts for nothing, and float32 holds it times 1e-15
 

@@ -14,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from slem_jax.core import Array, Float
 from slem_jax.core.joint.distribution import Distribution
 from slem_jax.core.joint.parts import Listing, Products
 from slem_jax.core.labels.forest import TINY
@@ -33,7 +34,6 @@ from slem_jax.core.labels.segments import (
 from slem_jax.core.labels.space import LabelSpace, class_layout
 from slem_jax.core.linalg import matmul
 from slem_jax.core.pytree import pytree, static
-from slem_jax.core.shapes import Array, Float
 
 SWEEPS = 24  # over a small unit's targets, which restore its marginals to about 0.001
 NEGLIGIBLE = 1e-6  # a class that the table all but lacks is not chased
@@ -76,8 +76,8 @@ def _allowed_product(part: Products, space: LabelSpace) -> Products:
 def lift(layout: Grouping, p: Float[Array, "n classes"]) -> Products:
     """Return the product of groups that has the marginals p, as nearly as the rules allow."""
     if not layout.is_plain:
-        ruled = bool(layout.space.rules)  # without rules, the product has those marginals already
-        steps = SWEEPS * max(map(len, layout.groups)) * ruled
+        # Without rules, the product has those marginals already.
+        steps = SWEEPS * max(map(len, layout.groups)) if layout.space.rules else 0
         p = Raking(layout, jnp.ones(layout.size, p.dtype), steps)(jnp.log(p + TINY))
     return Products.single(layout, p)
 

@@ -27,7 +27,9 @@ class Joint(Distribution, Named):
 
     It is a weighted sum of parts. A part is a mixture of products of independent groups of targets,
     or a list of whole combinations. With a mixture of several products in a space of over 4,096
-    combinations, `decide` and `top` can miss the best; every other answer is exact.
+    combinations, `decide` and `top` can miss the best. `loss="f1"` is approximate with many
+    targets, and so are some answers under a large hierarchy with several parents, which the
+    manual's page on rules lists. Every other answer is exact.
 
     The rows may have any leading axes in place of n, and then so has every answer. `len(joint)`
     counts them, and `joint[rows]` takes some.

@@ -13,13 +13,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from slem_jax.core import Array, Bool, Float, Int
 from slem_jax.core.hashing import mix
 from slem_jax.core.joint.distribution import Distribution
 from slem_jax.core.joint.parts import Products, take_combinations
 from slem_jax.core.labels.segments import IMPOSSIBLE, is_possible
 from slem_jax.core.labels.space import LabelSpace
 from slem_jax.core.labels.units import enumerate_allowed
-from slem_jax.core.shapes import Array, Bool, Float, Int
 
 _MOST_TARGETS = 64  # only a long chain has more and yet few combinations; each would be a long row
 

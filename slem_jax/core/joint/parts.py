@@ -20,13 +20,13 @@ import jax
 import jax.numpy as jnp
 from jax.nn import logsumexp
 
+from slem_jax.core import Array, Float, Int
 from slem_jax.core.joint import products
 from slem_jax.core.labels.grouping import Grouping, labels_of, marginals
 from slem_jax.core.labels.segments import IMPOSSIBLE, floored_log
 from slem_jax.core.labels.space import LabelSpace, class_layout
 from slem_jax.core.linalg import matmul
 from slem_jax.core.pytree import pytree, static
-from slem_jax.core.shapes import Array, Float, Int
 
 
 class Part(abc.ABC):

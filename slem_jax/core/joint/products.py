@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from slem_jax.core import Array, Bool, Float, Int
 from slem_jax.core.labels.forest import TINY, Forest
 from slem_jax.core.labels.grouping import (
     Grouping,
@@ -36,7 +37,6 @@ from slem_jax.core.labels.segments import (
 )
 from slem_jax.core.labels.space import LabelSpace
 from slem_jax.core.linalg import matmul
-from slem_jax.core.shapes import Array, Bool, Float, Int
 
 _FLOOR = 1e-12  # keeps the logarithm of a marginal finite
 

@@ -19,8 +19,8 @@ import numpy as np
 from jax import lax
 from jax.nn import logsumexp
 
+from slem_jax.core import Array, Bool, Float, Int
 from slem_jax.core.labels.segments import IMPOSSIBLE, floored_log, is_possible
-from slem_jax.core.shapes import Array, Bool, Float, Int
 
 TINY = 1e-30  # a class of no probability stays possible, since the rules may leave no other
 DOUBT = 0.005  # the most of a parent's mass that a likelier child leaves to its own absence

@@ -15,13 +15,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from slem_jax.core import Array, Bool, Float, Int
 from slem_jax.core.checks import check_choice
 from slem_jax.core.labels.forest import Forest
 from slem_jax.core.labels.segments import segment_argmax, segment_totals
 from slem_jax.core.labels.space import LabelSpace, as_labels, class_layout, one_hot_classes
 from slem_jax.core.linalg import matmul
 from slem_jax.core.pytree import is_traced
-from slem_jax.core.shapes import Array, Bool, Float, Int
 
 MAX_PRODUCT = 512  # the most joint classes for which a group lists every combination
 
@@ -349,11 +349,3 @@ def joint_classes(grouping: Grouping, y: np.ndarray) -> np.ndarray:
             raise ValueError(f"y has a combination of classes that group {group}'s table lacks")
         columns.append(np.where(places < len(table), places, -1))
     return np.stack(columns, axis=1)
-
-
-def spell_out(grouping: Grouping, joint: np.ndarray) -> np.ndarray:
-    """Turn joint classes (n, k) into labels (n, q) on the host, which undoes `joint_classes`."""
-    y = np.empty((len(joint), grouping.space.n_dims), np.int32)
-    for group, table, picks in zip(grouping.groups, grouping.tables, joint.T):
-        y[:, group] = table[picks]
-    return y

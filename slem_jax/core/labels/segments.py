@@ -11,8 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from slem_jax.core import Array, Float, Int, Shaped
 from slem_jax.core.linalg import unfused
-from slem_jax.core.shapes import Array, Float, Int, Shaped
 
 IMPOSSIBLE = -1e30  # the logit of a forbidden class; -inf would put NaN in gradients
 ZERO = -1e15  # stands for ln 0 where a class is allowed, so that knowing it outranks IMPOSSIBLE
@@ -57,10 +57,8 @@ def reduce_segments(fn: Callable[[Array], Array], values: Array, sizes: tuple[in
     # Slices compile and run far quicker than gathers, whose gradients are scatters.
     if len(runs := _runs(sizes)) <= _FEW_RUNS:
         rows = values.shape[0]
-        parts = [
-            fn(values[:, at : at + k * size].reshape(rows, k, size)) for _, at, k, size in runs
-        ]
-        return jnp.concatenate(parts, axis=1)
+        parts = [values[:, at : at + k * size].reshape(rows, k, size) for _, at, k, size in runs]
+        return jnp.concatenate([fn(part) for part in parts], axis=1)
     members, columns = zip(*_buckets(sizes))
     parts = [fn(values[:, part]) for part in columns]
     return jnp.concatenate(parts, axis=1)[:, np.argsort(np.concatenate(members))]
@@ -99,9 +97,8 @@ def segment_log_softmax(values: Float[Array, "n s"], sizes: tuple[int, ...]) -> 
     if len(runs := _runs(sizes)) <= _FEW_RUNS:
         rows = values.shape[0]
         parts = (values[:, at : at + k * size].reshape(rows, k, size) for _, at, k, size in runs)
-        return jnp.hstack(
-            [jax.nn.log_softmax(p).reshape(rows, p.shape[1] * p.shape[2]) for p in parts]
-        )
+        logs = [jax.nn.log_softmax(p).reshape(rows, p.shape[1] * p.shape[2]) for p in parts]
+        return jnp.hstack(logs)
     return values - repeat_segments(segment_logsumexp(values, sizes), sizes)
 
 

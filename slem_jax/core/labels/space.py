@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from slem_jax.core import Array, Int, Shaped
 from slem_jax.core.checks import as_codes, check_count
 from slem_jax.core.devices import repeat_row, round_rows
 from slem_jax.core.labels.forest import Graph
@@ -21,7 +22,6 @@ from slem_jax.core.notices import listing
 from slem_jax.core.programs import program
 from slem_jax.core.pytree import is_traced
 from slem_jax.core.rows import map_rows
-from slem_jax.core.shapes import Array, Int, Shaped
 
 MAX_CLASSES = 20_000  # over all targets: a codebook is a dense matrix about this size squared
 

@@ -9,11 +9,11 @@ from typing import ClassVar
 
 import jax.numpy as jnp
 
+from slem_jax.core import Array, Bool, Float
 from slem_jax.core.linalg import matmul, weighted_mean
 from slem_jax.core.pytree import Scalar, pytree
 from slem_jax.core.ridge.kernels import Kernel
 from slem_jax.core.rows import map_rows
-from slem_jax.core.shapes import Array, Bool, Float
 
 TOLERANCE = 0.01
 """The largest estimated error of a solve, relative to its targets, that counts as success."""

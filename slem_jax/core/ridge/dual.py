@@ -14,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from slem_jax.core import Array, Bool, Float
 from slem_jax.core.checks import check_choice
 from slem_jax.core.devices import platform
 from slem_jax.core.linalg import (
@@ -32,7 +33,6 @@ from slem_jax.core.pytree import Scalar, pytree, static
 from slem_jax.core.ridge.base import Basis, Factor, Regressor, Solution, Solver, root_mean_square
 from slem_jax.core.ridge.kernels import Kernel, Mixture, check_kernel
 from slem_jax.core.rows import BLOCK_ELEMENTS, lift_zeros, map_rows, pad_rows, spread_rows
-from slem_jax.core.shapes import Array, Bool, Float
 
 CHECKED_ROWS = 128  # enough to gauge a residual's size, and cheap beside the solve
 MOST_STEPS = 1000  # each recomputes the kernel; `Factor.is_accurate` catches a solve cut short

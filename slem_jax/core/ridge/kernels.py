@@ -12,11 +12,11 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from slem_jax.core import Array, Float
 from slem_jax.core.checks import in_range
 from slem_jax.core.linalg import matmul, safe_sqrt
 from slem_jax.core.pytree import Scalar, pytree
 from slem_jax.core.rows import spread_rows
-from slem_jax.core.shapes import Array, Float
 
 # The authors take the first 2,000 of their shuffled rows. An even spread also suits sorted rows.
 BANDWIDTH_ROWS = 2000

@@ -10,6 +10,7 @@ from typing import ClassVar
 import jax
 import jax.numpy as jnp
 
+from slem_jax.core import Array, Bool, Float
 from slem_jax.core.checks import check_count
 from slem_jax.core.devices import device_memory
 from slem_jax.core.linalg import (
@@ -31,7 +32,6 @@ from slem_jax.core.ridge.base import Basis, Factor, Predictor, Regressor, Soluti
 from slem_jax.core.ridge.dual import KernelRidge
 from slem_jax.core.ridge.kernels import Kernel, Mixture, check_kernel
 from slem_jax.core.rows import BLOCK_ELEMENTS, lift_zeros, spread_rows, sum_rows
-from slem_jax.core.shapes import Array, Bool, Float
 
 EXACT_ROWS = 20_000  # factoring this many takes half a minute on two cores
 RANK = 2048  # more centres come nearer the exact kernel, in time that grows as their square

@@ -8,6 +8,7 @@ predicts T_H - (G_HH)^-1 (G T)_H for them, whatever T_H is.
 import jax
 import jax.numpy as jnp
 
+from slem_jax.core import Array, Bool, Float, Int
 from slem_jax.core.devices import platform
 from slem_jax.core.linalg import (
     add_diagonal,
@@ -21,7 +22,6 @@ from slem_jax.core.linalg import (
 from slem_jax.core.pytree import Scalar, pytree
 from slem_jax.core.ridge.base import Solution, Solver
 from slem_jax.core.ridge.kernels import Kernel
-from slem_jax.core.shapes import Array, Bool, Float, Int
 
 TOLERANCE = 2e-3  # stricter than a direct solve's, because a direct solve is there to fall back on
 

@@ -153,6 +153,18 @@ def test_the_hierarchies_are_benchmarks(name, rows, tested, nodes, data_dir):
     assert len(data.space.rules) == sum("/" in label for label in data.label_names)
 
 
+def test_the_gene_ontology_is_read_with_all_its_parents(data_dir):
+    data = sj.load_dataset("cellcycle_go")
+    assert data.y.shape == (3751, 4125) and data.folds.sum() == 1278
+    header = (data_dir / "hierarchy" / "cellcycle_GO.test.arff").read_text()
+    line = next(line for line in header.splitlines() if "hierarchical" in line)
+    edges = [edge.strip().split("/") for edge in line.split("hierarchical")[1].split(",")]
+    edges = [(parent, child) for parent, child in edges if parent != "root"]
+    assert len(data.space.rules) == len(edges) > len(data.label_names)
+    present = dict(zip(data.label_names, data.y.T))
+    assert all((present[child] <= present[parent]).all() for parent, child in edges)
+
+
 def test_auto_finds_a_factor_behind_ordered_targets():
     rng = np.random.default_rng(0)
     x = rng.normal(size=(1000, 2)).astype(np.float32)
