@@ -155,16 +155,16 @@ class ChainModel(GroupedModel):
         groups = jnp.asarray(np.hstack([parts[group] for group in sorted(parts)]), x.dtype)
         if not chained:
             return Joint.product(self.grouping, groups)
-        listed = labels_of(self.grouping, paths.reshape(-1, len(sizes))).reshape(*mass.shape, -1)
-        gates = floored_log(jnp.asarray(mass, x.dtype))
+        listed = labels_of(self.grouping, jnp.asarray(paths).reshape(-1, len(sizes)))
+        listed, gates = listed.reshape(*mass.shape, -1), floored_log(jnp.asarray(mass, x.dtype))
         rest = Products.single(self.grouping, groups, np.maximum(1 - mass.sum(axis=1), 0))
-        return Joint((rest, Listing(jnp.asarray(listed), gates, self.grouping.space, shared=False)))
+        return Joint((rest, Listing(listed, gates, self.grouping.space, shared=False)))
 
     def decide(self, x: Array) -> Array:
         joint = np.zeros((len(x), len(self.links)), int)
         for group, parents, classifier in self.links:
             joint[:, group] = classifier.predict(_with_parents(x, joint, parents, self.grouping))
-        return jnp.asarray(labels_of(self.grouping, joint))
+        return labels_of(self.grouping, jnp.asarray(joint))
 
 
 def fit_chain(

@@ -95,7 +95,7 @@ def answer_checked(
     if is_traced((x, known)):
         raise ValueError("a model with a host learner cannot predict under jit or vmap")
     blocks = blocks_of((x, known), _HOST_BLOCK)
-    return join_answers([_answer_block(model, *block, what, costs) for block in blocks])
+    return join_answers([_answer_block(model, own, given, what, costs) for own, given in blocks])
 
 
 def blocks_of(rows: tuple, size: int) -> Iterator[tuple]:

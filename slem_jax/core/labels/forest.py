@@ -11,7 +11,7 @@ number of nodes lengthens the program, and the work stays linear in the nodes.
 import collections
 import dataclasses
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -233,10 +233,10 @@ class Graph(Forest):
         present = self._any(~is_possible(evidence[:, 0]), self.closure[::-1])
         absent = ~is_possible(evidence[:, 1])
         highest = absent & (self._add(absent.astype(jnp.int32), self.closure) == 1)
-        given = jnp.where(present[:, None], np.float32([[[IMPOSSIBLE], [0]]]), logs)
+        given = jnp.where(present[:, None], np.array([[[IMPOSSIBLE], [0]]], "f4"), logs)
         chances = jnp.where(present, logs[:, 1], jnp.where(highest, self.marginals(given)[:, 0], 0))
         total = jnp.sum(jnp.where(present & absent, IMPOSSIBLE, chances), axis=0)
-        return jnp.where(absent[:, None], np.float32([[[0], [IMPOSSIBLE]]]), given), total
+        return jnp.where(absent[:, None], np.array([[[0], [IMPOSSIBLE]]], "f4"), given), total
 
     def marginals(self, logs: Float[Array, "nodes K n"]) -> Float[Array, "nodes K n"]:
         present = jnp.maximum(self._add(logs[:, 1], self.closure), IMPOSSIBLE)
@@ -253,12 +253,12 @@ class Graph(Forest):
         return (needed | ~self._any(scores[:, 1] <= scores[:, 0], self.closure)).astype(jnp.int32)
 
 
-def _members(kinds: Array, allowed: Array) -> Array:
+def _members(kinds: Any, allowed: Any) -> Array:
     """Tell which of a parent's classes are of each kind, as (nodes, kinds, K, 1)."""
     return (kinds[:, None] == np.arange(allowed.shape[1])[None, :, None])[..., None]
 
 
-def _by_class(values: Array, kinds: Array) -> Array:
+def _by_class(values: Array, kinds: Any) -> Array:
     """Give each class of a parent the (nodes, kinds, n) value of its kind."""
     return jnp.take_along_axis(values, kinds[..., None], axis=1)
 
