@@ -17,7 +17,7 @@ from slem_jax.core.fitting.problem import require_method
 from slem_jax.core.fitting.protocol import Method
 from slem_jax.core.fitting.training import fit_batches, fit_rows
 from slem_jax.core.labels.space import LabelSpace
-from slem_jax.core.pytree import is_traced
+from slem_jax.core.pytree import has_tracer, is_traced
 from slem_jax.tables.dataset import Dataset, TableBatches, as_problem, named_probabilities
 from slem_jax.tables.model import with_columns
 
@@ -72,7 +72,7 @@ def fit(
         with following(x):
             method, problem = as_problem(method, x, y, space, weights, observed, groups)
             model, preparation = fit_rows(method, key, problem, mesh), problem.preparation
-        if is_traced(given := problem.rows.x):  # as `check_columns` does for readable rows
+        if has_tracer(given := problem.rows.x):  # as `check_columns` does for readable rows
             blank = jnp.isnan(given).all(axis=0).any()
             status = jnp.where(blank, Status.BAD_FEATURES, model.status)
             model = dataclasses.replace(model, status=status.astype(jnp.int32))

@@ -94,7 +94,7 @@ def test_what_is_no_probability_is_refused(given, message):
 def test_hard_zeros_and_ones_become_the_rates_at_which_they_err():
     layer, sure = sj.fit(sj.Calibrated(), KEY, P.round(), Y), NEW.round()
     found = np.asarray(sj.predict_proba(layer, sure)[2])[sure[:, 2] == 1, 1]
-    assert found.mean() == pytest.approx(TRUTH[sure[:, 2] == 1, 2].mean(), abs=0.05)
+    assert found.mean() == pytest.approx(Y[P[:, 2] > 0.5, 2].mean(), abs=0.05)
 
 
 def test_missing_labels_are_summed_out():

@@ -14,7 +14,7 @@ from experiments.text.sets import Texts, read_texts
 from slem_jax.neural.codes import CodeHead
 
 SEEDS = {"nlupp_banking": 3, "goemotions": 1, "clinc150": 3}  # of the plain head; others have one
-COMPARED = ("nlupp_banking", "goemotions")  # the sets on which every ending is trained
+COMPARED = ("nlupp_banking",)  # where every ending is trained; on the others that takes far longer
 COMPONENTS = 32
 TITLES = {"code": "SLEM's code", "components": f"{COMPONENTS} components"}
 COLUMNS = ["validation log loss", "log loss", "exact match", "micro-F1", "macro-F1"]

@@ -105,6 +105,10 @@ def main(args: list[str] | None = None) -> None:
             programs = keep_programs() if args is None else None
             warnings.showwarning = functools.partial(_show_warning, programs)
             app(args, prog_name="slem")
+    except SystemExit as end:
+        if end.code == 130 and args is None:  # Ctrl-C; a plain exit would wait for a fit's threads
+            os._exit(130)
+        raise
     except BrokenPipeError:  # the reader, such as `head`, has had enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(1)

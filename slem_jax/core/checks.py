@@ -17,6 +17,7 @@ import scipy.sparse
 from jax import Array
 from jax.typing import ArrayLike
 
+from slem_jax.core.devices import without_explicit_axes
 from slem_jax.core.notices import listing
 from slem_jax.core.pytree import is_traced, numpy_for
 
@@ -27,9 +28,9 @@ _PROBABILITY_SLACK = 2e-3  # allows for probabilities that were written with a f
 
 
 def as_array(values: Any, name: str) -> Any:
-    """Return a JAX array as it is, and anything else as a dense numeric NumPy array."""
+    """Return a JAX array as one, and anything else as a dense numeric NumPy array."""
     if isinstance(values, jax.Array):
-        return values
+        return without_explicit_axes(values)
     array = values.toarray() if scipy.sparse.issparse(values) else np.asarray(values)
     if array.dtype.kind in "biuf" or array.dtype == jnp.bfloat16:
         return array

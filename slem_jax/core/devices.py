@@ -12,6 +12,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.extend.core import get_opaque_trace_state
 
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 _ASSUMED_BYTES = 16 * 2**30  # where the operating system does not say
@@ -21,8 +22,23 @@ CPU_BATCHES, DEVICE_BATCHES = (16, 512), (128, 8192)  # one for a quick answer, 
 SMALL_BATCHES = 4  # take about as long as one large batch
 
 
+_FIRST_PROCESS: dict[str, int] = {}  # the one in which the library first used a device
+with jax.core.eval_context():
+    _OUTSIDE_TRANSFORMATIONS = get_opaque_trace_state()
+
+
+def is_eager() -> bool:
+    """Whether this call stands outside jit, vmap and grad."""
+    return get_opaque_trace_state() == _OUTSIDE_TRANSFORMATIONS
+
+
 def device_in_use() -> Any:
     """Return the device that `jax.default_device` names, or else the first."""
+    if _FIRST_PROCESS.setdefault("id", os.getpid()) != os.getpid():
+        raise RuntimeError(
+            "this process was forked after JAX had started, so it would hang; load the model "
+            "after the fork, or start workers with multiprocessing's 'spawn' method"
+        )
     chosen = jax.default_device.value
     return chosen if isinstance(chosen, jax.Device) else jax.local_devices(backend=chosen)[0]
 
@@ -40,14 +56,31 @@ def devices_of(tree: Any) -> set[Any]:
 
 
 def following(tree: Any) -> contextlib.AbstractContextManager:
-    """Return a scope in which the device in use is the one that a tree's arrays were put on.
+    """Enter a scope in which the device in use is the one that a tree's arrays were put on.
 
-    The scope changes nothing if they were put on no device, or on several.
+    That part changes nothing if they were put on no device, or on several. The scope also sets
+    aside any mesh that the user has made active, since rows are shared only over one that is
+    passed.
     """
-    devices = devices_of(tree)
-    if len(devices) != 1 or devices == {device_in_use()}:
-        return contextlib.nullcontext()
-    return jax.default_device(*devices)
+    scope, devices = contextlib.ExitStack(), devices_of(tree)
+    if is_eager() and not jax.sharding.get_abstract_mesh().empty:
+        scope.enter_context(jax.set_mesh(None))
+    if len(devices) == 1 and devices != {device_in_use()}:
+        scope.enter_context(jax.default_device(*devices))
+    return scope
+
+
+def without_explicit_axes(array: Any) -> Any:
+    """Take an array's explicit sharding out of its type, where our operations would trip on it.
+
+    A concrete array stays on its devices. A traced one cannot leave its mesh, so it is replicated.
+    """
+    if not any((typed := jax.typeof(array).sharding).spec):
+        return array
+    if isinstance(array, jax.core.Tracer):
+        return jax.sharding.reshard(array, typed.update(spec=jax.P()))
+    mesh = jax.sharding.Mesh(array.sharding.mesh.devices, typed.mesh.axis_names)
+    return jax.device_put(array, array.sharding.update(mesh=mesh))
 
 
 def device_memory() -> int:

@@ -142,11 +142,8 @@ def _triangular(upper: Array, rhs: Array, transposed: bool) -> Array:
 
     def solver(flip: bool) -> Callable[[Any, Array], Array]:
         """Make the LAPACK solve with U', if `flip`, or else with U."""
-        solve = one_at_a_time(
-            lambda u, b: lax.linalg.triangular_solve(
-                u.T, b, left_side=True, lower=True, transpose_a=not flip
-            )
-        )
+        form = {"left_side": True, "lower": True, "transpose_a": not flip}
+        solve = one_at_a_time(lambda u, b: lax.linalg.triangular_solve(u.T, b, **form))
         return lambda _, b: solve(upper, b)
 
     def times(x: Array) -> Array:
@@ -200,4 +197,4 @@ def column_range(x: Float[Array, "n d"], known: Bool[Array, "n #d"]) -> tuple[Ar
 def column_means(x: Float[Array, "n d"], weights: Float[Array, "n"]) -> Float[Array, "d"]:
     """Return the columns' weighted means. A constant column's is exact, however large it is."""
     anchor = x[jnp.argmax(weights > 0)]
-    return anchor + weighted_mean(x - anchor, weights)
+    return anchor + weighted_mean(x - anchor[None], weights)

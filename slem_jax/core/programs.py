@@ -16,13 +16,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import get_opaque_trace_state
 
-from slem_jax.core.devices import platform
+from slem_jax.core.devices import is_eager, platform
 from slem_jax.core.notices import show_progress
-
-_MOST_STAGES = 32  # at once; each has a thread, which mostly waits
-
 
 # A CPU's compiler works less on a program for few rows, which would spend longer compiling than
 # running; and not at all on one for few cells. How few depends on the kind of work.
@@ -35,14 +31,6 @@ FEW_ROWS_AND_CELLS = {
     "brief": (math.inf, math.inf),  # little, however large the arrays
 }
 TINY = 512  # rows; with more, even light work repays optimising
-
-with jax.core.eval_context():
-    _OUTSIDE_TRANSFORMATIONS = get_opaque_trace_state()
-
-
-def is_eager() -> bool:
-    """Whether this call stands outside jit, vmap and grad."""
-    return get_opaque_trace_state() == _OUTSIDE_TRANSFORMATIONS
 
 
 def _options(args: Any, work: str) -> dict[str, Any]:
@@ -136,7 +124,6 @@ class Stages:
 
     def __init__(self, title: str | None = None) -> None:
         self._title, self._running = title, list[concurrent.futures.Future]()
-        self._threads = concurrent.futures.ThreadPoolExecutor(_MOST_STAGES, "slem_jax")
         # A compiler holds much memory, so no more of them work at once than there are cores.
         self._compilers = threading.Semaphore(os.cpu_count() or 1)
         self._start = self._compiled_at = time.perf_counter()
@@ -155,9 +142,10 @@ class Stages:
         args = jax.tree.map(lambda a: a if isinstance(a, _Promised) else jax.device_put(a), args)
         shapes, traces = jax.tree.map(lambda a: getattr(a, "like", a), args), program.traces
         lowered = program.jitted(shapes, work).lower(*shapes)
-        outputs = self._threads.submit(self._run, lowered, args, when, program.traces > traces)
-        self._running.append(outputs)
         likes, structure = jax.tree.flatten(lowered.out_info)
+        zeros = when is not None and jax.device_put([np.zeros(a.shape, a.dtype) for a in likes])
+        outputs = _in_thread(self._run, lowered, args, when, zeros, program.traces > traces)
+        self._running.append(outputs)
         promises = [_Promised(like, outputs, index) for index, like in enumerate(likes)]
         return jax.tree.unflatten(structure, promises)
 
@@ -169,15 +157,12 @@ class Stages:
                     show_progress(self._title, done, len(self._running))
             return _kept(tree)
         finally:
-            self._threads.shutdown(wait=False)
             Program.compile_seconds += self._compiled_at - self._start
 
-    def _run(self, lowered: Any, args: Any, when: Any, is_new: bool) -> list[Any]:
+    def _run(self, lowered: Any, args: Any, when: Any, zeros: Any, is_new: bool) -> list[Any]:
+        """Compile one stage and run it, or return `zeros` if `when` turns out false."""
         if when is not None and not _kept(when):
-            likes = jax.tree.leaves(lowered.out_info)
-            # This thread has JAX's default settings, which would narrow a float64.
-            with jax.enable_x64(True), jax.default_device(*_kept(when).devices()):
-                return jax.device_put([np.zeros(like.shape, like.dtype) for like in likes])
+            return zeros
         with self._compilers:
             compiled = lowered.compile()
         if is_new:
@@ -185,7 +170,23 @@ class Stages:
         return jax.block_until_ready(jax.tree.leaves(compiled(*_kept(args))))
 
 
+def _in_thread(fn: Callable[..., Any], *args: Any) -> concurrent.futures.Future:
+    """Start `fn(*args)` in a new thread. An executor refuses once the main thread has ended."""
+    future = concurrent.futures.Future[Any]()
+
+    def run() -> None:
+        try:
+            future.set_result(fn(*args))
+        except Exception as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, name="slem_jax").start()
+    return future
+
+
 def _kept(tree: Any) -> Any:
+    """Wait for the promises in a tree, and return it with their values."""
+
     def value(leaf: Any) -> Any:
         return leaf.outputs.result()[leaf.index] if isinstance(leaf, _Promised) else leaf
 

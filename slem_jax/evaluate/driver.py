@@ -8,6 +8,7 @@ from jax import Array
 
 from slem_jax.baselines.decompositions import as_method
 from slem_jax.core.checks import Status, raise_if_failed
+from slem_jax.core.devices import following
 from slem_jax.core.notices import notify
 from slem_jax.core.programs import running_seconds
 from slem_jax.evaluate.checkpoint import saving
@@ -45,7 +46,7 @@ def evaluate(
     ]
     for index, results in enumerate(every):
         path = checkpoint if len(every) == 1 else checkpoint and f"{os.fspath(checkpoint)}.{index}"
-        with saving(path, results) as save:
+        with following(None), saving(path, results) as save:
             for _ in _work(results, spectral):
                 save()
                 done, cells = ~results.pending, results.status.size

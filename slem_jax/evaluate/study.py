@@ -78,11 +78,8 @@ class Study:
         if folds is None:
             own = x.folds if isinstance(x, Dataset) and repeats == 1 and groups is None else None
             folds = 10 if own is None else own
-        if (
-            isinstance(x, Dataset)
-            and groups is not None
-            and len(groups) == len(x.y) < len(x.labels)
-        ):
+        grouped_table = isinstance(x, Dataset) and groups is not None
+        if grouped_table and len(groups) == len(x.y) < len(x.labels):
             notify("leaving out any partly labelled rows, whose groups are not given")
             x = x.take(slice(None))
         method, problem = as_problem(method, x, y, space, weights, observed, groups)

@@ -16,7 +16,7 @@ from jax import lax
 
 from slem_jax.core import Array, Bool, Float, Int, Shaped
 from slem_jax.core.checks import as_features, check_choice
-from slem_jax.core.devices import repeat_row, training_size
+from slem_jax.core.devices import is_eager, repeat_row, training_size
 from slem_jax.core.labels.grouping import (
     Grouping,
     NeedsRowsError,
@@ -25,7 +25,7 @@ from slem_jax.core.labels.grouping import (
     partition_of,
 )
 from slem_jax.core.labels.space import LabelSpace
-from slem_jax.core.programs import is_eager, program
+from slem_jax.core.programs import program
 from slem_jax.core.pytree import Scalar, is_traced, numpy_for, pytree
 from slem_jax.core.rows import Rows
 from slem_jax.ilf.counts import (

@@ -13,10 +13,11 @@ from jax import Array, lax
 from jax.tree_util import GetAttrKey
 
 from slem_jax.core.checks import as_array, as_codes, check_choice, check_count, check_key
+from slem_jax.core.devices import is_eager
 from slem_jax.core.joint.joint import Joint
 from slem_jax.core.labels.space import LabelSpace, as_labels, check_rules, in_space, split_targets
 from slem_jax.core.notices import notify
-from slem_jax.core.programs import is_eager, program
+from slem_jax.core.programs import program
 from slem_jax.core.pytree import is_traced, numpy_for
 from slem_jax.neural.dependent import DependentHead, check_components, make_dependent
 from slem_jax.neural.independent import IndependentHead, logit_order

@@ -77,9 +77,8 @@ def per_label(values: Any, name: str, shape: tuple) -> Any:
     values = as_array(values, name)
     if values.shape == shape[:-1]:
         return values[..., None]
-    if values.ndim not in (0, len(shape)) or any(
-        size not in (1, full) for size, full in zip(values.shape, shape)
-    ):
+    broadcasts = all(size in (1, full) for size, full in zip(values.shape, shape))
+    if values.ndim not in (0, len(shape)) or not broadcasts:
         raise ValueError(
             f"{name} must have shape {shape[:-1]} for the rows or {shape} for the entries, not "
             f"{values.shape}; for one weight a label, give label_weights= to the loss, and to mask "
@@ -103,13 +102,12 @@ def require_whole_rows(
     Both have a meaning only if the targets are independent.
     """
     head = "a head with components or rules scores whole rows, so it takes no"
-    if label_weights is not None and (
-        is_traced(label_weights) or len(np.unique(label_weights)) > 1
-    ):
+    given = label_weights is not None
+    if given and (is_traced(label_weights) or len(np.unique(label_weights)) > 1):
         raise ValueError(f"{head} label_weights; to leave labels out, use mask=")
     if np.ndim(amounts) and not is_traced(amounts) and not np.all(is_level(amounts)):
         raise ValueError(f"{head} unequal weights within a row; give one weight a row, and a mask")
-    soft = y.shape == (*shape[:-1], space.width) != shape
+    soft = y.shape == (*shape[:-1], sum(space.classes)) != shape
     if not is_traced((y, amounts)) and y.shape == shape:
         soft = bool(np.any((np.asarray(y, float) % 1 > 0) & (np.asarray(amounts) > 0)))
     if soft:

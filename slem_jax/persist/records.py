@@ -110,9 +110,8 @@ def flatten(value: Any, arrays: list[np.ndarray]) -> Any:
         return value
     if isinstance(value, np.generic) and value.dtype.kind in "biufU":
         return value.item()
-    if isinstance(value, _AS_TEXT) or (
-        kind.__module__.startswith("pandas") and np.ndim(value) == 0
-    ):
+    pandas_scalar = kind.__module__.startswith("pandas") and np.ndim(value) == 0
+    if pandas_scalar or isinstance(value, _AS_TEXT):
         return str(value)  # a class such as a date or an interval; its text matches it
     if kind is bytes:
         return {"bytes": flatten(np.frombuffer(value, np.uint8), arrays)}

@@ -8,11 +8,11 @@ import numpy as np
 from jax import Array, lax
 
 from slem_jax.core.clusters import number_clusters
-from slem_jax.core.devices import training_size
+from slem_jax.core.devices import is_eager, training_size
 from slem_jax.core.hashing import mix
 from slem_jax.core.labels.space import LabelSpace, class_layout, one_hot_classes
 from slem_jax.core.linalg import matmul
-from slem_jax.core.programs import is_eager, program
+from slem_jax.core.programs import program
 from slem_jax.core.pytree import is_traced, pytree, static
 from slem_jax.core.rows import Rows, add_by_cell, with_mean_one
 from slem_jax.features import Moments

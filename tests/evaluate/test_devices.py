@@ -32,3 +32,46 @@ def test_four_devices_equal_one(processes):
     finally:
         for worker in workers:
             worker.kill()
+
+
+NEIGHBOURS = """
+import os, signal, threading
+import jax, numpy as np, pytest
+import slem_jax as sj
+
+key, random = jax.random.key(0), np.random.default_rng(0)
+x = random.normal(size=(64, 3)).astype(np.float32)
+y, linear = (x[:, :2] > 0).astype(np.int32), sj.SLEM(regressor=sj.LinearRidge())
+with jax.numpy_rank_promotion("raise"):
+    expected = sj.predict(model := sj.fit(linear, key, x, y), x)
+
+mesh = jax.make_mesh((2,), ("devices",))
+shard = lambda a: jax.device_put(a, jax.NamedSharding(mesh, jax.P("devices")))
+assert sj.macro_f1(shard(y), shard(np.asarray(expected))) == sj.macro_f1(y, expected)
+assert (np.asarray(jax.jit(lambda x: sj.predict(model, x))(shard(x))) == expected).all()
+with jax.set_mesh(mesh):
+    found = sj.predict(sj.fit(linear, key, shard(x), y, mesh=mesh), x)
+assert (np.asarray(found) == expected).all()
+
+if hasattr(os, "fork"):
+    if (worker := os.fork()) == 0:
+        signal.alarm(20)
+        with pytest.raises(RuntimeError, match="forked after JAX"):
+            sj.predict(model, x)
+        os._exit(7)
+    assert os.waitstatus_to_exitcode(os.waitpid(worker, 0)[1]) == 7
+
+def late():
+    threading.main_thread().join()
+    layer = sj.fit(sj.Calibrated(), key, 0.1 + 0.8 * y, y)
+    print("late fit:", sj.exact_match(y, sj.predict(layer, 0.1 + 0.8 * y)))
+
+threading.Thread(target=late).start()
+"""
+
+
+def test_a_default_mesh_a_fork_and_a_late_thread():
+    environment = os.environ | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "2"}
+    command = [sys.executable, "-c", NEIGHBOURS]
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=300)
+    assert "late fit: 1.0" in done.stdout and done.returncode == 0, done.stderr[-3000:]

@@ -12,7 +12,7 @@ from jax import Array
 from jax.sharding import Mesh
 
 from slem_jax.core.checks import Status
-from slem_jax.core.devices import batch_size, following, repeat_row
+from slem_jax.core.devices import batch_size, following, is_eager, repeat_row
 from slem_jax.core.fitting.protocol import Model
 from slem_jax.core.joint.decisions import as_costs, best_labels, check_loss, decide, stack_costs
 from slem_jax.core.joint.distribution import condition
@@ -20,7 +20,7 @@ from slem_jax.core.joint.imposing import impose
 from slem_jax.core.joint.joint import Joint
 from slem_jax.core.labels.names import Names
 from slem_jax.core.labels.space import LabelSpace
-from slem_jax.core.programs import is_eager, program
+from slem_jax.core.programs import program
 from slem_jax.core.pytree import is_traced
 from slem_jax.core.rows import gather, map_rows, replicate, rows_over, shard_rows
 

@@ -11,10 +11,10 @@ import jax.numpy as jnp
 import optax
 from jax import Array, lax
 
+from slem_jax.core.devices import is_eager
 from slem_jax.core.fitting.holdout import FOLDS, Held
 from slem_jax.core.hashing import mix, seed_of, uniform
 from slem_jax.core.notices import show_progress
-from slem_jax.core.programs import is_eager
 from slem_jax.core.pytree import select
 from slem_jax.core.rows import Rows, spread_rows, sum_rows
 

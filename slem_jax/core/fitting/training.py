@@ -14,7 +14,7 @@ from jax import Array
 from jax.sharding import Mesh
 
 from slem_jax.core.checks import Status, first_failure
-from slem_jax.core.devices import devices_of, require_memory, training_size
+from slem_jax.core.devices import devices_of, is_eager, require_memory, training_size
 from slem_jax.core.fitting.batches import Batches, block_rows
 from slem_jax.core.fitting.problem import (
     Problem,
@@ -30,7 +30,7 @@ from slem_jax.core.labels.grouping import NeedsRowsError
 from slem_jax.core.labels.segments import segment_totals
 from slem_jax.core.labels.space import LabelSpace, in_space, one_hot_classes
 from slem_jax.core.linalg import matmul
-from slem_jax.core.programs import is_eager, program
+from slem_jax.core.programs import program
 from slem_jax.core.pytree import cast, is_traced
 from slem_jax.core.rows import Rows, gather, replicate, rows_over, shard_rows, with_mean_one
 from slem_jax.features import Features, Transform

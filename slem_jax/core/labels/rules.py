@@ -158,11 +158,8 @@ def number_rules(rules: Any, names: Names, by_value: bool = False) -> tuple[Rule
             raise ValueError(f"in the rule {rule}, {error}") from None
         text = rule.text
         for (label, own), (target, found) in zip(rule.when + rule.then, when + then):
-            if (
-                own is None
-                and found
-                and names.meaning(positive := names.classes[target][found[0]]) != 1
-            ):
+            implicit = own is None and found
+            if implicit and names.meaning(positive := names.classes[target][found[0]]) != 1:
                 text += f" (where {label!r} is present if it is {positive!r})"
         result.append(Rule(when, then, text))
     return tuple(result)

@@ -86,8 +86,6 @@ class LabelSpace:
     @functools.cached_property
     def solved(self) -> Solved:
         """Return the rules as tables of allowed combinations and a forest. This is not public."""
-        if not self.rules:
-            return Solved([], [], None)
         return _solve(self.classes, self.rules, tuple(map(str, self.rules)))
 
     @property

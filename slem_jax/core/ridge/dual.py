@@ -125,13 +125,8 @@ class Tiled:
 
             tile = kernel(centres[i], centres[j]) * (root[i][:, None] * root[j][None])
             tile = lax.fori_loop(0, i, eliminate, add_diagonal(tile, ridge * (i == j)))
-            tile = lax.cond(
-                i == j,
-                lambda own, _: cholesky(own),
-                lambda own, pivot: solve_lower(pivot, own),
-                tile,
-                tiles[_place(i, i)],
-            )
+            pivot = tiles[_place(i, i)]
+            tile = lax.cond(i == j, cholesky, lambda own: solve_lower(pivot, own), tile)
             return tiles.at[_place(i, j)].set(tile), None
 
         blank = jnp.zeros((count * (count + 1) // 2, size, size), centres.dtype)
@@ -249,11 +244,8 @@ class DualFactor(Factor):
     system: Any
 
     def for_many_solves(self) -> Solver:
-        if (
-            isinstance(self.system, Cholesky)
-            and platform() == "cpu"
-            and len(self.root) >= PANEL_ROWS
-        ):
+        panels_pay = platform() == "cpu" and len(self.root) >= PANEL_ROWS
+        if panels_pay and isinstance(self.system, Cholesky):
             return dataclasses.replace(self, system=Panels.cut(self.system.upper))
         return self
 
