@@ -51,8 +51,10 @@ def top(joint: Distribution, k: int) -> tuple[Int[Array, "n k q"], Float[Array, 
 
     def best(block: Distribution) -> tuple[Array, Array]:
         """Score the candidates of a block of rows, and keep the k likeliest."""
-        candidates = (part.candidates(k) for part in block.parts)
-        sets = candidates if every is None else [jnp.asarray(every)]
+        if every is None:
+            sets = [part.candidates(k) for part in block.parts]
+        else:
+            sets = [jnp.asarray(every)]
         found = [_highest(labels, block.log_mass(labels), k) for labels in sets]
         labels, logs = map(jnp.hstack, zip(*found))
         if len(sets) > 1:
