@@ -12,6 +12,7 @@ from experiments.common import Store, publish, table
 from experiments.dependence.network import Recipe, hold_out, standardised, train
 
 COMPONENTS = 32
+LARGEST = "cellcycle_go"  # with 4,125 nodes, it gets only the two quickest endings
 PUBLISHED = {"imclef07a": 0.956, "cellcycle_fun": 0.255, "diatoms": 0.758, "cellcycle_go": 0.413}
 """C-HMCNN's average precision (Giunchiglia and Lukasiewicz, NeurIPS 2020), from its README."""
 
@@ -73,6 +74,10 @@ def run(name: str, title: str) -> dict[str, list[float]]:
     found = {title: measure(data, (validation.marginals(), held.y), joint)}
     if rules:
         return found
+    shares = [head.joint(np.tile(head.bias, (len(part.y), 1))) for part in (held, test)]
+    found = {"majority guess": measure(data, (shares[0].marginals(), held.y), shares[1])} | found
+    if name == LARGEST:
+        return found
 
     def layer(picked: slice) -> object:
         return sj.fit(sj.Calibrated(), key, validation[picked], held.y[picked], space=data.space)
@@ -85,9 +90,7 @@ def run(name: str, title: str) -> dict[str, list[float]]:
     ]
     crossed = [np.vstack(parts) for parts in zip(*both)], held.y[: 2 * half]
     calibrated = measure(data, crossed, sj.predict_joint(layer(slice(None)), joint))
-    shares = [head.joint(np.tile(head.bias, (len(part.y), 1))) for part in (held, test)]
-    guess = measure(data, (shares[0].marginals(), held.y), shares[1])
-    return {"majority guess": guess} | found | {"plain head, then `Calibrated`": calibrated}
+    return found | {"plain head, then `Calibrated`": calibrated}
 
 
 def main() -> None:
@@ -95,7 +98,7 @@ def main() -> None:
     store, lines = Store("dependence_hierarchies"), []
     for name, published in PUBLISHED.items():
         for head, (_, components) in HEADS.items():
-            if components and name == "cellcycle_go":
+            if components and name == LARGEST:
                 continue
             for title, (*found, broken) in store.get(f"{name} {head}", run, name, head).items():
                 lines.append([name, title, *(f"{v:.3f}" for v in found), broken])
@@ -108,7 +111,8 @@ def main() -> None:
         "test file. Average precision is over all rows and nodes together, without the nodes that "
         "every row has, and the log loss is of whole rows. The last column counts the answers that "
         "break the hierarchy, under the default loss and the Hamming loss together. C-HMCNN was "
-        "trained on the validation rows too. Components were not tried on the Gene Ontology.",
+        "trained on the validation rows too. "
+        "Components and `Calibrated` were not tried on the Gene Ontology.",
         table(["set", "ending", *COLUMNS], lines),
         command="python -m experiments.dependence.hierarchies",
     )
