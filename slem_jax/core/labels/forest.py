@@ -196,7 +196,8 @@ class Graph(Forest):
 
     def _add(self, values: Array, pairs: np.ndarray) -> Array:
         """For each node, add up the (nodes, n) values of the nodes that `pairs` pairs it with."""
-        return jax.ops.segment_sum(jnp.asarray(values)[pairs[1]], pairs[0], len(self.targets))
+        values = lax.optimization_barrier(values)  # XLA takes minutes to fold constant ones
+        return jax.ops.segment_sum(values[pairs[1]], pairs[0], len(self.targets))
 
     def _any(self, flags: Array, pairs: np.ndarray) -> Array:
         """Tell for each node whether any node that `pairs` pairs it with has its flag set."""
