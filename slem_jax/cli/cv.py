@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -20,7 +21,7 @@ from slem_jax.evaluate.cross_validation import CrossValidation, cross_validate
 from slem_jax.evaluate.importances import importances
 from slem_jax.fitting import fit
 from slem_jax.tables.dataset import Dataset
-from slem_jax.tables.writers import replacing, table_writer
+from slem_jax.tables.writers import replacing, write_table
 
 
 def cv(
@@ -65,12 +66,11 @@ def cv(
     about |= {"seed": training.seed, "rows": count}
     output.print_scores(title, result, verdict, about if as_json else None)
     if rows is not None:
-        with table_writer(rows, header) as write:
-            write(_columns(dataset, result, order))
+        write_table(rows, header, [_columns(dataset, result, order)])
     if report is not None:
         shares = _importances(method, key, dataset, np.atleast_2d(result.folds)[-1], groups)
-        with replacing(report, "w", encoding="utf-8") as file:
-            file.write(report_page(title, result, verdict, shares))
+        with replacing(report) as file:
+            file.write(report_page(title, result, verdict, shares).encode())
 
 
 def _header(dataset: Dataset, with_probabilities: bool) -> list[str]:
@@ -80,8 +80,8 @@ def _header(dataset: Dataset, with_probabilities: bool) -> list[str]:
     return ["row", *(f"true {name}" for name in labels), *labels, *checks]
 
 
-def _columns(dataset: Dataset, result: CrossValidation, order: Any) -> list[Any]:
-    """Give the columns that `--output` writes, from the first repeat, in the order of the file.
+def _columns(dataset: Dataset, result: CrossValidation, order: Any) -> Iterator[Any]:
+    """Yield the columns that `--output` writes, from the first repeat, in the order of the file.
 
     `order` has the place in the file of each row of the data set, or is None if they are the same.
     A row that was never held out, such as one that lacks a label, has only its truth.
@@ -94,12 +94,11 @@ def _columns(dataset: Dataset, result: CrossValidation, order: Any) -> list[Any]
         table[order[dataset.complete]] = values.reshape(-1, *dataset.y.shape)[0]
         return table
 
-    columns: list[Any] = [list(range(1, len(order) + 1))]
+    yield list(range(1, len(order) + 1))
     for labels in (dataset.labels[np.argsort(order)], in_file(result.predictions, -1)):
-        columns += [own.tolist() for own in dataset.schema.name_labels(labels).values()]
+        yield from (own.tolist() for own in dataset.schema.name_labels(labels).values())
     if result.leave_one_out is not None:
-        columns += map(output.with_blanks, in_file(result.leave_one_out, np.nan).T)
-    return columns
+        yield from map(output.with_blanks, in_file(result.leave_one_out, np.nan).T)
 
 
 def _importances(method: Method, key: jax.Array, data: Dataset, folds: Any, groups: Any) -> Any:

@@ -16,7 +16,7 @@ from slem_jax.persist.archive import load
 from slem_jax.tables.cells import Reading
 from slem_jax.tables.model import TableModel, as_table_model
 from slem_jax.tables.table import Table
-from slem_jax.tables.writers import for_copying, table_writer
+from slem_jax.tables.writers import for_copying, write_table
 
 
 @dataclasses.dataclass
@@ -84,9 +84,8 @@ def predict(
     if request.at_least is not None:
         score, _, share = request.at_least.partition("=")
         how["at_least"] = {score: options.number("--at-least SCORE=SHARE", share)}
-    with table_writer(request.output, header) as write:
-        for table, reading in source.rows_for(model):
-            write(list(request.columns(model, table, reading, how)))
+    pieces = (request.columns(model, *piece, how) for piece in source.rows_for(model))
+    write_table(request.output, header, pieces)
 
 
 def _set_item(name: Any) -> str:

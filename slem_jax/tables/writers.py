@@ -7,12 +7,14 @@ import contextlib
 import csv
 import datetime
 import io
+import itertools
 import os
 import secrets
 import shutil
 import sys
+import types
 import zipfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import IO, Any
 
@@ -23,8 +25,8 @@ from slem_jax.tables.limits import QUOTED
 from slem_jax.tables.readers import JSON, OTHER_FORMATS
 from slem_jax.tables.readers.text_files import COMPRESSED, kind_of, optional
 
-Write = Callable[[Sequence[Sequence[Any]]], None]
-"""A writer takes some more rows, as a sequence for each column."""
+Piece = Iterable[Sequence[Any]]
+"""A piece of a table holds some of its rows, as a sequence for each column."""
 
 SHEET_ROWS, SHEET_COLUMNS, SHEET_CELL = 2**20, 2**14, 32_767  # Excel's limits
 SHEET_NUMBER = 1e15  # Excel keeps 15 digits, so a longer number is written as text
@@ -42,16 +44,16 @@ def check_format(path: Path | None) -> None:
         optional("openpyxl", "writing a workbook")
 
 
-@contextlib.contextmanager
-def table_writer(path: Path | None, names: list[str]) -> Iterator[Write]:
-    """Write to a file, which is replaced only if all goes well; or write CSV to stdout."""
+def write_table(path: Path | None, names: list[str], pieces: Iterable[Piece]) -> None:
+    """Write one piece or more to a file, which is replaced only if all goes well.
+
+    Without a path, CSV goes to stdout.
+    """
     if path is None:
-        yield _delimited(sys.stdout, names, ",")
-        return
+        return _write_delimited(sys.stdout, names, pieces, ",")
     with replacing(path) as file, contextlib.ExitStack() as stack:
         if (kind := kind_of(path)) in (".xlsx", ".parquet"):
-            yield stack.enter_context((_workbook if kind == ".xlsx" else _parquet)(file, names))
-            return
+            return (_write_workbook if kind == ".xlsx" else _write_parquet)(file, names, pieces)
         stream, library = file, COMPRESSED.get(path.suffix.lower())
         if library is zipfile:
             archive = stack.enter_context(zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED))
@@ -60,11 +62,11 @@ def table_writer(path: Path | None, names: list[str]) -> Iterator[Write]:
             stream = stack.enter_context(library.open(file, "wb"))
         text = io.TextIOWrapper(stream, "utf-8", newline="")
         stack.callback(text.detach)
-        yield _delimited(text, names, "\t" if kind == ".tsv" else ",")
+        _write_delimited(text, names, pieces, "\t" if kind == ".tsv" else ",")
 
 
 def for_copying(cells: Any) -> Any:
-    """Return a column of an input in a form that `Write` copies faithfully, with its type."""
+    """Return a column of an input in a form that `write_table` copies faithfully, with its type."""
     if hasattr(cells.dtype, "pyarrow_dtype"):
         return cells.array.__arrow_array__()
     return cells.astype(object).where(cells.notna(), None).tolist()
@@ -79,20 +81,10 @@ def _values(column: Any) -> Sequence[Any]:
     return column.to_pylist()
 
 
-def _delimited(file: IO[str], names: list[str], separator: str) -> Write:
-    """Return a writer of CSV or TSV, which puts the header before its first rows."""
-
-    class Lines:
-        """This file ends rows in a newline, while the csv module ends them in CRLF.
-
-        The module quotes a lone carriage return only if its line ending has one.
-        """
-
-        def write(self, line: str) -> None:
-            """Write one row, with a newline in place of its CRLF."""
-            file.write(line[:-2] + "\n")
-
-    writer, header = csv.writer(Lines(), delimiter=separator), [map(inert, names)]
+def _write_delimited(
+    file: IO[str], names: list[str], pieces: Iterable[Piece], separator: str
+) -> None:
+    """Write CSV or TSV."""
 
     def cells(column: Sequence[Any]) -> Any:
         """Spell a column's cells, with six digits for float32 and no live formula."""
@@ -100,24 +92,20 @@ def _delimited(file: IO[str], names: list[str], separator: str) -> Write:
             return np.char.mod("%.6g", column)
         return map(inert, _values(column))
 
-    def write(columns: Sequence[Sequence[Any]]) -> None:
-        """Write some more rows."""
-        writer.writerows(header)  # only now, so that a refused input prints nothing
-        header.clear()
-        writer.writerows(zip(*map(cells, columns)))
+    rows = itertools.chain.from_iterable(zip(*map(cells, piece)) for piece in pieces)
+    first = list(itertools.islice(rows, 1))  # ahead of the header, so that a refusal prints nothing
+    # The csv module quotes a lone carriage return only if its rows end in CRLF. Ours end in LF.
+    lines = types.SimpleNamespace(write=lambda line: file.write(line[:-2] + "\n"))
+    writer = csv.writer(lines, delimiter=separator)
+    writer.writerows(itertools.chain([map(inert, names)], first, rows))
 
-    return write
 
-
-@contextlib.contextmanager
-def _parquet(file: IO[bytes], names: list[str]) -> Iterator[Write]:
-    """Give a writer of Parquet, and close the file afterwards."""
+def _write_parquet(file: IO[bytes], names: list[str], pieces: Iterable[Piece]) -> None:
+    """Write Parquet, with a row group for each piece."""
     import pyarrow as arrow
     from pyarrow import parquet
 
-    writer: Any = None
-
-    def typed(column: Sequence[Any], kind: Any) -> Any:
+    def typed(column: Sequence[Any], kind: Any = None) -> Any:
         """Convert a column to the type that the first piece fixed. Mixed values become text."""
         if isinstance(column, arrow.Array | arrow.ChunkedArray):
             return column
@@ -127,23 +115,20 @@ def _parquet(file: IO[bytes], names: list[str]) -> Iterator[Write]:
                     return array
         return arrow.array([None if v is None else str(v) for v in column], arrow.string())
 
-    def write(columns: Sequence[Sequence[Any]]) -> None:
-        """Write some more rows, as one row group."""
-        nonlocal writer
-        kinds = writer.schema.types if writer else [None] * len(names)
-        table = arrow.Table.from_arrays(list(map(typed, columns, kinds)), names)
-        writer = writer or stack.enter_context(parquet.ParquetWriter(file, table.schema))
-        writer.write_table(table)
-
-    with contextlib.ExitStack() as stack:
-        yield write
+    rest = iter(pieces)
+    first = arrow.table(list(map(typed, next(rest))), names)
+    with parquet.ParquetWriter(file, first.schema) as writer:
+        writer.write_table(first)
+        del first  # so that only one piece is held at a time
+        for piece in rest:
+            writer.write_table(arrow.table(list(map(typed, piece, writer.schema.types)), names))
 
 
-@contextlib.contextmanager
-def _workbook(file: IO[bytes], names: list[str]) -> Iterator[Write]:
-    """Give a writer of one sheet, and save the workbook afterwards."""
-    openpyxl = optional("openpyxl", "writing .xlsx")
-    book, count = openpyxl.Workbook(write_only=True), 0
+def _write_workbook(file: IO[bytes], names: list[str], pieces: Iterable[Piece]) -> None:
+    """Write a workbook of one sheet, unless a sheet cannot hold the table."""
+    import openpyxl
+
+    book = openpyxl.Workbook(write_only=True)
     sheet, remedy = book.create_sheet("predictions"), "write .csv or .parquet instead"
 
     def cell(value: Any) -> Any:
@@ -160,18 +145,14 @@ def _workbook(file: IO[bytes], names: list[str]) -> Iterator[Write]:
         made.data_type = "s"  # never a formula
         return made
 
-    def write(columns: Sequence[Sequence[Any]]) -> None:
-        """Append some more rows, unless the sheet cannot hold them."""
-        nonlocal count
-        count += len(columns[0])
-        if count > SHEET_ROWS or len(columns) > SHEET_COLUMNS:
-            raise ValueError(f"a sheet holds {SHEET_ROWS:,} rows of {SHEET_COLUMNS:,}; {remedy}")
-        for row in zip(*map(_values, columns)):
-            sheet.append(list(map(cell, row)))
-
+    rows = itertools.chain.from_iterable(zip(*map(_values, piece)) for piece in pieces)
     try:
-        write([[name] for name in names])
-        yield write
+        for count, row in enumerate(itertools.chain([names], rows), 1):
+            if count > SHEET_ROWS or len(row) > SHEET_COLUMNS:
+                raise ValueError(
+                    f"a sheet holds {SHEET_ROWS:,} rows of {SHEET_COLUMNS:,}; {remedy}"
+                )
+            sheet.append(list(map(cell, row)))
     finally:
         book.save(file)  # which also removes openpyxl's own scratch file
 
@@ -193,16 +174,16 @@ def check_writable(path: str | os.PathLike[str]) -> Path:
 
 
 @contextlib.contextmanager
-def replacing(path: str | os.PathLike[str], mode: str = "wb", **options: Any) -> Iterator[IO[Any]]:
+def replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
     """Write beside `path` and swap the result in, so that a crash leaves the old file whole."""
     target = check_writable(path)
     if target.exists() and not target.is_file():  # a pipe or a device must not be replaced
-        with target.open(mode, **options) as file:
+        with target.open("wb") as file:
             yield file
         return
     draft = target.with_name(f".{target.name[:60]}.{secrets.token_hex(4)}.tmp")
     try:
-        with draft.open(mode, **options) as file:
+        with draft.open("wb") as file:
             yield file
             file.flush()
             os.fsync(file.fileno())
