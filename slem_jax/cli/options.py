@@ -41,9 +41,9 @@ from slem_jax.tables.readers import ENCODING, File
 from slem_jax.tables.reading import (
     build_dataset,
     make_spelling,
+    open_table,
     read_dataset,
     read_rules,
-    split_options,
 )
 from slem_jax.tables.table import Table, place
 
@@ -143,7 +143,7 @@ class Source:
                 raise ValueError(f"{self.data} does not have the features of the model")
             pieces = iter([Table.of(dataset.to_frame())])
         else:
-            file = File.at(self.table, self.encoding, self.sheet)
+            file = File(self.table, self.encoding, self.sheet)
             pieces = file.read([c.name for c in schema.columns], streaming=True, keep_empty=True)
         for piece in pieces:
             yield from ((part, reading) for part in piece.split(chunk_rows(schema.spans[-1].stop)))
@@ -185,9 +185,8 @@ class Labelled(Source):
         if self.table is None:
             raise ValueError(f"{self.data} fixes its own columns; to name any, give a table's file")
         options = self._options()
-        file = File.at(self.table, options.pop("encoding", ENCODING), options.pop("sheet", None))
-        labels = options.pop("labels", PENGUIN_LABELS if self.is_benchmark else None)
-        roles, spelling = split_options(labels, options)
+        options.setdefault("labels", PENGUIN_LABELS if self.is_benchmark else None)
+        file, roles, spelling = open_table(self.table, **options)
         pieces = list(file.read(roles.labels))
         pieces[0].require(apart, "given to split by")
         for column in {*apart} & {*(roles.labels or pieces[0].labels)}:

@@ -92,7 +92,7 @@ def _load(name: str) -> Dataset:
     paths = [fetch(file) for file in FILES[name]]
     if paths[0].suffix == ".mat":
         return read_dataset(paths[0])
-    parts = [table for path in paths if path.suffix == ".arff" for table in File.at(path).read()]
+    parts = [table for path in paths if path.suffix == ".arff" for table in File(path).read()]
     if name in _CUT_INTO:
         frame = parts[0].frame
         parts[0].labels = tuple(frame.columns[-_CUT_TARGETS:])

@@ -85,7 +85,7 @@ def read_dataset(
         report_unused(encoding=encoding != ENCODING, sheet=sheet)
         check_size(len(source), source.shape[1], "the table")
         return build_dataset([Table.of(source)], "the table", roles, spelling)
-    file = File.at(source, encoding, sheet)
+    file = File(source, encoding, sheet)
     if file.format != ".mat":
         return build_dataset(list(file.read(roles.labels)), file.name, roles, spelling)
     if dataclasses.replace(roles, rules=()) != Roles():
@@ -94,14 +94,7 @@ def read_dataset(
     return read_matlab(file.path).with_rules(rules)
 
 
-def read_batches(
-    path: Any,
-    labels: OneOrMore,
-    *,
-    encoding: str = ENCODING,
-    sheet: str | None = None,
-    **options: Any,
-) -> Batches:
+def read_batches(path: Any, labels: OneOrMore, **options: Any) -> Batches:
     """Read a Parquet or CSV file of any length, piece by piece, for `fit`.
 
     One pass over the file types the columns, just as `read_dataset` types them. Text is not
@@ -110,9 +103,7 @@ def read_batches(
     Args:
         path: The path of the file, or of a folder of Parquet parts.
         labels: The columns to predict.
-        encoding: The file's text encoding.
-        sheet: The name of a workbook's sheet, where several hold the table.
-        **options: The other keyword arguments of `read_dataset`.
+        **options: The keyword arguments of `read_dataset`, such as `ignore`, `encoding` or `sheet`.
 
     Returns:
         `Batches` that read the file again on each pass. A batch of b rows has features (b, d),
@@ -123,8 +114,7 @@ def read_batches(
     >>> sj.fit(sj.SLEM(regressor=sj.LinearRidge()), key, batches).label_names
     ('species', 'sex')
     """
-    roles, spelling = split_options(labels, options)
-    file = File.at(path, encoding, sheet)
+    file, roles, spelling = open_table(path, labels=labels, **options)
     pieces = functools.partial(file.read, roles.labels, streaming=True)
     schema, passes = _learn(pieces(), file.name, roles, spelling), itertools.count()
     schema.require_features()
@@ -189,11 +179,13 @@ def _read_rows(table: Table, schema: Schema, reading: Reading, name: str) -> tup
     return [np.concatenate(pair)[places] for pair in zip(values, blanks)], y
 
 
-def split_options(labels: Any, options: Mapping[str, Any]) -> tuple[Roles, Spelling]:
-    """Check `read_dataset`'s options about columns and about cells, given by name."""
-    of_cells = {name: value for name, value in options.items() if name in vars(Spelling())}
-    of_columns = {name: value for name, value in options.items() if name not in of_cells}
-    return Roles(labels, **of_columns), make_spelling(**of_cells)
+def open_table(
+    path: Any, encoding: str = ENCODING, sheet: str | None = None, **options: Any
+) -> tuple[File, Roles, Spelling]:
+    """Check `read_dataset`'s arguments, and sort them by file, columns and cells."""
+    of_cells = {name: options.pop(name) for name in vars(Spelling()) if name in options}
+    roles, spelling = Roles(**options), make_spelling(**of_cells)
+    return File(path, encoding, sheet), roles, spelling
 
 
 def make_spelling(
@@ -209,7 +201,7 @@ def make_spelling(
 def read_rules(path: Path, encoding: str) -> list[Rule]:
     """Make a rule of each row of a table: its classes never go together. A blank is any class."""
     rules = []
-    for table in File.at(path, encoding).read():
+    for table in File(path, encoding).read():
         table.require(table.names, "a label in a rule")
         for row, cells in enumerate(table.frame.astype(object).fillna("").to_dict("records")):
             if classes := {name: tidy(cell) for name, cell in cells.items() if tidy(cell) != ""}:

@@ -23,7 +23,7 @@ import numpy as np
 from slem_jax.tables.cells import inert
 from slem_jax.tables.limits import QUOTED
 from slem_jax.tables.readers import JSON, OTHER_FORMATS
-from slem_jax.tables.readers.text_files import COMPRESSED, kind_of, optional
+from slem_jax.tables.readers.text_files import COMPRESSED, kind_of, require_openpyxl
 
 Piece = Iterable[Sequence[Any]]
 """A piece of a table holds some of its rows, as a sequence for each column."""
@@ -41,7 +41,7 @@ def check_format(path: Path | None) -> None:
     if kind in (*OTHER_FORMATS, *JSON, ".arff", ".mat") or packed:
         raise ValueError(f"cannot write {path}; name a .csv, .tsv, .csv.gz, .xlsx or .parquet file")
     if kind == ".xlsx":
-        optional("openpyxl", "writing a workbook")
+        require_openpyxl("writing a workbook")
 
 
 def write_table(path: Path | None, names: list[str], pieces: Iterable[Piece]) -> None:

@@ -1,6 +1,5 @@
 """This package finds a file's format, and reads it into tables of uninterpreted cells."""
 
-import dataclasses
 import json
 import os
 from collections.abc import Collection, Iterator
@@ -9,7 +8,7 @@ from typing import Any
 
 from slem_jax.core.notices import listing, notify
 from slem_jax.tables.limits import check_size
-from slem_jax.tables.readers.text_files import kind_of, numbered_lines, open_text, unpacked
+from slem_jax.tables.readers.text_files import kind_of, numbered_lines, require_openpyxl, unpacked
 from slem_jax.tables.table import Table
 
 ENCODING = "utf-8-sig"  # UTF-8, with or without a byte-order mark
@@ -18,17 +17,15 @@ JSON, WORKBOOKS = (".jsonl", ".ndjson", ".json"), (".xlsx", ".xlsm")
 _PARQUET_MARK = b"PAR1"  # at both ends of the file
 
 
-@dataclasses.dataclass(frozen=True)
 class File:
-    """This file or folder holds a table. `format` is the suffix that stands for its format."""
+    """This file or folder holds a table.
 
-    path: Path
-    format: str
-    encoding: str
-    sheet: str | None
+    Attributes:
+        name: The file's name without its suffixes.
+        format: The suffix that stands for its format.
+    """
 
-    @classmethod
-    def at(cls, source: Any, encoding: str = ENCODING, sheet: str | None = None) -> "File":
+    def __init__(self, source: Any, encoding: str = ENCODING, sheet: str | None = None) -> None:
         """Find a file in a format that we read, and name the options that it has no use for."""
         if not isinstance(source, str | os.PathLike):
             raise TypeError(f"expected a DataFrame or a path, not {type(source).__name__}")
@@ -40,12 +37,8 @@ class File:
         is_text = kind not in (".parquet", ".mat", *WORKBOOKS)
         has_sheets = kind in WORKBOOKS
         report_unused(encoding=encoding != ENCODING and not is_text, sheet=sheet and not has_sheets)
-        return cls(path, kind, encoding, sheet)
-
-    @property
-    def name(self) -> str:
-        """This is the file's name without its suffixes."""
-        return unpacked(self.path).stem
+        self.path, self.name, self.format = path, unpacked(path).stem, kind
+        self.encoding, self.sheet = encoding, sheet
 
     def read(
         self, wanted: Collection[str] = (), streaming: bool = False, keep_empty: bool = False
@@ -59,13 +52,16 @@ class File:
             keep_empty: Whether rows whose cells are all empty keep their place.
         """
         # The readers import pandas and Arrow, which `import slem_jax` must not wait for.
-        from slem_jax.tables.readers import arff, parquet, workbook
+        from slem_jax.tables.readers import arff, parquet
         from slem_jax.tables.readers.delimited import read_delimited
 
         if self.format == ".parquet":
             yield from parquet.read_parquet(self.path, streaming)
         elif self.format in WORKBOOKS:
-            yield workbook.read_workbook(self.path, self.sheet, wanted, keep_empty)
+            require_openpyxl("reading a workbook")
+            from slem_jax.tables.readers.workbook import read_workbook
+
+            yield read_workbook(self.path, self.sheet, wanted, keep_empty)
         elif self.format == ".arff":
             yield arff.read_arff(self.path, self.encoding)
         elif self.format in JSON:
@@ -89,17 +85,16 @@ def _read_json_lines(path: Path, encoding: str) -> Table:
     import pandas as pd
 
     rows, keys = {}, set[str]()
-    with open_text(path, encoding) as file:
-        for number, line in numbered_lines(file, path):
-            try:
-                rows[number] = json.loads(line)
-                keys.update(rows[number].keys())
-            except (ValueError, AttributeError, RecursionError):
-                raise ValueError(
-                    f"{path}, line {number} is not one JSON object; write a row on each line, as "
-                    "to_json(orient='records', lines=True) does"
-                ) from None
-            check_size(len(rows), len(keys), str(path))
+    for number, line in numbered_lines(path, encoding):
+        try:
+            rows[number] = json.loads(line)
+            keys.update(rows[number].keys())
+        except (ValueError, AttributeError, RecursionError):
+            raise ValueError(
+                f"{path}, line {number} is not one JSON object; write a row on each line, as "
+                "to_json(orient='records', lines=True) does"
+            ) from None
+        check_size(len(rows), len(keys), str(path))
     if not rows:
         raise ValueError(f"{path} is empty")
     return Table.of(pd.DataFrame(rows.values(), pd.Index(rows, name="line"), dtype=object))

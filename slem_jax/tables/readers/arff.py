@@ -15,7 +15,7 @@ import pandas as pd
 
 from slem_jax.tables.cells import tidy
 from slem_jax.tables.limits import QUOTED, check_size
-from slem_jax.tables.readers.text_files import numbered_lines, open_text, unpacked
+from slem_jax.tables.readers.text_files import numbered_lines, unpacked
 from slem_jax.tables.table import Table, reachable
 
 _TOKEN = re.compile(r"""'(?:\\.|[^'\\])*+'|"(?:\\.|[^"\\])*+"|%.*|[{}'"]|[^\s,{}%'"][^\s,{}%]*""")
@@ -86,23 +86,21 @@ def _java_date(text: str, pattern: str) -> datetime.datetime:
 
 def read_arff(path: Path, encoding: str) -> Table:
     """Read the file's table, with the labels and the rows' weights that it gives."""
-    with open_text(path, encoding) as file:
-        lines = _lines(file, path)
-        relation, attributes = _header(lines, path)
-        places = array.array("q")  # the rows are counted before any is held
-        for number, _ in lines:
-            places.append(number)
-            check_size(len(places), len(attributes), str(path))
+    lines = _lines(path, encoding)
+    relation, attributes = _header(lines, path)
+    places = array.array("q")  # the rows are counted before any is held
+    for number, _ in lines:
+        places.append(number)
+        check_size(len(places), len(attributes), str(path))
     # What a sparse row leaves out is 0, which for a nominal attribute is its first value.
     numbers, weights = np.zeros((len(places), len(attributes)), order="F"), np.ones(len(places))
-    with open_text(path, encoding) as file:
-        lines = _lines(file, path)
-        _header(lines, path)
-        for row, (number, line) in enumerate(lines):
-            try:
-                weights[row] = _read_row(line, attributes, numbers[row])
-            except ValueError as error:
-                raise ValueError(f"{path} is not valid ARFF: {error}, at line {number}") from error
+    lines = _lines(path, encoding)
+    _header(lines, path)
+    for row, (number, line) in enumerate(lines):
+        try:
+            weights[row] = _read_row(line, attributes, numbers[row])
+        except ValueError as error:
+            raise ValueError(f"{path} is not valid ARFF: {error}, at line {number}") from error
     columns = itertools.chain(*map(_Attribute.columns, attributes, numbers.T))
     frame = pd.concat(columns, axis=1).set_axis(pd.Index(np.array(places), name="line"))
     parents = {node: above for own in attributes for node, above in own.nodes.items()}
@@ -110,9 +108,9 @@ def read_arff(path: Path, encoding: str) -> Table:
     return Table(frame, None, labels, weights if any(weights != 1) else None, parents)
 
 
-def _lines(file: Any, path: Path) -> Iterator[tuple[int, str]]:
+def _lines(path: Path, encoding: str) -> Iterator[tuple[int, str]]:
     """Yield each line that is neither blank nor a comment, after its number."""
-    return ((number, line) for number, line in numbered_lines(file, path) if line[0] != "%")
+    return ((number, line) for number, line in numbered_lines(path, encoding) if line[0] != "%")
 
 
 def _tokens(line: str) -> list[str]:

@@ -1,4 +1,4 @@
-"""This module opens text files, which may be compressed, and imports optional packages."""
+"""This module opens text files, which may be compressed, and checks for openpyxl."""
 
 import bz2
 import contextlib
@@ -63,11 +63,12 @@ def next_line(file: IO[str], path: Path, number: Any) -> str:
     return line
 
 
-def numbered_lines(file: IO[str], path: Path) -> Iterator[tuple[int, str]]:
-    """Yield each line that is not blank, without its padding, after its number."""
-    numbered = ((number, next_line(file, path, number)) for number in itertools.count(1))
-    lines = itertools.takewhile(lambda pair: pair[1], numbered)
-    return ((number, line.strip()) for number, line in lines if not line.isspace())
+def numbered_lines(path: Path, encoding: str) -> Iterator[tuple[int, str]]:
+    """Yield each line of a file that is not blank, without its padding, after its number."""
+    with open_text(path, encoding) as file:
+        numbered = ((number, next_line(file, path, number)) for number in itertools.count(1))
+        lines = itertools.takewhile(lambda pair: pair[1], numbered)
+        yield from ((number, line.strip()) for number, line in lines if not line.isspace())
 
 
 def _only_member(archive: zipfile.ZipFile, path: Path) -> IO[bytes]:
@@ -85,10 +86,10 @@ class MissingPackageError(ImportError):
     """An optional package is not installed. The message gives the command."""
 
 
-def optional(module: str, purpose: str) -> Any:
-    """Import an optional package, or say how to install it for this purpose."""
+def require_openpyxl(purpose: str) -> None:
+    """Say how to install openpyxl for this purpose, unless it is there."""
     try:
-        return importlib.import_module(module)
+        importlib.import_module("openpyxl")
     except ImportError as error:
-        advice = f"{purpose} needs the package {module}: pip install {module}"
+        advice = f"{purpose} needs the package openpyxl: pip install openpyxl"
         raise MissingPackageError(advice) from error

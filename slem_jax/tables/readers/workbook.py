@@ -9,13 +9,13 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
+import openpyxl
 import pandas as pd
 
 from slem_jax.core.devices import format_bytes
 from slem_jax.core.notices import listing, notify
 from slem_jax.tables.cells import option, unescaped
 from slem_jax.tables.limits import MAX_WORKBOOK, check_packing, check_size
-from slem_jax.tables.readers.text_files import optional
 from slem_jax.tables.table import HEAD_ROWS, Table, column_name, find_header, header_names
 
 _MOST_PADDING = 2**23  # cells in empty rows, unnamed columns or merged ranges
@@ -27,8 +27,8 @@ def read_workbook(
     path: Path, title: str | None, wanted: Collection[str], keep_empty: bool
 ) -> Table:
     """Read the sheet of this title, or else the one that holds the table. See `File.read`."""
-    with _reading(path) as openpyxl:
-        has_formulas, doubtful = _inspect(path, openpyxl)
+    with _reading(path):
+        has_formulas, doubtful = _inspect(path)
         book = openpyxl.load_workbook(path, data_only=True, keep_links=False)
         sheet = _choose_sheet(book, title, wanted, path)
         head = _head(sheet)
@@ -44,13 +44,12 @@ def read_workbook(
 
 
 @contextlib.contextmanager
-def _reading(path: Path) -> Iterator[Any]:
-    """Give openpyxl, and turn its dozen types of error into one that names the file."""
-    openpyxl = optional("openpyxl", "reading a workbook")
+def _reading(path: Path) -> Iterator[None]:
+    """Turn openpyxl's dozen types of error into one that names the file."""
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", module="openpyxl")  # of styles and extensions
-            yield openpyxl
+            yield
     except Exception as error:
         if isinstance(error, PermissionError) or str(error).startswith((str(path), path.name)):
             raise  # it names its own cause, as our refusals do
@@ -60,7 +59,7 @@ def _reading(path: Path) -> Iterator[Any]:
         ) from error
 
 
-def _inspect(path: Path, openpyxl: Any) -> tuple[bool, bool]:
+def _inspect(path: Path) -> tuple[bool, bool]:
     """Refuse a workbook that openpyxl would take too much memory for.
 
     Also tell whether it has formulas, and whether its program asks for them to be calculated on
