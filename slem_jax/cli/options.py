@@ -147,7 +147,7 @@ class Source:
             pieces = file.read([c.name for c in schema.columns], streaming=True, keep_empty=True)
         for piece in pieces:
             yield from ((part, reading) for part in piece.split(chunk_rows(schema.spans[-1].stop)))
-        reading.tally.report()
+        reading.report()
 
 
 @dataclasses.dataclass

@@ -53,7 +53,7 @@ class Request:
             known = schema.read_known(dataclasses.replace(table, frame=table.frame[given]), reading)
         labels = np.asarray(prediction.predict(model.inner, x, known=known, **how))
         declined = labels[:, 0] < 0
-        reading.tally.add("leaving blank", {"the rows too unsure to promise": int(declined.sum())})
+        reading.tally("leaving blank", {"the rows too unsure to promise": int(declined.sum())})
         yield from (own.tolist() for own in schema.name_labels(labels).values())
         if self.proba:
             joint = prediction.predict_joint(model.inner, x, known=known)

@@ -7,7 +7,6 @@ the state of a pass over a table, and words the advice that errors give.
 from __future__ import annotations
 
 import ast
-import collections
 import contextlib
 import contextvars
 import dataclasses
@@ -17,6 +16,7 @@ import functools
 import re
 import sys
 import unicodedata
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -161,14 +161,24 @@ class Spelling:
     separator: str | None = None
 
 
-class Tally:
-    """A tally counts the rows that each item of a notice concerns, over all pieces of a table."""
+@dataclasses.dataclass
+class Reading:
+    """A reading carries the state of one pass over a table from each piece to the next.
 
-    def __init__(self) -> None:
-        """Start with no notices."""
-        self.counts: dict[str, collections.Counter] = collections.defaultdict(collections.Counter)
+    Attributes:
+        decimal: The table's decimal mark, once the user has given it or its cells have proved it.
+        separator: The separator of a delimited file.
+        shown: The decimal mark or the order of dates that each column has shown so far.
+        counts: For each notice to give at the end, the rows that each of its items concerns.
+    """
 
-    def add(self, notice: str, items: Mapping[str, int]) -> None:
+    spelling: Spelling
+    decimal: str | None = None
+    separator: str | None = None
+    shown: dict[str, str] = dataclasses.field(default_factory=dict)
+    counts: dict[str, Counter] = dataclasses.field(default_factory=lambda: defaultdict(Counter))
+
+    def tally(self, notice: str, items: Mapping[str, int]) -> None:
         """Add some rows to the count of each of a notice's items."""
         for item, count in items.items():
             if count:
@@ -182,29 +192,6 @@ class Tally:
             total = f"; {counts.total():,} cells in all" if len(items) > 1 else ""
             notify(f"{notice} {listing(items)}{total}")
 
-
-@dataclasses.dataclass
-class Reading:
-    """A reading carries the state of one pass over a table from each piece to the next.
-
-    Attributes:
-        decimal: The table's decimal mark, once the user has given it or its cells have proved it.
-        separator: The separator of a delimited file.
-        shown: The decimal mark or the order of dates that each column has shown so far.
-        tally: What there is to report at the end.
-    """
-
-    spelling: Spelling
-    decimal: str | None = None
-    separator: str | None = None
-    shown: dict[str, str] = dataclasses.field(default_factory=dict)
-    tally: Tally = dataclasses.field(default_factory=Tally)
-
-    def prove_mark(self, values: Iterable[object]) -> None:
-        """Settle the table's decimal mark, if it is still open and these cells prove one."""
-        if self.decimal is None and not self.shown:
-            self.decimal = _proved_mark(values)
-
     def mark_of(self, name: str, values: list) -> str | None:
         """Return the decimal mark of a column with these distinct cells, or None if it is open.
 
@@ -212,7 +199,7 @@ class Reading:
         a training file with the same separator. Those two then hold for the column's later pieces.
         """
         alike = self.separator in (None, self.spelling.separator)
-        mark = self.decimal or self.shown.get(name) or _proved_mark(values)
+        mark = self.decimal or self.shown.get(name) or proved_mark(values)
         if not mark and alike and any({".", ","} & set(v) for v in values if isinstance(v, str)):
             mark = self.spelling.decimal
         return mark and self.shown.setdefault(name, mark)
@@ -314,7 +301,7 @@ def numbers_among(values: Iterable[object]) -> np.ndarray:
     return np.array([to_number(v) or to_number(v, ",") or 0 for v in values if is_number(v)])
 
 
-def _proved_mark(values: Iterable[object]) -> str | None:
+def proved_mark(values: Iterable[object]) -> str | None:
     """Return the decimal mark that some of these values prove, unless others prove the other.
 
     `1,234` proves neither.

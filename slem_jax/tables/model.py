@@ -73,7 +73,7 @@ class TableModel(Named):
         if not is_frame(x):
             x, reading = self._from_array(as_array(self.inner.accept(x), "x")), Reading(Spelling())
             self._count_far(x, reading)
-            reading.tally.report()
+            reading.report()
             return x
         flat = with_flat_columns(x)  # whose names match only if the model takes probabilities
         return read_frame(self.code, flat if self.feature_names[0] in flat else x, self.schema)
@@ -83,7 +83,7 @@ class TableModel(Named):
 
         Args:
             table: The n rows, with a column for each of the model's features.
-            reading: How the cells are spelt, and the tally that collects any notices.
+            reading: How the cells are spelt, and the notices that have been counted so far.
         """
         x = self.schema.code(self.schema.read_features(table, reading))
         self._count_far(x, reading)
@@ -102,7 +102,7 @@ class TableModel(Named):
         counts = np.where(outside > max(len(x) / 2, MANY_OUTSIDE), outside, far)
         for column, span in zip(self.schema.columns, self.schema.spans) if counts.any() else ():
             if isinstance(column, Number | Vector):
-                reading.tally.add(_FAR_OUT, {repr(column.name): int(counts[span].max())})
+                reading.tally(_FAR_OUT, {repr(column.name): int(counts[span].max())})
 
     def _from_array(self, x: Any) -> Any:
         """Turn an array like `data.x`, which may be traced, into the inner model's input.
@@ -220,5 +220,5 @@ def read_frame(read: Callable[[Table, Reading], Any], frame: Any, schema: Schema
     reading = Reading(schema.spelling)
     with without_options():
         found = read(Table.of(frame), reading)
-    reading.tally.report()
+    reading.report()
     return found

@@ -133,7 +133,7 @@ def read_batches(path: Any, labels: OneOrMore, **options: Any) -> Batches:
                 weights = (y >= 0).any(axis=1) * (1.0 if table.weights is None else table.weights)
                 yield schema.code(values), y, weights
         if next(passes) == 0:  # every pass finds the same
-            reading.tally.report()
+            reading.report()
 
     return TableBatches(source, schema.space, schema=schema)
 
@@ -143,7 +143,7 @@ def build_dataset(pieces: list[Table], name: str, roles: Roles, spelling: Spelli
     schema = _learn(pieces, name, roles, spelling)
     reading = Reading(schema.spelling, schema.spelling.decimal)
     values, labels = zip(*(_read_rows(piece, schema, reading, name) for piece in pieces))
-    reading.tally.report()
+    reading.report()
     columns = [np.concatenate(parts) for parts in zip(*values)]
     return Dataset(name, columns, np.concatenate(labels), schema, weights=pieces[0].weights)
 
@@ -167,9 +167,9 @@ def _read_rows(table: Table, schema: Schema, reading: Reading, name: str) -> tup
     y[y >= np.array(schema.space.classes)] = -1  # a word for "missing" that a source declared
     check_rules(schema.space, y, name, functools.partial(place, table.frame))
     some = (y >= 0).any(axis=1)
-    reading.tally.add("dropping", {"the rows that have no label": int(np.sum(~some))})
+    reading.tally("dropping", {"the rows that have no label": int(np.sum(~some))})
     lacking = dict(zip(map(repr, schema.names.labels), np.sum(y[some] < 0, axis=0)))
-    reading.tally.add(_PARTLY_LABELLED, lacking)
+    reading.tally(_PARTLY_LABELLED, lacking)
     if some.all():
         return schema.read_features(table, reading), y
     # A row with no label is not read, since it may be a note. It keeps its place, as a gap.

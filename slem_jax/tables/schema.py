@@ -21,6 +21,7 @@ from slem_jax.tables.cells import (
     distinct,
     identity,
     missing_test,
+    proved_mark,
     spread,
 )
 from slem_jax.tables.columns import Column
@@ -137,12 +138,14 @@ class Schema:
         """Return the values of each feature column of a table, which are matched by name."""
         table.require([column.name for column in self.columns], "a feature of the model")
         reading.separator = table.separator
-        numbers = (table[column.name] for column in self.columns if isinstance(column, Number))
-        reading.prove_mark(cell for own in numbers for cell in own.array[:_PROOF_ROWS].tolist())
+        if reading.decimal is None and not reading.shown:
+            numbers = (table[column.name] for column in self.columns if isinstance(column, Number))
+            cells = (cell for own in numbers for cell in own.array[:_PROOF_ROWS].tolist())
+            reading.decimal = proved_mark(cells)
         values = [column.read(table[column.name], reading) for column in self.columns]
         for column, own in zip(self.columns, values):
             first = own if own.ndim == 1 else own[:, 0]
-            reading.tally.add(_IMPUTING, {repr(column.name): int(np.isnan(first).sum())})
+            reading.tally(_IMPUTING, {repr(column.name): int(np.isnan(first).sum())})
         return values
 
     def code(self, values: Sequence[np.ndarray], for_model: bool = True) -> np.ndarray:

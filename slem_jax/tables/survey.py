@@ -20,7 +20,6 @@ from slem_jax.core.notices import listing, notify
 from slem_jax.tables import limits
 from slem_jax.tables.cells import (
     MISSING_IF_NUMERIC,
-    Reading,
     Spelling,
     as_list,
     caseless,
@@ -29,6 +28,7 @@ from slem_jax.tables.cells import (
     missing_test,
     numbers_among,
     option,
+    proved_mark,
     spelled,
     spread,
 )
@@ -170,10 +170,9 @@ def _learn_spelling(numeric: list[Profile], spelling: Spelling) -> Spelling:
     """Add what the numeric columns show: the decimal mark, and words such as "-" for a gap."""
     texts = [v for profile in numeric for v in profile.sample if isinstance(v, str)]
     words = MISSING_IF_NUMERIC.intersection(map(str.casefold, texts))
-    reading = Reading(spelling, spelling.decimal)
-    reading.prove_mark(texts)
+    decimal = spelling.decimal or proved_mark(texts)
     missing = (*spelling.missing, *sorted(words))
-    return dataclasses.replace(spelling, missing=missing, decimal=reading.decimal)
+    return dataclasses.replace(spelling, missing=missing, decimal=decimal)
 
 
 def _feature(profile: Profile, numeric: bool, roles: Roles, spelling: Spelling) -> Column | str:

@@ -33,9 +33,9 @@ class Column(abc.ABC):
     coarse = False
 
     @property
-    @abc.abstractmethod
     def coded_names(self) -> tuple[str, ...]:
-        """These are the names of the columns of numbers that stand for this one."""
+        """These name the columns of numbers that stand for this one. By default it is its own."""
+        return (self.name,)
 
     @property
     def items(self) -> Items | None:

@@ -109,7 +109,7 @@ class Category(Levelled):
         is_missing, size = missing_test(reading.spelling), len(self.levels)
         if new := [i for i, place in enumerate(found) if place < 0 and not is_missing(values[i])]:
             found[new], rows = size, np.bincount(codes[codes >= 0], minlength=len(values))
-            reading.tally.add(notice, {repr(values[index]): rows[index] for index in new})
+            reading.tally(notice, {repr(values[index]): rows[index] for index in new})
         return spread(found, codes, -1, np.int32)
 
     def read(self, cells: pd.Series, reading: Reading) -> np.ndarray:

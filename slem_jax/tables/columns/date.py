@@ -149,7 +149,7 @@ class Date(Column):
             remedy = f"correct them, or use {option('missing', str(values[bad.argmax()])[:QUOTED])}"
             refuse(bad, f"is no date or time, and nor are most of this column's cells; {remedy}")
         notice = f"column {self.name!r}: no date or time like the others, so imputed:"
-        reading.tally.add(notice, {repr(values[i])[:QUOTED]: rows[i] for i in np.flatnonzero(bad)})
+        reading.tally(notice, {repr(values[i])[:QUOTED]: rows[i] for i in np.flatnonzero(bad)})
         return np.append(seconds, np.nan)[codes]
 
     def _order(self, texts: pd.Series, reading: Reading) -> str | None:

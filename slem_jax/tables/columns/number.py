@@ -52,11 +52,6 @@ class Number(Column):
             return cls(name)
         return cls(name, float(middle), bool(rounds_away(known[0], known[-1])))
 
-    @property
-    def coded_names(self) -> tuple[str, ...]:
-        """The one column of numbers has this column's own name."""
-        return (self.name,)
-
     def read(self, cells: pd.Series, reading: Reading) -> np.ndarray:
         """Return each cell's number. Arrow reads the plain ones, and Python any others."""
         mark = reading.decimal or reading.shown.get(self.name)

@@ -116,7 +116,7 @@ class Tags(Levelled):
             else:
                 line[known] = 1
                 notice = f"column {self.name!r}: tags not seen in training, so left out:"
-                reading.tally.add(notice, {repr(i): rows for i in items if numbers[i] < 0})
+                reading.tally(notice, {repr(i): rows for i in items if numbers[i] < 0})
         return each[codes]
 
     def spell(self, values: np.ndarray) -> Any:
