@@ -95,17 +95,14 @@ class Tags(Levelled):
         tags = (spelled(item) for item in items if item is not None and item == item)
         return list(dict.fromkeys(filter(None, tags)))
 
-    def _numbers(self, items: list[str], spelling: Spelling) -> Mapping[str, int]:
-        """Map each of these items to its place among the levels, or to -1."""
-        return dict(zip(items, self.find(items, spelling)))
-
     def read(self, cells: pd.Series, reading: Reading) -> np.ndarray:
         """Return each cell's flags, or the numbers of its items. Unknown tags are left out."""
         width, is_missing = self.slots or len(self.levels), missing_test(reading.spelling)
         check_size(len(cells), width, f"column {self.name!r}, coded,")
         codes, values = distinct(cells)
         sets = [None if cell != "" and is_missing(cell) else self.split(cell) for cell in values]
-        numbers = self._numbers(list(set().union(*filter(None, sets))), reading.spelling)
+        seen = list(set().union(*filter(None, sets)))
+        numbers = dict(zip(seen, self.find(seen, reading.spelling).tolist()))
         each = np.full((len(sets) + 1, width), np.nan if self.slots else 0, np.float32)
         for line, items, rows in zip(each, sets, np.bincount(codes[codes >= 0])):
             known = [numbers[item] for item in items or () if numbers[item] >= 0]
@@ -151,10 +148,10 @@ class Text(Tags):
         words = words_of(cell)[:MOST_READ]
         return list(dict.fromkeys([*words, *map(" ".join, itertools.pairwise(words))]))
 
-    def _numbers(self, items: list[str], spelling: Spelling) -> Mapping[str, int]:
-        """Map each word or pair to its exact place in the vocabulary, or to -1."""
+    def find(self, values: list, spelling: Spelling) -> np.ndarray:
+        """Return each word's or pair's exact place in the vocabulary, or -1."""
         places = self.places(str)
-        return {item: places.get(item, -1) for item in items}
+        return np.array([places.get(value, -1) for value in values], int)
 
     def read(self, cells: pd.Series, reading: Reading) -> np.ndarray:
         """Return the numbers of each cell's items, unless a `garbled` model would misread it."""
