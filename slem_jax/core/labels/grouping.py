@@ -44,18 +44,8 @@ class Grouping:
     space: LabelSpace
     groups: Partition
     # A group's joint classes as packed int32 rows (hashable, so static), or None for all of them.
-    combinations: tuple[bytes | None, ...] = dataclasses.field(repr=False)
-
-    def __hash__(self) -> int:
-        return self._hash
-
-    @functools.cached_property
-    def _hash(self) -> int:
-        """Return the hash, which is cached since each jitted call asks for it.
-
-        It leaves out `combinations`, because bytes hash differently in each process.
-        """
-        return hash((self.space, self.groups))
+    # The hash leaves them out, because bytes hash differently in each process.
+    combinations: tuple[bytes | None, ...] = dataclasses.field(repr=False, hash=False)
 
     @functools.cached_property
     def is_plain(self) -> bool:
@@ -177,24 +167,19 @@ def make_grouping(
         )
     if space.rules:
         partition = _around_rules(space, partition)
-    tables = {unit.targets: unit.table for unit in space.solved.units}
-    large = [
-        len(group) > 1
-        and group not in tables
-        and math.prod(space.classes[target] for target in group) > MAX_PRODUCT
-        for group in partition
-    ]
-    if any(large):
+    tables = dict(space.solved.units)
+    unlisted = [group for group in partition if len(group) > 1 and group not in tables]
+    large = [g for g in unlisted if math.prod(space.classes[target] for target in g) > MAX_PRODUCT]
+    if large:
         if y is None or is_traced(y):
             raise NeedsRowsError(
-                f"group {partition[large.index(True)]} has too many joint classes to list them "
-                "all; outside jit, build make_grouping(space, groups, y) and pass that"
+                f"group {large[0]} has too many joint classes to list them all; "
+                "outside jit, build make_grouping(space, groups, y) and pass that"
             )
         if len(y) == 0:
             raise ValueError("a group with so many joint classes needs rows that have every label")
         y, _ = as_labels(y, space)
-    for group in itertools.compress(partition, large):
-        tables[group] = np.unique(y[:, group], axis=0)
+        tables |= {group: np.unique(y[:, group], axis=0) for group in large}
     combinations = tuple(_packed(tables[group]) if group in tables else None for group in partition)
     grouping = Grouping(space, partition, combinations)
     return without_forbidden(grouping, space)[0] if space.rules else grouping
@@ -211,7 +196,7 @@ def _around_rules(space: LabelSpace, partition: Partition) -> Partition:
         nodes = set(space.solved.forest.targets.tolist())
         others = (tuple(target for target in group if target not in nodes) for group in partition)
         partition = tuple(sorted([*filter(None, others), *zip(nodes)]))
-    for targets, _ in space.solved.units:
+    for targets in space.solved.units:
         linked = [group for group in partition if not set(group).isdisjoint(targets)]
         merged = tuple(sorted(itertools.chain(*linked)))
         partition = tuple(merged if g == linked[0] else g for g in partition if g not in linked[1:])
@@ -222,7 +207,7 @@ def holds_units(grouping: Grouping, space: LabelSpace) -> bool:
     """Tell whether each unit of the space's rules lies within one group."""
     if space.solved.forest is not None:
         return len(grouping.groups) == 1
-    return all(len(set(grouping.owners[list(targets)])) == 1 for targets, _ in space.solved.units)
+    return all(len(set(grouping.owners[list(targets)])) == 1 for targets in space.solved.units)
 
 
 def without_forbidden(grouping: Grouping, space: LabelSpace) -> tuple[Grouping, np.ndarray]:
@@ -266,22 +251,19 @@ def membership(layout: Grouping, dtype: Any) -> Any:
 
 def one_hot_groups(layout: Grouping, y: Int[Array, "n q"], dtype: Any) -> Float[Array, "n s"]:
     """Return the paper's v: the one-hot codes of each group's joint class, side by side."""
-    if layout.is_plain:
-        return one_hot_classes(layout.space, y, dtype)
-    matches = matmul(one_hot_classes(layout.space, y, dtype), membership(layout, dtype).T)
-    return (matches == (layout.table >= 0).sum(axis=1).astype(dtype)[None]).astype(dtype)
+    return compatible(layout, y, None, dtype)
 
 
 def compatible(
     layout: Grouping, y: Int[Array, "n q"], observed: Bool[Array, "n q"] | None, dtype: Any
 ) -> Float[Array, "n s"]:
     """Return 1 for each joint class that agrees with a row's observed labels, and else 0."""
-    contradicts = 1 - one_hot_classes(layout.space, y, dtype)
+    fits = one_hot_classes(layout.space, y, bool)
     if observed is not None:
-        contradicts *= observed[:, class_layout(layout.space)[0]]
+        fits |= ~observed[:, class_layout(layout.space)[0]]
     if layout.is_plain:
-        return 1 - contradicts
-    return (matmul(contradicts, membership(layout, dtype).T) == 0).astype(dtype)
+        return fits.astype(dtype)
+    return (matmul((~fits).astype(dtype), membership(layout, dtype).T) == 0).astype(dtype)
 
 
 def seen_classes(grouping: Grouping, y: Array, observed: Array | None, weights: Array) -> Array:

@@ -146,7 +146,7 @@ def _allows(space: LabelSpace, y: Array) -> Array:
     def of_block(y: Array) -> Array:
         """Check a block of rows against each listed unit, and against the forest."""
         allowed = jnp.all(in_space(space, y) | (y == -1), axis=1)
-        for targets, table in units:
+        for targets, table in units.items():
             own = y[:, None, np.array(targets)]
             allowed &= jnp.any(jnp.all((own == table[None]) | (own < 0), axis=2), axis=1)
         if forest is not None:
@@ -156,7 +156,7 @@ def _allows(space: LabelSpace, y: Array) -> Array:
             allowed &= is_possible(forest.reweigh(jnp.full_like(evidence, -1), evidence)[1])
         return allowed
 
-    return map_rows(of_block, y, space.width + sum(unit.table.size for unit in units))
+    return map_rows(of_block, y, space.width + sum(table.size for table in units.values()))
 
 
 def check_rules(space: LabelSpace, y: Any, name: str = "y", places: Any = 0) -> None:

@@ -30,18 +30,17 @@ class Clause(NamedTuple):
     rule: Rule
 
 
-class Unit(NamedTuple):
-    """A listed unit holds its targets, and a table with a row for each allowed combination."""
-
-    targets: tuple[int, ...]
-    table: np.ndarray
-
-
 class Solved(NamedTuple):
-    """This record holds a space's solved rules: all clauses, the listed units and the forest."""
+    """This record holds a space's solved rules.
+
+    Attributes:
+        clauses: All the clauses.
+        units: For the targets of each listed unit, a table with a row for each allowed combination.
+        forest: The other units, or None if all are listed.
+    """
 
     clauses: list[Clause]
-    units: list[Unit]
+    units: dict[tuple[int, ...], np.ndarray]
     forest: Forest | None
 
 
@@ -50,7 +49,7 @@ def solve_rules(classes: tuple[int, ...], rules: tuple[Rule, ...]) -> Solved:
     clauses = [clause for rule in rules for clause in _clauses(classes, rule)]
     ruled = {target for clause in clauses for target in clause.masks}
     trees: list[list[Clause]] = []
-    units: list[Unit] = []
+    units = {}
     for own in _connected(len(classes), clauses):
         targets = tuple(dict.fromkeys(target for clause in own for target in clause.masks))
         tangles = _tangles(own)
@@ -59,8 +58,7 @@ def solve_rules(classes: tuple[int, ...], rules: tuple[Rule, ...]) -> Solved:
         if len(targets) > 1 and not small and not tangles:
             trees.append(own)
         elif (table := enumerate_allowed(classes, targets, own)) is not None:
-            order = np.argsort(targets)
-            units.append(Unit(tuple(sorted(targets)), np.unique(table[:, order], axis=0)))
+            units[tuple(sorted(targets))] = np.unique(table[:, np.argsort(targets)], axis=0)
         elif not _tangles(own := _without_shortcuts(own)) or all(map(_edge, own)):
             trees.append(own)
         else:
