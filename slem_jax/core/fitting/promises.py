@@ -6,7 +6,7 @@ scores, with the new row counted as one more miss. Declining rows is a test of a
 """
 
 import dataclasses
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -53,33 +53,21 @@ class Thresholds:
     confident: Array | None = None
 
 
-class Checked(NamedTuple):
-    """This tuple sets the predictions for n held-out rows beside their true labels.
+def check_rows(joint: Distribution, y: Array) -> tuple[Array, ...]:
+    """Compare a joint with its n rows' true labels y, in which -1 marks a missing one.
 
-    Attributes:
-        y: The true labels, (n, q), with -1 for a missing one.
-        marginals: All the targets' class probabilities side by side, (n, classes).
-        truth: The probability of each row's true labels, (n,).
-        best: The probability of each row's likeliest labels, (n,).
-        right: Whether those likeliest labels are all true, (n,).
+    Returns:
+        What `fit_thresholds` takes: y; the class probabilities side by side, (n, classes); each
+        row's probability of its true labels, and that of its likeliest ones; and whether the
+        likeliest are all true.
     """
-
-    y: Array
-    marginals: Array
-    truth: Array
-    best: Array
-    right: Array
-
-
-def check_rows(joint: Distribution, y: Array) -> Checked:
-    """Compare a joint with its rows' true labels y, in which -1 marks a missing one."""
     labels, best = top(joint, 1)
     right = jnp.all(labels[:, 0] == y, axis=1)
-    return Checked(y, joint.side_by_side(), jnp.exp(log_prob(joint, y)), best[:, 0], right)
+    return y, joint.side_by_side(), jnp.exp(log_prob(joint, y)), best[:, 0], right
 
 
-def fit_thresholds(space: LabelSpace, checked: Checked, weights: Float[Array, " n"]) -> Thresholds:
-    """Find every promise's thresholds from the checked held-out rows and their weights.
+def fit_thresholds(space: LabelSpace, checked: tuple, weights: Float[Array, " n"]) -> Thresholds:
+    """Find every promise's thresholds from `check_rows` of held-out rows, and their weights.
 
     The thresholds that concern whole rows count only the rows that have every label.
     """
@@ -204,4 +192,4 @@ def at_recall(joint: Distribution, thresholds: Thresholds, level: Any) -> Array:
     space, p = joint.space, joint.side_by_side()
     gains = jnp.where(p >= _ROUNDING * _at(thresholds.recall, level), 2 * space.n_dims, p - 2)
     is_on = class_layout(space)[1][None].astype(p.dtype)
-    return jnp.where(joint.undefined(), -1, best_labels(space, gains * is_on, None))
+    return jnp.where(joint.undefined(), -1, best_labels(space, gains * is_on))

@@ -22,7 +22,8 @@ from slem_jax.core import Array, Float, Int
 from slem_jax.core.checks import as_array, check_choice
 from slem_jax.core.joint.distribution import Distribution
 from slem_jax.core.joint.likeliest import every_combination, mode
-from slem_jax.core.joint.products import best_allowed
+from slem_jax.core.joint.products import best_sums, by_joint_class
+from slem_jax.core.labels.grouping import finest_grouping
 from slem_jax.core.labels.names import Names
 from slem_jax.core.labels.segments import IMPOSSIBLE, repeat_segments, segment_sums
 from slem_jax.core.labels.space import LabelSpace, class_layout, one_hot_classes
@@ -133,13 +134,14 @@ def decide(
 
 
 def best_labels(
-    space: LabelSpace, gains: Float[Array, "n classes"], fixed: Int[Array, "n q"] | None
+    space: LabelSpace, gains: Float[Array, "n classes"], fixed: Int[Array, "n q"] | None = None
 ) -> Int[Array, "n q"]:
     """Return the allowed labels with the highest sum of gains, keeping any `fixed` but -1."""
     if fixed is not None:
         free = repeat_segments(fixed < 0, space.classes)
         gains = jnp.where(free | one_hot_classes(space, fixed, bool), gains, IMPOSSIBLE)
-    return best_allowed(space, gains)
+    layout = finest_grouping(space)
+    return best_sums(layout, by_joint_class(layout, gains), 1)[:, 0]
 
 
 def best_f1(joint: Distribution) -> Int[Array, "n q"]:
@@ -174,7 +176,7 @@ def _best_set(joint: Distribution, sizes: np.ndarray, every: np.ndarray | None) 
     # The nearest allowed set, where a change costs the tag's distance from the last one chosen.
     margins = jnp.abs(own - ranked[jnp.arange(n), best, last][:, None]) + jnp.finfo(own.dtype).eps
     gains = repeat_segments(jnp.where(chosen, margins, -margins), joint.space.classes)
-    return best_allowed(joint.space, gains * class_layout(joint.space)[1][None])
+    return best_labels(joint.space, gains * class_layout(joint.space)[1][None])
 
 
 def _worth(joint: Distribution, sizes: np.ndarray) -> Float[Array, "n sizes q"]:

@@ -51,7 +51,7 @@ class Distribution:
     @property
     def space(self) -> LabelSpace:
         """Return the label space."""
-        return self.parts[0].space  # type: ignore[attr-defined]
+        return self.parts[0].space
 
     @property
     def gates(self) -> Array:
@@ -64,7 +64,7 @@ class Distribution:
 
     def with_rows(self, arrays: tuple) -> Self:
         """Return a copy that holds other rows, whose `arrays` have the form of `per_row()`."""
-        parts = (dataclasses.replace(part, **own) for part, own in zip(self.parts, arrays[0]))  # type: ignore[type-var]
+        parts = (dataclasses.replace(part, **own) for part, own in zip(self.parts, arrays[0]))
         return dataclasses.replace(self, parts=tuple(parts), known=arrays[1])
 
     def with_gates(self, change: Callable[[Array], Array]) -> Self:
@@ -74,15 +74,13 @@ class Distribution:
 
     def in_blocks(self, fn: Callable[[Self], Any], width: int) -> Any:
         """Call `fn` on blocks of the rows, sized for about `width` numbers of work a row."""
-        if self.gates.shape[0] == 0:
-            return fn(self)
         return map_rows(lambda arrays: fn(self.with_rows(arrays)), self.per_row(), width)
 
     @property
     def width(self) -> int:
         """Return about how many numbers the distribution holds for one row."""
         first = self.parts[0]
-        return self.gates.shape[1] + first.gates.shape[1] * (self.space.width + first.layout.size)  # type: ignore[attr-defined]
+        return self.gates.shape[1] + first.gates.shape[1] * (self.space.width + first.layout.size)  # type: ignore[union-attr]
 
     def undefined(self) -> Bool[Array, "n 1"]:
         """Tell which rows have no distribution, because NaN has gone into them."""

@@ -45,7 +45,7 @@ def impose(joint: Distribution, space: LabelSpace) -> Any:
     if not space.rules or joint.space == space:
         return joint
     parts = tuple(
-        _allowed_list(part, space) if isinstance(part, Listing) else _allowed_product(part, space)  # type: ignore[arg-type]
+        _allowed_list(part, space) if isinstance(part, Listing) else _allowed_product(part, space)
         for part in joint.parts
     )
     return dataclasses.replace(joint, parts=parts).normalised()[0]

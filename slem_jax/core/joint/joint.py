@@ -5,6 +5,7 @@ Its methods check their arguments and flatten the leading axes. They leave the a
 """
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -64,7 +65,7 @@ class Joint(Distribution, Named):
     def marginals(self) -> list[Array]:
         """Return each target's class probabilities, as one (n, K_j) array for each target."""
         with self._precision():
-            return split_targets(self.space, self._shaped(self._rows.side_by_side()))
+            return split_targets(self.space, self._ask(Distribution.side_by_side))
 
     def log_prob(self, y: Any) -> Array:
         """Return ln p of each row's labels, which is -inf for what is impossible.
@@ -75,9 +76,7 @@ class Joint(Distribution, Named):
         Returns:
             The log probabilities in nats, of shape (n,).
         """
-        y = self._labels(y, "y")
-        with self._precision():
-            return self._shaped(distribution.log_prob(self._rows, y))
+        return self._ask(distribution.log_prob, self._labels(y, "y"))
 
     def decide(self, loss: str = "subset", *, costs: Any = None) -> Array:
         """Return the labels (n, q) of least expected loss or cost, or -1 for a row of NaN.
@@ -89,8 +88,7 @@ class Joint(Distribution, Named):
         """
         decisions.check_loss(loss, self.space)
         costs = decisions.stack_costs(decisions.as_costs(costs, self.names, loss), self.space)
-        with self._precision():
-            return self._shaped(decisions.decide(self._rows, loss, costs))
+        return self._ask(decisions.decide, loss, costs)
 
     def given(self, known: Any) -> "Joint":
         """Return the joint conditioned on some known labels, by Bayes' rule.
@@ -103,8 +101,7 @@ class Joint(Distribution, Named):
         """
         known = self._labels(known, "known")
         check_rules(self.space, known, "known")
-        with self._precision():
-            return self.with_rows(self._shaped(distribution.condition(self._rows, known).per_row()))
+        return self.with_rows(self._ask(lambda rows: distribution.condition(rows, known).per_row()))
 
     def leave_one_out(self, y: Any) -> Array:
         """Return each label's probability, given the row's other labels. A low one looks wrong.
@@ -119,9 +116,7 @@ class Joint(Distribution, Named):
             The probabilities, of shape (n, q).
         """
         decisions.refuse_graph(self.space, "leave_one_out")
-        y = self._labels(y, "y")
-        with self._precision():
-            return self._shaped(distribution.leave_one_out(self._rows, y))
+        return self._ask(distribution.leave_one_out, self._labels(y, "y"))
 
     def top(self, k: int) -> tuple[Array, Array]:
         """Return each row's k likeliest combinations, likeliest first.
@@ -136,8 +131,7 @@ class Joint(Distribution, Named):
         check_count("k", k)
         if k > (size := math.prod(self.space.classes)):
             raise ValueError(f"k is {k:,}, but the labels have only {size:,} combinations")
-        with self._precision():
-            return self._shaped(likeliest.top(self._rows, k))
+        return self._ask(likeliest.top, k)
 
     def sample(self, key: Array, m: int) -> Array:
         """Draw each row's labels m times independently, and return them as (n, m, q).
@@ -147,8 +141,7 @@ class Joint(Distribution, Named):
             m: The number of draws for each row.
         """
         check_count("m", m)
-        with self._precision():
-            return self._shaped(distribution.draw(self._rows, jax.random.split(check_key(key), m)))
+        return self._ask(distribution.draw, jax.random.split(check_key(key), m))
 
     def __len__(self) -> int:
         """Return the number of rows, which is the length of the first leading axis."""
@@ -174,21 +167,19 @@ class Joint(Distribution, Named):
         """Return the shape of the axes that stand for the rows."""
         return self.parts[0].gates.shape[:-1]
 
-    @property
-    def _rows(self) -> Distribution:
-        """Return the distribution with one leading axis, as the arithmetic takes it."""
-        plain = Distribution(self.parts, self.known)
-        count, axes = math.prod(self._leading), len(self._leading)
-        if axes == 1:
-            return plain
-        flat = jax.tree.map(lambda a: a.reshape(count, *a.shape[axes:]), self.per_row())
-        return plain.with_rows(flat)
+    def _ask(self, query: Callable[..., Any], *args: Any) -> Any:
+        """Return `query(rows, *args)`, where `rows` is this distribution with one leading axis.
 
-    def _shaped(self, answer: Any) -> Any:
-        """Reshape an answer that was computed on `_rows` to this joint's leading axes."""
-        if len(self._leading) == 1:
-            return answer
-        return jax.tree.map(lambda a: a.reshape((*self._leading, *a.shape[1:])), answer)
+        The answer gets this joint's leading axes back.
+        """
+        plain, leading = Distribution(self.parts, self.known), self._leading
+        count, axes = math.prod(leading), len(leading)
+        with self._precision():
+            if axes == 1:
+                return query(plain, *args)
+            flat = jax.tree.map(lambda a: a.reshape(count, *a.shape[axes:]), self.per_row())
+            answer = query(plain.with_rows(flat), *args)
+            return jax.tree.map(lambda a: a.reshape((*leading, *a.shape[1:])), answer)
 
     def _labels(self, labels: Any, name: str) -> Any:
         """Check labels that are given by number or by name, and return them as (n, q) numbers."""

@@ -2,19 +2,21 @@
 
 A part is a set of C *components*, each a distribution over the combinations of labels, with a
 weight for each row. In `Products` a component is a product of groups, and in `Listing` it is a
-single combination. Both answer the same five questions, from which `distribution.py` builds every
-query.
+single combination. Both hold `gates`, (n, C): ln of each component's weight. Over all the parts of
+a joint, a row's weights sum to 1. They are NaN for a row that has no distribution.
+
+Both kinds answer the same five questions, from which `distribution.py` builds every query:
+`marginals`, `log_mass`, `reweigh`, `candidates` and `draw`.
 
 *Evidence* is an (n, sum of K_j) array of logarithms, one for each class. It multiplies the mass of
 a combination by exp of the sum over that combination's classes. Evidence of 0 for some classes and
 `IMPOSSIBLE` for the others is conditioning.
 """
 
-import abc
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -29,47 +31,8 @@ from slem_jax.core.linalg import matmul
 from slem_jax.core.pytree import pytree, static
 
 
-class Part(abc.ABC):
-    """A part holds some weighted components for each of n rows.
-
-    Attributes:
-        gates: (n, C), ln of each component's weight. Over all the parts of a joint, a row's weights
-            sum to 1. They are NaN for a row that has no distribution.
-    """
-
-    gates: Array
-
-    @property
-    @abc.abstractmethod
-    def per_row(self) -> dict[str, Array]:
-        """Return the fields that have an axis of rows, by name."""
-
-    @abc.abstractmethod
-    def marginals(self) -> Float[Array, "n classes"]:
-        """Return the mass that the components together give each class."""
-
-    @abc.abstractmethod
-    def log_mass(self, y: Array) -> Float[Array, "n m"]:
-        """Return ln of the mass on m combinations, which are (m, q) or each row's own (n, m, q).
-
-        It is `IMPOSSIBLE` or less for one that no component can express, such as padding of -1.
-        """
-
-    @abc.abstractmethod
-    def reweigh(self, evidence: Float[Array, "n classes"]) -> Self:
-        """Multiply each combination's mass by exp of its evidence, leaving gates unnormalised."""
-
-    @abc.abstractmethod
-    def candidates(self, k: int) -> Array:
-        """Return each component's k likeliest combinations, in a shape that `log_mass` takes."""
-
-    @abc.abstractmethod
-    def draw(self, key: Array) -> Int[Array, "n q"]:
-        """Draw one combination for each row, from a component that is drawn by its weight."""
-
-
 @pytree
-class Products(Part):
+class Products:
     """This part is a mixture of C products of groups. `products.py` has the arithmetic of one.
 
     Attributes:
@@ -97,6 +60,7 @@ class Products(Part):
 
     @property
     def per_row(self) -> dict[str, Array]:
+        """Return the fields that have an axis of rows, by name."""
         return {"logs": self.logs, "gates": self.gates}
 
     def each(self, fn: Callable[..., Any], *per_row: Array) -> Any:
@@ -111,9 +75,14 @@ class Products(Part):
         return _total(self.gates[..., None] + self.each(products.log_marginals))
 
     def marginals(self) -> Float[Array, "n classes"]:
+        """Return the mass that the components together give each class."""
         return marginals(self.layout, jnp.exp(self.log_marginals()))
 
     def log_mass(self, y: Array) -> Float[Array, "n m"]:
+        """Return ln of the mass on m combinations, which are (m, q) or each row's own (n, m, q).
+
+        It is `IMPOSSIBLE` or less for one that no component can express, such as padding of -1.
+        """
         return _total(self.gates[..., None] + products.log_chances(self.layout, self.logs, y))
 
     def reweigh(self, evidence: Float[Array, "n classes"]) -> Self:
@@ -152,7 +121,7 @@ def _total(logs: Float[Array, "n c m"]) -> Float[Array, "n m"]:
 
 
 @pytree
-class Listing(Part):
+class Listing:
     """This part lists C whole combinations, each with a mass of its own.
 
     Attributes:
@@ -167,6 +136,7 @@ class Listing(Part):
 
     @property
     def per_row(self) -> dict[str, Array]:
+        """Return the fields that have an axis of rows, by name."""
         if self.shared and self.combinations.ndim != 2:
             raise ValueError("this is a batch of joints; use jax.vmap over it")
         return {"gates": self.gates} | ({} if self.shared else {"combinations": self.combinations})
@@ -180,9 +150,11 @@ class Listing(Part):
         return matmul(values, codes) if self.shared else matmul(values[:, None], codes)[:, 0]
 
     def marginals(self) -> Float[Array, "n classes"]:
+        """Return the mass that the listed combinations together give each class."""
         return self._times(jnp.exp(self.gates), transposed=False)
 
     def log_mass(self, y: Array) -> Float[Array, "n m"]:
+        """Return the gates of combinations (m, q) or (n, m, q), or `IMPOSSIBLE` if not listed."""
         y, listed = (own if own.ndim == 3 else own[None] for own in (y, self.combinations))
         matches = jnp.all(y[:, :, None] == listed[:, None], axis=3)
         logs = jnp.take_along_axis(self.gates, jnp.argmax(matches, axis=2), axis=1)
@@ -193,11 +165,16 @@ class Listing(Part):
         return dataclasses.replace(self, gates=self.gates + self._times(evidence, transposed=True))
 
     def candidates(self, k: int) -> Array:
+        """Return the whole list, whatever k is."""
         return jnp.asarray(self.combinations)
 
     def draw(self, key: Array) -> Int[Array, "n q"]:
+        """Draw one listed combination for each row, by its weight."""
         places = jax.random.categorical(key, self.gates)
         return take_combinations(self.combinations, places[:, None])[:, 0]
+
+
+Part: TypeAlias = Products | Listing
 
 
 def take_combinations(y: Array, places: Int[Array, "n k"]) -> Int[Array, "n k q"]:

@@ -17,7 +17,6 @@ from slem_jax.core import Array, Bool, Float, Int
 from slem_jax.core.labels.forest import TINY, Forest
 from slem_jax.core.labels.grouping import (
     Grouping,
-    finest_grouping,
     forest_of,
     labels_of,
     marginals,
@@ -35,7 +34,6 @@ from slem_jax.core.labels.segments import (
     segment_logsumexp,
     segment_totals,
 )
-from slem_jax.core.labels.space import LabelSpace
 from slem_jax.core.linalg import matmul
 
 _FLOOR = 1e-12  # keeps the logarithm of a marginal finite
@@ -67,17 +65,13 @@ class Nodes(NamedTuple):
         return jnp.vstack([values.T, new[real]])[source].T
 
 
+@functools.lru_cache(16)
 def nodes_of(layout: Grouping) -> Nodes | None:
     """Return where the forest's nodes lie in the layout, or None if no tree links its groups."""
-    return None if forest_of(layout.space, layout) is None else _nodes(layout)
-
-
-@functools.lru_cache(16)
-def _nodes(grouping: Grouping) -> Nodes:
-    """Find the group and the columns of each node of the space's forest."""
-    forest, sizes = grouping.space.solved.forest, np.array(grouping.sizes)
-    assert forest is not None
-    groups, classes = grouping.owners[forest.targets], np.arange(forest.allowed.shape[2])
+    if (forest := forest_of(layout.space, layout)) is None:
+        return None
+    sizes = np.array(layout.sizes)
+    groups, classes = layout.owners[forest.targets], np.arange(forest.allowed.shape[2])
     columns = (np.cumsum(sizes) - sizes)[groups, None] + classes
     columns = np.where(classes < sizes[groups, None], columns, -1)
     return Nodes(forest, groups, columns.astype(np.int32))
@@ -162,26 +156,21 @@ def pick(layout: Grouping, scores: Float[Array, "n s"]) -> Int[Array, "n k"]:
     return picks.at[:, nodes.groups].set(nodes.forest.pick(nodes.take(scores)).T)
 
 
-def _look_ahead(layout: Grouping, terms: Array) -> Array:
-    """Add to each term the best that can follow below it, so that `pick` finds the best sum."""
-    if (nodes := nodes_of(layout)) is None:
-        return terms
-    return nodes.put(terms, nodes.forest.upward(nodes.take(terms), jnp.max)[0])
-
-
 def best_sums(layout: Grouping, terms: Float[Array, "n s"], count: int) -> Int[Array, "n count q"]:
     """Return the `count` allowed combinations with the highest sums of terms, padded with -1.
 
     Each is an earlier one with one more deviation from the best choices, in a later group than
     its others (Nilsson, 1998). So a deviation's cost is known beforehand, and none comes twice.
     """
-    scores, sizes = _look_ahead(layout, lax.stop_gradient(terms)), np.array(layout.sizes)
+    scores, sizes = lax.stop_gradient(terms), np.array(layout.sizes)
+    turns = np.arange(len(sizes))
+    if (nodes := nodes_of(layout)) is not None:
+        # Each term gets the best that can follow below it, so that `pick` finds the best sum.
+        scores = nodes.put(scores, nodes.forest.upward(nodes.take(scores), jnp.max)[0])
+        turns[nodes.groups] = len(sizes) + np.arange(len(nodes.groups))  # parents first
     (n, s), rows = scores.shape, jnp.arange(scores.shape[0])
     if count == 1:
         return labels_of(layout, pick(layout, scores))[:, None]
-    turns = np.arange(len(sizes))
-    if (nodes := nodes_of(layout)) is not None:
-        turns[nodes.groups] = len(sizes) + np.arange(len(nodes.groups))  # parents first
     order, columns = jnp.asarray(np.repeat(turns, sizes)), jnp.arange(s)[None]
     starts = (np.cumsum(sizes) - sizes)[None]
 
@@ -213,9 +202,3 @@ def best_sums(layout: Grouping, terms: Float[Array, "n s"], count: int) -> Int[A
 def by_joint_class(layout: Grouping, values: Float[Array, "n classes"]) -> Float[Array, "n s"]:
     """Return, for each joint class, the sum of the values of the classes that it is made of."""
     return values if layout.is_plain else matmul(values, membership(layout, values.dtype).T)
-
-
-def best_allowed(space: LabelSpace, gains: Float[Array, "n classes"]) -> Int[Array, "n q"]:
-    """Return the labels whose classes' gains have the highest sum that the rules allow."""
-    layout = finest_grouping(space)
-    return best_sums(layout, by_joint_class(layout, gains), 1)[:, 0]
