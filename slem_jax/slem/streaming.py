@@ -167,19 +167,16 @@ def _nystrom(regressor: NystromRidge, origin: Array, sample: Array, centres: Arr
 
 def _one_pass(shared: Any, batches: Batches, mesh: Mesh | None, stage: str) -> tuple[Any, int]:
     """Total `_add_up` over all the blocks, in float64. Return that, and the most APG steps."""
-    count, done, steps = batches.survey.count, 0, 0
-    waiting: Any = None
     sums: dict[str, Any] = {}
+    count, steps = batches.survey.count, 0
+    started = (_add_up(*shared, shard_rows(block, mesh), mesh) for block in batches.blocks())
     # Each block is fetched only once the next is under way, so reading and computing overlap.
-    for block in itertools.chain(batches.blocks(), [None]):
-        found, waiting = waiting, block and _add_up(*shared, shard_rows(block, mesh), mesh)
-        for name, value in (found or {}).items():
+    for found, _ in itertools.pairwise(itertools.chain[Any](started, [None])):
+        for name, value in found.items():
             sums[name] = sums.get(name, 0) + np.asarray(value, np.float64)
-        if found:
-            done += int(found["rows"])
-            steps = max(steps, int(found["steps"] / found["parts"]))
-            if count > _LONG:
-                show_progress(stage, done, count)
+        steps = max(steps, int(found["steps"] / found["parts"]))
+        if count > _LONG:
+            show_progress(stage, sums["rows"], count)
     return sums, steps
 
 

@@ -89,7 +89,7 @@ def answer_checked(
     model = dataclasses.replace(model, choices=())  # which would each compile a program
     if x.shape[0] == 0:
         one = answer_checked(model, np.zeros((1, x.shape[1]), x.dtype), what, costs=costs)
-        return _from_parts(one, jax.tree.map(lambda a: a[:0], _parts(one)))
+        return _first(one, 0)
     if model.traces:
         return _answer_in_batches(model, (x, known), costs, what, mesh)
     if is_traced((x, known)):
@@ -112,7 +112,7 @@ def _answer_in_batches(model: Model, rows: Any, costs: Any, what: Any, mesh: Mes
     count, shared = rows[0].shape[0], replicate((model, costs), mesh)
     if is_traced(rows) or not is_eager():
         answer = _answer_traced(*shared, shard_rows(rows, mesh), what, mesh, work="light")
-        return answer if mesh is None else _from_parts(answer, _first(_parts(answer), count))
+        return answer if mesh is None else _first(answer, count)
 
     # Cutting and joining are left to NumPy, since JAX would compile them for each size.
     size, rows, answers = batch_size(count) * (mesh.size if mesh else 1), jax.device_get(rows), []
@@ -120,8 +120,8 @@ def _answer_in_batches(model: Model, rows: Any, costs: Any, what: Any, mesh: Mes
         for part in blocks_of(rows, size):
             batch = shard_rows(repeat_row(part, size), mesh)
             answers.append(_answer_traced(*shared, batch, what, mesh, work=_work(count)))
-        joined = jax.tree.map(lambda *parts: np.concatenate(parts), *map(_parts, answers))
-        return _from_parts(answers[0], jax.device_put(_first(joined, count)))
+        joined = jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *map(_parts, answers))
+        return _from_parts(answers[0], jax.device_put(joined))
 
 
 def _work(count: int) -> str:
@@ -142,9 +142,9 @@ def rehearse(model: Model) -> None:
     _answer_traced.jitted(given, _work(1)).lower(*given)
 
 
-def _first(parts: Any, count: int) -> Any:
-    """Keep the first `count` rows of every leaf."""
-    return jax.tree.map(lambda part: part[:count], parts)
+def _first(answer: Any, count: int) -> Any:
+    """Keep the first `count` rows of an answer."""
+    return _from_parts(answer, jax.tree.map(lambda part: part[:count], _parts(answer)))
 
 
 @program("what", "mesh")
