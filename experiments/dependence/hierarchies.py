@@ -12,7 +12,7 @@ from experiments.common import Store, publish, table
 from experiments.dependence.network import Recipe, hold_out, standardised, train
 
 COMPONENTS = 32
-LARGEST = "cellcycle_go"  # with 4,125 nodes, it gets only the two quickest endings
+LARGEST = "cellcycle_go"  # with 4,125 nodes, it gets no components
 PUBLISHED = {"imclef07a": 0.956, "cellcycle_fun": 0.255, "diatoms": 0.758, "cellcycle_go": 0.413}
 """C-HMCNN's average precision (Giunchiglia and Lukasiewicz, NeurIPS 2020), from its README."""
 
@@ -76,8 +76,6 @@ def run(name: str, title: str) -> dict[str, list[float]]:
         return found
     shares = [head.joint(np.tile(head.bias, (len(part.y), 1))) for part in (held, test)]
     found = {"majority guess": measure(data, (shares[0].marginals(), held.y), shares[1])} | found
-    if name == LARGEST:
-        return found
 
     def layer(picked: slice) -> object:
         return sj.fit(sj.Calibrated(), key, validation[picked], held.y[picked], space=data.space)
@@ -112,7 +110,7 @@ def main() -> None:
         "every row has, and the log loss is of whole rows. The last column counts the answers that "
         "break the hierarchy, under the default loss and the Hamming loss together. C-HMCNN was "
         "trained on the validation rows too. "
-        "Components and `Calibrated` were not tried on the Gene Ontology.",
+        "Components were not tried on the Gene Ontology.",
         table(["set", "ending", *COLUMNS], lines),
         command="python -m experiments.dependence.hierarchies",
     )

@@ -3,7 +3,8 @@
 `Bins` turns each feature into a small whole number, its level. A tree then grows one depth at a
 time, and each node has a slot. When w nodes are split, the larger child of slot s keeps that slot,
 and the smaller takes s + w. Only the rows that moved are counted again: the larger child's
-histogram is its parent's less its sibling's, as in LightGBM.
+histogram is its parent's less its sibling's, as in LightGBM. Under a mesh, each device counts its
+own rows, and only the histograms travel.
 """
 
 import functools
@@ -20,7 +21,7 @@ from slem_jax.core.devices import platform
 from slem_jax.core.hashing import uniform
 from slem_jax.core.linalg import column_range, matmul, weighted_mean
 from slem_jax.core.pytree import pytree
-from slem_jax.core.rows import spread_rows
+from slem_jax.core.rows import spread_rows, sum_rows
 
 _PARENTS, _ROWS = 8, 512  # worked on at a time on a CPU, so that little is done for idle ones
 _MANY = 2**16  # rows; fewer get over a hundred units each when they are quantised
@@ -215,9 +216,11 @@ def rows_of(table: Array, index: Array) -> Array:
 def quantise(values: Float[Array, "n m"]) -> tuple[Float[Array, "n m"], Float[Array, "m"]]:
     """Round the columns to whole numbers, whose sums are exact in any order. Return units too.
 
-    Many rows get few units each, so those are rounded up or down at random, to keep their sum.
+    Many rows get few units each, so those are rounded up or down at random, to keep their sum. A
+    unit is a power of two, so that it too does not depend on the order of a sum.
     """
-    unit = jnp.maximum(matmul(jnp.ones_like(values[:, 0]), jnp.abs(values)), 1e-20) * 2.0**-23
+    total = jnp.maximum(matmul(jnp.ones_like(values[:, 0]), jnp.abs(values)), 1e-20)
+    unit = jnp.exp2(jnp.ceil(jnp.log2(total) - 23.5))  # float32 counts exactly up to 2^24
     noise = uniform(0, (len(values), 1)).astype(unit.dtype) - 0.5 if len(values) > _MANY else 0
     return jnp.round(values * (1 / unit)[None] + noise), unit
 
@@ -260,7 +263,8 @@ def grow(
         parents = width // 2  # none for the root, whose rows all count as having moved
         moved = counted & (old.slot >= parents)
         # One slot to spare keeps the bins from falling on the same lines of a CPU's cache.
-        smaller = _histograms(bins, counts, moved, old.slot - parents, len(slots) // 2 + 1, n_bins)
+        shape, rows = (n_bins, len(slots) // 2 + 1), (bins, counts, moved, old.slot - parents)
+        smaller = sum_rows(lambda share: _histograms(*share, *shape), rows, 1)
         usable = jnp.ones(len(levels), bool) if allowed is None else allowed[level]
         best = functools.partial(_best_splits, unit, penalty, usable)
         sums, found = _search(old.sums, smaller, parents, best)
@@ -299,8 +303,8 @@ def _histograms(
     counts: Float[Array, "n m"],
     wanted: Bool[Array, "n"],
     slot: Int[Array, "n"],
-    slots: int,
     n_bins: int,
+    slots: int,
 ) -> Float[Array, "bins slots d m"]:
     """Sum the `wanted` rows by bin, slot and feature, in time that follows their number."""
     (n, d), m = bins.shape, counts.shape[1]

@@ -118,17 +118,27 @@ class Bag(Learner):
     """A bag is a learner whose members each hold out one fold, to stop early and be calibrated."""
 
     @abc.abstractmethod
-    def prepare(self, key: Array, task: Task) -> Any:
-        """Compute what `learn` needs only once. This part is compiled with little optimising."""
+    def prepare(self, key: Array, task: Task) -> tuple[Any, Any]:
+        """Return the members' first states, and what stays fixed while they train."""
 
     @abc.abstractmethod
-    def learn(self, prepared: Any, task: Task) -> tuple[Scorer, Array]:
-        """Fit the bag. Return its scorer, and each member's scores for the holdout's rows."""
+    def advance(self, states: Any, fixed: Any, task: Task) -> tuple[Any, Array]:
+        """Train for one turn, which is short enough to wait for. Also tell whether to go on."""
+
+    @abc.abstractmethod
+    def turns(self, rows: int) -> int:
+        """Return the most turns that training on so many rows can take."""
+
+    @abc.abstractmethod
+    def finish(self, states: Any, fixed: Any, task: Task) -> tuple[Scorer, Array]:
+        """Return the bag's scorer, and each member's scores for the holdout's rows."""
 
     def stage(self, stages: Stages, key: Array, task: Task, bags: list[Learned]) -> Learned:
         assert self.members is not None, "plan first"
-        prepared = stages.add(_prepare, self, key, task, work="once")
-        return stages.add(_learn, self, prepared, task, work="intricate")
+        states, fixed = stages.add(_prepare, self, key, task, work="once")
+        most = self.turns(task.rows.x.shape[0])
+        states = stages.repeat(_advance, states, self, fixed, task, most=most, work="intricate")
+        return stages.add(_finish, self, states, fixed, task, work="intricate")
 
     @abc.abstractmethod
     def usual_sizes(self, rows: int, effort: float) -> dict[str, Any]:
@@ -164,9 +174,15 @@ def _prepare(bag: Bag, key: Array, task: Task) -> Any:
 
 
 @program()
-def _learn(bag: Bag, prepared: Any, task: Task) -> Learned:
-    """Fit the bag, and give each held-out row the scores of the member that lacked it."""
-    scorer, scores = bag.learn(prepared, task)
+def _advance(states: Any, bag: Bag, fixed: Any, task: Task) -> tuple[Any, Array]:
+    """Run one turn of the bag's training."""
+    return bag.advance(states, fixed, task)
+
+
+@program()
+def _finish(bag: Bag, states: Any, fixed: Any, task: Task) -> Learned:
+    """Make the scorer, and give each held-out row the scores of the member that lacked it."""
+    scorer, scores = bag.finish(states, fixed, task)
     status = first_failure((jnp.all(jnp.isfinite(scores)), Status.DIVERGED))
     return Learned(scorer, task.holdout.assemble(scores), status)
 
@@ -183,14 +199,15 @@ def swap_relevances(key: Array, scorers: Sequence[Scorer], rows: Rows) -> Float[
     count = min(max(SWAPS // d, FEWEST_SWAPS), MOST_SWAPS)
     x, other = rows.x[_draw(key, rows.weights, (2, count))]
 
-    def swapped(cases: Array) -> Array:
+    def swapped(cases: Array, x: Array, other: Array, scorers: Sequence[Scorer]) -> Array:
         """Sum the scorers' probabilities for rows in which one feature comes from another row."""
         feature, probe = jnp.divmod(cases, len(x))
         block = jnp.where(feature[:, None] == jnp.arange(d)[None], other[probe], x[probe])
         return sum((jnp.exp(scorer(block)) for scorer in scorers), jnp.zeros((), x.dtype))
 
     # Feature d does not exist, so the last rows are scored as they are.
-    outputs = map_rows(swapped, jnp.arange((d + 1) * len(x)), max(d, 512)).reshape(d + 1, -1)
+    cases = jnp.arange((d + 1) * count)
+    outputs = map_rows(swapped, cases, max(d, 512), x, other, scorers).reshape(d + 1, -1)
     return _shares(jnp.sum((outputs[:-1] - outputs[-1:]) ** 2, axis=1))
 
 

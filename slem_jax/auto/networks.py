@@ -15,7 +15,7 @@ import optax
 from slem_jax.auto.learner import Bag, Scorer, Task, floored_logs
 from slem_jax.core import Array, Float
 from slem_jax.core.checks import in_range
-from slem_jax.core.fitting.descent import Trainer
+from slem_jax.core.fitting.descent import Progress, Trainer
 from slem_jax.core.hashing import mix, seed_of, uniform
 from slem_jax.core.labels.segments import segment_log_softmax
 from slem_jax.core.labels.space import LabelSpace, one_hot_classes
@@ -40,6 +40,7 @@ MOST_PATIENCE = 3
 LEAST_GAIN = 3e-4  # the share of that loss which makes an epoch worth its time
 SOFT_CLIP = 3  # z-scores level off here, so that an outlier cannot swamp a layer
 Params = dict[str, Any]
+_AXES = Progress._make([0] * 4 + [None] * 4)  # the members share their epochs and losses
 
 
 @pytree
@@ -92,47 +93,64 @@ class Networks(Bag):
         each = 8 * self.width * (d + classes + self.depth * self.width) + 2**22 + n * (4 + d // 8)
         return 2 * n * (d + 2 * EMBEDDED + MOST_GAP_FLAGS + classes) + (self.members or 1) * each
 
-    def prepare(self, key: Array, task: Task) -> tuple["Inputs", Array, tuple]:
-        """Fit and apply the inputs, and draw each member's key, rows and first parameters."""
+    def prepare(self, key: Array, task: Task) -> tuple[Progress, tuple]:
         rows, space, holdout = task
         inputs = fit_inputs(rows)
-        x = map_rows(inputs, rows.x, 8 * rows.x.shape[1])
+        x = map_rows(lambda block, own: own(block), rows.x, 8 * rows.x.shape[1], inputs)
         shares = weighted_mean(one_hot_classes(space, rows.y, x.dtype), rows.weights)
 
-        def of_member(member: Array) -> tuple:
-            """Return one member's key, training weights, held-out rows and first parameters."""
-            own = jax.random.fold_in(key, member)
-            start = self._init(seed_of(own), len(inputs.embedded), x.shape[1], shares)
-            return own, *holdout.split(rows, member), start
+        def start(index: Array) -> tuple[Progress, tuple]:
+            """Return one member's first state; and its key, training weights and held-out rows."""
+            own = jax.random.fold_in(key, index)
+            params = self._init(seed_of(own), len(inputs.embedded), x.shape[1], shares)
+            member = (own, *holdout.split(rows, index))
+            return self._trainer(member, x, task).start(params, self.turns(len(x))), member
 
-        return inputs, x, jax.vmap(of_member)(jnp.arange(self.members or 0))
+        states, members = jax.vmap(start, out_axes=(_AXES, 0))(jnp.arange(self.members or 0))
+        return states, (inputs, x, members)
 
-    def learn(self, prepared: Any, task: Task) -> tuple[Scorer, Array]:
-        (inputs, x, members), (rows, space, holdout) = prepared, task
-        rows, epochs = rows._replace(x=x), self.epochs or 0
+    def turns(self, rows: int) -> int:
+        return self.epochs or 0
+
+    def advance(self, states: Progress, fixed: tuple, task: Task) -> tuple[Progress, Array]:
+        _, x, members = fixed
+
+        def epoch(state: Progress, member: tuple) -> tuple[Progress, Array]:
+            """Train one member for an epoch, and tell whether the bag wants more."""
+            trainer = self._trainer(member, x, task)
+            state = trainer.advance(state)
+            return state, trainer.goes_on(state)
+
+        return jax.vmap(epoch, (_AXES, 0), (_AXES, None), "members")(states, members)
+
+    def finish(self, states: Progress, fixed: tuple, task: Task) -> tuple[Scorer, Array]:
+        scorer = NetworksScorer(fixed[0], states.kept, task.space.classes)
+        return scorer, scorer.each_member(fixed[1][task.holdout.rows])
+
+    def _trainer(self, member: tuple, x: Array, task: Task) -> Trainer:
+        """Return what trains one member on the prepared rows x."""
+        (key, weights, held, held_weights), space, epochs = member, task.space, self.turns(len(x))
+        # Each row is its own group here, so that a batch knows which rows it has.
+        rows = task.rows._replace(x=x, groups=jnp.arange(len(x)))
         largest = LARGE_BATCH if len(x) < MANY_ROWS else 2 * LARGE_BATCH
-        batch = min(max(len(x) // EPOCH_STEPS, SMALL_BATCH), largest)
-        in_epoch, patience = -(-len(x) // batch), min(max(epochs // 6, 1), MOST_PATIENCE)
+        size = min(max(len(x) // EPOCH_STEPS, SMALL_BATCH), largest)
+        in_epoch, patience = -(-len(x) // size), min(max(epochs // 6, 1), MOST_PATIENCE)
 
-        def total_loss(params: Params, batch: Rows, seed: Array | None) -> tuple[Array, None]:
+        def total_loss(params: Params, batch: Any, seed: Array | None) -> tuple[Array, None]:
             """Return the batch's weighted log loss, summed over its rows and targets."""
-            log_p = segment_log_softmax(forward(params, batch.x, seed, self.dropout), space.classes)
+            # With a seed for each row, dropout is the same however devices share the batch.
+            seeds = None if seed is None else mix(seed, batch.groups)
+            log_p = segment_log_softmax(
+                forward(params, batch.x, seeds, self.dropout), space.classes
+            )
             one_hot = one_hot_classes(space, batch.y, x.dtype)
             return -jnp.sum(matmul(batch.weights, log_p * one_hot)), None
 
-        def train_member(member: tuple) -> tuple[Params, Array]:
-            """Train one network. Return its parameters and its scores for the holdout's rows."""
-            own, weights, held, held_weights, start = member
-            trainer = Trainer(
-                total_loss, self._optimizer(epochs * in_epoch), own, rows._replace(weights=weights),
-                rows.take(held)._replace(weights=held_weights), batch, patience,
-                memory=in_epoch, least_gain=LEAST_GAIN, bag="members",
-            )  # fmt: skip
-            params = trainer.run(start, epochs).kept
-            return params, floored_logs(forward(params, x[holdout.rows]), space.classes)
-
-        params, scores = jax.vmap(train_member, axis_name="members")(members)
-        return NetworksScorer(inputs, params, space.classes), scores
+        return Trainer(
+            total_loss, self._optimizer(epochs * in_epoch), key, rows._replace(weights=weights),
+            rows.take(held)._replace(weights=held_weights), size, patience,
+            memory=in_epoch, least_gain=LEAST_GAIN, bag="members",
+        )  # fmt: skip
 
     def _init(self, seed: Array, columns: int, inputs: int, shares: Array) -> Params:
         """Draw a network's first parameters. The last layer starts near the classes' `shares`."""
@@ -173,9 +191,9 @@ class Networks(Bag):
 
 
 def forward(
-    params: Params, x: Float[Array, "n inputs"], seed: Array | None = None, dropout: Scalar = 0
+    params: Params, x: Float[Array, "n inputs"], seeds: Array | None = None, dropout: Scalar = 0
 ) -> Float[Array, "n classes"]:
-    """Return one member's logits for prepared rows. Units are dropped only if there is a seed."""
+    """Return one member's logits for prepared rows. Dropout needs a seed for each row."""
     columns, waves, _ = params["mixing"].shape
     frequencies, phases = jax.lax.stop_gradient((params["frequencies"], params["phases"]))
     turns = x[:, :columns, None] * frequencies[None] + phases[None]
@@ -190,8 +208,9 @@ def forward(
     for depth, (weight, shift) in enumerate(layers):
         weight = weight if depth else weight * params["scales"][:, None]
         units = jax.nn.silu(matmul(hidden, weight) + shift[None])
-        if seed is not None:
-            units *= (uniform(mix(seed, depth), units.shape) > dropout) / (1 - dropout)
+        if seeds is not None:
+            draws = uniform(mix(seeds, depth)[:, None], (1, units.shape[1]))
+            units *= (draws > dropout) / (1 - dropout)
         hidden = hidden + units if depth else units
     return matmul(hidden, last) + bias[None]
 
@@ -248,6 +267,8 @@ class NetworksScorer(Scorer):
     classes: tuple[int, ...] = static()
 
     def __call__(self, x: Float[Array, "n d"]) -> Float[Array, "n classes"]:
-        prepared = self.inputs(x)
-        each = jax.vmap(lambda params: floored_logs(forward(params, prepared), self.classes))
-        return jnp.mean(each(self.params), axis=0)
+        return jnp.mean(self.each_member(self.inputs(x)), axis=0)
+
+    def each_member(self, x: Float[Array, "n inputs"]) -> Float[Array, "members n classes"]:
+        """Return each member's log probabilities, from the prepared rows `inputs(x)`."""
+        return jax.vmap(lambda params: floored_logs(forward(params, x), self.classes))(self.params)

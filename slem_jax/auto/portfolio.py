@@ -3,6 +3,7 @@
 The fitted portfolio holds the learners' scorers, and what was learned from their held-out scores.
 """
 
+import contextlib
 import dataclasses
 from typing import Any, Self
 
@@ -119,7 +120,11 @@ class Portfolio(OwnFeatures):
     def train(self, key: Array, rows: Rows, space: LabelSpace) -> PortfolioModel:
         n, d = rows.x.shape
         is_long = n > LONG_ROWS or n * (d + sum(space.classes)) > LONG_CELLS
-        stages = Stages("fitting" if is_long else None)
+        with contextlib.closing(Stages("fitting" if is_long else None)) as stages:
+            return stages.finish(self._stage(stages, key, rows, space))
+
+    def _stage(self, stages: Stages, key: Array, rows: Rows, space: LabelSpace) -> PortfolioModel:
+        """Add every part of the fit to the stages, and return the model that they will fill."""
         keys, holdout = stages.add(_hold_out, self, key, rows, space, work="brief")
         task = Task(rows, space, holdout)
 
@@ -140,7 +145,7 @@ class Portfolio(OwnFeatures):
             of_bags = [fit.scorer for fit in bags.values()]
             relevances = stages.add(swap_relevances, key, of_bags, task.rows, work="intricate")
         scorers = tuple(fit.scorer for fit in fits)
-        return stages.finish(PortfolioModel(scorers, relevances, status=status, **layer))
+        return PortfolioModel(scorers, relevances, status=status, **layer)
 
 
 @program()

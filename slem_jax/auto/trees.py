@@ -17,6 +17,7 @@ from slem_jax.core.hashing import mix, seed_of, uniform
 from slem_jax.core.labels.space import LabelSpace, class_layout, one_hot_classes
 from slem_jax.core.linalg import matmul
 from slem_jax.core.pytree import Scalar, pytree, static
+from slem_jax.core.rows import Rows, sum_rows
 
 FEWEST_BINS, MOST_BINS = 32, 128  # of a histogram; fine ones find sharp edges in fewer trees
 SKETCH = 3  # with the curvature, four numbers; more would slow the search for splits
@@ -25,6 +26,7 @@ LEAST_GAIN = 1e-5  # in nats a row: a smaller one counts as a new best, but is n
 ROW_SHARE, COLUMN_SHARE = 0.8, 0.6  # of each tree; less makes trees differ more, and each weaker
 MAX_DEPTH = 12  # every tree is stored in full, so its size doubles with each level
 MAX_LOGIT = 40  # its exponential is far from overflowing float32
+TURN_ROWS = 2**22  # rows times trees in a member's turn, which then takes about half a second
 TINY = 1e-9  # keeps logarithms and ratios finite
 MAX_STEP = 3  # in logits; where there is little curvature, a Newton step overshoots
 LEAF_PENALTY, SPLIT_PENALTY = 0.3, 0.05  # curvature added, so that a near-empty node counts little
@@ -92,34 +94,53 @@ class BoostedTrees(Bag):
         trees = (self.members or 0) * (self.rounds or 0) * leaves * (classes + 2)
         return 2 * n * (d + 4 * classes) + trees + 8 * leaves * MOST_BINS * (self.columns or 0)
 
-    def prepare(self, key: Array, task: Task) -> tuple:
-        """Fit and apply the bins, and find the first logits and each member's seed and weights."""
+    def prepare(self, key: Array, task: Task) -> tuple["_State", tuple]:
         rows, space, holdout = task
         one_hot = one_hot_classes(space, rows.y, rows.x.dtype)
         bins, varies = fit_bins(rows.x, one_hot, rows.weights)
         base = jnp.log((matmul(rows.weights, one_hot) + 0.5) / jnp.sum(rows.weights))
-        members = jnp.arange(self.members or 0)
-        weights = jax.vmap(lambda member: holdout.split(rows, member)[0])(members)
-        return bins, bins(rows.x), varies, one_hot, base, (mix(seed_of(key), members), weights)
+        q, rounds, width = space.n_dims, self.rounds or 0, 2 ** (self.depth or 0)
+        zeros, nodes = jnp.zeros(q, jnp.int32), jnp.zeros((rounds, width - 1), jnp.int32)
 
-    def learn(self, prepared: Any, task: Task) -> tuple[Scorer, Array]:
-        (bins, levels, varies, one_hot, base, members), (rows, space, holdout) = prepared, task
+        def start(member: Array) -> _State:
+            """Return one member's state before any tree, when every row has the logits `base`."""
+            return _State(
+                mix(seed_of(key), member), holdout.split(rows, member)[0], jnp.int32(0),
+                jnp.broadcast_to(base, one_hot.shape),
+                jnp.tile(FIRST_USEFULNESS * varies.astype(base.dtype) + TINY, (q, 1)),
+                jnp.full(q, jnp.inf, base.dtype), zeros, zeros, Tree(nodes, nodes),
+                jnp.zeros((rounds, width, len(base)), jnp.float16),
+            )  # fmt: skip
 
-        def boost(member: tuple[Array, Array]) -> tuple[Array, ...]:
-            """Add trees to one member until no target gains."""
-            seed, weights = member
-            held = rows.weights - weights
-            booster = _Booster(self, space, levels, varies, one_hot, weights, held, rows.observed)
+        states = jax.vmap(start)(jnp.arange(self.members or 0))
+        return states, (bins, base, bins(rows.x), varies, one_hot)
 
-            def step(state: _State) -> _State:
-                """Add the next tree, with a seed of its own."""
-                return booster.add_tree(state, mix(seed, state.round))
+    def turns(self, rows: int) -> int:
+        return -(-(self.rounds or 0) * rows // TURN_ROWS)
 
-            return booster.finish(lax.while_loop(booster.goes_on, step, booster.start(base)))
+    def advance(self, states: "_State", fixed: tuple, task: Task) -> tuple["_State", Array]:
+        booster = _Booster(self, task.space, task.rows, *fixed[2:])
+        trees = -(-TURN_ROWS // len(task.rows.x))
 
-        features, thresholds, leaves, used = lax.map(boost, members)
-        scorer = TreesScorer(bins, base, features, thresholds, leaves, used, space.classes)
-        return scorer, scorer.each_member(levels[:, holdout.rows])
+        def boost(state: _State) -> tuple[_State, Array]:
+            """Add one turn's trees to a member, and tell whether it wants more."""
+            stop = state.round + trees
+            state = lax.while_loop(
+                lambda own: booster.goes_on(own) & (own.round < stop), booster.add_tree, state
+            )
+            return state, booster.goes_on(state)
+
+        states, go_on = lax.map(boost, states)
+        return states, jnp.any(go_on)
+
+    def finish(self, states: "_State", fixed: tuple, task: Task) -> tuple[Scorer, Array]:
+        (bins, base, levels, *_), space = fixed, task.space
+        # A target's leaves are 0 after its best round.
+        best = states.best_round[:, None, None, class_layout(space)[0]]
+        leaves = states.leaves * (jnp.arange(self.rounds or 0)[None, :, None, None] < best)
+        used = jnp.max(states.best_round, axis=1)
+        scorer = TreesScorer(bins, base, *states.splits, leaves, used, space.classes)
+        return scorer, scorer.each_member(levels[:, task.holdout.rows])
 
 
 def bins_for(rows: int, columns: int) -> int:
@@ -130,10 +151,13 @@ def bins_for(rows: int, columns: int) -> int:
 class _State(NamedTuple):
     """This is one member's state after `round` trees.
 
-    It holds the rows' logits and the trees so far. For each target it also holds the best held-out
-    loss, the round of that loss, and the number of its own trees that it has `waited` for a gain.
+    It holds the member's seed and training weights, the rows' logits and the trees so far. For each
+    target it also holds the best held-out loss, the round of that loss, and the number of its own
+    trees that it has `waited` for a gain.
     """
 
+    seed: Array
+    weights: Array
     round: Array
     logits: Array
     usefulness: Array  # (q, d), each feature's recent share of the gain in each target's trees
@@ -145,60 +169,45 @@ class _State(NamedTuple):
 
 
 class _Booster(NamedTuple):
-    """A booster holds what stays fixed while one member grows."""
+    """A booster holds what stays fixed while the members grow."""
 
     settings: Any
     space: LabelSpace
+    rows: Rows
     levels: Array
     varies: Array
     one_hot: Array
-    weights: Array
-    held_weights: Array
-    observed: Array | None
-
-    def start(self, base: Float[Array, "classes"]) -> _State:
-        """Return the state before any tree, in which every row has the logits `base`."""
-        q, rounds, leaves = self.space.n_dims, self.settings.rounds, 2**self.settings.depth
-        zeros, nodes = jnp.zeros(q, jnp.int32), jnp.zeros((rounds, leaves - 1), jnp.int32)
-        return _State(
-            jnp.int32(0), jnp.tile(base, (len(self.one_hot), 1)),
-            jnp.tile(FIRST_USEFULNESS * self.varies.astype(base.dtype) + TINY, (q, 1)),
-            jnp.full(q, jnp.inf, base.dtype), zeros, zeros, Tree(nodes, nodes),
-            jnp.zeros((rounds, leaves, len(base)), jnp.float16),
-        )  # fmt: skip
 
     def goes_on(self, state: _State) -> Array:
         """Tell whether rounds remain and some target still gains."""
         return (state.round < self.settings.rounds) & jnp.any(state.waited < PATIENCE)
 
-    def finish(self, state: _State) -> tuple[Array, ...]:
-        """Return the trees and how many count. A target's leaves are 0 after its best round."""
-        targets = class_layout(self.space)[0]
-        kept = jnp.arange(self.settings.rounds)[:, None] < state.best_round[targets][None]
-        return *state.splits, state.leaves * kept[:, None], jnp.max(state.best_round)
-
-    def add_tree(self, state: _State, seed: Array) -> _State:
+    def add_tree(self, state: _State) -> _State:
         """Score the held-out rows, grow a tree for one target that still gains, and apply it."""
         dtype, q, targets = self.one_hot.dtype, self.space.n_dims, class_layout(self.space)[0]
+        seed, held_weights = mix(state.seed, state.round), self.rows.weights - state.weights
         owners = np.eye(q, dtype=dtype)[targets]
         odds = jnp.exp(jnp.clip(state.logits, -MAX_LOGIT, MAX_LOGIT))
         p = odds / matmul(matmul(odds, owners), owners.T)
         losses = -jnp.log(matmul(p * self.one_hot, owners) + TINY)
-        if self.observed is not None:
-            p, losses = p * self.observed[:, targets], losses * self.observed
-        loss = matmul(self.held_weights, losses)
-        gained = loss < state.best_loss - LEAST_GAIN * jnp.sum(self.held_weights)
+        if (observed := self.rows.observed) is not None:
+            p, losses = p * observed[:, targets], losses * observed
+        loss = matmul(held_weights, losses)
+        gained = loss < state.best_loss - LEAST_GAIN * jnp.sum(held_weights)
         waited = jnp.where(gained, 0, state.waited)
         active = state.waited < PATIENCE
         chosen = jnp.arange(q) == jnp.argmax(uniform(mix(seed, 1), (q,)) * active)
 
-        weights = self.weights * (uniform(mix(seed, 2), self.weights.shape) < ROW_SHARE)
+        weights = state.weights * (uniform(mix(seed, 2), state.weights.shape) < ROW_SHARE)
         gradient, curvature = (self.one_hot - p) * weights[:, None], p * (1 - p) * weights[:, None]
-        typical = jnp.sum(curvature, axis=0) / jnp.maximum(jnp.sum(weights), 1)
+        # As whole numbers, these have the same sums in any order, and so on any number of devices.
+        unit = len(weights) * 2.0**-30  # the weights add up to no more than their number
+        counts = [jnp.round(part * (1 / unit)).astype(jnp.int32) for part in (gradient, curvature)]
+        typical = jnp.sum(counts[1], axis=0) * unit / jnp.maximum(jnp.sum(weights), 1)
         sketch, penalty = self._sketch(seed, chosen[targets], gradient, curvature, typical)
         splits, leaf, usefulness = self._grow(state, seed, jnp.argmax(chosen), sketch, penalty)
 
-        pull, mass = (self._by_leaf(leaf, part) for part in (gradient, curvature))
+        pull, mass = (self._by_leaf(leaf, part).astype(dtype) * unit for part in counts)
         damped = mass + LEAF_PENALTY + self.settings.smoothing * typical[None]
         # James and Stein's factor: 1 less the share of a target's gain that noise alone would give.
         gain, noise = (matmul(jnp.sum(part / damped, axis=0), owners) for part in (pull**2, mass))
@@ -206,23 +215,23 @@ class _Booster(NamedTuple):
         newton = jnp.clip(pull / damped, -MAX_STEP, MAX_STEP)
         leaves = (newton * (self.settings.learning_rate * trust[targets])[None]).astype(jnp.float16)
 
-        return _State(
-            state.round + 1,
-            state.logits + rows_of(leaves.astype(dtype), leaf),
-            usefulness,
-            jnp.minimum(loss, state.best_loss),
-            jnp.where(loss < state.best_loss, state.round, state.best_round),
-            waited + chosen,
-            jax.tree.map(lambda every, new: every.at[state.round].set(new), state.splits, splits),
-            state.leaves.at[state.round].set(leaves),
+        return state._replace(
+            round=state.round + 1,
+            logits=state.logits + rows_of(leaves.astype(dtype), leaf),
+            usefulness=usefulness,
+            best_loss=jnp.minimum(loss, state.best_loss),
+            best_round=jnp.where(loss < state.best_loss, state.round, state.best_round),
+            waited=waited + chosen,
+            splits=jax.tree.map(
+                lambda old, new: old.at[state.round].set(new), state.splits, splits
+            ),
+            leaves=state.leaves.at[state.round].set(leaves),
         )
 
-    def _by_leaf(self, leaf: Int[Array, "n"], values: Float[Array, "n m"]) -> Float[Array, "_ m"]:
-        """Sum by leaf some values no larger than their rows' weights, exactly, as whole numbers."""
-        unit = jnp.maximum(jnp.sum(self.weights), TINY) * 2.0**-30
-        counts = jnp.round(values * (1 / unit)).astype(jnp.int32)
-        blank = jnp.zeros((2**self.settings.depth, values.shape[1]), jnp.int32)
-        return sum_by(leaf, counts, blank).astype(unit.dtype) * unit
+    def _by_leaf(self, leaf: Int[Array, "n"], counts: Int[Array, "n m"]) -> Int[Array, "_ m"]:
+        """Add up the rows' counts by leaf. Under a mesh each device adds its own rows."""
+        shape = (2**self.settings.depth, counts.shape[1])
+        return sum_rows(lambda own: sum_by(*own, jnp.zeros(shape, jnp.int32)), (leaf, counts), 1)
 
     def _sketch(
         self, seed: Array, own: Array, gradient: Array, curvature: Array, typical: Array

@@ -1,6 +1,7 @@
-"""`jax.jit`, with compiler options that shorten the wait for our own programs.
+"""This module compiles our own programs, and runs a long fit as several of them.
 
-A long fit as several small programs, which an eager call compiles and runs side by side.
+A `Program` is `jax.jit` with compiler options that shorten the wait. `Stages` compiles and runs
+programs side by side, and can stop them when the user interrupts.
 """
 
 import concurrent.futures
@@ -123,31 +124,39 @@ class Stages:
     """
 
     def __init__(self, title: str | None = None) -> None:
+        import joblib  # here, to keep the command quick to start
+
         self._title, self._running = title, list[concurrent.futures.Future]()
         # A compiler holds much memory, so no more of them work at once than there are cores.
-        self._compilers = threading.Semaphore(os.cpu_count() or 1)
+        self._compilers = threading.Semaphore(joblib.cpu_count())
         self._start = self._compiled_at = time.perf_counter()
+        self._closed = False
 
     def add(self, program: Program, *args: Any, work: str = "medium", when: Any = None) -> Any:
-        """`program(*args, work=work)`, or its promise. It must have no static arguments.
+        """Return `program(*args, work=work)`, or its promise. It must have no static arguments.
 
         If `when` is given and turns out false, the results are zeros, and nothing is compiled.
         """
-        if not is_eager():
-            if when is None:
-                return program(*args)
-            zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(program, *args))
-            return jax.lax.cond(when, lambda: program(*args), lambda: zeros)
-        # JAX's settings hold for one thread, so all that depends on them is done in this one.
-        args = jax.tree.map(lambda a: a if isinstance(a, _Promised) else jax.device_put(a), args)
-        shapes, traces = jax.tree.map(lambda a: getattr(a, "like", a), args), program.traces
-        lowered = program.jitted(shapes, work).lower(*shapes)
-        likes, structure = jax.tree.flatten(lowered.out_info)
-        zeros = when is not None and jax.device_put([np.zeros(a.shape, a.dtype) for a in likes])
-        outputs = _in_thread(self._run, lowered, args, when, zeros, program.traces > traces)
-        self._running.append(outputs)
-        promises = [_Promised(like, outputs, index) for index, like in enumerate(likes)]
-        return jax.tree.unflatten(structure, promises)
+        if is_eager():
+            return self._promise(program, args, work, when, None)
+        if when is None:
+            return program(*args)
+        zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(program, *args))
+        return jax.lax.cond(when, lambda: program(*args), lambda: zeros)
+
+    def repeat(self, program: Program, state: Any, *args: Any, most: int, work: str) -> Any:
+        """Advance a state in turns, between which `close` can stop it, and return the last state.
+
+        `program(state, *args)` returns the next state, and whether there is more to do. It is
+        called at `most` so many times, and must leave a finished state as it is.
+        """
+        if is_eager():
+            return self._promise(program, (state, *args), work, None, most)[0]
+        return jax.lax.scan(lambda own, _: program(own, *args), state, length=most)[0]
+
+    def close(self) -> None:
+        """Start no more compiling, stages or turns. Those that have begun run to their end."""
+        self._closed = True
 
     def finish(self, tree: Any) -> Any:
         """Wait for all the stages, and give `tree` with their results in place of the promises."""
@@ -159,24 +168,49 @@ class Stages:
         finally:
             Program.compile_seconds += self._compiled_at - self._start
 
-    def _run(self, lowered: Any, args: Any, when: Any, zeros: Any, is_new: bool) -> list[Any]:
-        """Compile one stage and run it, or return `zeros` if `when` turns out false."""
-        if when is not None and not _kept(when):
-            return zeros
-        with self._compilers:
-            compiled = lowered.compile()
-        if is_new:
-            self._compiled_at = time.perf_counter()
-        return jax.block_until_ready(jax.tree.leaves(compiled(*_kept(args))))
+    def _promise(self, program: Program, args: Any, work: str, when: Any, turns: int | None) -> Any:
+        """Trace one stage, leave the rest to a thread, and return the promises of its results."""
+        # JAX's settings hold for one thread, so all that depends on them is done in this one.
+        args = jax.tree.map(lambda a: a if isinstance(a, _Promised) else jax.device_put(a), args)
+        shapes, traces = jax.tree.map(lambda a: getattr(a, "like", a), args), program.traces
+        lowered = program.jitted(shapes, work).lower(*shapes)
+        likes, structure = jax.tree.flatten(lowered.out_info)
+        zeros = when is not None and jax.device_put([np.zeros(a.shape, a.dtype) for a in likes])
+        is_new = program.traces > traces
+
+        def run() -> Any:
+            """Compile the stage and run it, or return the zeros if `when` turns out false."""
+            if when is not None and not _kept(when):
+                return zeros
+            with self._compilers:
+                compiled = self._unless_closed(lowered.compile)
+            if is_new:
+                self._compiled_at = time.perf_counter()
+            result = self._unless_closed(compiled, *_kept(args))
+            for _ in range(1, turns or 1):
+                if not result[1]:
+                    break
+                result = self._unless_closed(compiled, result[0], *_kept(args[1:]))
+            return jax.tree.leaves(result)
+
+        self._running.append(outputs := _in_thread(run))
+        promises = [_Promised(like, outputs, index) for index, like in enumerate(likes)]
+        return jax.tree.unflatten(structure, promises)
+
+    def _unless_closed(self, fn: Callable[..., Any], *args: Any) -> Any:
+        """Call a function and wait for its arrays, or raise if the stages have been closed."""
+        if self._closed:
+            raise concurrent.futures.CancelledError
+        return jax.block_until_ready(fn(*args))
 
 
-def _in_thread(fn: Callable[..., Any], *args: Any) -> concurrent.futures.Future:
-    """Start `fn(*args)` in a new thread. An executor refuses once the main thread has ended."""
+def _in_thread(fn: Callable[[], Any]) -> concurrent.futures.Future:
+    """Start `fn()` in a new thread. An executor refuses once the main thread has ended."""
     future = concurrent.futures.Future[Any]()
 
     def run() -> None:
         try:
-            future.set_result(fn(*args))
+            future.set_result(fn())
         except Exception as error:
             future.set_exception(error)
 

@@ -139,52 +139,53 @@ def pad_rows(rows: Any, count: int) -> Any:
     return jax.tree.map(lambda a: jnp.pad(a, [(0, count - len(a))] + [(0, 0)] * (a.ndim - 1)), rows)
 
 
-def map_rows(fn: Callable[[Any], Any], rows: Any, width: int) -> Any:
-    """Apply `fn` to the rows block by block, and join the results.
+def map_rows(fn: Callable[..., Any], rows: Any, width: int, *shared: Any) -> Any:
+    """Apply `fn(block, *shared)` to the rows block by block, and join the results.
 
     `fn` must treat each row on its own. It holds about `width` numbers for a row, which sets the
-    size of the blocks.
+    size of the blocks. Under a mesh, JAX cannot index an array that `fn` closes over, so such an
+    array must be among the `shared` pytrees.
     """
     count = _count(rows)
     if jax.export.is_symbolic_dim(count):
-        return fn(rows)
+        return fn(rows, *shared)
 
-    def local(share: Any) -> Any:
+    def local(share: Any, shared: tuple) -> Any:
         """Apply `fn` to one device's share of the rows."""
         blocks = _split(share, width)
         if _count(blocks) == 1:
-            return fn(share)
-        mapped = lax.map(fn, blocks)
+            return fn(share, *shared)
+        mapped = lax.map(lambda block: fn(block, *shared), blocks)
         return jax.tree.map(lambda a: a.reshape(-1, *a.shape[2:])[: _count(share)], mapped)
 
     if not _is_sharded():
-        return local(rows)
-    return jax.tree.map(lambda a: a[:count], _on_devices(local, rows, PartitionSpec(AXIS)))
+        return local(rows, shared)
+    return jax.tree.map(lambda a: a[:count], _on_devices(local, rows, shared, PartitionSpec(AXIS)))
 
 
-def sum_rows(fn: Callable[[Any], Any], rows: Any, width: int) -> Any:
+def sum_rows(fn: Callable[..., Any], rows: Any, width: int, *shared: Any) -> Any:
     """Add up `fn` over blocks of rows. Rows of zeros, which pad the blocks, must add nothing.
 
-    `fn` holds about `width` numbers for a row, which sets the size of the blocks.
+    The arguments are those of `map_rows`.
     """
 
-    def local(share: Any) -> Any:
+    def local(share: Any, shared: tuple) -> Any:
         """Add up `fn` over one device's share of the rows."""
         blocks = _split(share, width)
         if _count(blocks) == 1:
-            return fn(share)
-        shapes = jax.eval_shape(fn, jax.tree.map(lambda a: a[0], blocks))
+            return fn(share, *shared)
+        shapes = jax.eval_shape(fn, jax.tree.map(lambda a: a[0], blocks), *shared)
         zero = jax.tree.map(lambda s: jnp.zeros(s.shape, s.dtype), shapes)
 
         def add(total: Any, block: Any) -> tuple[Any, None]:
             """Add one block's result to the total."""
-            return jax.tree.map(jnp.add, total, fn(block)), None
+            return jax.tree.map(jnp.add, total, fn(block, *shared)), None
 
         return lax.scan(add, zero, blocks)[0]
 
     if not _is_sharded():
-        return local(rows)
-    return _on_devices(lambda share: lax.psum(local(share), AXIS), rows, PartitionSpec())
+        return local(rows, shared)
+    return _on_devices(lambda *own: lax.psum(local(*own), AXIS), rows, shared, PartitionSpec())
 
 
 def add_by_cell(totals: Array, cells: Any, amounts: Array) -> Array:
@@ -269,11 +270,12 @@ def _is_sharded() -> bool:
     return AXIS in jax.sharding.get_abstract_mesh().auto_axes
 
 
-def _on_devices(fn: Callable[[Any], Any], rows: Any, out: PartitionSpec) -> Any:
+def _on_devices(fn: Callable[..., Any], rows: Any, shared: tuple, out: PartitionSpec) -> Any:
     """Run `fn` on each device's share of the zero-padded rows. `out` lays out the result."""
     devices = jax.sharding.get_abstract_mesh().size
     padded = pad_rows(rows, -(-_count(rows) // devices) * devices)
-    return jax.shard_map(fn, in_specs=PartitionSpec(AXIS), out_specs=out, check_vma=False)(padded)
+    given = (PartitionSpec(AXIS), PartitionSpec())
+    return jax.shard_map(fn, in_specs=given, out_specs=out, check_vma=False)(padded, shared)
 
 
 def as_weights(weights: Any, count: int, dtype: Any, relative: bool = False) -> Any:

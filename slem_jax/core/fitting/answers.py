@@ -151,14 +151,14 @@ def _first(answer: Any, count: int) -> Any:
 def _answer_traced(model: Model, costs: Any, rows: Any, what: Any, mesh: Mesh | None) -> Any:
     """Run `_answer_block` over blocks of rows in one program, on all the devices of any mesh."""
 
-    def parts(block: Any) -> Any:
+    def parts(block: Any, model: Model, costs: Any) -> Any:
         """Return the arrays of one block's answer."""
         return _parts(_answer_block(model, block[0], block[1], what, costs))
 
     one = _answer_block(model, rows[0][:1], None, what) if what == JOINT else None
     with rows_over(mesh):
         width = max(_LEAST_WIDTH, 2 * model.space.width)
-        return _from_parts(one, gather(map_rows(parts, rows, width)))
+        return _from_parts(one, gather(map_rows(parts, rows, width, model, costs)))
 
 
 def join_answers(blocks: list[Any]) -> Any:

@@ -161,29 +161,38 @@ class Trainer(NamedTuple):
 
     def mean_loss(self, params: Any, rows: Rows) -> Array:
         """The weighted mean loss, block by block."""
-        total = sum_rows(lambda b: self.total_loss(params, b, None)[0], rows, ASSUMED_WIDTH)
+        total = sum_rows(lambda b, p: self.total_loss(p, b, None)[0], rows, ASSUMED_WIDTH, params)
         return total / jnp.sum(rows.weights)
+
+    def start(self, params: Any, epochs: int) -> Progress:
+        """Return where training stands before the first of so many epochs."""
+        blank, zero = jnp.full(epochs, jnp.nan, self.rows.x.dtype), jnp.int32(0)
+        moments = self.optimizer.init(params[0] if self.stateful else params)
+        return Progress(params, moments, params, params, zero, zero, blank, blank)
 
     def run(self, params: Any, epochs: int) -> Progress:
         """Train. Outside jit, the host starts each epoch and shows a bar."""
-        blank, zero = jnp.full(epochs, jnp.nan, self.rows.x.dtype), jnp.int32(0)
-        moments = self.optimizer.init(params[0] if self.stateful else params)
-        progress = Progress(params, moments, params, params, zero, zero, blank, blank)
+        progress = self.start(params, epochs)
         if not is_eager():
-            return lax.scan(lambda p, _: (self._advance(p), None), progress, length=epochs)[0]
+            return lax.scan(lambda p, _: (self.advance(p), None), progress, length=epochs)[0]
 
         arrays: Any = {"key": self.key, "rows": self.rows, "validation": self.validation}
-        advance = jax.jit(lambda progress, arrays: self._replace(**arrays)._advance(progress))
+        advance = jax.jit(lambda progress, arrays: self._replace(**arrays).advance(progress))
         for epoch in range(epochs):
             progress = jax.block_until_ready(advance(progress, arrays))
             show_progress("epochs", epoch + 1, epochs)
         return progress
 
-    def _advance(self, progress: Progress) -> Progress:
-        """An epoch, unless training has stopped early or met a loss of NaN."""
+    def goes_on(self, progress: Progress) -> Array:
+        """Tell whether training has neither stopped early nor met a loss of NaN."""
         waiting = progress.epochs - progress.kept_epoch <= self.patience
-        finite = (progress.epochs == 0) | jnp.isfinite(progress.losses[progress.epochs - 1])
-        return lax.cond(waiting & finite, self._epoch, lambda p: p, progress)
+        return waiting & (
+            (progress.epochs == 0) | jnp.isfinite(progress.losses[progress.epochs - 1])
+        )
+
+    def advance(self, progress: Progress) -> Progress:
+        """Train for one epoch, if training goes on."""
+        return lax.cond(self.goes_on(progress), self._epoch, lambda p: p, progress)
 
     def _pooled(self, loss: Array) -> Array:
         return loss if self.bag is None else lax.pmean(loss, self.bag)
@@ -193,14 +202,17 @@ class Trainer(NamedTuple):
     ) -> tuple[Array, Any, Any]:
         trained = params[0] if self.stateful else params
 
-        def of_share(share: Rows) -> Any:
+        def of_share(share: Rows, trained: Any) -> Any:
+            """Return the loss of one device's rows with its gradient, and a count of one."""
+
             def loss(own: Any) -> tuple[Array, Any]:
+                """Return the loss and the new state, for some trained parameters."""
                 return self.total_loss((own, params[1]) if self.stateful else own, share, seed)
 
             return jax.value_and_grad(loss, has_aux=True)(trained), jnp.int32(1)
 
         # Under a mesh each device takes a share. The gradients are summed, and the states averaged.
-        ((loss, states), gradient), shares = sum_rows(of_share, batch, 1)
+        ((loss, states), gradient), shares = sum_rows(of_share, batch, 1, trained)
         updates, moments = self.optimizer.update(gradient, moments, trained)
         trained = optax.apply_updates(trained, updates)
         if not self.stateful:
