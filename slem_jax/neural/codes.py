@@ -11,7 +11,7 @@ from jax import lax
 from slem_jax.core import Array, Float, Int
 from slem_jax.core.checks import as_array, in_range
 from slem_jax.core.joint.joint import Joint
-from slem_jax.core.labels.grouping import Grouping, compatible
+from slem_jax.core.labels.grouping import compatible
 from slem_jax.core.labels.segments import (
     IMPOSSIBLE,
     segment_logsumexp,
@@ -22,20 +22,20 @@ from slem_jax.core.labels.space import as_labels
 from slem_jax.core.linalg import matmul, row_dots
 from slem_jax.core.pytree import Scalar, is_traced, numpy_for, once, pytree, static
 from slem_jax.core.rows import as_weights
-from slem_jax.neural.protocol import BaseHead, mean_loss
+from slem_jax.neural.weights import mean_loss
 from slem_jax.slem.alternation import apg, lipschitz, recovery_cost
 from slem_jax.slem.codebook import Codebook
-from slem_jax.slem.decoding import as_codes_of, decode_labels, link, log_link
+from slem_jax.slem.decoding import as_codes_of, link, log_link
 from slem_jax.slem.projection import Recovery, fill_in, prepare_recovery, recover, recovery_of
 
 
 @pytree
-class CodeHead(BaseHead):
+class CodeHead:
     """This head takes the outputs for codes z = A v, and recovers v from them.
 
     Attributes:
         codebook: The matrix A and its groups.
-        decoder: How `decide` turns codes into labels, as for `decode`.
+        decoder: How a model turns codes into labels, as for `decode`.
         temperature: With one, the recovered scores are logits, as the cross-entropy makes them.
             With None they are estimates of probabilities, as the paper's loss makes them.
         recovery: The inverse of A, if `inverted` has computed it ahead of a training loop.
@@ -48,10 +48,12 @@ class CodeHead(BaseHead):
 
     @property
     def width(self) -> int:
+        """The network must have an output for each number of a code."""
         return self.codebook.code_size
 
     @property
     def bias(self) -> Array:
+        """Training starts at these outputs, (width,), which are all 0."""
         return jnp.zeros_like(self.codebook.matrix[:, 0])
 
     def inverted(self) -> "CodeHead":
@@ -70,15 +72,14 @@ class CodeHead(BaseHead):
         return jnp.where(lost, seen, agrees) if partial else agrees
 
     def log_prob(self, outputs: Array, y: Array, partial: bool) -> Array:
+        """Return ln p of each row's labels. With `partial`, a label of -1 is summed out."""
         possible, recovery = self.possible(y, partial), self.inverted().recovery
         return -cross_entropies(recovery, outputs, possible, self.temperature, partial)
 
     def joint(self, outputs: Array) -> Joint:
+        """Return the distribution of each row's labels."""
         scores = recover(self.recovery or prepare_recovery(self.codebook), outputs)
         return Joint.product(self.codebook.grouping, link(self.codebook, scores, self.temperature))
-
-    def decide(self, outputs: Array) -> Array:
-        return decode_labels(self.codebook, outputs, self.decoder, "subset")
 
 
 def slem_loss(
@@ -111,11 +112,10 @@ def slem_loss(
     """
     in_range("gamma1", gamma1, zero=True)
     in_range("gamma2", gamma2, zero=True)
-    codebook, outputs, y, weights, mask = _checked(codebook, outputs, y, weights, mask)
-    bound, recovery = once(codebook, _bound), None if mask is None else recovery_of(codebook)
-    one_hot = possible_classes(codebook.grouping, y, mask, outputs.dtype)
-    if recovery is not None:
-        one_hot = fill_in(recovery, outputs, one_hot)
+    codebook, outputs, one_hot, weights = _checked(codebook, outputs, y, weights, mask)
+    if mask is not None:
+        one_hot = fill_in(recovery_of(codebook), outputs, one_hot)
+    bound = once(codebook, _bound)
     losses = squared_losses(codebook.matrix, bound, outputs, one_hot, gamma1, gamma2)
     return mean_loss(losses, weights)
 
@@ -148,9 +148,8 @@ def cross_entropy_loss(
     24
     """
     in_range("temperature", temperature)
-    codebook, outputs, y, weights, mask = _checked(codebook, outputs, y, weights, mask)
+    codebook, outputs, possible, weights = _checked(codebook, outputs, y, weights, mask)
     recovery = recovery_of(codebook)
-    possible = possible_classes(codebook.grouping, y, mask, outputs.dtype)
     losses = cross_entropies(recovery, outputs, possible, temperature, mask is not None)
     return mean_loss(losses, weights)
 
@@ -186,7 +185,7 @@ def cross_entropies(
     outputs: Float[Array, "n code"],
     possible: Float[Array, "n s"],
     temperature: Scalar,
-    partial: bool = False,
+    partial: bool,
 ) -> Float[Array, " n"]:
     """Return each row's term of `cross_entropy_loss`.
 
@@ -201,20 +200,11 @@ def cross_entropies(
     return -jnp.sum(segment_logsumexp(log_p + (1 - possible) * IMPOSSIBLE, sizes), axis=1)
 
 
-def possible_classes(grouping: Grouping, y: Array, mask: Array | None, dtype: Any) -> Array:
-    """Return 1 for each joint class that agrees with a row's labels, (n, s).
-
-    A row whose labels some group cannot express is all NaN.
-    """
-    agrees = compatible(grouping, y, mask, dtype)
-    valid = jnp.all(segment_sums(agrees, grouping.sizes) > 0, axis=1, keepdims=True)
-    return jnp.where(valid, agrees, jnp.nan)
-
-
 def _checked(codebook: Codebook, outputs: Any, y: Any, weights: Any, mask: Any) -> tuple[Any, ...]:
-    """Check the arguments that both losses take, and return them in the same order.
+    """Check the arguments that both losses take. Return the codebook, outputs, truth and weights.
 
-    A row whose labels are all masked gets a weight of 0.
+    The truth, (n, s), is 1 for each joint class that agrees with a row's labels, and all NaN for a
+    row whose labels some group cannot express. A row whose labels are all masked gets no weight.
     """
     codebook, outputs = as_codes_of(codebook, outputs, "the network's output")
     weights = as_weights(weights, len(outputs), outputs.dtype, relative=True)
@@ -233,4 +223,7 @@ def _checked(codebook: Codebook, outputs: Any, y: Any, weights: Any, mask: Any) 
         y = numpy_for(y, weights).where(weights[:, None] > 0, y, usable[None])
         outputs = jnp.where(weights[:, None] > 0, outputs, 0)
     y, _ = as_labels(y, codebook.grouping.space)
-    return codebook, outputs, y, weights if mask is None else weights * mask.any(axis=1), mask
+    agrees = compatible(codebook.grouping, y, mask, outputs.dtype)
+    valid = jnp.all(segment_sums(agrees, codebook.grouping.sizes) > 0, axis=1, keepdims=True)
+    weights = weights if mask is None else weights * mask.any(axis=1)
+    return codebook, outputs, jnp.where(valid, agrees, jnp.nan), weights

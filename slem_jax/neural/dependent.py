@@ -38,7 +38,6 @@ from slem_jax.core.programs import program
 from slem_jax.core.pytree import pytree, static
 from slem_jax.core.rows import map_rows, spread_rows
 from slem_jax.neural.independent import CERTAIN, IndependentHead
-from slem_jax.neural.protocol import BaseHead
 
 MOST_COMPONENTS = 4096  # each row of a `Joint` holds a table of every class for each
 _LOWEST = -1e4  # a logit of -inf would leave a node nothing to draw, if the rules force its class
@@ -48,7 +47,7 @@ PRIOR_ROWS = 4.0  # of the overall shares in each table, so that no component ru
 
 
 @pytree
-class DependentHead(BaseHead):
+class DependentHead:
     """This head makes the targets depend on each other by components, by rules, or by both.
 
     Attributes:
@@ -98,6 +97,7 @@ class DependentHead(BaseHead):
     def log_prob(
         self, outputs: Float[Array, "n width"], y: Int[Array, "n q"], partial: bool
     ) -> Float[Array, "n"]:
+        """Return ln p of each row's labels. With `partial`, a label of -1 is summed out."""
         layout, dtype = self.layout, outputs.dtype
         if partial:
             return log_prob(self.joint(outputs), y)
@@ -112,6 +112,7 @@ class DependentHead(BaseHead):
         return jnp.where(jnp.sum(picks, axis=1) == len(layout.sizes), logs, -jnp.inf)
 
     def joint(self, outputs: Float[Array, "n width"]) -> Joint:
+        """Return the distribution of each row's labels."""
         return Joint((self.components(outputs),))
 
     def log_probabilities(self, outputs: Float[Array, "n width"]) -> Float[Array, "n classes"]:

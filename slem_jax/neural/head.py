@@ -21,14 +21,14 @@ from slem_jax.core.programs import program
 from slem_jax.core.pytree import is_traced, numpy_for
 from slem_jax.neural.dependent import DependentHead, check_components, make_dependent
 from slem_jax.neural.independent import IndependentHead, logit_order
-from slem_jax.neural.protocol import (
+from slem_jax.neural.sparse_codes import CODEBOOKS, make_independent, warn_if_short
+from slem_jax.neural.weights import (
     is_level,
     label_amounts,
     mean_loss,
     per_label,
     require_whole_rows,
 )
-from slem_jax.neural.sparse_codes import CODEBOOKS, make_independent, warn_if_short
 
 _ARRAYS = ("_gates", "_matrix", "_offsets", "_prior")  # sorted, as Flax has them
 _ROUNDING = 1e-5  # by which a probability that was computed in float32 may pass 1
@@ -162,7 +162,7 @@ class Head:
         Args:
             outputs: The network's outputs, (..., width).
         """
-        return split_targets(self.space, _log_probabilities(self, self._outputs(outputs)))
+        return split_targets(self.space, _read(self, self._outputs(outputs), "log_probabilities"))
 
     def log_prob(self, outputs: Any, y: Any) -> Array:
         """Return ln p of each row's labels, with shape (...).
@@ -182,7 +182,8 @@ class Head:
         Args:
             outputs: The network's outputs, (..., width).
         """
-        return dataclasses.replace(_joint(self, self._outputs(outputs)), named=self.space.names)
+        joint = _read(self, self._outputs(outputs), "joint")
+        return dataclasses.replace(joint, named=self.space.names)
 
     def encode(self, y: Any) -> Array:
         """Return the outputs, (..., width), that stand for some labels with certainty.
@@ -386,18 +387,11 @@ def _log_prob(head: Head, outputs: Array, y: Array) -> Array:
     return jnp.where(in_space(head.space, y).all(axis=1), logs, jnp.nan).reshape(outputs.shape[:-1])
 
 
-@program()
-def _log_probabilities(head: Head, outputs: Array) -> Array:
-    """Return ln p of all the classes, side by side, with the outputs' leading axes."""
-    logs = head._readout.log_probabilities(_rows(outputs))
-    return logs.reshape(*outputs.shape[:-1], logs.shape[1])
-
-
-@program()
-def _joint(head: Head, outputs: Array) -> Joint:
-    """Return the distribution of each row's labels, with the outputs' leading axes."""
-    joint = head._readout.joint(_rows(outputs))
-    return jax.tree.map(lambda part: part.reshape(*outputs.shape[:-1], *part.shape[1:]), joint)
+@program("method")
+def _read(head: Head, outputs: Array, method: str) -> Any:
+    """Call the readout's method of this name on the rows, and give back their leading axes."""
+    found = getattr(head._readout, method)(_rows(outputs))
+    return jax.tree.map(lambda part: part.reshape(*outputs.shape[:-1], *part.shape[1:]), found)
 
 
 @program()

@@ -15,7 +15,7 @@ from jax import Array, lax
 
 from slem_jax.core.joint.joint import Joint
 from slem_jax.core.joint.parts import Products
-from slem_jax.core.labels.grouping import Grouping, make_grouping
+from slem_jax.core.labels.grouping import finest_grouping
 from slem_jax.core.labels.segments import (
     ZERO,
     segment_log_softmax,
@@ -24,7 +24,6 @@ from slem_jax.core.labels.segments import (
 from slem_jax.core.labels.space import LabelSpace, class_layout, one_hot_classes
 from slem_jax.core.linalg import matmul
 from slem_jax.core.pytree import pytree, static
-from slem_jax.neural.protocol import BaseHead
 
 CERTAIN = 20.0  # the logit that stands for certainty
 ENCODING_STEPS = 300  # a fixed number, so that encoding traces and exports
@@ -35,32 +34,29 @@ class LogitOrder(NamedTuple):
     """This record says which target and class each full-width logit belongs to.
 
     Attributes:
-        binary: The numbers of the binary targets.
-        others: The numbers of the other targets.
-        sizes: The number of classes of each of those others.
+        binary: The number of binary targets, which have one logit each and come first.
+        sizes: The number of classes of each of the other targets.
+        targets: The targets, in the order of their logits.
         columns: Each logit's column among all the classes, side by side.
         owners: Each logit's target.
-        grouping: The grouping in which each target stands alone.
     """
 
-    binary: np.ndarray
-    others: np.ndarray
+    binary: int
     sizes: tuple[int, ...]
+    targets: np.ndarray
     columns: np.ndarray
     owners: np.ndarray
-    grouping: Grouping
 
 
 @functools.lru_cache(64)
 def logit_order(space: LabelSpace) -> LogitOrder:
     """Return the layout of a space's logits."""
-    classes, (targets, own) = np.array(space.classes), class_layout(space)
-    is_binary = classes == 2
-    ones = np.flatnonzero(is_binary[targets] & (own == 1))
-    columns = np.r_[ones, np.flatnonzero(~is_binary[targets])]
-    binary, others = np.flatnonzero(is_binary), np.flatnonzero(~is_binary)
-    sizes, grouping = tuple(classes[others].tolist()), make_grouping(space, "singletons")
-    return LogitOrder(binary, others, sizes, columns, targets[columns], grouping)
+    is_binary, (owners, own) = np.array(space.classes) == 2, class_layout(space)
+    ones = np.flatnonzero(is_binary[owners] & (own == 1))
+    columns = np.r_[ones, np.flatnonzero(~is_binary[owners])]
+    sizes = tuple(count for count in space.classes if count != 2)
+    targets = np.argsort(~is_binary, kind="stable")
+    return LogitOrder(len(ones), sizes, targets, columns, owners[columns])
 
 
 def _pick(values: Array, columns: np.ndarray) -> Array:
@@ -71,7 +67,7 @@ def _pick(values: Array, columns: np.ndarray) -> Array:
 
 
 @pytree
-class IndependentHead(BaseHead):
+class IndependentHead:
     """Under this head the targets are independent, given the outputs.
 
     Attributes:
@@ -106,32 +102,28 @@ class IndependentHead(BaseHead):
         parts = [matmul(part, own) for part, own in zip(jnp.split(padded, blocks, axis=1), matrix)]
         return jnp.hstack(parts)[:, : len(self.prior)]
 
+    def _split(self, outputs: Array) -> list[Array]:
+        """Return the logits of the binary targets, and those of the others."""
+        return jnp.split(self.logits(outputs), [logit_order(self.space).binary], axis=1)
+
+    def _join(self, pairs: Array, others: Array) -> Array:
+        """Put the binary targets' values, (n, binary, 2), and the others' in the classes' order."""
+        columns, count = logit_order(self.space).columns, pairs.shape[1]
+        by_class = np.r_[(columns[:count, None] - [1, 0]).ravel(), columns[count:]]
+        joined = jnp.hstack([pairs.reshape(pairs.shape[0], 2 * count), others])
+        return _pick(joined, np.argsort(by_class))
+
     def log_probabilities(self, outputs: Array) -> Array:
         """Return ln p of all the classes, side by side."""
-        order, logits = logit_order(self.space), self.logits(outputs)
-        count, parts = len(order.binary), []
-        if count:
-            both = jnp.stack([-logits[:, :count], logits[:, :count]], axis=-1)
-            parts.append(jax.nn.log_sigmoid(both).reshape(both.shape[0], 2 * count))
-        if order.sizes:
-            parts.append(segment_log_softmax(logits[:, count:], order.sizes))
-        return self._in_class_order(parts)
-
-    def _in_class_order(self, parts: list[Array]) -> Array:
-        """Join the parts' columns, and put them in the order of the space's classes.
-
-        The parts hold both classes of each binary target, and then the other targets' classes.
-        """
-        columns, count = logit_order(self.space).columns, len(logit_order(self.space).binary)
-        by_class = np.r_[(columns[:count, None] - [1, 0]).ravel(), columns[count:]]
-        return _pick(jnp.hstack(parts), np.argsort(by_class))
+        (ones, others), sizes = self._split(outputs), logit_order(self.space).sizes
+        pairs = jax.nn.log_sigmoid(jnp.stack([-ones, ones], axis=-1))
+        return self._join(pairs, segment_log_softmax(others, sizes) if sizes else others)
 
     def class_logits(self, outputs: Array) -> Array:
         """Return a logit for every class, side by side. A binary target's likelier class has 0."""
-        logits, count = self.logits(outputs), len(logit_order(self.space).binary)
-        ones = logits[:, :count]
-        both = jnp.stack([jnp.where(ones > 0, -ones, 0), jnp.where(ones > 0, 0, ones)], axis=-1)
-        return self._in_class_order([both.reshape(both.shape[0], 2 * count), logits[:, count:]])
+        ones, others = self._split(outputs)
+        pairs = jnp.stack([jnp.where(ones > 0, -ones, 0), jnp.where(ones > 0, 0, ones)], axis=-1)
+        return self._join(pairs, others)
 
     def log_prob(self, outputs: Array, y: Array, partial: bool) -> Array:
         """Return ln p of each row's labels. With `partial`, a label of -1 is left out."""
@@ -139,17 +131,18 @@ class IndependentHead(BaseHead):
         return -jnp.sum(losses * (y >= 0) if partial else losses, axis=1)
 
     def joint(self, outputs: Array) -> Joint:
+        """Return the distribution of each row's labels."""
         logs = jnp.maximum(self.log_probabilities(outputs), ZERO)[:, None]
         gates = jnp.zeros_like(logs[..., 0])
-        return Joint((Products(logit_order(self.space).grouping, logs, gates),))
+        return Joint((Products(finest_grouping(self.space), logs, gates),))
 
     def targets(self, y: Array, dtype: Any) -> Array:
         """Return, for each row and logit, 1 if the logit's class is the row's label, or else 0."""
-        order, parts = logit_order(self.space), []
-        if len(order.binary):
-            parts.append((_pick(y, order.binary) == 1).astype(dtype))
+        order = logit_order(self.space)
+        binary, others = np.split(order.targets, [order.binary])
+        parts = [(_pick(y, binary) == 1).astype(dtype)]
         if order.sizes:
-            parts.append(one_hot_classes(LabelSpace(order.sizes), _pick(y, order.others), dtype))
+            parts.append(one_hot_classes(LabelSpace(order.sizes), _pick(y, others), dtype))
         return jnp.hstack(parts)
 
     def losses(self, outputs: Array, targets: Array) -> Array:
@@ -158,15 +151,13 @@ class IndependentHead(BaseHead):
         `targets` holds a hard or soft truth for each logit, laid out as the method of that name
         lays it out.
         """
-        order, logits = logit_order(self.space), self.logits(outputs)
-        count, parts = len(order.binary), []
-        if count:
-            parts.append(_binary_losses(logits[:, :count], targets[:, :count]))
+        order, (ones, others) = logit_order(self.space), self._split(outputs)
+        parts = [_binary_losses(ones, targets[:, : order.binary])]
         if order.sizes:
-            log_p = segment_log_softmax(logits[:, count:], order.sizes)
+            log_p = segment_log_softmax(others, order.sizes)
             log_p = jnp.maximum(log_p, jnp.finfo(log_p.dtype).min)  # a class may be ruled out
-            parts.append(-segment_sums(targets[:, count:] * log_p, order.sizes))
-        return _pick(jnp.hstack(parts), np.argsort(np.r_[order.binary, order.others]))
+            parts.append(-segment_sums(targets[:, order.binary :] * log_p, order.sizes))
+        return _pick(jnp.hstack(parts), np.argsort(order.targets))
 
     def encode(self, y: Array) -> Array:
         """Return outputs whose logits are high for y's classes and low for the others.

@@ -35,6 +35,7 @@ from slem_jax.ilf.factors import ILF, plan_grouping
 from slem_jax.neural.codes import CodeHead, squared_losses
 from slem_jax.neural.dependent import check_components, make_dependent
 from slem_jax.neural.model import (
+    AnyHead,
     NeuralModel,
     from_module,
     is_stateful,
@@ -42,7 +43,6 @@ from slem_jax.neural.model import (
     mlp_init,
     run_network,
 )
-from slem_jax.neural.protocol import BaseHead
 from slem_jax.neural.sparse_codes import BLOCK, CODEBOOKS, make_independent
 from slem_jax.slem.alternation import lipschitz
 from slem_jax.slem.codebook import Codebook, check_layout, make_codebook, restrict
@@ -164,12 +164,10 @@ class NeuralSLEM(Method[NeuralModel]):
         if validation and shape[0] < 2:
             raise ValueError("a validation split needs at least two rows")
         spec = "singletons" if self._ends_in_head else self.grouping
-        length: Any = {
-            "epochs": self.epochs or EPOCHS,
-            "validation": validation,
-            "patience": patience,
-        }
-        return dataclasses.replace(self, grouping=plan_grouping(space, spec, rows), **length)
+        grouping, epochs = plan_grouping(space, spec, rows), self.epochs or EPOCHS
+        return dataclasses.replace(
+            self, grouping=grouping, epochs=epochs, validation=validation, patience=patience
+        )
 
     @property
     def _ends_in_head(self) -> bool:
@@ -203,10 +201,13 @@ class NeuralSLEM(Method[NeuralModel]):
         flat = x.reshape(len(x), math.prod(x.shape[1:]))
         return dataclasses.replace(self, row_shape=x.shape[1:]), flat, space
 
-    def _start(self, key: Array, n_features: int, width: int) -> Any:
-        """Return the checked starting parameters of a network with `width` outputs."""
+    def _start(self, key: Array, n_features: int, width: int, dtype: Any) -> Any:
+        """Return the checked starting parameters of a network with `width` outputs.
+
+        Those of the default network have the float type `dtype`.
+        """
         if self.init is mlp_init:
-            return mlp_init(key, n_features, width)
+            return cast(mlp_init(key, n_features, width), dtype)
         params = self.init(key, self.row_shape or n_features, width)
         if is_stateful(self.apply) and not (isinstance(params, tuple) and len(params) == 2):
             raise ValueError("apply takes a state, so init must return (params, state)")
@@ -217,13 +218,13 @@ class NeuralSLEM(Method[NeuralModel]):
 
     def workspace(self, space: LabelSpace, shape: tuple[int, int]) -> int:
         size = max(self.grouping.size, self.code_size or 0)
-        params = jax.eval_shape(lambda k: self._start(k, shape[1], size), jax.random.key(0))
+        params = jax.eval_shape(lambda k: self._start(k, shape[1], size, float), jax.random.key(0))
         weights = sum(leaf.size for leaf in jax.tree.leaves(params))
         weights += size * (BLOCK + (self.components or 0) if self._ends_in_head else size)
         # The optimiser, the average and the best epoch each keep copies of the weights.
         return 8 * weights + 2 * shape[0] * (shape[1] + size) + 4 * ASSUMED_WIDTH * self.batch_size
 
-    def _head(self, key: Array, rows: Rows) -> tuple[BaseHead, Array | None]:
+    def _head(self, key: Array, rows: Rows) -> tuple[AnyHead, Array | None]:
         """Return the head, and the share of the rows that its code gives back, if it was tried."""
         grouping, space = self.grouping, self.grouping.space
         if self._ends_in_head:
@@ -250,9 +251,7 @@ class NeuralSLEM(Method[NeuralModel]):
         assert self.epochs is not None, "plan first"
         grouping, dtype = self.grouping, rows.x.dtype
         head, recovered = self._head(key, rows)
-        params = self._start(jax.random.fold_in(key, 1), rows.x.shape[1], head.width)
-        if self.init is mlp_init:
-            params = cast(params, dtype)
+        params = self._start(jax.random.fold_in(key, 1), rows.x.shape[1], head.width, dtype)
         trainer = _trainer(self, key, rows, head)
         picked, valid = spread_rows(rows.weights, self.batch_size)
         sample = rows.take(picked)._replace(weights=valid.astype(dtype))

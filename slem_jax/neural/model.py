@@ -24,10 +24,15 @@ from slem_jax.core.linalg import matmul
 from slem_jax.core.pytree import pytree, static
 from slem_jax.core.rows import map_rows
 from slem_jax.neural.codes import CodeHead
-from slem_jax.neural.protocol import BaseHead
+from slem_jax.neural.dependent import DependentHead
+from slem_jax.neural.independent import IndependentHead
 from slem_jax.neural.sparse_codes import warn_if_short
 from slem_jax.slem.codebook import Codebook
+from slem_jax.slem.decoding import decode_labels
 from slem_jax.slem.drawing import report_losses
+
+AnyHead = IndependentHead | DependentHead | CodeHead
+"""A head reads a network's outputs. Each has a `width`, a `bias`, a `log_prob` and a `joint`."""
 
 HIDDEN = (256, 256)  # a common size for tables; nothing else depends on it
 
@@ -49,7 +54,7 @@ class NeuralModel(Model):
 
     params: Any
     apply: Callable[..., Array] = static()
-    head: BaseHead
+    head: AnyHead
     losses: Array
     validation_losses: Array
     epochs: Array
@@ -101,7 +106,9 @@ class NeuralModel(Model):
         return self.head.joint(self.codes(x))
 
     def decide(self, x: Array) -> Array:
-        return self.head.decide(self.codes(x))
+        if isinstance(self.head, CodeHead):
+            return decode_labels(self.head.codebook, self.codes(x), self.head.decoder, "subset")
+        return super().decide(x)
 
 
 @functools.lru_cache(64)

@@ -49,7 +49,7 @@ def make_independent(
     logs = jnp.log(counts + 0.5)[None]
     commonest = class_layout(space)[1][None] == repeat_segments(segment_argmax(logs, sizes), sizes)
     # Each logit is against class 0 if its label is binary, and else against the commonest class.
-    is_binary = np.arange(width) < len(logit_order(space).binary)
+    is_binary = np.arange(width) < logit_order(space).binary
     top = segment_totals(logs * commonest, sizes)
     prior = logs[0, columns] - jnp.where(is_binary, logs[0, columns - 1], top[0, columns])
     if code_size is None or code_size == width:

@@ -1,54 +1,17 @@
-"""This module says what every head offers, and how much each label counts in a head's loss.
+"""This module works out how much each label counts in a head's loss.
 
-A *head* reads a network's outputs as a distribution over the labels. A label counts by the weights
-and the mask that the loss is given.
+A label counts by the weights and the mask that the loss is given.
 """
 
-import abc
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 
-from slem_jax.core import Array, Float, Int
 from slem_jax.core.checks import as_array
-from slem_jax.core.joint.joint import Joint
 from slem_jax.core.labels.space import LabelSpace
 from slem_jax.core.pytree import is_traced, numpy_for
 from slem_jax.core.rows import near_one
-
-
-class BaseHead(abc.ABC):
-    """A head is a frozen pytree with nothing to train, whose methods take checked rows.
-
-    There are three: `IndependentHead`, `DependentHead` and `CodeHead`. The public `Head` checks a
-    user's arrays for the first two, and a fitted `NeuralSLEM` holds any one.
-
-    Attributes:
-        width: The number of outputs that the network must have, as a field or a property.
-        bias: (width,), the outputs at which training should start.
-    """
-
-    if TYPE_CHECKING:
-
-        @property
-        def width(self) -> int: ...
-        @property
-        def bias(self) -> Array: ...
-
-    @abc.abstractmethod
-    def log_prob(
-        self, outputs: Float[Array, "n width"], y: Int[Array, "n q"], partial: bool
-    ) -> Float[Array, " n"]:
-        """Return ln p of each row's labels. With `partial`, a label of -1 is summed out."""
-
-    @abc.abstractmethod
-    def joint(self, outputs: Float[Array, "n width"]) -> Joint:
-        """Return the distribution of each row's labels."""
-
-    def decide(self, outputs: Float[Array, "n width"]) -> Int[Array, "n q"]:
-        """Return each row's labels under the default loss."""
-        return self.joint(outputs).decide()
 
 
 def label_amounts(shape: tuple, weights: Any, label_weights: Any, mask: Any) -> Any:
