@@ -79,28 +79,26 @@ def load(path: str | os.PathLike[str], *, apply: Callable[..., Any] | None = Non
         _check_size(header_size, sum(sizes.values()), str(path))
         require_memory(sum(sizes.values()), f"loading {path}", "load it on a larger machine")
         try:
-            header = json.loads(archive["header"].tobytes())
-            newer = header["format"] == FORMAT and header["version"] > VERSION
-            model: Any = None if newer else _read_model(header, archive, len(sizes), apply)
+            return _read_model(archive, len(sizes), apply)
         except NeedsCodeError as error:
-            raise ValueError(f"cannot load {path} alone: {error}") from None
+            raise ValueError(f"cannot load {path}: {error}") from None
         except _DAMAGE as error:
             hint = "" if apply is None else f", or `apply` does not fit it ({error})"
             raise ValueError(foreign + hint) from error
-    if newer:
-        raise ValueError(
-            f"{path} has format version {header['version']}, newer than the {VERSION} that this "
+
+
+def _read_model(archive: Any, count: int, apply: Callable[..., Any] | None) -> Any:
+    """Build the model from a file's header and its `count` arrays, and check that it is sound."""
+    header = json.loads(archive["header"].tobytes())
+    if header["format"] == FORMAT and header["version"] > VERSION:
+        raise NeedsCodeError(
+            f"it has format version {header['version']}, newer than the {VERSION} that this "
             "release reads; upgrade slem_jax"
         )
-    return model
-
-
-def _read_model(header: Any, archive: Any, count: int, apply: Callable[..., Any] | None) -> Any:
-    """Build the model from a file's header and its `count` arrays, and check that it is sound."""
     if header["format"] != FORMAT or header["version"] not in range(1, VERSION + 1):
         raise ValueError("unknown format")
     arrays = [archive[f"array_{index}"] for index in range(count)]
-    model = rebuild(migrate(header["model"], arrays, header["version"]), arrays, apply)
+    model = rebuild(migrate(header["model"], arrays, header["version"]), apply)
     if isinstance(model, Head | Codebook):
         return model
     check_model(model)

@@ -4,7 +4,8 @@ This is the only module that knows of earlier formats. It works on the JSON tree
 is built, so no class has to keep an old field or an old way of reading. The numbers here were
 constants of the releases that wrote those files, and never change.
 
-A *node* is `{"record": name, "fields": {...}}`; `records.py` has the rest of the syntax.
+A *node* is `{"record": name, "fields": {...}}`; `records.py` has the rest of the syntax. By the
+time that a node is rewritten, its arrays stand in place of their references.
 """
 
 import ast
@@ -19,37 +20,22 @@ _MODELS = ("slem", "auto_slem", "ilf", "neural")  # those of format 1
 def migrate(node: Any, arrays: list[np.ndarray], version: int) -> Any:
     """Return a part of a file's header, of format `version`, in today's format.
 
-    Arrays that the new tree needs are appended to `arrays`. A user's own records pass through.
+    Each array takes the place of its reference. A user's own records pass through.
     """
-    if isinstance(node, list):
-        return [migrate(item, arrays, version) for item in node]
-    if not isinstance(node, dict):
-        return node
-    node = {key: migrate(value, arrays, version) for key, value in node.items()}
-    if isinstance(node.get("record"), str) and "fields" in node:
-        if version < 2:
-            node = _from_1(node["record"], node["fields"], _Arrays(arrays))
-        if version < 4:
-            _from_2_or_3(node["record"], node["fields"], _Arrays(arrays))
-            node = _wrapped(node)
+    match node:
+        case {"array": int(index)}:
+            return arrays[index]
+        case {"record": str(name), "fields": fields}:
+            fields = {field: migrate(value, arrays, version) for field, value in fields.items()}
+            node = _from_1(name, fields) if version < 2 else node | {"fields": fields}
+            if version < 4:
+                _from_2_or_3(node["record"], node["fields"])
+                node = _wrapped(node)
+        case dict():
+            return {kind: migrate(inner, arrays, version) for kind, inner in node.items()}
+        case list():
+            return [migrate(item, arrays, version) for item in node]
     return node
-
-
-class _Arrays:
-    """This class gives access to a file's arrays by the references that its JSON tree holds."""
-
-    def __init__(self, arrays: list[np.ndarray]) -> None:
-        """Keep the list itself, so that the caller sees what `add` appends."""
-        self._arrays = arrays
-
-    def __getitem__(self, reference: dict) -> np.ndarray:
-        """Return the array that a reference such as `{"array": 3}` names."""
-        return self._arrays[reference["array"]]
-
-    def add(self, array: np.ndarray) -> dict:
-        """Append an array, and return the reference to it."""
-        self._arrays.append(array)
-        return {"array": len(self._arrays) - 1}
 
 
 def _node(record: str, /, **fields: Any) -> dict:
@@ -57,7 +43,7 @@ def _node(record: str, /, **fields: Any) -> dict:
     return {"record": record, "fields": fields}
 
 
-def _from_1(name: str, fields: dict, arrays: _Arrays) -> dict:
+def _from_1(name: str, fields: dict) -> dict:
     """Rewrite a record of format 1, whose parts are rewritten already, as one of format 2."""
     if name in _MODELS:
         scaler = fields["frontend"] and fields["frontend"]["fields"].pop("scaler")
@@ -68,17 +54,16 @@ def _from_1(name: str, fields: dict, arrays: _Arrays) -> dict:
         case "column":
             name = "category"
         case "scaler":
-            fields["fill"] = arrays.add(np.zeros_like(arrays[fields["mean"]]))
+            fields["fill"] = np.zeros_like(fields["mean"])
         case "calibrator":
-            zero = np.zeros_like(arrays[fields["bias"]])
-            fields |= {"knee": 0.1, "in_logs": {"tuple": [False]}, "shares": arrays.add(zero)}
-            fields["doubt"] = arrays.add(zero[0, ...])
+            zero = np.zeros_like(fields["bias"])
+            fields |= {"knee": 0.1, "in_logs": {"tuple": [False]}}
+            fields |= {"shares": zero, "doubt": zero[0, ...]}
             if (coupling := fields.pop("coupling")) is not None:
                 # AutoSLEM's also joined the targets, and what it allowed was joint classes.
-                factors = np.exp(arrays[coupling]) * arrays[fields["allowed"]]
-                fields |= {"factors": arrays.add(factors), "allowed": arrays.add(zero == 0)}
+                fields |= {"factors": np.exp(coupling) * fields["allowed"], "allowed": zero == 0}
         case "ilf":
-            fields["transform"] = _in_turn(fields["transform"], fields.pop("scaler"), arrays)
+            fields["transform"] = _in_turn(fields["transform"], fields.pop("scaler"))
         case "auto_slem":
             own = {part: fields.pop(part) for part in ("predictor", "ridge")}
             kernel = _node("kernel_scorer", transform=fields.pop("ranks"), **own)
@@ -89,26 +74,19 @@ def _from_1(name: str, fields: dict, arrays: _Arrays) -> dict:
     return _node(name, **fields)
 
 
-def _in_turn(first: dict | None, second: dict, arrays: _Arrays) -> dict:
-    """Make one scaler that does what two did in turn."""
-    if first is None:
-        return second
-    (mean, scale), (later_mean, later_scale) = (
-        [arrays[scaler["fields"][part]] for part in ("mean", "scale")] for scaler in (first, second)
-    )
-    mean = mean + later_mean / np.where(scale == 0, 1, scale)
-    parts = {"mean": mean, "scale": scale * later_scale, "fill": -later_mean * later_scale}
-    return _node("scaler", **{part: arrays.add(array) for part, array in parts.items()})
+def _in_turn(first: dict | None, second: dict | None) -> dict | None:
+    """Join the nodes of two transforms, of which either may be absent."""
+    return _node("in_turn", first=first, second=second) if first and second else first or second
 
 
-def _from_2_or_3(name: str, fields: dict, arrays: _Arrays) -> None:
+def _from_2_or_3(name: str, fields: dict) -> None:
     """Rewrite the fields of a record of format 2 or 3, in place, as those of format 4."""
     if name == "network_inputs" and "rich" in fields:
         fields["embedded"] = fields.pop("rich")
     elif name == "slem":
         fields["regression"] = fields.pop("predictor")
     elif name == "portfolio":
-        groups, listing = (_raking(fields.pop(part), arrays) for part in ("coupling", "listing"))
+        groups, listing = (_raking(fields.pop(part)) for part in ("coupling", "listing"))
         shares = {part: fields.pop(part, None) for part in ("list_share", "latent", "latent_share")}
         fields["coupling"] = _node("raked_coupling", groups=groups, listing=listing, **shares)
     elif name == "neural":
@@ -123,23 +101,22 @@ def _from_2_or_3(name: str, fields: dict, arrays: _Arrays) -> None:
             view = views.get(column["fields"]["name"], column)
             if column["record"] in ("date", "text") and view["record"] == "category":
                 column["fields"]["categories"] = view["fields"]["levels"]
-    if "frontend" in fields and fields.get("thresholds"):
+    if "frontend" in fields and fields.get("thresholds") is not None:
         fields["thresholds"] = _node("thresholds", targets=fields["thresholds"])
     if frontend := fields.get("frontend"):
         schema = frontend["fields"]["schema"]["fields"]
         if name == "portfolio":
-            moved = _relevances(arrays[fields["relevances"]], schema["columns"]["tuple"])
-            fields["relevances"] = arrays.add(moved)
+            fields["relevances"] = _relevances(fields["relevances"], schema["columns"]["tuple"])
         verbatim = schema["spelling"]["fields"].pop("verbatim", True)
         for column in schema["columns"]["tuple"]:
             _one_coding(column["record"], column["fields"], verbatim)
 
 
-def _raking(node: dict | None, arrays: _Arrays) -> dict | None:
+def _raking(node: dict | None) -> dict | None:
     """Rewrite a table of factors. Its learned groups, in padded arrays, become fixed ones."""
     if node is None or (layout := node["fields"]["layout"])["record"] == "grouping":
         return node and _node("raking", **node["fields"])
-    owners, table = (arrays[layout["fields"][part]] for part in ("owners", "table"))
+    owners, table = layout["fields"]["owners"], layout["fields"]["table"]
     used = (table >= 0).any(axis=1)
     if not used.any():  # a list, where no row had every label
         return None
@@ -149,9 +126,9 @@ def _raking(node: dict | None, arrays: _Arrays) -> dict | None:
         "grouping",
         space=layout["fields"]["space"],
         groups={"tuple": [{"tuple": own.tolist()} for own in groups]},
-        combinations={"tuple": [{"bytes": arrays.add(np.frombuffer(p, np.uint8))} for p in packed]},
+        combinations={"tuple": [{"bytes": np.frombuffer(p, np.uint8)} for p in packed]},
     )
-    factors = arrays.add(arrays[node["fields"]["factors"]][used])
+    factors = node["fields"]["factors"][used]
     return _node("raking", layout=grouping, factors=factors, steps=node["fields"]["steps"])
 
 
@@ -164,9 +141,7 @@ def _wrapped(node: dict) -> dict:
     if "frontend" not in fields:
         return node
     fields.pop("takes_missing", None)
-    if first := fields.pop("encoding", None):
-        second = fields["transform"]
-        fields["transform"] = _node("in_turn", first=first, second=second) if second else first
+    fields["transform"] = _in_turn(fields.pop("encoding", None), fields.get("transform"))
     frontend = fields.pop("frontend")
     return _node("table_model", inner=node, **frontend["fields"]) if frontend else node
 

@@ -7,7 +7,7 @@ lists the fields that are written. `catalogue.py` adds ours, and `register` adds
 import dataclasses
 import datetime
 import decimal
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, TypeVar
 
 import jax
@@ -33,7 +33,7 @@ class Record(NamedTuple):
 
 
 class NeedsCodeError(ValueError):
-    """The file is sound, but it cannot be opened without some code of the user's."""
+    """The file is sound, but it cannot be opened without the user's code or a later release."""
 
 
 RECORDS: dict[str, Record] = {}
@@ -142,28 +142,24 @@ def flatten(value: Any, arrays: list[np.ndarray]) -> Any:
     )
 
 
-def rebuild(node: Any, arrays: Sequence[np.ndarray], apply: Callable[..., Any] | None) -> Any:
-    """Build the value that `flatten` wrote. `apply` stands in for a network of the user's own."""
+def rebuild(node: Any, apply: Callable[..., Any] | None) -> Any:
+    """Build the value that `flatten` wrote, from its JSON with the arrays put back in.
 
-    def each(items: list[Any]) -> list[Any]:
-        """Rebuild each node of a list."""
-        return [rebuild(item, arrays, apply) for item in items]
-
+    `apply` stands in for a network of the user's own.
+    """
     match node:
-        case None | bool() | int() | float() | str():
+        case None | bool() | int() | float() | str() | np.ndarray():
             return node
-        case {"array": int(index)}:
-            return arrays[index]
-        case {"bytes": inner}:
-            return each([inner])[0].tobytes()
-        case {"bfloat16": inner}:
-            return each([inner])[0].view(jnp.bfloat16)
+        case {"bytes": np.ndarray() as array}:
+            return array.tobytes()
+        case {"bfloat16": np.ndarray() as array}:
+            return array.view(jnp.bfloat16)
         case {"tuple": items}:
-            return tuple(each(items))
+            return tuple(rebuild(item, apply) for item in items)
         case {"list": items}:
-            return each(items)
+            return [rebuild(item, apply) for item in items]
         case {"dict": items}:
-            return dict(each(items))
+            return dict(rebuild(item, apply) for item in items)
         case {"network": "mlp"}:
             return mlp_apply
         case {"network": "own"}:
@@ -171,6 +167,6 @@ def rebuild(node: Any, arrays: Sequence[np.ndarray], apply: Callable[..., Any] |
                 raise NeedsCodeError("it holds your own network: use load(path, apply=apply)")
             return (from_module(apply) or [apply])[-1]
         case {"record": name, "fields": fields}:
-            read = dict(zip(fields, each(list(fields.values()))))
+            read = {field: rebuild(value, apply) for field, value in fields.items()}
             return read_record(name, read, node["version"] if "." in name else 1)
     raise ValueError("unknown entry")
