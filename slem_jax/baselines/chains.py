@@ -29,7 +29,7 @@ class FittedLearner:
     """A fitted learner predicts class numbers with one scikit-learn classifier.
 
     Attributes:
-        estimator: The classifier, or None if training saw a single class.
+        estimator: The classifier, which is a dummy if training saw a single class.
         classes: The class number that each of the classifier's own classes stands for.
     """
 
@@ -38,22 +38,17 @@ class FittedLearner:
 
     def predict(self, x: Any) -> np.ndarray:
         """Predict each row's class number, (n,)."""
-        if self.estimator is None:
-            return np.full(len(x), self.classes[0])
         return self.classes[self.estimator.predict(np.asarray(x))]
 
     def probabilities(self, x: Any, count: int) -> np.ndarray:
         """Return the probabilities of all `count` classes, (n, count), with 0 for unseen ones."""
-        full = np.zeros((len(x), count), x.dtype)
-        if self.estimator is None:
-            full[:, self.classes] = 1
-        elif hasattr(self.estimator, "predict_proba"):
-            full[:, self.classes] = self.estimator.predict_proba(np.asarray(x))
-        else:
+        if not hasattr(self.estimator, "predict_proba"):
             raise NotImplementedError(
                 f"{type(self.estimator).__name__} gives no probabilities, so this model predicts "
                 "only with the default loss"
             )
+        full = np.zeros((len(x), count), x.dtype)
+        full[:, self.classes] = self.estimator.predict_proba(np.asarray(x))
         return full
 
 
@@ -79,30 +74,31 @@ def host_random(key: Array) -> np.random.Generator:
     return np.random.default_rng(np.asarray(jax.random.key_data(key)))
 
 
-def seeded_copy(learner: Any, random: np.random.Generator) -> Any:
-    """Return an unfitted copy of the learner, seeded from `random` unless it has a seed."""
+def fit_copy(learner: Any, random: np.random.Generator, x: Any, y: Any, weights: Any) -> Any:
+    """Fit a copy of the learner, which is seeded from `random` unless it has a seed."""
     from sklearn.base import clone
 
     estimator = clone(learner)
     for name, value in estimator.get_params().items():
         if name.endswith("random_state") and value is None:
             estimator.set_params(**{name: int(random.integers(2**31))})
-    return estimator
+    extra = {} if np.all(weights == 1) else {"sample_weight": weights}
+    return estimator.fit(x, y, **extra)
 
 
 def fit_learner(
     learner: Any, random: np.random.Generator, x: Any, target: Any, weights: Any
 ) -> FittedLearner:
     """Fit a seeded copy of the learner to one column of class numbers."""
+    from sklearn.dummy import DummyClassifier
+
     classes, target = np.unique(target, return_inverse=True)
-    if len(classes) == 1:
-        return FittedLearner(None, classes)
-    estimator = seeded_copy(learner, random)
-    extra = {} if np.all(weights == 1) else {"sample_weight": weights}
+    if len(classes) == 1:  # which many classifiers refuse
+        return FittedLearner(DummyClassifier().fit(x, target), classes)
     with warnings.catch_warnings():
         # Joint classes are many by nature; scikit-learn suspects a regression target.
         warnings.filterwarnings("ignore", "The number of unique classes")
-        return FittedLearner(estimator.fit(x, target, **extra), classes)
+        return FittedLearner(fit_copy(learner, random, x, target, weights), classes)
 
 
 @pytree

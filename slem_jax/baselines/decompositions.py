@@ -16,8 +16,8 @@ from slem_jax.baselines.chains import (
     ChainModel,
     check_learner,
     fit_chain,
+    fit_copy,
     host_random,
-    seeded_copy,
     support_of,
 )
 from slem_jax.core.checks import check_count
@@ -223,24 +223,17 @@ def as_method(given: Any) -> Any:
 
 
 @pytree
-class Estimator(Method["EstimatorModel"]):
+class Estimator(_OnLearner):
     """This method gives all the targets at once to one scikit-learn classifier, its `learner`."""
-
-    learner: Any = static()
-
-    @property
-    def supports(self) -> Support:
-        return support_of(self.learner)
 
     def train(self, key: Array, rows: Rows, space: LabelSpace) -> "EstimatorModel":
         from sklearn.utils import get_tags
 
         seen, y = zip(*(np.unique(column, return_inverse=True) for column in rows.y.T))
-        extra = {} if np.all(rows.weights == 1) else {"sample_weight": rows.weights}
-        estimator = seeded_copy(self.learner, host_random(key))
-        flat = len(y) == 1 and get_tags(estimator).target_tags.single_output
+        flat = len(y) == 1 and get_tags(self.learner).target_tags.single_output
         targets = y[0] if flat else np.column_stack(y)
-        return EstimatorModel(estimator.fit(rows.x, targets, **extra), seen)
+        estimator = fit_copy(self.learner, host_random(key), rows.x, targets, rows.weights)
+        return EstimatorModel(estimator, seen)
 
 
 @pytree
