@@ -12,7 +12,6 @@ v^: Algorithm 1 of Jia and Zhang (2021). In the code, A is `matrix`, h - z is `r
 is `shift`.
 """
 
-import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -29,6 +28,9 @@ from slem_jax.core.rows import lift_zeros, map_rows
 
 _ROUNDING = 8  # units in the last place, within which two costs count as equal
 MAX_STEPS, TOLERANCE = 1000, 1e-4  # as in the authors' code
+# Early on h is about to move, so v^ need not be exact. APG's tolerance starts wide, and narrows by
+# this factor in each of at most so many rounds. The last four rounds that are allowed are exact.
+_NARROWING, _LOOSE_ROUNDS, _EXACT_ROUNDS = 3.0, 5, 4
 
 
 @pytree
@@ -62,9 +64,13 @@ class Objective:
         bound: Float[Array, ""],
         residual: Float[Array, "n code"],
         start: Float[Array, "n s"],
+        slack: Scalar = 1.0,
     ) -> tuple[Float[Array, "n s"], Int[Array, " n"]]:
-        """With h fixed, improve v^ - v from `start`. Return it, and the APG steps for each row."""
-        limits = (self.max_steps, self.tolerance)
+        """With h fixed, improve v^ - v from `start`, to within `slack` times the tolerance.
+
+        Return it, and the APG steps for each row.
+        """
+        limits = (self.max_steps, slack * self.tolerance)
         shift, steps = apg(matrix, residual, self.gamma2, start, bound, *limits)
         # Accelerated steps do not always descend, so a run cut short could raise the objective.
         new, old = (recovery_cost(matrix, residual, own, self.gamma2) for own in (shift, start))
@@ -89,7 +95,7 @@ class Alternation(NamedTuple):
         shift: (n, s), v^ - v.
         targets: (n, s'), the targets of the last ridge regression.
         solution: That regression's solution, h.
-        moved: The largest change in a coefficient of h in the last round.
+        moved: The largest change in h, at any training row, in the last round.
         rounds: The number of rounds played.
         history: (max_rounds,), the objective after each round. The last value fills the rest.
         steps: (max_rounds,), the APG steps in each round.
@@ -104,8 +110,6 @@ class Alternation(NamedTuple):
     steps: Array
 
 
-@jax.custom_jvp
-@one_at_a_time  # in step, each would take as long as the slowest
 def alternate(
     objective: Objective,
     solver: Solver,
@@ -113,11 +117,19 @@ def alternate(
     codes: Float[Array, "n code"],
 ) -> Alternation:
     """Minimise the objective from v^ = v. The solver's penalty must be `objective.ridge`."""
-    goes_on, play_round, start = _rounds(objective, solver, matrix, codes)
-    return lax.while_loop(goes_on, play_round, start)
+    solver = solver.for_many_solves()
+    # The first round is plain ridge regression, which a sweep over gamma2 can share.
+    return _later_rounds(objective, solver, matrix, codes, solver.solve(codes))
 
 
-@alternate.defjvp
+@jax.custom_jvp
+@one_at_a_time  # in step, each would take as long as the slowest
+def _later_rounds(*given: Any) -> Alternation:
+    """Play rounds until the alternation ends. The arguments are those of `_rounds`."""
+    return lax.while_loop(*_rounds(*given))
+
+
+@_later_rounds.defjvp
 def _tangent(primals: tuple, tangents: tuple) -> tuple[Alternation, Alternation]:
     """Differentiate each round's two solutions in turn, so that a run cut short is exact too."""
 
@@ -131,57 +143,55 @@ def _tangent(primals: tuple, tangents: tuple) -> tuple[Alternation, Alternation]
             wanted = goes_on(state) | (state.rounds < 2)
             return lax.cond(wanted, play_round, lambda same: same, state), None
 
-        return lax.scan(jax.checkpoint(step), start, length=given[0].max_rounds)[0]
+        return lax.scan(jax.checkpoint(step), start, length=given[0].max_rounds - 1)[0]
 
     return jax.jvp(play_all, primals, tangents)
 
 
 def _rounds(
-    objective: Objective, solver: Solver, matrix: Array, codes: Array
+    objective: Objective, solver: Solver, matrix: Array, codes: Array, first: Solution
 ) -> tuple[Callable, Callable, Alternation]:
-    """Return the loop's three parts: its condition, its round and its first state."""
-    lam, gamma1, gamma2 = objective.lam, objective.gamma1, objective.gamma2
+    """Return the loop's condition, its round, and its state after the `first` regression."""
     weights, bound = solver.weights, lipschitz(matrix)
     used = lift_zeros(weights)[:, None] > 0
+    loose_rounds = min(objective.max_rounds - 1 - _EXACT_ROUNDS, _LOOSE_ROUNDS)
 
-    def improve(block: tuple[Array, Array]) -> tuple[Array, Array]:
-        """Update v^ for one block of rows."""
-        return objective.recover(matrix, bound, *block)
+    def value(solution: Solution, shift: Array) -> Array:
+        """Return the objective for some h and v^ - v."""
+        residual = solution.fitted - codes
+        recovery = recovery_cost(matrix, residual, shift, objective.gamma2)
+        costs = jnp.sum(residual**2, axis=1) + objective.gamma1 * recovery
+        return solution.penalty / 2 + objective.lam * matmul(weights, costs)
 
     def play_round(state: Alternation) -> Alternation:
         """Update v^ and then h, and record the objective."""
-        residual = jnp.where(used, state.solution.fitted - codes, 0)
-        shift, steps = lax.cond(
-            state.rounds > 0,
-            lambda: map_rows(improve, (residual, state.shift), matrix.shape[1]),
-            lambda: (state.shift, jnp.zeros(len(codes), jnp.int32)),
+        slack = _NARROWING ** jnp.maximum(loose_rounds + 1 - state.rounds, 0)
+        rows = jnp.where(used, state.solution.fitted - codes, 0), state.shift
+        shift, steps = map_rows(
+            lambda block: objective.recover(matrix, bound, *block, slack), rows, matrix.shape[1]
         )
         targets = objective.targets(matrix, codes, shift)
         solution = solver.solve(targets)
-        change = solution.coefficients - state.solution.coefficients
-        moved = lax.stop_gradient(jnp.max(jnp.abs(change)))
-        residual = solution.fitted - codes
-        recovery = recovery_cost(matrix, residual, shift, gamma2)
-        costs = jnp.sum(residual**2, axis=1) + gamma1 * recovery
-        value = solution.penalty / 2 + lam * matmul(weights, costs)
+        change = jnp.where(used, solution.fitted - state.solution.fitted, 0)
+        later = jnp.arange(objective.max_rounds) >= state.rounds
         return Alternation(
             shift,
             targets,
             solution,
-            jnp.where(state.rounds > 0, moved, jnp.where(gamma1 > 0, jnp.inf, 0)),
+            lax.stop_gradient(jnp.max(jnp.abs(change))),
             state.rounds + 1,
-            jnp.where(jnp.arange(objective.max_rounds) >= state.rounds, value, state.history),
+            jnp.where(later, value(solution, shift), state.history),
             state.steps.at[state.rounds].set(jnp.max(steps)),
         )
 
-    blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(solver.solve, codes))
+    no_shift = jnp.zeros((len(codes), matrix.shape[1]), codes.dtype)
     start = Alternation(
-        shift=jnp.zeros((len(codes), matrix.shape[1]), codes.dtype),
+        shift=no_shift,
         targets=codes,
-        solution=Solution(blank.coefficients, blank.intercept, codes, blank.penalty),
-        moved=jnp.array(jnp.inf, codes.dtype),
-        rounds=jnp.int32(0),
-        history=jnp.zeros(objective.max_rounds, codes.dtype),
+        solution=first,
+        moved=jnp.where(objective.gamma1 > 0, jnp.inf, 0).astype(codes.dtype),
+        rounds=jnp.int32(1),
+        history=jnp.full(objective.max_rounds, value(first, no_shift)),
         steps=jnp.zeros(objective.max_rounds, jnp.int32),
     )
 
@@ -230,7 +240,7 @@ def soft_threshold(values: Array, threshold: Scalar) -> Array:
     return values - jnp.clip(values, -threshold, threshold)
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(5, 6))
+@jax.custom_jvp
 def apg(
     matrix: Float[Array, "code s"],
     residual: Float[Array, "n code"],
@@ -238,7 +248,7 @@ def apg(
     start: Float[Array, "n s"],
     bound: Array,
     max_steps: int = MAX_STEPS,
-    tolerance: float = TOLERANCE,
+    tolerance: Scalar = TOLERANCE,
 ) -> tuple[Array, Array]:
     """Minimise |h - A v^|^2 + gamma2 |v^ - v|_1 over v^, for all rows at once (Algorithm 1).
 
@@ -258,15 +268,16 @@ def apg(
         The shifts v^ - v, (n, s), and the number of steps taken.
     """
     rate, threshold = 2 / bound, jnp.asarray(gamma2, start.dtype) / bound
-    pull = rate * matmul(residual, matrix)
+    # In the loop each row is a column, which makes the sums over a row quicker.
+    pull = rate * matmul(matrix.T, residual.T)
     keep = jnp.eye(matrix.shape[1], dtype=matrix.dtype) - rate * matmul(matrix.T, matrix)
 
     def step(state: _State) -> _State:
         """Take a gradient step from the point ahead, threshold it, and extrapolate."""
-        new = soft_threshold(matmul(state.ahead, keep) + pull, threshold)
+        new = soft_threshold(matmul(keep, state.ahead) + pull, threshold)
         change = new - state.current
         # A row whose momentum carries it uphill starts afresh (O'Donoghue and Candes, 2015).
-        uphill = jnp.sum((state.ahead - new) * change, axis=1, keepdims=True) > 0
+        uphill = jnp.sum((state.ahead - new) * change, axis=0, keepdims=True) > 0
         previous = jnp.where(uphill, 1, state.momentum)
         momentum = (1 + jnp.sqrt(1 + 4 * previous**2)) / 2
         ahead = new + (previous - 1) / momentum * change
@@ -276,18 +287,18 @@ def apg(
     final = lax.while_loop(
         lambda state: (state.moved >= tolerance) & (state.steps < max_steps),
         step,
-        _State(start, start, jnp.ones_like(start[:, :1]), infinity, jnp.int32(0)),
+        _State(start.T, start.T, jnp.ones_like(pull[:1]), infinity, jnp.int32(0)),
     )
-    return final.current, final.steps
+    return final.current.T, final.steps
 
 
 @apg.defjvp
-def _apg_tangent(max_steps: int, tolerance: float, primals: tuple, tangents: tuple) -> tuple:
+def _apg_tangent(primals: tuple, tangents: tuple) -> tuple:
     """Differentiate the minimum, by one linear system for each row.
 
     Wherever the shift is not zero, the cost's slope is zero, and it stays so as the inputs change.
     """
-    shift, steps = apg(*primals, max_steps, tolerance)
+    shift, steps = apg(*primals)
     matrix, support = primals[0], shift != 0
 
     def slope(matrix: Array, residual: Array, gamma2: Array) -> Array:

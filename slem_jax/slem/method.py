@@ -203,7 +203,7 @@ class SLEM(Method["SLEMModel"]):
         centres_key = jax.random.fold_in(key, 1)
         factor = self.regressor.factor(centres_key, rows.x, rows.weights, self.objective.ridge)
         codebook, codes, covered, recovered = self.encode(key, factor, rows)
-        result = alternate(self.objective, factor.for_many_solves(), codebook.matrix, codes)
+        result = alternate(self.objective, factor, codebook.matrix, codes)
         ridge = RidgeFit(factor, result.targets, result.solution)
         calibrator = thresholds = None
         if self.calibrate:

@@ -94,6 +94,10 @@ class Solver(abc.ABC):
     def solve(self, targets: Float[Array, "n outputs"]) -> Solution:
         """Fit the targets. Rows of zero weight get arbitrary finite fitted values."""
 
+    def for_many_solves(self) -> "Solver":
+        """Return a solver that takes longer to set up, if that makes each solve quicker."""
+        return self
+
 
 class Factor(Solver):
     """A factor is a solver that can also check its solves, leave rows out and predict."""
@@ -116,10 +120,6 @@ class Factor(Solver):
     @abc.abstractmethod
     def recount(self, kept: Bool[Array, "n"]) -> "Factor":
         """Factor the `kept` rows alone, on the same basis."""
-
-    def for_many_solves(self) -> Solver:
-        """Return a solver that takes longer to set up, if that makes each solve quicker."""
-        return self
 
     def predictor(self, solution: Solution) -> Predictor:
         """Return the function that a solution stands for."""

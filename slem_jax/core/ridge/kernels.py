@@ -14,7 +14,7 @@ from jax import lax
 
 from slem_jax.core import Array, Float
 from slem_jax.core.checks import in_range
-from slem_jax.core.linalg import matmul, safe_sqrt
+from slem_jax.core.linalg import matmul, row_dots, safe_sqrt
 from slem_jax.core.pytree import Scalar, pytree
 from slem_jax.core.rows import spread_rows
 
@@ -159,10 +159,13 @@ class _Radial(Kernel):
             return self
         rows, valid = spread_rows(weights, BANDWIDTH_ROWS)
         distances = safe_sqrt(squared_distances(x[rows], x[rows]))
-        pairs = valid[:, None] & valid[None] & ~jnp.eye(len(rows), dtype=bool)
-        count = jnp.maximum(jnp.sum(pairs, dtype=x.dtype), 1)
-        mean = jnp.sum(jnp.where(pairs, distances, 0)) / count
-        variance = jnp.sum(jnp.where(pairs, (distances - mean) ** 2, 0)) / count
+        # Products add up the pairs quicker than a masked sum. A row's distance to itself is 0.
+        used = valid.astype(x.dtype)
+        count = jnp.sum(used)
+        pairs = jnp.maximum(count * (count - 1), 1)
+        mean = row_dots(used, matmul(distances, used)) / pairs
+        squares = row_dots(used, matmul((distances - mean) ** 2, used))
+        variance = jnp.maximum(squares - count * mean**2, 0) / pairs
         width = self._default_width(mean, safe_sqrt(variance))
         return dataclasses.replace(self, bandwidth=jnp.where(width > 0, width, 1))
 
