@@ -52,7 +52,7 @@ def fit(
         observed: Booleans, (n, q), False where a label is missing. There `y` is ignored.
         groups: A value for each row, (n,), such as its subject. Where a method holds rows out to
             tune or calibrate itself, rows of one group stay together.
-        mesh: Devices to share out the rows, for a linear, Nystrom or neural fit. The rows may be
+        mesh: Devices to share out the rows, for all but an exact kernel's solve. The rows may be
             global arrays, of which each process holds only its own part.
 
     Raises:

@@ -54,7 +54,7 @@ def decode_section(codebook: sj.Codebook, codes: jax.Array) -> str:
     gram, groups = matrix.T @ matrix, len(codebook.grouping.groups)
     times = race(
         {
-            "LOMP": lambda: sj.decode(codebook, codes),
+            "LOMP": lambda: sj.decode(codebook, codes, decoder="lomp"),
             "`orthogonal_mp_gram`": lambda: orthogonal_mp_gram(
                 gram, matrix.T @ host.T, n_nonzero_coefs=groups, copy_Xy=False
             ),

@@ -1,15 +1,14 @@
 """A round of boosting beside LightGBM's, on the same rows, depth, columns and outputs."""
 
-import functools
-
 import jax
 import numpy as np
 
 import slem_jax as sj
 from experiments.common import clock, publish, table
-from slem_jax.auto.learner import Task, _learn, _prepare
+from slem_jax.auto.learner import Task
 from slem_jax.auto.trees import bins_for
 from slem_jax.core.fitting.holdout import make_holdout
+from slem_jax.core.programs import Stages
 from slem_jax.extend import Rows
 
 CASES = ((20_000, 6, 2), (20_000, 6, 8), (100_000, 8, 2), (100_000, 8, 8))  # rows, depth, classes
@@ -22,8 +21,11 @@ def ours(x: np.ndarray, y: np.ndarray, depth: int, rounds: int) -> tuple[float, 
     holdout = jax.jit(make_holdout, static_argnums=(1, 2))(rows, 64, 1)
     task = Task(rows, sj.LabelSpace((int(y.max()) + 1,)), holdout)
     trees = sj.BoostedTrees(members=1, rounds=rounds, depth=depth, columns=12, learning_rate=0.05)
-    prepared = _prepare(trees, jax.random.key(0), task, work="once")
-    run = functools.partial(_learn, trees, prepared, task, work="intricate")
+
+    def run() -> object:
+        stages = Stages()
+        return stages.finish(trees.stage(stages, jax.random.key(0), task, []))
+
     (fit, first), warm = clock(run), min(clock(run)[1] for _ in range(2))
     assert fit.scorer.rounds[0] >= rounds - 1, "it stopped early"
     return first, warm

@@ -124,11 +124,9 @@ class Stages:
     """
 
     def __init__(self, title: str | None = None) -> None:
-        import joblib  # here, to keep the command quick to start
-
         self._title, self._running = title, list[concurrent.futures.Future]()
         # A compiler holds much memory, so no more of them work at once than there are cores.
-        self._compilers = threading.Semaphore(joblib.cpu_count())
+        self._compilers = threading.Semaphore(_usable_cores())
         self._start = self._compiled_at = time.perf_counter()
         self._closed = False
 
@@ -202,6 +200,11 @@ class Stages:
         if self._closed:
             raise concurrent.futures.CancelledError
         return jax.block_until_ready(fn(*args))
+
+
+def _usable_cores() -> int:
+    """Count the cores that this process may run on. Only some systems can restrict them."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _in_thread(fn: Callable[[], Any]) -> concurrent.futures.Future:

@@ -16,9 +16,9 @@ from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
 from slem_jax.core import Array, Float
 from slem_jax.core.checks import as_array, is_key
-from slem_jax.core.devices import platform, repeat_row
+from slem_jax.core.devices import is_eager, platform, repeat_row
 from slem_jax.core.hashing import mix
-from slem_jax.core.pytree import has_tracer, is_traced, numpy_for
+from slem_jax.core.pytree import is_traced, numpy_for
 
 AXIS = "slem_devices"
 BLOCK_ELEMENTS = 2**21  # on a CPU, to stay in its cache
@@ -79,10 +79,12 @@ def flat_mesh(mesh: Mesh) -> Mesh:
 
 
 def replicate(tree: Any, mesh: Mesh | None) -> Any:
-    """Copy a tree that every process holds to all the devices of `mesh`, unless it is traced."""
-    if mesh is None or has_tracer(tree):
+    """Copy a tree that every process holds to all the devices of `mesh`."""
+    if mesh is None:
         return tree
     sharding = NamedSharding(flat_mesh(mesh), PartitionSpec())
+    if not is_eager():
+        return _constrain(tree, sharding)
 
     def place(leaf: Any) -> Array:
         """Put a whole copy of one leaf on each device."""
@@ -100,9 +102,11 @@ def replicate(tree: Any, mesh: Mesh | None) -> Any:
 
 def shard_rows(rows: Any, mesh: Mesh | None) -> Any:
     """Give each device of `mesh` only its share of the rows, padded with zeros to equal shares."""
-    if mesh is None or has_tracer(rows):
+    if mesh is None:
         return rows
     sharding = NamedSharding(flat_mesh(mesh), PartitionSpec(AXIS))
+    if not is_eager():  # traced rows are padded only where they are used
+        return replicate(rows, mesh) if _count(rows) % mesh.size else _constrain(rows, sharding)
     share = -(-_count(rows) // mesh.size)
 
     def place(leaf: Any) -> Array:
@@ -120,6 +124,15 @@ def shard_rows(rows: Any, mesh: Mesh | None) -> Any:
         return jax.make_array_from_callback((share * mesh.size, *whole.shape[1:]), sharding, own)
 
     return jax.tree.map(place, rows)
+
+
+def _constrain(tree: Any, sharding: NamedSharding) -> Any:
+    """Lay out a tree's arrays inside a transformation.
+
+    `device_put` takes them off any other mesh. The constraint tells jit which devices the program
+    is for, which it could not know if none of its arguments were on them.
+    """
+    return lax.with_sharding_constraint(jax.device_put(tree, sharding), sharding)
 
 
 def gather(tree: Any) -> Any:

@@ -339,6 +339,7 @@ def _rows(outputs: Array) -> Array:
 
 def _by_entry(head: Head, outputs: Array, amounts: Array) -> Array:
     """Spread the result of `label_amounts` over every label of every row, (n, q)."""
+    amounts = jax.lax.optimization_barrier(amounts)  # XLA would fold a constant, entry by entry
     return _rows(jnp.broadcast_to(amounts, (*outputs.shape[:-1], head.space.n_dims)))
 
 

@@ -96,11 +96,11 @@ class NeuralModel(Model):
             x: Rows that have been through `prepare`, (n, d).
         """
 
-        def outputs(block: Array) -> Array:
+        def outputs(block: Array, params: Any) -> Array:
             """Run the network on one block of rows."""
-            return run_network(self.apply, self.params, block, self.row_shape, self.head.width)[0]
+            return run_network(self.apply, params, block, self.row_shape, self.head.width)[0]
 
-        return map_rows(outputs, x, ASSUMED_WIDTH) + self.head.bias[None]
+        return map_rows(outputs, x, ASSUMED_WIDTH, self.params) + self.head.bias[None]
 
     def joint(self, x: Array) -> Joint:
         return self.head.joint(self.codes(x))

@@ -45,6 +45,19 @@ for method in methods:
     )
     np.testing.assert_array_equal(sj.predict(spread, x, mesh=mesh), sj.predict(alone, x))
 
+# The trees add whole numbers, so no order of adding can change them.
+bags = sj.Portfolio(
+    [sj.BoostedTrees(members=2, rounds=4, depth=2), sj.Networks(members=2, epochs=2)],
+    grouping="singletons",
+)
+one, many = (sj.fit(bags, KEY, x, y, mesh=m) for m in (None, mesh))
+jax.tree.map(
+    lambda a, b: np.testing.assert_allclose(a, b, atol=1e-12), one.scorers[0], many.scorers[0]
+)
+np.testing.assert_allclose(
+    np.hstack(sj.predict_proba(many, x, mesh=mesh)), np.hstack(sj.predict_proba(one, x)), atol=1e-6
+)
+
 # Each process holds only its own rows, and so does each device.
 sharding = jax.NamedSharding(mesh, jax.P(("a", "b")))
 x, y, method = x[:100], y[:100], sj.SLEM(gamma1=0, regressor=sj.LinearRidge())

@@ -7,7 +7,9 @@ from pathlib import Path
 import pytest
 
 
-@pytest.mark.parametrize("processes", [pytest.param(1, marks=pytest.mark.newest), 2])
+@pytest.mark.parametrize(
+    "processes", [pytest.param(1, marks=[pytest.mark.slow, pytest.mark.newest]), 2]
+)
 def test_four_devices_equal_one(processes):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
@@ -49,6 +51,11 @@ mesh = jax.make_mesh((2,), ("devices",))
 shard = lambda a: jax.device_put(a, jax.NamedSharding(mesh, jax.P("devices")))
 assert sj.macro_f1(shard(y), shard(np.asarray(expected))) == sj.macro_f1(y, expected)
 assert (np.asarray(jax.jit(lambda x: sj.predict(model, x))(shard(x))) == expected).all()
+for rows in (x[:63], shard(x)):
+    found = jax.jit(lambda x: sj.predict(model, x, mesh=mesh))(rows)
+    assert (np.asarray(found) == expected[: len(rows)]).all()
+traced = jax.jit(lambda x: sj.fit(linear, key, x, y, mesh=mesh))(x)
+assert (np.asarray(sj.predict(traced, x)) == expected).all()
 with jax.set_mesh(mesh):
     found = sj.predict(sj.fit(linear, key, shard(x), y, mesh=mesh), x)
 assert (np.asarray(found) == expected).all()
