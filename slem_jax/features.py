@@ -14,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from slem_jax.core import Array, Bool, Float
+from slem_jax.core.devices import platform
 from slem_jax.core.labels.space import LabelSpace, one_hot_classes
 from slem_jax.core.linalg import column_range, matmul, safe_sqrt, weighted_mean
 from slem_jax.core.pytree import pytree, select
@@ -26,6 +27,7 @@ _BOUND = 1.001  # 1, with room for rounding
 _SHORT = 0.25  # a mean squared length; rows of unit length pass even if some are empty
 _NARROW = 1 / 8  # of the widest range; the columns of an embedding differ by less
 SAMPLE = 4096  # rows that are sorted, which give a rank to about 1%
+_WIDE = 64  # features; more are mostly flags, so a CPU ranks them one by one
 KNOTS = 256  # for each feature: finer than that error, and small enough to save
 
 
@@ -207,9 +209,21 @@ class Ranks:
     def __call__(self, x: Float[Array, "n d"]) -> Float[Array, "n d"]:
         """Rank the rows' features. A missing value gets 0."""
         missing = jnp.isnan(x)
-        interpolate = jax.vmap(jnp.interp, in_axes=(1, 0, 0), out_axes=1)
-        ranked = interpolate(jnp.where(missing, 0, x), self.knots, self.values)
-        return jnp.where(missing, 0, ranked)
+        columns = (jnp.where(missing, 0, x).T, self.knots, self.values)
+        if platform() == "cpu" and len(self.knots) > _WIDE:
+            return jnp.where(missing, 0, jax.lax.map(_rank_column, columns).T)
+        return jnp.where(missing, 0, jax.vmap(jnp.interp)(*columns).T)
+
+
+def _rank_column(column: tuple[Array, Array, Array]) -> Array:
+    """Interpolate one feature's values. A flag's knots are all at its ends, and need no search."""
+    x, knots, ranks = column
+    ends = np.array([0, -1])
+    return jax.lax.cond(
+        jnp.all((knots == knots[0]) | (knots == knots[-1])),
+        lambda: jnp.interp(x, knots[ends], ranks[ends]),
+        lambda: jnp.interp(x, knots, ranks),
+    )
 
 
 def fit_ranks(x: Float[Array, "n d"], weights: Float[Array, "n"]) -> Ranks:

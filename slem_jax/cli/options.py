@@ -124,7 +124,7 @@ class Source:
         """Give the path of the data as a table, or None if the data fixes its own columns."""
         if self.is_benchmark:
             return PENGUINS if self.data.lower() == "penguins" else None
-        return None if Path(self.data).suffix == ".mat" else self.data
+        return None if Path(self.data).suffix.lower() == ".mat" else self.data
 
     def rows_for(self, model: TableModel) -> Iterator[tuple[Table, Reading]]:
         """Yield the data in pieces for a saved model, each with the way to read its cells.

@@ -62,7 +62,7 @@ class Profile:
         kind = cells.dtype
         self.declared |= kind.name == "category"
         self.typed |= kind.kind in "biuf"
-        if kind.kind in "OV" and kind.type is not str:
+        if kind.kind in "OV" and kind.type is not str and not self.declared:
             self.nested |= any(map(_is_nested, cells.iloc[:_HEAD].tolist()))
         self._numbering = self._numbering and self._numbers_rows(cells)
         cells = cells if used.all() else cells[used]

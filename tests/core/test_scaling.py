@@ -1,3 +1,4 @@
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
@@ -73,3 +74,13 @@ def test_scaled_features_are_used_as_they_are_in_a_fit_and_in_its_folds(gap):
     result = sj.cross_validate(method, KEY, sj.Dataset("all", list(x.T), y, schema, folds, True))
     model = sj.fit(method, KEY, sj.Dataset("half", list(x[1::2].T), y[1::2], schema, None, True))
     np.testing.assert_array_equal(sj.predict(model, x[::2]), result.predictions[::2])
+
+
+def test_many_columns_are_ranked_as_each_would_be_alone():
+    random = np.random.default_rng(0)
+    x = (random.random((200, 70)) < 0.2).astype(np.float32)
+    x[:, 0], x[:, 1], x[::7, :3] = random.normal(size=200), 5, np.nan
+    ranks = fit_ranks(jnp.asarray(x), jnp.ones(200))
+    new = x + random.normal(size=x.shape).astype(np.float32) * (np.arange(200) % 2)[:, None]
+    alone = [np.interp(*column) for column in zip(new.T, ranks.knots, ranks.values)]
+    np.testing.assert_allclose(ranks(new), np.where(np.isnan(new), 0, np.array(alone).T), atol=1e-4)

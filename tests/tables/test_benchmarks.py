@@ -36,6 +36,12 @@ def test_options_that_cannot_apply_to_a_mat_file_are_named(tmp_path, caplog):
     assert "missing" in caplog.text and "decimal" in caplog.text
 
 
+def test_a_mat_file_is_not_read_in_batches(tmp_path):
+    write_mat(path := tmp_path / "own.mat")
+    with pytest.raises(ValueError, match="holds arrays and no table"):
+        sj.read_batches(path, "a")
+
+
 def test_an_unknown_name_lists_near_matches():
     with pytest.raises(ValueError, match="did you mean 'yeast'"):
         sj.load_dataset("yeest")
@@ -75,7 +81,7 @@ def test_multi_dimensional_benchmarks_have_their_sizes(data_dir, name, rows, fea
         ("genbase", (662, 1185), 27, 1.252),
         ("medical", (978, 1449), 45, 1.245),
         ("enron", (1702, 1001), 53, 3.378),
-        ("bibtex", (7395, 1836), 159, 2.402),
+        pytest.param("bibtex", (7395, 1836), 159, 2.402, marks=pytest.mark.slow),
         ("corel5k", (5000, 499), 374, 3.522),
     ],
 )

@@ -12,12 +12,13 @@ import numpy as np
 from jax import lax
 
 from slem_jax.core import Array, Float, Int, Shaped
-from slem_jax.core.linalg import unfused
+from slem_jax.core.linalg import matmul, unfused
 
 IMPOSSIBLE = -1e30  # the logit of a forbidden class; -inf would put NaN in gradients
 ZERO = -1e15  # stands for ln 0 where a class is allowed, so that knowing it outranks IMPOSSIBLE
 _LEAST = 1e-35  # float32 holds the slope of ln p, and a little more, down to this probability
 _FEW_CLASSES = 4  # written out, so few terms fuse into one pass, which beats a batch of products
+_FEW_PAIRS = 256  # of a segment and a column; one product for so few compiles far quicker
 _FEW_RUNS = 8  # each is traced apart, so with more a gather compiles quicker
 
 
@@ -110,6 +111,13 @@ def log_normalisers(
     The sums of exponentials are products of two matrices, so no (n, c, s) array is held. The
     offsets must be moderate.
     """
+    if len(sizes) * sum(sizes) <= _FEW_PAIRS:
+        top = reduce_segments(lambda part: jnp.max(part, axis=-1), lax.stop_gradient(logits), sizes)
+        owners = np.repeat(np.eye(len(sizes), dtype=logits.dtype), sizes, axis=0)
+        tilts = (jnp.exp(offsets).T[:, :, None] * owners[:, None]).reshape(len(owners), -1)
+        sums = matmul(jnp.exp(logits - repeat_segments(top, sizes)), tilts)
+        logs = jnp.log(sums).reshape(logits.shape[0], len(offsets), len(sizes))
+        return jnp.sum(logs + top[:, None], axis=2)
     total = jnp.zeros((), logits.dtype)
     for _, columns in _buckets(sizes):
         (count, size), start = columns.shape, columns[0, 0]

@@ -64,6 +64,8 @@ class File:
             yield read_workbook(self.path, self.sheet, wanted, keep_empty)
         elif self.format == ".arff":
             yield arff.read_arff(self.path, self.encoding)
+        elif self.format == ".mat":
+            raise ValueError(f"{self.path} holds arrays and no table; use read_dataset")
         elif self.format in JSON:
             yield _read_json_lines(self.path, self.encoding)
         else:
