@@ -15,15 +15,14 @@ from slem_jax.evaluate.study import replace_settings
 from tests.problems import KEY, SPACE, problem
 
 TREES = sj.BoostedTrees(members=2, rounds=20, depth=2)
+NETWORKS = sj.Networks(members=2, epochs=15, width=16)
 # Each method, and a numeric setting of it.
 METHODS = {
     "kernel": (sj.SLEM(), "lam"),
     "linear": (sj.SLEM(regressor=sj.LinearRidge(), decoder="projection", code_size=7), "lam"),
     "nystrom": (sj.SLEM(regressor=sj.NystromRidge(rank=24), calibrate=True), "lam"),
     "auto": (sj.AutoSLEM(steps=5), None),
-    "networks": (sj.Networks(members=2, epochs=15, width=16), "learning_rate"),
-    "trees": (TREES, "smoothing"),
-    "portfolio": (sj.Portfolio([sj.LearnedKernel(steps=2), TREES]), None),
+    "bags": (sj.Portfolio([TREES, NETWORKS], grouping="singletons"), None),
     "ilf given": (sj.ILFCompo(factors=[(0, 2), (1,)]), "ridge"),
     "neural": (sj.NeuralSLEM(epochs=15), "learning_rate"),
     "ilf": (sj.ILFCompo(), None),
@@ -50,11 +49,8 @@ def outputs(model, method):
     )
 
 
-# On the newest JAX the portfolio stands for the others that have its learners, to save compiling.
-@pytest.mark.parametrize(
-    "name",
-    [n if n in ("auto", "trees") else pytest.param(n, marks=pytest.mark.newest) for n in METHODS],
-)
+@every
+@pytest.mark.newest
 def test_learns_and_depends_on_the_key_alone(name):
     method, results = METHODS[name][0], []
     for seed in (1, 2):
@@ -105,6 +101,17 @@ def test_jit_and_vmap_equal_eager_fits_which_compile_once(name):
     kept = np.arange(64) % 4 != 0  # traced, these rows stay, and may hold anything
     x, y = np.where(kept[:, None], X, 9), np.where(kept[:, None], Y, 0)
     np.testing.assert_allclose(batched(x, y, kept), batched(X, Y, kept), atol=5e-3)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("bag", "setting"), [(TREES, "smoothing"), (NETWORKS, "learning_rate")])
+def test_a_bags_setting_can_be_mapped_over(bag, setting):
+    def run(value):
+        own = replace_settings(bag, {setting: value})
+        return sj.predict_proba(sj.fit(own, KEY, X, Y), X)[2]
+
+    values = np.float32([1, 2]) * (getattr(bag, setting) or 1)
+    np.testing.assert_allclose(jax.jit(jax.vmap(run))(values), list(map(run, values)), atol=5e-3)
 
 
 @tracing

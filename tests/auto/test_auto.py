@@ -121,6 +121,7 @@ def test_a_kernel_too_sharp_for_float32_is_solved_with_more_ridge(task):
     assert model.ridge > 1 and sj.dimension_scores(y, sj.predict(model, x))[0] > 0.7
 
 
+@pytest.mark.slow
 def test_doubled_rows_change_nothing(task):
     x, y, _ = task
     models = [
@@ -147,6 +148,7 @@ def test_sets_cover_and_are_never_empty(task):
     assert all(s.all() for s in sj.predict_sets(model, x[300:], 0.9999))
 
 
+@pytest.mark.slow
 def test_a_taxonomy_is_kept_across_groups_and_the_unseen_stays_possible():
     rng = np.random.default_rng(0)
     species = rng.integers(20, size=700)

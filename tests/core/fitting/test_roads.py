@@ -43,6 +43,7 @@ def test_every_road_plans_on_the_rows_that_have_weight():
     np.testing.assert_allclose(result.probabilities[0][[91, 96], 0], [0.008, 0.072])
 
 
+@pytest.mark.slow
 def test_auto_runs_its_bags_from_their_size_in_a_fit_and_in_a_fold(monkeypatch):
     monkeypatch.setattr("slem_jax.auto.method.BAG_ROWS", 20)
     monkeypatch.setattr("slem_jax.auto.method.FOREST_ROWS", 0)

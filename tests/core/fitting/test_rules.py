@@ -42,7 +42,11 @@ def rows_of(size):
 
 @pytest.mark.parametrize(
     ("name", "size"),
-    [*((name, "large") for name in METHODS), *((n, "small") for n in ("slem", "auto", "cp"))],
+    [
+        *((name, "large") for name in ("slem", "auto", "neural", "cp")),
+        ("slem", "small"),
+        *(pytest.param(n, "small", marks=pytest.mark.slow) for n in ("auto", "bcc", "cp")),
+    ],
 )
 def test_no_answer_breaks_a_rule(name, size, tmp_path):
     (space, rows, x, y), rng = rows_of(size), np.random.default_rng(0)
@@ -153,6 +157,7 @@ def test_the_hierarchies_are_benchmarks(name, rows, tested, nodes, data_dir):
     assert len(data.space.rules) == sum("/" in label for label in data.label_names)
 
 
+@pytest.mark.slow
 def test_the_gene_ontology_is_read_with_all_its_parents(data_dir):
     data = sj.load_dataset("cellcycle_go")
     assert data.y.shape == (3751, 4125) and data.folds.sum() == 1278
@@ -165,6 +170,7 @@ def test_the_gene_ontology_is_read_with_all_its_parents(data_dir):
     assert all((present[child] <= present[parent]).all() for parent, child in edges)
 
 
+@pytest.mark.slow
 def test_auto_finds_a_factor_behind_ordered_targets():
     rng = np.random.default_rng(0)
     x = rng.normal(size=(1000, 2)).astype(np.float32)
