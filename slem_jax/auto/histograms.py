@@ -264,7 +264,7 @@ def grow(
         moved = counted & (old.slot >= parents)
         # One slot to spare keeps the bins from falling on the same lines of a CPU's cache.
         shape, rows = (n_bins, len(slots) // 2 + 1), (bins, counts, moved, old.slot - parents)
-        smaller = sum_rows(lambda share: _histograms(*share, *shape), rows, 1)
+        smaller = sum_rows(lambda share: _histograms(*(share + shape)), rows, 1)
         usable = jnp.ones(len(levels), bool) if allowed is None else allowed[level]
         best = functools.partial(_best_splits, unit, penalty, usable)
         sums, found = _search(old.sums, smaller, parents, best)

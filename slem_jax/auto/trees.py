@@ -230,8 +230,8 @@ class _Booster(NamedTuple):
 
     def _by_leaf(self, leaf: Int[Array, "n"], counts: Int[Array, "n m"]) -> Int[Array, "_ m"]:
         """Add up the rows' counts by leaf. Under a mesh each device adds its own rows."""
-        shape = (2**self.settings.depth, counts.shape[1])
-        return sum_rows(lambda own: sum_by(*own, jnp.zeros(shape, jnp.int32)), (leaf, counts), 1)
+        zeros = jnp.zeros((2**self.settings.depth, counts.shape[1]), jnp.int32)
+        return sum_rows(lambda own, zeros: sum_by(own[0], own[1], zeros), (leaf, counts), 1, zeros)
 
     def _sketch(
         self, seed: Array, own: Array, gradient: Array, curvature: Array, typical: Array

@@ -12,6 +12,7 @@ v^: Algorithm 1 of Jia and Zhang (2021). In the code, A is `matrix`, h - z is `r
 is `shift`.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -167,9 +168,8 @@ def _rounds(
         """Update v^ and then h, and record the objective."""
         slack = _NARROWING ** jnp.maximum(loose_rounds + 1 - state.rounds, 0)
         rows = jnp.where(used, state.solution.fitted - codes, 0), state.shift
-        shift, steps = map_rows(
-            lambda block: objective.recover(matrix, bound, *block, slack), rows, matrix.shape[1]
-        )
+        recover = functools.partial(objective.recover, matrix, bound, slack=slack)
+        shift, steps = map_rows(lambda block: recover(*block), rows, matrix.shape[1])
         targets = objective.targets(matrix, codes, shift)
         solution = solver.solve(targets)
         change = jnp.where(used, solution.fitted - state.solution.fitted, 0)

@@ -115,8 +115,8 @@ def log_normalisers(
         top = reduce_segments(lambda part: jnp.max(part, axis=-1), lax.stop_gradient(logits), sizes)
         owners = np.repeat(np.eye(len(sizes), dtype=logits.dtype), sizes, axis=0)
         tilts = (jnp.exp(offsets).T[:, :, None] * owners[:, None]).reshape(len(owners), -1)
-        sums = matmul(jnp.exp(logits - repeat_segments(top, sizes)), tilts)
-        logs = jnp.log(sums).reshape(logits.shape[0], len(offsets), len(sizes))
+        logs = jnp.log(matmul(jnp.exp(logits - repeat_segments(top, sizes)), tilts))
+        logs = logs.reshape(logits.shape[0], len(offsets), len(sizes))
         return jnp.sum(logs + top[:, None], axis=2)
     total = jnp.zeros((), logits.dtype)
     for _, columns in _buckets(sizes):
