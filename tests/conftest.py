@@ -10,7 +10,6 @@ from jax.experimental.compilation_cache import compilation_cache
 
 # The suite is hundreds of tiny programs, so compiling them quickly matters more than running them.
 _FLAGS = ["--xla_backend_optimization_level=0", "--xla_cpu_parallel_codegen_split_count=1"]
-_FLAGS.append("--xla_llvm_disable_expensive_passes=true")
 if version("jaxlib").startswith("0.10."):  # XLA aborts on a flag that it does not know
     _FLAGS.append("--xla_cpu_use_fusion_emitters=false")
 os.environ["XLA_FLAGS"] = " ".join([os.environ.get("XLA_FLAGS", ""), *_FLAGS])
@@ -55,18 +54,14 @@ def compile_once(tmp_path_factory):
     run = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
     folder = os.environ.get("JAX_COMPILATION_CACHE_DIR", str(run / "programs"))
     jax.config.update("jax_compilation_cache_dir", folder)
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
-    jax.config.update("jax_traceback_in_locations_limit", 0)
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.02)
     compilation_cache.reset_cache()  # collecting the tests has compiled some, with no folder
     gc.freeze()
     gc.set_threshold(100_000, 20, 20)
 
 
-@pytest.fixture(autouse=True)
+@pytest.fixture(autouse=True, scope="module")
 def forget_programs():
-    """Keep programs for later tests, until they threaten Linux's limit of 65,530 mappings."""
+    """Thousands of live executables would exhaust the process's memory mappings."""
     yield
-    mappings = Path("/proc/self/maps")
-    if mappings.exists() and mappings.read_bytes().count(b"\n") > 40_000:
-        jax.clear_caches()
-        gc.collect()
+    jax.clear_caches()

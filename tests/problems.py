@@ -2,11 +2,17 @@
 
 import jax
 import numpy as np
+import pytest
 
 import slem_jax as sj
 
 KEY = jax.random.key(0)
 SPACE = sj.LabelSpace((3, 2, 4))
+
+
+def slow(*values):
+    """A case of a parametrised test that runs only with `-m slow`."""
+    return pytest.param(*values, marks=pytest.mark.slow)
 
 
 def problem(rows=60, classes=SPACE.classes, features=4, seed=0, noise=0.3, dtype=np.float32):

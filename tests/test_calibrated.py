@@ -7,7 +7,7 @@ import pytest
 from sklearn.linear_model import LogisticRegression
 
 import slem_jax as sj
-from tests.problems import KEY
+from tests.problems import KEY, slow
 
 ROWS, TARGETS = 600, 4
 
@@ -139,7 +139,7 @@ def test_rules_are_imposed_on_a_learner_that_knows_none():
     assert space.allows(sj.predict(layer, np.random.default_rng(0).random((64, TARGETS)))).all()
 
 
-@pytest.mark.parametrize("count", [100, ROWS])
+@pytest.mark.parametrize("count", [100, slow(ROWS)])
 def test_the_promises_hold_on_average_over_draws_for_a_model_that_is_too_sure(count):
     kept, new = [], too_sure(NEW)
     for seed in range(20):

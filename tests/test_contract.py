@@ -12,7 +12,7 @@ from sklearn.tree import DecisionTreeClassifier
 import slem_jax as sj
 from slem_jax.core.fitting.training import train_on_device
 from slem_jax.evaluate.study import replace_settings
-from tests.problems import KEY, SPACE, problem
+from tests.problems import KEY, SPACE, problem, slow
 
 TREES = sj.BoostedTrees(members=2, rounds=20, depth=2)
 NETWORKS = sj.Networks(members=2, epochs=15, width=16)
@@ -33,11 +33,14 @@ METHODS = {
     "esc": (sj.baselines.ESC(members=3), None),
     "gmml": (sj.baselines.GMML(), None),
 }
+ON_NEWEST = ("kernel", "bags", "ilf", "neural")  # the README runs AutoSLEM there
 X, Y = problem(64)
 every = pytest.mark.parametrize("name", METHODS)
-tracing = pytest.mark.parametrize(
-    "name", [n for n, (m, *_) in METHODS.items() if m.supports.tracing]
-)
+TRACED = [name for name, (method, _) in METHODS.items() if method.supports.tracing]
+
+
+def tracing(*costly):
+    return pytest.mark.parametrize("name", [slow(n) if n in costly else n for n in TRACED])
 
 
 def outputs(model, method):
@@ -49,8 +52,9 @@ def outputs(model, method):
     )
 
 
-@every
-@pytest.mark.newest
+@pytest.mark.parametrize(
+    "name", [pytest.param(n, marks=[pytest.mark.newest] * (n in ON_NEWEST)) for n in METHODS]
+)
 def test_learns_and_depends_on_the_key_alone(name):
     method, results = METHODS[name][0], []
     for seed in (1, 2):
@@ -78,7 +82,7 @@ def test_zero_weight_drops_a_row(name):
     np.testing.assert_array_equal(outputs(weighted, method), outputs(dropped, method))
 
 
-@tracing
+@tracing("auto", "linear")
 def test_jit_and_vmap_equal_eager_fits_which_compile_once(name):
     method, setting = METHODS[name]
     usual = float(getattr(method, setting)) if setting else 1.0
@@ -114,7 +118,7 @@ def test_a_bags_setting_can_be_mapped_over(bag, setting):
     np.testing.assert_allclose(jax.jit(jax.vmap(run))(values), list(map(run, values)), atol=5e-3)
 
 
-@tracing
+@tracing("auto", "bags")
 def test_float64_stays_float64_and_agrees(name):
     method = METHODS[name][0]
     single = outputs(sj.fit(method, KEY, X, Y), method)
@@ -125,7 +129,7 @@ def test_float64_stays_float64_and_agrees(name):
     np.testing.assert_allclose(single, double, atol=0.02)
 
 
-@tracing
+@tracing()
 def test_exports_for_accelerators_with_every_product_at_highest_precision(name):
     def run(x, y):
         model = sj.fit(METHODS[name][0], KEY, x, y, space=sj.LabelSpace((2, 2, 2)))
@@ -165,7 +169,7 @@ def test_classes_with_the_same_fields_never_share_a_compiled_program():
         assert jax.tree.structure(a) != jax.tree.structure(b)
 
 
-@tracing
+@tracing("bags", "nystrom")
 def test_a_fold_a_cell_and_a_fit_agree(name):
     """On random folds of one length, with random weights of which some are 0."""
     (method, setting), rng = METHODS[name], np.random.default_rng(list(name.encode()))

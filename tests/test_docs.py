@@ -11,7 +11,7 @@ import pytest
 import slem_jax as sj
 from slem_jax import estimators
 from tests.examples import run_page
-from tests.problems import KEY, problem
+from tests.problems import KEY, problem, slow
 from tests.test_contract import METHODS
 
 ROOT = Path(__file__).parents[1]
@@ -21,7 +21,10 @@ WITH_EXAMPLES = [
 ]
 
 
-@pytest.mark.parametrize("page", WITH_EXAMPLES, ids=lambda page: page.name)
+# CI runs the README's examples from the built wheel.
+@pytest.mark.parametrize(
+    "page", [slow(WITH_EXAMPLES[0]), *WITH_EXAMPLES[1:]], ids=lambda page: page.name
+)
 def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("slem_jax.cli.sweep.cache_dir", lambda: tmp_path)

@@ -28,10 +28,14 @@ EXPECTED_FAILURES = {
 }
 
 
-@parametrize_with_checks(
-    [SLEMClassifier(), ILFClassifier()], expected_failed_checks=lambda _: EXPECTED_FAILURES
-)
+@parametrize_with_checks([SLEMClassifier()], expected_failed_checks=lambda _: EXPECTED_FAILURES)
 def test_scikit_learns_own_checks(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.slow
+@parametrize_with_checks([ILFClassifier()], expected_failed_checks=lambda _: EXPECTED_FAILURES)
+def test_scikit_learns_own_checks_of_the_label_factors(estimator, check):
     check(estimator)
 
 
@@ -48,6 +52,7 @@ def test_every_container_gives_the_users_own_values(estimator):
     np.testing.assert_array_equal(fitted.predict(frame[list("dcba")]), expected)
 
 
+@pytest.mark.slow
 def test_missing_values_and_categories_are_handled_and_reported(caplog):
     frame = pd.DataFrame({"a": X[:, 0], "kind": Y["level"].str.upper()})
     frame.loc[:1, "a"] = [np.nan, np.inf]

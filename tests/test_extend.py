@@ -9,7 +9,7 @@ from sklearn.linear_model import LogisticRegression
 import slem_jax as sj
 from slem_jax import extend
 from slem_jax.persist import records
-from tests.problems import KEY, problem
+from tests.problems import KEY, problem, slow
 
 X, Y = problem(64)
 
@@ -57,7 +57,7 @@ def test_probabilities_of_the_wrong_shape_are_caught():
         extend.check_method(Frequencies("total"))
 
 
-@pytest.mark.parametrize("baseline", ["BCC", "ESC"])
+@pytest.mark.parametrize("baseline", ["BCC", slow("ESC")])
 def test_the_baselines_give_probabilities_if_their_learner_does(baseline):
     method = getattr(sj.baselines, baseline)(LogisticRegression())
     assert "the joint sums to 1 and gives the marginals" in extend.check_method(method)

@@ -7,7 +7,7 @@ import pytest
 
 import slem_jax as sj
 from slem_jax.evaluate.study import replace_settings
-from tests.problems import KEY, SPACE, problem
+from tests.problems import KEY, SPACE, problem, slow
 from tests.test_contract import METHODS
 
 X, Y = problem(64, dtype=np.float64)
@@ -35,7 +35,7 @@ def check(fn, *args, forward=False, step=1e-6, rel=1e-3):
     np.testing.assert_allclose(found, expected, rtol=rel, atol=1e-6)
 
 
-@pytest.mark.parametrize("name", ["nystrom", "auto", "ilf given", "neural"])
+@pytest.mark.parametrize("name", ["nystrom", slow("auto"), "ilf given", "neural"])
 def test_predictions_in_x_and_in_the_model(x64, name):
     model = sj.fit(METHODS[name][0], KEY, X, Y)
 
@@ -96,7 +96,7 @@ def test_scores(x64):
     check(scores, [RNG.dirichlet([3] * k, 64) for k in SPACE.classes], 1 + X[:, 0] ** 2)
 
 
-@pytest.mark.parametrize("name", ["kernel", "nystrom"])
+@pytest.mark.parametrize("name", ["kernel", slow("nystrom")])
 def test_a_fit_in_both_modes(x64, name):
     regressor = sj.KernelRidge() if name == "kernel" else sj.NystromRidge(rank=12)
     method = sj.SLEM(regressor=regressor, max_rounds=3, tolerance=1e-13, max_steps=20_000)

@@ -99,6 +99,7 @@ def test_finds_the_parity_of_four_flags_among_others():
     assert sj.exact_match(y[300:], sj.predict(model, x[300:])) > 0.97
 
 
+@pytest.mark.slow
 def test_on_ten_rows_it_is_no_worse_than_the_class_shares(task):
     x, y, _ = task
     for start in (0, 20, 40):
@@ -161,6 +162,7 @@ def test_a_taxonomy_is_kept_across_groups_and_the_unseen_stays_possible():
     assert np.isfinite(unreal).all() and unreal.max() < np.log(1e-3)
 
 
+@pytest.mark.slow
 def test_with_more_features_than_rows_it_does_not_believe_their_noise():
     rng = np.random.default_rng(0)
     x, y = rng.normal(size=(128, 64)).astype(np.float32), rng.integers(2, size=(128, 1))

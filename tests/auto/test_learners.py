@@ -12,7 +12,7 @@ from slem_jax.auto.random_forest import RandomForest
 from slem_jax.core.fitting.holdout import make_holdout
 from slem_jax.core.programs import Stages
 from slem_jax.core.rows import Rows
-from tests.problems import KEY, SPACE, problem
+from tests.problems import KEY, SPACE, problem, slow
 
 
 def test_a_tree_splits_as_scikit_learns_does():
@@ -73,6 +73,7 @@ def test_the_size_decides_which_learners_run(rows, settings, expected):
     assert [type(learner).__name__ for learner in learners] == expected.split()
 
 
+@pytest.mark.slow
 def test_the_bags_trace_under_vmap_with_missing_labels_and_lower_for_accelerators():
     method = sj.Portfolio([sj.Networks(epochs=2), sj.BoostedTrees(rounds=2, depth=2)])
     x, y = problem(64)
@@ -114,7 +115,7 @@ def test_networks_stop_when_held_out_rows_gain_no_more():
     assert model.status == sj.Status.OK
 
 
-@pytest.mark.parametrize("smooth", [True, False])
+@pytest.mark.parametrize("smooth", [slow(True), False])
 def test_a_trial_drops_the_kernel_only_where_it_adds_nothing(smooth, monkeypatch):
     monkeypatch.setattr("slem_jax.auto.kernel.TRIED_ROWS", 100)
     x = np.random.default_rng(0).normal(size=(1000, 4)).astype(np.float32)

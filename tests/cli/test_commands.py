@@ -12,6 +12,7 @@ import pytest
 import slem_jax as sj
 from slem_jax.cli.app import main
 from slem_jax.tables.benchmarks import PENGUINS
+from tests.problems import slow
 
 TARGETS = ["species", "island", "sex"]
 MODEL = Path(__file__).parents[1] / "persist" / "version_1" / "auto.npz"
@@ -33,13 +34,14 @@ def slem(capsys, tmp_path, monkeypatch):
     return run
 
 
+@pytest.mark.slow
 def test_demo_beats_the_majority_class(slem):
     line = next(line for line in slem("demo").splitlines() if line.strip().startswith("exact"))
     ours, _, _, majority = line.split()[3:]
     assert float(ours) > 0.5 > float(majority)
 
 
-@pytest.mark.parametrize("method", ["slem", "ilf", "br", "cp", "bcc", "esc", "gmml"])
+@pytest.mark.parametrize("method", ["slem", slow("ilf"), "br", "cp", "bcc", "esc", "gmml"])
 def test_cv_prints_json(slem, method):
     out = slem(
         "cv", PENGUINS, "--labels", "species,sex", "--method", method, "--folds", 2, "--json"
@@ -48,6 +50,7 @@ def test_cv_prints_json(slem, method):
     assert scores["mean"] == pytest.approx(np.mean(scores["folds"])) and scores["mean"] > 0.8
 
 
+@pytest.mark.slow
 def test_cv_weighs_costs(slem):
     command = ("cv", "penguins", "--method", "slem", "--folds", 2, "--json")
     plain, wary = (json.loads(slem(*command, *more)) for more in ((), ("--cost", "sex=male:99")))
@@ -258,7 +261,11 @@ def topics(slem):
 
 @pytest.mark.parametrize(
     ("name", "more"),
-    [("o.csv", ("--time", "day")), ("o.xlsx", ("--repeats", 2)), ("o.parquet", ("--time", "day"))],
+    [
+        ("o.csv", ("--time", "day")),
+        slow("o.xlsx", ("--repeats", 2)),
+        ("o.parquet", ("--time", "day")),
+    ],
 )
 def test_cv_writes_each_rows_answer_in_the_files_order(slem, topics, name, more):
     command = ("cv", "t.csv", "--labels", "kind,grade", "--ignore", "topics", "--method", "slem")

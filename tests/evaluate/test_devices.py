@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pytest
 
+from tests.problems import slow
 
-@pytest.mark.parametrize(
-    "processes", [pytest.param(1, marks=[pytest.mark.slow, pytest.mark.newest]), 2]
-)
+
+@pytest.mark.parametrize("processes", [1, slow(2)])
 def test_four_devices_equal_one(processes):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
@@ -77,6 +77,7 @@ threading.Thread(target=late).start()
 """
 
 
+@pytest.mark.newest
 def test_a_default_mesh_a_fork_and_a_late_thread():
     environment = os.environ | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "2"}
     command = [sys.executable, "-c", NEIGHBOURS]

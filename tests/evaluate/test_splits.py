@@ -9,7 +9,7 @@ from sklearn.model_selection import GroupKFold, KFold, ShuffleSplit, TimeSeriesS
 import slem_jax as sj
 from slem_jax.core.rows import Rows
 from slem_jax.evaluate.splits import make_splits
-from tests.problems import KEY, SPACE, problem
+from tests.problems import KEY, SPACE, problem, slow
 
 X, Y = problem(60)
 GROUPS, WEIGHTS = np.arange(60) % 7, np.random.default_rng(0).uniform(0.2, 2, 60)
@@ -17,7 +17,7 @@ METHOD = sj.baselines.BR(LogisticRegression())
 
 
 @pytest.mark.parametrize("splitter", [GroupKFold(3), TimeSeriesSplit(2)], ids=str)
-@pytest.mark.parametrize("method", [METHOD, sj.SLEM()], ids=["host", "traced"])
+@pytest.mark.parametrize("method", [slow(METHOD), sj.SLEM()], ids=["host", "traced"])
 def test_each_fold_of_a_splitter_is_a_weighted_fit(splitter, method):
     groups = GROUPS if isinstance(splitter, GroupKFold) else None
     mine = {"mine": lambda y, y_hat, weights: weights @ (y == y_hat)[:, 0], "loss": sj.log_loss}

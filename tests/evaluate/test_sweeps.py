@@ -12,7 +12,7 @@ from slem_jax.evaluate import runs as cells
 from slem_jax.evaluate import shortcut
 from slem_jax.evaluate.checkpoint import fingerprint
 from slem_jax.evaluate.study import replace_settings
-from tests.problems import KEY, SPACE, problem
+from tests.problems import KEY, SPACE, problem, slow
 
 X, Y = problem(62)
 FOLDS = np.arange(62) % 3
@@ -46,10 +46,10 @@ def test_bad_folds(folds):
     ("dtype", "spectral", "memory", "axis"),
     [
         (np.float64, False, 1, "bandwidth"),
-        (np.float64, False, 600_000, "gamma1"),
+        slow(np.float64, False, 600_000, "gamma1"),
         (np.float64, True, 200_000, "bandwidth"),
         (np.float64, True, None, "gamma1"),
-        (np.float32, True, None, "bandwidth"),
+        slow(np.float32, True, None, "bandwidth"),
     ],
 )
 def test_every_cell_equals_its_own_cross_validation(dtype, spectral, memory, axis, monkeypatch):

@@ -94,6 +94,7 @@ def test_components_trace_under_vmap():
     assert found.tolist() == [[0, 1, 0, 3, 4]] * 3
 
 
+@pytest.mark.slow
 def test_xor_is_seen_only_without_composition_even_beside_50_irrelevant_features():
     rng = np.random.default_rng(0)
     x, y = rng.normal(size=(1000, 50)), rng.integers(2, size=(1000, 4))

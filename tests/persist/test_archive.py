@@ -71,7 +71,6 @@ HEADS = np.load(VERSION_3 / "heads.npz")
 
 
 @pytest.mark.parametrize("name", frozen_problems.heads(HEADS))
-@pytest.mark.newest
 def test_the_same_arguments_build_a_head_that_reads_outputs_alike(name):
     key, space, options = frozen_problems.heads(HEADS)[name]
     head, outputs = sj.Head(key, space, **options), HEADS[f"{name}.outputs"]

@@ -52,6 +52,7 @@ def test_streams_networks_and_partly_labelled_rows_redraw_too(plain):
         assert recovered(sj.fit(method, key, X, Y, space=SPACE, **given).codebook) > 0.7
 
 
+@pytest.mark.slow
 def test_with_no_good_draw_the_projection_is_named(caplog):
     x, y = problem(64, (2,) * 24, features=24)
     model = sj.fit(sj.SLEM(decoder="lomp"), KEY, x, y)

@@ -5,6 +5,7 @@ import pytest
 import scipy.io
 
 import slem_jax as sj
+from tests.problems import slow
 
 
 def write_mat(path, tests=((1, 3), (2, 4))):
@@ -81,7 +82,7 @@ def test_multi_dimensional_benchmarks_have_their_sizes(data_dir, name, rows, fea
         ("genbase", (662, 1185), 27, 1.252),
         ("medical", (978, 1449), 45, 1.245),
         ("enron", (1702, 1001), 53, 3.378),
-        pytest.param("bibtex", (7395, 1836), 159, 2.402, marks=pytest.mark.slow),
+        slow("bibtex", (7395, 1836), 159, 2.402),
         ("corel5k", (5000, 499), 374, 3.522),
     ],
 )

@@ -157,6 +157,7 @@ def test_an_array_predicts_as_its_table_does_unless_it_lacks_the_text(wrap, note
     assert np.argmax(found[0], axis=1).tolist() == list(CODE)
 
 
+@pytest.mark.slow
 def test_relevances_leave_out_the_share_of_text(notes):
     data = sj.read_dataset(notes[["z", "note", "y"]], "y", text="note")
     relevances = sj.fit(sj.BoostedTrees(rounds=10), KEY, data).relevances

@@ -5,7 +5,7 @@ from sklearn.linear_model import Ridge
 import slem_jax as sj
 from slem_jax.core.fitting.holdout import make_holdout
 from slem_jax.core.rows import Rows
-from tests.problems import KEY, SPACE, problem
+from tests.problems import KEY, SPACE, problem, slow
 from tests.test_contract import METHODS
 
 X, Y = problem(400)
@@ -59,7 +59,7 @@ def test_groups_and_copies_lie_in_one_fold():
 
 
 @pytest.mark.parametrize(
-    "method", [sj.AutoSLEM(steps=10), sj.ILFCompo(factors="singletons", calibrate=True)]
+    "method", [slow(sj.AutoSLEM(steps=10)), sj.ILFCompo(factors="singletons", calibrate=True)]
 )
 def test_with_groups_it_is_not_sure_of_new_subjects(method):
     rng, subject = np.random.default_rng(0), np.arange(400) // 5
@@ -80,6 +80,7 @@ def test_balancing_one_dimension_finds_its_rare_class_and_leaves_the_others():
         sj.predict_sets(sj.fit(sj.SLEM(), KEY, X[:60], Y[:60]), X)
 
 
+@pytest.mark.slow
 def test_a_network_validates_on_whole_groups():
     subject = np.arange(120) // 6
     x, y = X[subject], np.random.default_rng(0).integers(2, size=(20, 3))[subject]

@@ -68,6 +68,7 @@ def test_a_large_group_streams_from_sparse_rows_as_it_fits_on_dense_ones(monkeyp
     np.testing.assert_allclose(sparse.predictor(x), dense.predictor(x), atol=1e-3)
 
 
+@pytest.mark.slow
 def test_a_fit_that_the_host_drives_works_on_constants_inside_grad():
     x, y = problem()
     method = sj.SLEM(regressor=sj.LinearRidge())

@@ -11,7 +11,7 @@ import slem_jax as sj
 from slem_jax.cli.app import app
 from slem_jax.estimators import SLEMClassifier
 from slem_jax.tables.benchmarks import PENGUINS
-from tests.problems import KEY, problem
+from tests.problems import KEY, problem, slow
 from tests.reference.rules import allowed, check_queries, enumerated
 
 PARENTS = [-1, 0, 0, 1, 1, 2, 2, 3, 3, 3]
@@ -43,9 +43,11 @@ def rows_of(size):
 @pytest.mark.parametrize(
     ("name", "size"),
     [
-        *((name, "large") for name in ("slem", "auto", "neural", "cp")),
-        ("slem", "small"),
-        *(pytest.param(n, "small", marks=pytest.mark.slow) for n in ("auto", "bcc", "cp")),
+        ("slem", "large"),
+        ("cp", "large"),
+        ("auto", "small"),
+        *(slow(name, "large") for name in ("auto", "neural", "bcc")),
+        *(slow(name, "small") for name in ("slem", "cp")),
     ],
 )
 def test_no_answer_breaks_a_rule(name, size, tmp_path):

@@ -154,6 +154,7 @@ def test_trees_keep_every_value_of_a_column_that_has_few():
     assert [len(np.unique(own)) for own in levels] == [3, 10, 3]
 
 
+@pytest.mark.slow
 def test_sums_stay_right_past_what_float32_counts():
     n = 21_000_000
     y = np.zeros((n, 1), np.int8)

@@ -9,7 +9,7 @@ import pytest
 from sklearn.linear_model import LogisticRegression
 
 import slem_jax as sj
-from tests.problems import KEY
+from tests.problems import KEY, slow
 
 NODES = 16  # with so few edges, they allow too many combinations to list
 
@@ -38,7 +38,7 @@ def chances(parents, coins, rows):
     return np.where(free[None], each, 1).prod(axis=2)
 
 
-@pytest.mark.parametrize("seed", [0, 1])
+@pytest.mark.parametrize("seed", [0, slow(1)])
 def test_a_head_equals_enumeration(seed):
     (parents, rows, space), rng = random_graph(seed), np.random.default_rng(seed)
     head, outputs = sj.Head(KEY, space), rng.normal(1, 1.5, (5, NODES)).astype(np.float32)
@@ -79,7 +79,7 @@ def test_allows_agrees_with_enumeration_even_through_missing_labels():
 
 
 @pytest.mark.parametrize(
-    "method", [sj.baselines.BR(LogisticRegression()), sj.Calibrated(sj.SLEM(gamma1=0))]
+    "method", [sj.baselines.BR(LogisticRegression()), slow(sj.Calibrated(sj.SLEM(gamma1=0)))]
 )
 def test_a_method_keeps_every_parent_and_refuses_what_it_cannot_do(method):
     (_, rows, space), rng = random_graph(0), np.random.default_rng(0)

@@ -10,7 +10,7 @@ import slem_jax as sj
 from slem_jax.core.joint import likeliest
 from slem_jax.core.joint.imposing import impose
 from slem_jax.core.labels import space, units
-from tests.problems import KEY
+from tests.problems import KEY, slow
 from tests.reference.rules import allowed, check_queries, enumerated, random_rules, tree_mixture
 
 PARENTS = [3, -1, 1, 1, 3, 2, 1, 2, 6, 8, -1]
@@ -86,7 +86,7 @@ def test_every_query_of_a_head_equals_enumeration(seed, classes, count, componen
     check_head(classes, rules, allowed(classes, tests), components, rng)
 
 
-@pytest.mark.parametrize("components", [None, 3])
+@pytest.mark.parametrize("components", [slow(None), 3])
 def test_so_does_that_of_a_tree_with_many_classes_and_a_dead_end(components, only_forests):
     classes = (3, 4, 2, 3, 2)
     tests = [
@@ -102,7 +102,6 @@ def test_so_does_that_of_a_tree_with_many_classes_and_a_dead_end(components, onl
 
 
 @pytest.mark.parametrize("components", [None, 3])
-@pytest.mark.newest
 def test_a_hierarchy_predicts_each_node_given_its_parent(components):
     rng, q = np.random.default_rng(0), len(PARENTS)
     rows = allowed((2,) * q, [({j: [1]}, {p: [1]}) for j, p in enumerate(PARENTS) if p >= 0])

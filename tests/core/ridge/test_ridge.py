@@ -7,7 +7,7 @@ from sklearn.linear_model import Ridge
 import slem_jax as sj
 from slem_jax.core import rows as row_blocks
 from slem_jax.core.ridge.dual import Tiled
-from tests.problems import KEY, SPACE, problem
+from tests.problems import KEY, SPACE, problem, slow
 
 RNG = np.random.default_rng(0)
 X, TARGETS, WEIGHTS = RNG.normal(size=(40, 3)), RNG.normal(size=(40, 2)), RNG.uniform(0.5, 2, 40)
@@ -82,7 +82,7 @@ def test_nystrom_never_holds_a_rows_by_rank_matrix():
     assert program.lower(*shapes).compile().memory_analysis().temp_size_in_bytes < rows * 512
 
 
-@pytest.mark.parametrize("method", [sj.AutoSLEM(steps=2), sj.ILFCompo(factors="pairs")])
+@pytest.mark.parametrize("method", [slow(sj.AutoSLEM(steps=2)), sj.ILFCompo(factors="pairs")])
 def test_methods_move_to_nystrom_by_themselves_and_say_so(method, monkeypatch, caplog):
     monkeypatch.setattr("slem_jax.core.ridge.primal.EXACT_ROWS", 50)
     monkeypatch.setattr("slem_jax.core.ridge.primal.RANK", 32)
