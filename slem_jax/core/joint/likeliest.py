@@ -78,10 +78,14 @@ def _highest(labels: Array, logs: Float[Array, "n m"], k: int) -> tuple[Array, A
 
 
 def _is_first(labels: Int[Array, "n m q"], real: Bool[Array, "n m"]) -> Bool[Array, "n m"]:
-    """Tell for each combination whether no real one before it in its row has the same hash."""
-    salts = mix(1, jnp.arange(labels.shape[2]))[None, None]
-    hashes = jnp.where(real, jnp.sum(mix(salts, labels), axis=2, dtype=jnp.uint32), 0)
-    order = jnp.argsort(hashes, axis=1)
-    ordered = jnp.take_along_axis(hashes, order, axis=1)
-    new = (ordered != jnp.roll(ordered, 1, axis=1)).at[:, 0].set(True)
+    """Tell for each combination whether no real one before it in its row has the same hash.
+
+    A hash has two words. With one, two of a row's few thousand candidates would share a hash about
+    once in a thousand rows, and the later one would be lost.
+    """
+    salts = mix(1, jnp.arange(2 * labels.shape[2])).reshape(2, 1, 1, -1)
+    hashes = jnp.where(real[None], jnp.sum(mix(salts, labels[None]), axis=3, dtype=jnp.uint32), 0)
+    order = jnp.lexsort(hashes, axis=1)
+    ordered = jnp.take_along_axis(hashes, order[None], axis=2)
+    new = jnp.any(ordered != jnp.roll(ordered, 1, axis=2), axis=0).at[:, 0].set(True)
     return jnp.take_along_axis(new, jnp.argsort(order, axis=1), axis=1)

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import slem_jax as sj
+from slem_jax.core.joint.likeliest import _is_first
 from slem_jax.core.joint.parts import Listing, Products
 from tests.core.joint.test_decisions import GAINS
 from tests.reference.slem import one_hot
@@ -82,6 +83,13 @@ def test_top_is_the_sorted_table(x64, kind, k):
     labels, p = joint.top(k)
     np.testing.assert_array_equal(labels, outcomes[np.argsort(-table, axis=1)[:, :k]])
     np.testing.assert_allclose(p, -np.sort(-table, axis=1)[:, :k])
+
+
+def test_no_candidate_is_mistaken_for_another_among_very_many():
+    rows = np.indices((2,) * 19).reshape(19, -1).T  # 32 bits of hash would merge about 32 pairs
+    candidates = np.vstack([rows, rows[:100]])[None]
+    first = jax.jit(_is_first)(candidates, np.ones(candidates.shape[:2], bool))[0]
+    assert first[: len(rows)].all() and not first[len(rows) :].any()
 
 
 @kinds
