@@ -1,4 +1,4 @@
-"""`sweep` against scikit-learn's grid search, and against a loop of our own fits."""
+"""`sweep` against scikit-learn's grid search, a loop of our own fits, and the last release."""
 
 import functools
 
@@ -9,11 +9,25 @@ from sklearn.kernel_ridge import KernelRidge
 from sklearn.model_selection import GridSearchCV, PredefinedSplit
 
 import slem_jax as sj
-from experiments.common import publish, race, table
-from slem_jax.core.ridge.spectral import decompose
+from experiments.common import RELEASE, clock, isolated, publish, race, table
 
 KEY, ROWS, BANDWIDTH = jax.random.key(0), 3000, 1.0
 LAMS = np.logspace(-1, 2, 16)
+GRID = {"lam": [0.3, 1.0, 3.0, 10.0], "gamma2": [0.25, 0.5, 1.0, 2.0]}
+
+
+def sample() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Draw the rows of Rf1, and return their features, labels and folds."""
+    data = sj.load_dataset("rf1")
+    rows = np.random.default_rng(0).permutation(len(data.y))[:ROWS]
+    return data.x[rows].astype(np.float32), data.y[rows], np.arange(ROWS) % 10
+
+
+def full_sweep() -> dict:
+    """Time a first and a warm sweep of the full method, by calls that every release has."""
+    arguments = (sj.SLEM(decoder="projection"), GRID, KEY, *sample())
+    (_, first), (result, warm) = (clock(sj.sweep, *arguments) for _ in range(2))
+    return {"times": [first, warm], "scores": result.scores["hamming_score"].mean(axis=-1).tolist()}
 
 
 def grid_search(x: np.ndarray, codes: np.ndarray, folds: np.ndarray, jobs: int | None) -> object:
@@ -23,8 +37,8 @@ def grid_search(x: np.ndarray, codes: np.ndarray, folds: np.ndarray, jobs: int |
     return search.fit(x, codes)
 
 
-def loop_of_fits(grid: dict, x: np.ndarray, y: np.ndarray, folds: np.ndarray) -> list:
-    methods = [sj.SLEM(lam=lam, gamma2=gamma2) for lam in grid["lam"] for gamma2 in grid["gamma2"]]
+def loop_of_fits(x: np.ndarray, y: np.ndarray, folds: np.ndarray) -> list:
+    methods = [sj.SLEM(lam=lam, gamma2=gamma2) for lam in GRID["lam"] for gamma2 in GRID["gamma2"]]
     return [
         sj.predict(sj.fit(method, KEY, x[folds != f], y[folds != f]), x[folds == f])
         for method in methods
@@ -33,10 +47,11 @@ def loop_of_fits(grid: dict, x: np.ndarray, y: np.ndarray, folds: np.ndarray) ->
 
 
 def main() -> None:
-    data = sj.load_dataset("rf1")
-    rows = np.random.default_rng(0).permutation(len(data.y))[:ROWS]
-    x, y, folds = data.x[rows].astype(np.float32), data.y[rows], np.arange(ROWS) % 10
-    codes = np.asarray(sj.encode(sj.make_codebook(KEY, data.space), y))
+    # The last release imports this module too, and keeps this function elsewhere.
+    from slem_jax.core.ridge.spectral import decompose
+
+    x, y, folds = sample()
+    codes = np.asarray(sj.encode(sj.make_codebook(KEY, sj.load_dataset("rf1").space), y))
     ridge = sj.SLEM(gamma1=0, regressor=sj.KernelRidge(sj.RBF(BANDWIDTH)))
     spectrum = jax.jit(decompose)
     times = race(
@@ -59,14 +74,10 @@ def main() -> None:
         for jobs, (first, t) in peers.items()
     ]
 
-    grid = {"lam": [0.3, 1.0, 3.0, 10.0], "gamma2": [0.25, 0.5, 1.0, 2.0]}
-    full = race(
-        {
-            "`sweep`": lambda: sj.sweep(sj.SLEM(), grid, KEY, x, y, folds),
-            "a loop of `fit` and `predict`": lambda: loop_of_fits(grid, x, y, folds),
-        },
-        repeats=1,
-    )
+    ours, released = (isolated(__name__, "full_sweep", release=r) for r in ("", RELEASE))
+    full = {"`sweep`": ours["times"], f"`sweep` at {RELEASE}": released["times"]}
+    full |= race({"a loop of `fit` and `predict`": lambda: loop_of_fits(x, y, folds)}, repeats=1)
+    gap = np.abs(np.subtract(ours["scores"], released["scores"])).max()
     header = ["", "first call (s)", "warm (s)", "this / `sweep`"]
     publish(
         "sweeps",
@@ -89,5 +100,6 @@ def main() -> None:
                 for n, (a, b) in full.items()
             ],
         ),
+        f"The two sweeps' mean Hamming scores differ by at most {gap:.4f} at any setting.",
         command="python -m experiments.benchmarks sweeps",
     )
