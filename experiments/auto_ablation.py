@@ -40,7 +40,7 @@ STEPS = {
     "with no prior on the weights": with_kernel(prior=0),
     "with no marginal likelihood": with_kernel(evidence=0),
     "with no linear term": with_kernel(trend=0),
-    "with no mixing of dimensions": sj.Portfolio((sj.LearnedKernel(),), mixing=False),
+    "with no mixing of targets": sj.Portfolio((sj.LearnedKernel(),), mixing=False),
 }
 
 

@@ -124,8 +124,8 @@ def main(names: list[str]) -> None:
     sections = [
         "Ten folds, or the first few as marked: the supplied ones, or a seeded shuffle. "
         "The rivals have their default settings "
-        "and 100 trees: a random forest and LightGBM for each dimension, and multi-output extra "
-        "trees. Every method picks each dimension's likeliest class, but in 'joint exact', where "
+        "and 100 trees: a random forest and LightGBM for each target, and multi-output extra "
+        "trees. Every method picks each target's likeliest class, but in 'joint exact', where "
         "AutoSLEM picks the likeliest whole row."
     ]
     for title, group in (

@@ -41,7 +41,7 @@ def base_method(name: str) -> sj.NeuralSLEM:
 
 
 def heads_loss(space: sj.LabelSpace, logits: jax.Array, y: jax.Array) -> jax.Array:
-    """Each row's cross-entropy, summed over one softmax a dimension."""
+    """Each row's cross-entropy, summed over one softmax a target."""
     entropy = optax.softmax_cross_entropy_with_integer_labels
     return sum(entropy(part, y[:, j]) for j, part in enumerate(split_targets(space, logits)))
 

@@ -145,7 +145,7 @@ def main(names: list[str], report: str = "slem_paper") -> None:
         "worse. With one "
         "fold there is no test, and it counts as a tie.",
         "## Table 1",
-        table(["set", "rows", "dimensions", "classes", "columns of x"], shapes),
+        table(["set", "rows", "targets", "classes", "columns of x"], shapes),
     ]
     for title, group in (("the paper's sets", PUBLISHED), ("our other sets", OTHERS)):
         if chosen := {name: data for name, data in sets.items() if name in group}:

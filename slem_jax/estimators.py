@@ -216,7 +216,7 @@ class SLEMClassifier(_Classifier):
             notice names any that are set.
         calibrate: Whether to fit the probabilities to leave-one-out predictions.
         loss: What the predictions should be best at: "subset" for whole rows, "hamming" for single
-            labels, or "f1" for the F1 of binary labels.
+            labels, or "f1" for the F1 of binary targets.
         standardise: Whether to scale the features by the training rows.
         random_state: The seed, as an integer, a `RandomState` or None.
         rules: Rules from `never`, `implies` and `hierarchy`. They name a target by its position or
@@ -270,7 +270,7 @@ class ILFClassifier(_Classifier):
         ridge: The ridge penalty of the default learner.
         calibrate: Whether to fit the probabilities to leave-one-out predictions.
         loss: What the predictions should be best at: "subset" for whole rows, "hamming" for single
-            labels, or "f1" for the F1 of binary labels.
+            labels, or "f1" for the F1 of binary targets.
         standardise: Whether to scale the features by the training rows.
         random_state: The seed, as an integer, a `RandomState` or None.
         rules: Rules from `never`, `implies` and `hierarchy`. They name a target by its position or

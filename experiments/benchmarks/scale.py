@@ -118,7 +118,7 @@ def decoding_section() -> str:
                 ]
             )
     header = [
-        "dimensions",
+        "targets",
         "decoder",
         "first call (s)",
         "warm (s)",

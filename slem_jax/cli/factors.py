@@ -10,7 +10,7 @@ from slem_jax.cli.output import check_outputs, print_table, save_picture
 from slem_jax.ilf.factors import RULES, label_factors
 from slem_jax.ilf.independence import TESTS
 
-Rule: Any = options.choice(RULES, "Join two labels if either test rejects, or only if both do.")
+Rule: Any = options.choice(RULES, "Join two targets if either test rejects, or only if both do.")
 TestName: Any = options.choice(TESTS, "The test of independence.")
 
 

@@ -14,7 +14,7 @@ from slem_jax.core.notices import listing
 from slem_jax.evaluate.importances import importances
 from slem_jax.persist.archive import save
 
-MOST_LABELS, MOST_COLUMNS = 20, 200  # past either, listing importances would be long or slow
+MOST_TARGETS, MOST_COLUMNS = 20, 200  # past either, listing importances would be long or slow
 SHUFFLED_ROWS = 512  # enough to rank the columns, and quick beside the fit
 LISTED, LEAST_RISE = 4, 0.005  # the columns that fit on a line, and a rise that prints as 0.01
 
@@ -35,7 +35,7 @@ def fit(
     rows = int((dataset.labels >= 0).any(axis=1).sum())
     labels = listing(dataset.label_names)
     print(printable(f"Saved {output}: predicts {labels}, trained on {rows:,} rows."))
-    small = len(dataset.label_names) <= MOST_LABELS and len(dataset.schema.columns) <= MOST_COLUMNS
+    small = len(dataset.label_names) <= MOST_TARGETS and len(dataset.schema.columns) <= MOST_COLUMNS
     if isinstance(model.inner, PortfolioModel) and small:
         print("Most relevant features, by the rise in log loss on the training rows when shuffled:")
         for label, rises in importances(model, key, dataset, rows=SHUFFLED_ROWS).items():

@@ -160,7 +160,7 @@ class Labelled(Source):
     numeric: Several = option("Columns to take as numbers.", "A,B")
     text: Several = option("Columns to take as free text.", "A,B")
     tags: Several = option("A column of tags, and what separates them.", "COLUMN=;")
-    never: Path | None = option("A table of labels that never go together; a blank is any.", "FILE")
+    never: Path | None = option("A table of forbidden combinations; a blank is any class.", "FILE")
     keep: Several = option("Words such as NA to keep as classes.", "A,B")
     case: str | None = option("fold or keep, for 'Male' beside 'male'.")
 
@@ -190,7 +190,7 @@ class Labelled(Source):
         pieces = list(file.read(roles.labels))
         pieces[0].require(apart, "given to split by")
         for column in {*apart} & {*(roles.labels or pieces[0].labels)}:
-            raise ValueError(f"{column!r} is a label, so it cannot also split the rows")
+            raise ValueError(f"{column!r} is a target, so it cannot also split the rows")
         roles = dataclasses.replace(roles, ignore=(*roles.ignore, *({*apart} - {*roles.ignore})))
         return build_dataset(pieces, file.name, roles, spelling), pieces
 

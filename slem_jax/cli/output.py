@@ -31,7 +31,7 @@ BY_LABEL = ["label", "accuracy", "majority guess", "balanced accuracy", "majorit
 BETTER, HARDLY, WORSE = "better", "hardly better", "worse"
 _PICKS = {
     "subset": "picks the likeliest whole row, even at a cost in single labels",
-    "hamming": "picks each label's likeliest class",
+    "hamming": "picks each target's likeliest class",
     "f1": "picks the labels of highest expected F1, and so accepts more false alarms",
 }
 
@@ -126,7 +126,7 @@ class Verdict(NamedTuple):
         ]
         for standing in (WORSE, HARDLY, BETTER):
             if named := [repr(line[0]) for line in lines if line[-1] == standing]:
-                share = f"{len(named)} of {len(lines)} label{'s' * (len(lines) > 1)}"
+                share = f"{len(named)} of {len(lines)} target{'s' * (len(lines) > 1)}"
                 names = listing(named, MOST_NAMED)
                 text.append(f"{standing.capitalize()} than that guess on {share}: {names}.")
         text.append(f"The decisions were made under --loss {self.loss}, which {_PICKS[self.loss]}.")
@@ -142,7 +142,7 @@ class Verdict(NamedTuple):
                 f"score from {ours:.3f} to {self.by_hamming:.3f}, against the guess's {guess:.3f}."
             )
         return (
-            "Where the features say little about a label, more rows or other columns may help. "
+            "Where the features say little about a target, more rows or other columns may help. "
             "To find its rare classes at some cost in accuracy, use --balance."
         )
 
@@ -163,7 +163,7 @@ def print_scores(title: str, result: CrossValidation, verdict: Verdict, about: A
     """
     if about is None:
         print_table(title, score_table(result))
-        print_table("By label", verdict.table())
+        print_table("By target", verdict.table())
         print(*map(printable, verdict.paragraphs()), sep="\n")
         return
     found = {

@@ -30,7 +30,7 @@ class Request:
     at_least: str | None = option(
         "Promise exact_match=0.9 by leaving rows blank, or recall=0.9.", "SCORE=SHARE"
     )
-    carry: Several = option("Columns of DATA to copy, such as an identifier or a label.", "A,B")
+    carry: Several = option("Columns of DATA to copy, such as an identifier or a target.", "A,B")
 
     def header(self, model: TableModel) -> list[str]:
         """Name the columns to write."""

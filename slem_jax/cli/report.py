@@ -10,7 +10,7 @@ from slem_jax.cli.output import Verdict, printable, score_table
 from slem_jax.core.metrics.catalogue import KNOWN_METRICS
 from slem_jax.evaluate.cross_validation import CrossValidation
 
-MOST_LABELS, MOST_CLASSES, MOST_COLUMNS = 40, 25, 20  # more would not fit on a page
+MOST_TARGETS, MOST_CLASSES, MOST_COLUMNS = 40, 25, 20  # more would not fit on a page
 BINS, FEWEST_IN_BIN = 10, 10  # of a reliability curve; an emptier bin would show only noise
 _SHADE = ' style="background:rgba(37,99,235,{:.2f})"'
 _STYLE = """
@@ -46,13 +46,13 @@ def report_page(title: str, result: CrossValidation, verdict: Verdict, importanc
         _tag("h2", "Scores, on held-out rows"),
         f'<div class="wide scores">{_table(scores)}</div>',
         _tag("h2", "Details"),
-        _folded("By label", f'<div class="wide">{_table(verdict.table())}</div>'),
+        _folded("By target", f'<div class="wide">{_table(verdict.table())}</div>'),
     ]
-    if len(labels) > MOST_LABELS:
-        body.append(_tag("p", f"What follows shows the first {MOST_LABELS} labels."))
-    body.append(_importances(importances.iloc[:, :MOST_LABELS], result.probabilities is not None))
+    if len(labels) > MOST_TARGETS:
+        body.append(_tag("p", f"What follows shows the first {MOST_TARGETS} targets."))
+    body.append(_importances(importances.iloc[:, :MOST_TARGETS], result.probabilities is not None))
     body.append(_dependence(result))
-    for target, (label, *_, standing) in enumerate(verdict.table()[1:][:MOST_LABELS]):
+    for target, (label, *_, standing) in enumerate(verdict.table()[1:][:MOST_TARGETS]):
         own = classes[classes["label"] == label]
         body.append(_folded(f"Label: {label} ({standing})", _label(result, target, own)))
     head = '<meta charset="utf-8"><meta name="viewport" content="width=device-width">'
@@ -118,7 +118,7 @@ def _importances(frame: Any, in_log_loss: bool) -> str:
     order = np.argsort(-shades.max(axis=1).to_numpy(), kind="stable")[:MOST_COLUMNS]
     values, shades = frame.to_numpy()[order], shades.to_numpy()[order]
     loss = "log loss" if in_log_loss else "error rate"
-    text = f"The rise in each label's {loss} when one column is shuffled, on the last fold."
+    text = f"The rise in each target's {loss} when one column is shuffled, on the last fold."
     if len(order) < len(frame):
         text += f" These are the {len(order)} strongest of {len(frame):,} columns."
     grid = _grid("column", frame.index[order], frame.columns, values, shades, "z.3f")
@@ -127,12 +127,12 @@ def _importances(frame: Any, in_log_loss: bool) -> str:
 
 def _dependence(result: CrossValidation) -> str:
     """Show how strongly the targets, and their errors, go together, in a folded section."""
-    names = result.names.labels[:MOST_LABELS]
+    names = result.names.labels[:MOST_TARGETS]
     if len(names) < 2:
         return ""
     sizes = [len(classes) for classes in result.names.classes]
     one_hot = [result.y[:, [j]] == np.arange(sizes[j]) for j in range(len(names))]
-    sources = {"Of the labels": one_hot}
+    sources = {"Of the targets": one_hot}
     if result.probabilities is not None:
         errors = [np.subtract(*_held_out(result, j)) for j in range(len(names))]
         sources["Of the errors: what the features leave unexplained"] = errors
@@ -142,11 +142,11 @@ def _dependence(result: CrossValidation) -> str:
         shades = values * (1 - np.eye(len(names)))
         grids.append((title, _grid("", names, names, values, shades, ".2f")))
     text = (
-        "The strongest correlation between any scoring of one label's classes and any of "
-        "another's. Where errors go together, knowing one label helps to predict the other "
+        "The strongest correlation between any scoring of one target's classes and any of "
+        "another's. Where errors go together, knowing one target helps to predict the other "
         "(slem predict --known)."
     )
-    return _folded("Dependence between labels", _tag("p", text), _side(*grids))
+    return _folded("Dependence between targets", _tag("p", text), _side(*grids))
 
 
 def _canonical_correlations(parts: list[np.ndarray]) -> np.ndarray:

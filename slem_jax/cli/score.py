@@ -27,7 +27,7 @@ def score(
     model = as_table_model(load(model_file))
     how, classes, blocks = deciding.arguments(model), np.array(model.space.classes), []
     for table, reading in source.rows_for(model):
-        table.require(model.schema.label_columns, "a label of the model")
+        table.require(model.schema.label_columns, "a target of the model")
         y, x = model.schema.read_labels(table, reading), model.code(table, reading)
         joint = prediction.predict_joint(model.inner, x)
         log_prob = np.array(joint.log_prob(np.minimum(y, classes - 1)))

@@ -135,7 +135,7 @@ def cross_validate(
             row's fold number, (n,) or (repeats, n); a scikit-learn splitter; or (train, test) pairs
             of row numbers. By default they are a `Dataset`'s own folds, and else 10.
         loss: What the predictions should be best at: "subset" for whole rows, "hamming" for single
-            labels, or "f1" for the F1 of binary labels.
+            labels, or "f1" for the F1 of binary targets.
         balance: The targets, by number or name, in which to be best at balanced accuracy.
         costs: For some targets, by number or name, a matrix of the costs of true class by predicted
             class, or a dict such as `{"fatal": 10}` of what missing a class costs.

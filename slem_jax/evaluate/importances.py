@@ -92,7 +92,7 @@ def _coded(model: Any, data: Any, y: Any) -> tuple[np.ndarray, np.ndarray]:
             return schema.code(data.take(slice(None)).values), data.y
         data = data.to_frame()
     if is_frame(data) and y is None:
-        Table.of(data).require(schema.label_columns, "a label of the model")
+        Table.of(data).require(schema.label_columns, "a target of the model")
         x = schema.code(read_frame(schema.read_features, data, schema))
         return x, read_frame(schema.read_labels, data, schema)
     if y is None:

@@ -211,7 +211,7 @@ class Head:
         """
         if y.shape != (shape := shape or (*y.shape[:-1], self.space.n_dims)):
             raise ValueError(
-                f"y must have shape {shape}, with a class for each label, not {y.shape}"
+                f"y must have shape {shape}, with a class for each target, not {y.shape}"
             )
         xp = numpy_for(y, counts)
         counts = xp.broadcast_to(counts, shape).reshape(-1, shape[-1])
@@ -285,7 +285,7 @@ class Head:
         return restore_head, (self.space, self.width, self._leaves)
 
     def __repr__(self) -> str:
-        return f"Head({self.space.n_dims:,} labels, width {self.width:,})"
+        return f"Head({self.space.n_dims:,} targets, width {self.width:,})"
 
 
 def _with_unit(array: Array) -> Array:

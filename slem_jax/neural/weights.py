@@ -44,8 +44,8 @@ def per_label(values: Any, name: str, shape: tuple) -> Any:
     if values.ndim not in (0, len(shape)) or not broadcasts:
         raise ValueError(
             f"{name} must have shape {shape[:-1]} for the rows or {shape} for the entries, not "
-            f"{values.shape}; for one weight a label, give label_weights= to the loss, and to mask "
-            f"a label in every row, give a mask of shape {(1,) * (len(shape) - 1) + shape[-1:]}"
+            f"{values.shape}; to weigh each target, give label_weights= to the loss, and to mask "
+            f"a target in every row, give a mask of shape {(1,) * (len(shape) - 1) + shape[-1:]}"
         )
     return values
 
@@ -74,7 +74,7 @@ def require_whole_rows(
     if not is_traced((y, amounts)) and y.shape == shape:
         soft = bool(np.any((np.asarray(y, float) % 1 > 0) & (np.asarray(amounts) > 0)))
     if soft:
-        raise ValueError(f"{head} soft labels; give each label's class")
+        raise ValueError(f"{head} soft labels; give each target's class")
 
 
 def mean_loss(losses: Any, weights: Any) -> Any:

@@ -179,7 +179,7 @@ class Dataset(Named):
     def __repr__(self) -> str:
         """Sum up the rows, the features and the targets in one line."""
         rows, features, classes = len(self.y), len(self.feature_names), self.space.classes
-        labels = f"classes {classes}" if len(classes) <= _LISTED else f"{len(classes)} labels"
+        labels = f"classes {classes}" if len(classes) <= _LISTED else f"{len(classes)} targets"
         if partial := (self.labels >= 0).any(axis=1).sum() - rows:
             labels += f"; {partial:,} more rows partly labelled"
         return f"Dataset({self.name!r}: {rows:,} rows, {features:,} features, {labels})"

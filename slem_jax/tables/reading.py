@@ -89,7 +89,7 @@ def read_dataset(
     if file.format != ".mat":
         return build_dataset(list(file.read(roles.labels)), file.name, roles, spelling)
     if dataclasses.replace(roles, rules=()) != Roles():
-        raise ValueError("a .mat file fixes its own labels and features; name no columns")
+        raise ValueError("a .mat file fixes its own targets and features; name no columns")
     report_unused(**vars(spelling))
     return read_matlab(file.path).with_rules(rules)
 
@@ -202,11 +202,11 @@ def read_rules(path: Path, encoding: str) -> list[Rule]:
     """Make a rule of each row of a table: its classes never go together. A blank is any class."""
     rules = []
     for table in File(path, encoding).read():
-        table.require(table.names, "a label in a rule")
+        table.require(table.names, "a target in a rule")
         for row, cells in enumerate(table.frame.astype(object).fillna("").to_dict("records")):
             if classes := {name: tidy(cell) for name, cell in cells.items() if tidy(cell) != ""}:
                 text = f"{never(classes)} ({path.name}, {place(table.frame, row)})"
                 rules.append(dataclasses.replace(never(classes), text=text))
     if not rules:
-        raise ValueError(f"{path} holds no rule; write classes under a header of labels")
+        raise ValueError(f"{path} holds no rule; write classes under a header of targets")
     return rules

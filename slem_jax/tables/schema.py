@@ -132,7 +132,7 @@ class Schema:
     def require_features(self) -> None:
         """Refuse to train on a table that holds labels alone."""
         if not self.columns:
-            raise ValueError("the table has labels, but no feature column to predict them from")
+            raise ValueError("the table has targets, but no feature column to predict them from")
 
     def read_features(self, table: Table, reading: Reading) -> list[np.ndarray]:
         """Return the values of each feature column of a table, which are matched by name."""
@@ -179,7 +179,7 @@ class Schema:
             y[np.ix_(np.flatnonzero(y[:, child] == 1), np.array(ancestors))] = 1
         for classes, label in zip(y.T, self.labels):
             if label.name in table:
-                notice = f"label {label.name!r}: not a class of the model:"
+                notice = f"target {label.name!r}: not a class of the model:"
                 classes[:] = label.match(table[label.name], reading, notice)
         return y
 
@@ -188,7 +188,7 @@ class Schema:
         labels = {*self.label_columns, *self.names.labels}
         if others := [name for name in table.names if name not in labels]:
             hint = suggest(others[0], labels)
-            raise ValueError(f"{others[0]!r} is known, but is no label; {hint}")
+            raise ValueError(f"{others[0]!r} is known, but is no target; {hint}")
         y = self.read_labels(table, reading)
         for name in (column.name for column in self.tag_labels if column.name in table):
             codes, values = distinct(table[name])

@@ -123,7 +123,7 @@ def learn_schema(pieces: Iterable[Table], roles: Roles, spelling: Spelling, sour
 def _feature_names(table: Table, roles: Roles) -> list[str]:
     """Check the names that the user gave, and return those of the other columns."""
     typed = [*roles.categorical, *roles.numeric, *roles.text, *roles.tags]
-    table.require(roles.labels, "given as a label")
+    table.require(roles.labels, "given as a target")
     table.require([n for n in (*roles.ignore, *typed) if n not in table], "named in an option")
     for given in ([*roles.labels, *roles.ignore], typed, [*roles.labels, *roles.text]):
         if twice := [name for name, count in collections.Counter(given).items() if count > 1]:
@@ -236,18 +236,18 @@ def _target(profile: Profile, roles: Roles, spelling: Spelling) -> Column:
     """Type a column that is to be predicted: one target, or several binary ones."""
     name, counts = profile.name, profile.counts
     if name in roles.numeric:
-        notify(f"ignoring numeric for {name!r}, since a label's values are classes")
+        notify(f"ignoring numeric for {name!r}, since a target's values are classes")
     if name not in roles.categorical and not profile.declared:
         if several := _binary_targets(profile, roles, spelling):
-            notify(f"label {name!r} stands for {len(several.coded_names):,} binary targets")
+            notify(f"target {name!r} stands for {len(several.coded_names):,} binary targets")
             return several
         _refuse_measurements(profile, spelling)
     levels = _category(profile, spelling).levels
     if not any(counts[level] for level in levels):
-        raise ValueError(f"the label {name!r} is missing in every row")
+        raise ValueError(f"the target {name!r} is missing in every row")
     if len(levels) > limits.MAX_LEVELS:
         raise ValueError(
-            f"label {name!r} has {len(levels):,} categories, past the limit of "
+            f"target {name!r} has {len(levels):,} categories, past the limit of "
             f"{limits.MAX_LEVELS:,}; merge the rare ones"
         )
     # A target that is always on, or always off, gets its other class too. True is not 1 here.
@@ -265,11 +265,11 @@ def _binary_targets(profile: Profile, roles: Roles, spelling: Spelling) -> Tags 
         column: Any = Tags(name, separator=roles.tags[name]).learn(profile.counts, spelling)
     elif profile.nested or isinstance(column := _list_column(profile, spelling, False), Vector):
         raise ValueError(
-            f"label {name!r} holds records, nested lists or lists of floats; give each target a "
+            f"column {name!r} holds records, nested lists or lists of floats; give each target a "
             "column of its own"
         )
     if column and not column.levels:
-        raise ValueError(f"the label {name!r} has no tag in any row")
+        raise ValueError(f"the target {name!r} has no tag in any row")
     return column and dataclasses.replace(column, slots=0)
 
 
@@ -284,7 +284,7 @@ def _refuse_measurements(profile: Profile, spelling: Spelling) -> None:
             problem = "looks continuous"
     if problem:
         raise ValueError(
-            f"label {profile.name!r} {problem}, with {len(profile.counts):,} distinct values in "
+            f"target {profile.name!r} {problem}, with {len(profile.counts):,} distinct values in "
             f"{profile.counts.total():,} rows; cut it into classes, or if these are classes use "
             f"{option('categorical', profile.name)}"
         )
@@ -325,7 +325,7 @@ def _with_nodes(targets: list[Column], rules: list[Rule], spelling: Spelling) ->
         renamed[node] = f"{owners[0]}={tags[owners[0]].setdefault(key(tag), tag)}"
     for name, own in columns.items():
         if added := sorted(set(tags[name].values()).difference(own.levels)):
-            notify(f"label {name!r} also has the nodes that no row names: {listing(added)}")
+            notify(f"target {name!r} also has the nodes that no row names: {listing(added)}")
             columns[name] = dataclasses.replace(own, levels=tuple(sorted([*own.levels, *added])))
 
     def named(side: tuple) -> tuple:

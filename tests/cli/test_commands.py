@@ -135,7 +135,7 @@ def test_sweep_resumes_by_itself(slem, monkeypatch, caplog):
         (("cv", "penguins", "-o", "both.csv", "--report", "both.csv"), "the same file"),
         (("cv", "penguins", "--never", "empty.csv", "-o", "empty.csv"), "also an input"),
         (("cv", "jura", "--ignore", "a"), "fixes its own columns"),
-        (("cv", "penguins", "--group", "sex"), "is a label"),
+        (("cv", "penguins", "--group", "sex"), "is a target"),
         (("predict", MODEL, "empty.csv"), "is empty"),
         (("predict", MODEL, ROWS, "--loss", "f1"), "binary"),
     ],
@@ -179,7 +179,7 @@ def test_the_report_is_one_page_in_which_names_stay_text(slem, visits):
     page = Path("r.html").read_text("utf-8")
     assert "&lt;b&gt;" in page and not re.search("<b>|<i>|<script|http|src=", page)
     assert page.count("<svg") == 2 and "Importances" in page and "Dependence" in page
-    assert re.search(r"(Worse|Hardly better) than that guess on 1 of . labels: 'age'", out)
+    assert re.search(r"(Worse|Hardly better) than that guess on 1 of . targets: 'age'", out)
 
 
 def test_a_saved_model_takes_known_labels_gives_sets_and_is_scored(slem):

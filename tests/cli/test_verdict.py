@@ -15,7 +15,7 @@ def test_a_label_below_the_guess_is_called_worse_even_if_it_finds_rare_classes()
     verdict = Verdict(["a", "b", "c"], OURS, [GUESS] * 3, "subset", by_hamming=0.8)
     assert [line[-1] for line in verdict.table()[1:]] == ["worse", "hardly better", "better"]
     text = " ".join(verdict.paragraphs())
-    assert "Worse than that guess on 1 of 3 labels: 'a'." in text and "--loss subset" in text
+    assert "Worse than that guess on 1 of 3 targets: 'a'." in text and "--loss subset" in text
     assert "use --loss hamming: it lifts the Hamming score from 0.750 to 0.800" in text
 
 

@@ -94,7 +94,7 @@ def test_a_class_with_no_positive_row_is_left_out_of_a_mean():
 def test_ranking_scores_refuse_what_they_cannot_score():
     y, p, _ = tied_problem(0, (2, 3))
     for metric, given in ((sj.ranking_loss, p), (sj.precision_at_k, p), (sj.example_f1, y)):
-        with pytest.raises(ValueError, match="needs binary labels"):
+        with pytest.raises(ValueError, match="needs binary targets"):
             metric(y, given)
     with pytest.raises(ValueError, match="array for each target"):
         sj.roc_auc(y, p[:1])

@@ -43,7 +43,7 @@ def test_what_cannot_be_scored_is_refused_by_name_before_anything_runs():
         sj.compare(methods, KEY, X, Y, metrics=["roc_auc"], **options)
     with pytest.raises(ValueError, match=r"'last' gives no probabilities.*auc"):
         sj.sweep(methods, {}, KEY, X, Y, metrics={"auc": roc_auc_score}, **options)
-    with pytest.raises(ValueError, match="example_f1 needs binary labels"):
+    with pytest.raises(ValueError, match="example_f1 needs binary targets"):
         sj.compare(methods, KEY, X, CLASSES, metrics=["example_f1"], **options)
     assert not ran
 

@@ -250,7 +250,7 @@ def test_a_loaded_model_knows_its_names_and_which_columns_matter(frame, tmp_path
     sj.save(sj.fit(METHOD, KEY, data), tmp_path / "m")
     model = sj.load(tmp_path / "m")
     assert (model.feature_names, model.class_names) == (data.feature_names, data.class_names)
-    assert repr(model) == "SLEMModel(4 features; labels 'level' (2), 'code' (2))"
+    assert repr(model) == "SLEMModel(4 features; targets 'level' (2), 'code' (2))"
     table = sj.probability_table(model, frame)
     assert ((table["code", 7] > 0.5) == (frame["town"] == "a")).all()
     for source in (data, frame, sj.read_dataset(frame[frame.town != "c"], ["level", "code"])):

@@ -52,7 +52,7 @@ def as_decision(
     check_loss(loss, space)
     if isinstance(balance, Mapping):
         raise ValueError(
-            "balance takes a list of labels, and makes all their classes count alike; it cannot "
+            "balance takes a list of targets, and makes all their classes count alike; it cannot "
             "use the values of a dict. To say what each error costs, use costs="
         )
     decision = Decision(loss, names.targets(balance))

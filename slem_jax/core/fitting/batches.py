@@ -110,7 +110,7 @@ class Batches:
             if columns is None:
                 shapes, dtype, ends = (rows.x.shape[1:], rows.y.shape[1:]), rows.x.dtype, rows.y[:1]
             if (rows.x.shape[1:], rows.y.shape[1:]) != shapes:
-                raise ValueError("every batch must have the same features and labels as the first")
+                raise ValueError("every batch must have the same features and targets as the first")
             if isinstance(self.space, LabelSpace) and self.space.rules:
                 as_labels(np.maximum(rows.y, 0), self.space)
                 check_rules(self.space, rows.y, "the batches", count)

@@ -43,7 +43,7 @@ def check_loss(loss: str, space: LabelSpace) -> None:
     if loss == "f1" and max(space.classes) > 2:
         target = int(np.argmax(space.classes))
         raise ValueError(
-            f"loss 'f1' needs binary labels, but target {target} has "
+            f"loss 'f1' needs binary targets, but target {target} has "
             f"{space.classes[target]} classes"
         )
 
@@ -76,7 +76,7 @@ def as_costs(costs: Any, names: Names, loss: str) -> dict[int, Any] | None:
     if loss == "f1":
         raise ValueError("costs say what each error costs, so they do not go with loss='f1'")
     if not isinstance(costs, Mapping):
-        raise ValueError("costs must be a dict from labels to matrices, such as {0: matrix}")
+        raise ValueError("costs must be a dict from targets to matrices, such as {0: matrix}")
     return {names.target(label): _matrix(label, own, names) for label, own in costs.items()}
 
 

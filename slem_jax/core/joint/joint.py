@@ -130,7 +130,7 @@ class Joint(Distribution, Named):
         """
         check_count("k", k)
         if k > (size := math.prod(self.space.classes)):
-            raise ValueError(f"k is {k:,}, but the labels have only {size:,} combinations")
+            raise ValueError(f"k is {k:,}, but the targets have only {size:,} combinations")
         return self._ask(likeliest.top, k)
 
     def sample(self, key: Array, m: int) -> Array:

@@ -52,9 +52,9 @@ class Names:
         if is_position and 0 <= label < count:
             return int(label)
         if not isinstance(label, str):
-            raise ValueError(f"there is no label {label!r}; give a name, or 0 to {count - 1}")
+            raise ValueError(f"there is no target {label!r}; give a name, or 0 to {count - 1}")
         if label not in self._places:
-            raise ValueError(f"there is no label {label!r}; {suggest(label, self.labels)}")
+            raise ValueError(f"there is no target {label!r}; {suggest(label, self.labels)}")
         return self._places[label]
 
     def targets(self, given: Any) -> tuple[int, ...]:
@@ -71,12 +71,12 @@ class Names:
         if isinstance(value, numbers.Integral) and not (by_value or isinstance(label, str)):
             if value in range(len(classes)):
                 return int(value)
-            raise ValueError(f"label {label!r} has no class {value}, but 0 to {len(classes) - 1}")
+            raise ValueError(f"target {label!r} has no class {value}, but 0 to {len(classes) - 1}")
         for meaning in (str, self.meaning):
             if (wanted := meaning(value)) in (known := list(map(meaning, classes))):
                 return known.index(wanted)
         near = suggest(str(value), list(map(str, classes)))
-        raise ValueError(f"label {label!r} has no class {value!r}; {near}")
+        raise ValueError(f"target {label!r} has no class {value!r}; {near}")
 
     def number(self, labels: Any, rows: tuple[int, ...]) -> np.ndarray:
         """Turn a mapping from some targets to their classes into (*rows, q) numbers, -1 if blank.
@@ -102,7 +102,7 @@ class Names:
         """
         classes = self.classes[self.target(label)]
         if len(classes) > 2:
-            raise ValueError(f"label {label!r} must be binary, and it has {len(classes)} classes")
+            raise ValueError(f"target {label!r} must be binary, and it has {len(classes)} classes")
         answers = list(map(self.says_yes, classes))
         if None in answers and len(classes) == 2:
             return (1,)
@@ -141,4 +141,4 @@ class Named(abc.ABC):
             kind: The name that opens the line, such as that of the model's class.
         """
         labels = [f"{n!r} ({len(own)})" for n, own in zip(self.label_names, self.class_names)]
-        return f"{kind}({len(self.feature_names):,} features; labels {listing(labels)})"
+        return f"{kind}({len(self.feature_names):,} features; targets {listing(labels)})"

@@ -118,14 +118,14 @@ def _conditions(classes: Mapping[Any, Any]) -> Conditions:
     """Check a dict from targets to classes, and return it as hashable `Conditions`."""
     if not isinstance(classes, Mapping) or not classes:
         raise ValueError(
-            f"a rule takes a dict from labels to classes, as {{0: 1}}, not {classes!r}"
+            f"a rule takes a dict from targets to classes, as {{0: 1}}, not {classes!r}"
         )
     conditions = []
     for label, own in classes.items():
         own = _plain(own)
         listed = tuple(map(_plain, own)) if isinstance(own, list | tuple | set | range) else (own,)
         if not listed:
-            raise ValueError(f"the rule on {classes} gives no class of the label {label!r}")
+            raise ValueError(f"the rule on {classes} gives no class of the target {label!r}")
         conditions.append((_plain(label), listed))
     return tuple(conditions)
 

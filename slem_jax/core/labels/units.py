@@ -63,10 +63,10 @@ def solve_rules(classes: tuple[int, ...], rules: tuple[Rule, ...]) -> Solved:
             trees.append(own)
         else:
             raise ValueError(
-                f"the rules that link {len(targets):,} labels cannot be solved exactly: they allow "
-                "too many combinations to list, and are neither a hierarchy nor a tree of rules on "
-                f"two labels each, because of {_named(_tangles(own))}; "
-                "write classes that exclude each other as one label"
+                f"the rules that link {len(targets):,} targets cannot be solved exactly: they "
+                "allow too many combinations to list, and are neither a hierarchy nor a tree of "
+                f"rules on two targets each, because of {_named(_tangles(own))}; "
+                "write classes that exclude each other as one target"
             )
     return Solved(clauses, units, _join(classes, trees) if trees else None)
 
@@ -87,8 +87,8 @@ def _join(classes: tuple[int, ...], units: list[list[Clause]]) -> Forest:
         allowed |= _allowed_pairs(classes, tree, own)
     if len(parents) * (most := max(classes[target] for target in parents)) ** 2 > MOST_PAIRS:
         raise ValueError(
-            f"a tree of rules on {len(parents):,} labels of up to {most:,} classes is past the "
-            f"limit of {MOST_PAIRS:,} for the labels times the square of the classes"
+            f"a tree of rules on {len(parents):,} targets of up to {most:,} classes is past the "
+            f"limit of {MOST_PAIRS:,} for the targets times the square of the classes"
         )
     return make_forest(parents, allowed)
 

@@ -80,17 +80,17 @@ _OURS = (
     Known(labels.example_f1, "labels", "higher", "example F1",
           "The overlap of a row's predicted labels with its true ones.", binary=True),
     Known(probabilities.log_loss, "probabilities", "lower", "log loss",
-          "The surprise at a label's true class, -ln p. A confident miss costs much."),
+          "The surprise at a target's true class, -ln p. A confident miss costs much."),
     Known(probabilities.joint_log_loss, "joint", "lower", "joint log loss",
-          "The surprise at a whole row. Knowing how labels go together lowers it."),
+          "The surprise at a whole row. Knowing how targets go together lowers it."),
     Known(probabilities.average_precision, "probabilities", "higher", "average precision",
           "Going down from the likeliest class of any row, the share so far that were true."),
     Known(probabilities.roc_auc, "probabilities", "higher", "ROC AUC",
           "The chance that a row of a class is ranked above one of another. Guessing gives 0.5."),
     Known(probabilities.precision_at_k, "probabilities", "higher", "precision at 1",
-          "The share of rows whose likeliest label is on.", binary=True),
+          "The share of rows whose likeliest tag is on.", binary=True),
     Known(probabilities.ranking_loss, "probabilities", "lower", "ranking loss",
-          "How often a label that is on is no likelier than one that is off.", binary=True),
+          "How often a tag that is on is no likelier than one that is off.", binary=True),
 )  # fmt: skip
 KNOWN_METRICS = {metric.function.__name__: metric for metric in _OURS}
 MAIN_METRICS = ("hamming_score", "exact_match", "sub_exact_match")  # the paper's; always scored
@@ -106,7 +106,7 @@ def check_metrics(given: Any, classes: Any) -> dict[str, Known]:
     metrics = {name: _resolve(name, metric) for name, metric in given.items()}
     for name, metric in metrics.items():
         if metric.binary and max(classes) > 2:
-            raise ValueError(f"{name} needs binary labels, but a target has {max(classes)} classes")
+            raise ValueError(f"{name} needs binary targets, but one has {max(classes)} classes")
     return metrics
 
 

@@ -145,7 +145,7 @@ def example_f1(y: Any, y_hat: Any, weights: Any = None) -> Array:
     """
     y, y_hat, binary = _with_misses(y, y_hat)
     if not is_traced(binary) and not binary:
-        raise ValueError("example_f1 needs binary labels, each 0 or 1")
+        raise ValueError("example_f1 needs binary targets, with labels of 0 or 1")
     hits = jnp.sum((y == 1) & (y_hat == 1), axis=1)
     total = jnp.sum(y == 1, axis=1) + jnp.sum(y_hat == 1, axis=1)
     each = jnp.where(total > 0, _ratio(2 * hits, total), 1)

@@ -164,7 +164,7 @@ def precision_at_k(y: Any, probabilities: Any, k: int = 1, weights: Any = None) 
     truth, scores = _binary("precision_at_k", y, probabilities)
     check_count("k", k)
     if k > truth.shape[1]:
-        raise ValueError(f"k must be at most the number of labels, {truth.shape[1]}, not {k}")
+        raise ValueError(f"k must be at most the number of targets, {truth.shape[1]}, not {k}")
     return ratio_over_rows(_precision_at(k, truth, scores), (truth >= 0).any(axis=1), weights)
 
 
@@ -213,7 +213,9 @@ def _binary(name: str, y: Any, probabilities: Any) -> tuple[Any, Any]:
     y, probabilities = check_classes(y, probabilities)
     for target, p in enumerate(probabilities):
         if (count := p.shape[1]) > 2:
-            raise ValueError(f"{name} needs binary labels, but target {target} has {count} classes")
+            raise ValueError(
+                f"{name} needs binary targets, but target {target} has {count} classes"
+            )
     return _columns(y, probabilities)
 
 

@@ -154,9 +154,9 @@ def test_a_deep_or_wide_hierarchy_takes_few_scans_and_little_padding(shape):
 @pytest.mark.parametrize(
     ("rules", "message"),
     [
-        (lambda: [sj.never({40: 1})], r"never\(\{40: 1\}\), there is no label 40"),
-        (lambda: [sj.implies({0: 1}, {1: 2})], "label 1 has no class 2"),
-        (lambda: [sj.never({"a": 1})], "there is no label 'a'"),
+        (lambda: [sj.never({40: 1})], r"never\(\{40: 1\}\), there is no target 40"),
+        (lambda: [sj.implies({0: 1}, {1: 2})], "target 1 has no class 2"),
+        (lambda: [sj.never({"a": 1})], "there is no target 'a'"),
         (lambda: sj.hierarchy([1, 2, 0]), "cycle of parents: 0 -> 1 -> 2 -> 0"),
         (lambda: [sj.never({0: [0, 1]})], "no combination"),
         (
