@@ -208,7 +208,11 @@ def _usable_cores() -> int:
 
 
 def _in_thread(fn: Callable[[], Any]) -> concurrent.futures.Future:
-    """Start `fn()` in a new thread. An executor refuses once the main thread has ended."""
+    """Start `fn()` in a new thread, or run it in this one if Python allows no more threads.
+
+    An executor would refuse work once the main thread has ended, and Python 3.12.0 to 3.12.2 then
+    refuse plain threads too. A stage waits only for earlier ones, so it can always run in turn.
+    """
     future = concurrent.futures.Future[Any]()
 
     def run() -> None:
@@ -217,7 +221,10 @@ def _in_thread(fn: Callable[[], Any]) -> concurrent.futures.Future:
         except Exception as error:
             future.set_exception(error)
 
-    threading.Thread(target=run, name="slem_jax").start()
+    try:
+        threading.Thread(target=run, name="slem_jax").start()
+    except RuntimeError:
+        run()
     return future
 
 
