@@ -240,7 +240,7 @@ class Deciding:
             where, _, cost = text.rpartition(":")
             if "=" not in where:
                 raise ValueError(f"--cost takes LABEL=CLASS:COST, as injury=fatal:10, not {text!r}")
-            # A label's own name may hold "=", as a tag's does.
+            # A target's own name may hold "=", as a tag's does.
             fitting = [label for label in named.label_names if where.startswith(f"{label}=")]
             label = max(fitting, key=len, default=where.partition("=")[0])
             costs.setdefault(label, {})[where.removeprefix(f"{label}=")] = number("--cost", cost)

@@ -23,11 +23,11 @@ from slem_jax.tables.benchmarks import PENGUINS
 from slem_jax.tables.readers.text_files import kind_of
 from slem_jax.tables.writers import check_format, check_writable, replacing
 
-# A label is worth predicting if we put right this share of the majority guess's mistakes, or gain
+# A target is worth predicting if we put right this share of the majority guess's mistakes, or gain
 # this much in balanced accuracy.
 LEAST_CORRECTED, LEAST_BALANCED_GAIN = 0.02, 0.05
-MOST_NAMED = 16  # labels in one sentence
-BY_LABEL = ["label", "accuracy", "majority guess", "balanced accuracy", "majority guess", "verdict"]
+MOST_NAMED = 16  # targets in one sentence
+HEADER = ["target", "accuracy", "majority guess", "balanced accuracy", "majority guess", "verdict"]
 BETTER, HARDLY, WORSE = "better", "hardly better", "worse"
 _PICKS = {
     "subset": "picks the likeliest whole row, even at a cost in single labels",
@@ -108,8 +108,8 @@ class Verdict(NamedTuple):
         return cls(names, ours, guessed, how.get("loss", "subset"), traded, by_hamming)
 
     def table(self) -> list[list[str]]:
-        """Lay out each label's scores and standing, under a header."""
-        lines = [BY_LABEL]
+        """Lay out each target's scores and standing, under a header."""
+        lines = [HEADER]
         for target, (name, own, guess) in enumerate(zip(self.names, self.ours, self.guessed)):
             scores = (own.accuracy, guess.accuracy, own.balanced_accuracy, guess.balanced_accuracy)
             standing = _standing(own, guess, target in self.traded)
@@ -117,7 +117,7 @@ class Verdict(NamedTuple):
         return lines
 
     def paragraphs(self) -> list[str]:
-        """Say how the labels stand, what decided them, and what to do about any that fall short."""
+        """Say how the targets stand, what decided them, and what to do if any fall short."""
         lines = self.table()[1:]
         ours, guess = (np.mean([c.accuracy for c in side]) for side in (self.ours, self.guessed))
         text = [
@@ -148,7 +148,7 @@ class Verdict(NamedTuple):
 
 
 def _standing(own: ClassCounts, guess: ClassCounts, traded: bool) -> str:
-    """Say whether a label is predicted better, hardly better or worse than by the guess."""
+    """Say whether a target is predicted better, hardly better or worse than by the guess."""
     if not traded and round(own.accuracy, 3) < round(guess.accuracy, 3):
         return WORSE
     corrects = own.accuracy - guess.accuracy > LEAST_CORRECTED * (1 - guess.accuracy)

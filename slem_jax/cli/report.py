@@ -54,7 +54,7 @@ def report_page(title: str, result: CrossValidation, verdict: Verdict, importanc
     body.append(_dependence(result))
     for target, (label, *_, standing) in enumerate(verdict.table()[1:][:MOST_TARGETS]):
         own = classes[classes["label"] == label]
-        body.append(_folded(f"Label: {label} ({standing})", _label(result, target, own)))
+        body.append(_folded(f"Target: {label} ({standing})", _label(result, target, own)))
     head = '<meta charset="utf-8"><meta name="viewport" content="width=device-width">'
     head += _tag("title", title)
     parts = ['<!doctype html><html lang="en">', head, f"<style>{_STYLE}</style>", *body]
