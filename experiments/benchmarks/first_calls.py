@@ -7,7 +7,10 @@ import sys
 
 import numpy as np
 
-from experiments.common import RELEASE, publish, table, unpack
+from experiments.common import RELEASE, isolated, publish, table, unpack
+from experiments.tables.rivals import SCORES
+
+NOISY_TABLES = ("crashes", "bird_strikes")  # where compiling is the largest part of a fit
 
 PROGRAM = """
 import json, sys, time
@@ -35,6 +38,17 @@ def run(folder: str, rows: int, counts: int) -> list[float]:
     return json.loads(subprocess.check_output(command, cwd=folder, env=environment))
 
 
+def table_line(name: str) -> list[str]:
+    """Fit a real table's first fold under both releases, and lay out the times and the scores."""
+    ours, released = (
+        isolated("experiments.tables.comparison", "run_ours", name, release=release)["folds"][0]
+        for release in ("", RELEASE)
+    )
+    times = [f"{run['seconds']:.1f}" for run in (ours, released)]
+    scores = [" / ".join(f"{run[score]:.4f}" for score in SCORES) for run in (ours, released)]
+    return [name, *times, f"{ours['seconds'] / released['seconds']:.2f}", *scores]
+
+
 def main() -> None:
     folders = {"now": ".", RELEASE: str(unpack(RELEASE))}
     turns = [[run(folder, 300, 1) for folder in folders.values()] for _ in range(3)]
@@ -50,5 +64,11 @@ def main() -> None:
         table(["", "first fit (s)", "second fit (s)", "our first fit / this"], rows),
         f"Fits and predictions on each of 300 to 319 rows compile {run('.', 300, 20)[2]} programs "
         "in all.",
+        "Two real tables, timed and scored as in [the comparison](tables.md). The scores are the "
+        "Hamming score / exact match / log loss.",
+        table(
+            ["table", "now (s)", f"{RELEASE} (s)", "ratio", "scores now", f"scores at {RELEASE}"],
+            [table_line(name) for name in NOISY_TABLES],
+        ),
         command="python -m experiments.benchmarks first_calls",
     )

@@ -13,15 +13,15 @@ from slem_jax.neural.model import mlp_apply, mlp_init
 
 KEY, BATCH, FEATURES, STEPS, CALLS = jax.random.key(0), 256, 64, 30, 300
 SPACES = {
-    "8 labels of 4 classes": (4,) * 8,
-    "374 binary labels": (2,) * 374,
-    "2,000 binary labels": (2,) * 2000,
-    "2 labels of 1,000 classes": (1000, 1000),
+    "8 targets of 4 classes": (4,) * 8,
+    "374 binary targets": (2,) * 374,
+    "2,000 binary targets": (2,) * 2000,
+    "2 targets of 1,000 classes": (1000, 1000),
 }
 
 
 def plain_loss(outputs: jax.Array, y: jax.Array) -> jax.Array:
-    """A sigmoid for each binary label, or one reshaped softmax for labels of equal size."""
+    """A sigmoid for each binary target, or one reshaped softmax for targets of equal size."""
     if outputs.shape == y.shape:
         return optax.sigmoid_binary_cross_entropy(outputs, y).sum(axis=1).mean()
     logits = outputs.reshape(*y.shape, -1)
@@ -35,7 +35,8 @@ def plain_answer(labels: int, row: jax.Array) -> tuple:
 
 
 def our_answer(head: sj.Head, row: jax.Array) -> tuple:
-    return (joint := head.joint(row)).side_by_side(), joint.decide()
+    joint = head.joint(row)
+    return jnp.concatenate(joint.marginals()), joint.decide()
 
 
 def stepper(loss: object, width: int, x: jax.Array, y: jax.Array) -> tuple[float, object]:
@@ -88,7 +89,7 @@ def main() -> None:
         "a jitted call for one row's probabilities and labels. In brackets: as a multiple of "
         "the plain head's.",
         table(
-            ["labels", "head", "a step (ms)", "compiling it (s)", "decoding (µs)"],
+            ["targets", "head", "a step (ms)", "compiling it (s)", "decoding (µs)"],
             [line for name, classes in SPACES.items() for line in lines(name, classes)],
         ),
         command="python -m experiments.benchmarks neural_step",

@@ -1,12 +1,15 @@
-"""The ten tables, and their folds. Only an empty cell is missing: "None" and "NA" are values."""
+"""The ten tables, and their folds. Only an empty cell is missing: "None" and "NA" are values.
 
+Benchmarks also import this module under the last release, so it uses only public names of ours.
+"""
+
+import os
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 import slem_jax as sj
-from slem_jax.tables.benchmarks import DATA_DIR, find_local
 
 TABLES = pd.read_csv(
     Path(__file__).with_name("catalogue.csv"), index_col="name", converters={"labels": str.split}
@@ -15,8 +18,9 @@ TABLES = pd.read_csv(
 
 def read_table(name: str) -> pd.DataFrame:
     """A table, with its text columns as categories."""
-    if (path := find_local(f"tables/{name}.csv.gz")) is None:
-        raise SystemExit(f"no table {name}; run python -m experiments.tables.build ${DATA_DIR}")
+    path = Path(os.environ.get("SLEM_DATA_DIR", ""), "tables", f"{name}.csv.gz").expanduser()
+    if not path.is_file():
+        raise SystemExit(f"no table {name}; run python -m experiments.tables.build $SLEM_DATA_DIR")
     table = pd.read_csv(path, keep_default_na=False, na_values=[""])
     return table.astype(dict.fromkeys(table.select_dtypes(exclude="number"), "category"))
 
