@@ -16,9 +16,10 @@ run = functools.partial(isolated, "experiments.benchmarks.scale")
 
 
 def adult_section() -> str:
-    data, nystrom = sj.load_dataset("adult"), sj.SLEM(regressor=sj.NystromRidge(rank=1024))
+    data = sj.load_dataset("adult")
+    nystrom = sj.SLEM(regressor=sj.NystromRidge(rank=1024), decoder="lomp")  # as in `saved_scores`
     x, y = data.x[data.folds != 0].astype(np.float32), data.y[data.folds != 0]
-    methods = {"exact": sj.SLEM(), "Nystrom, rank 1,024": nystrom}
+    methods = {"exact": sj.SLEM(decoder="lomp"), "Nystrom, rank 1,024": nystrom}
     times = race(
         {n: functools.partial(sj.fit, m, KEY, x, y) for n, m in methods.items()}, repeats=1
     )
@@ -30,7 +31,7 @@ def adult_section() -> str:
         for (name, (first, warm)), scores in zip(times.items(), (exact, ours))
     ]
     header = ["", "Hamming / exact / sub-exact", "first fit (s)", "warm fit (s)", "speed-up"]
-    intro = "## Adult\n\n`SLEM()`: scores over ten folds, times on one."
+    intro = '## Adult\n\n`SLEM(decoder="lomp")`: scores over ten folds, times on one.'
     return f"{intro}\n\n{table(header, rows)}\n\nNystrom - exact: {gaps}."
 
 

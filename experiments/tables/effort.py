@@ -33,6 +33,7 @@ def draw(results: dict[str, dict]) -> None:
         for rival, marker in RIVALS.items():
             axes.plot(*points[rival], marker=marker, linestyle="", label=rival)
         axes.set(title=name, xscale="log", xlabel="seconds, with compiling", ylabel="log loss")
+        axes.margins(y=0.1)  # room for the highest point's number
         axes.set_xticks(ticks := [1, 3, 10, 30, 100], map(str, ticks))
         axes.xaxis.set_minor_formatter(NullFormatter())
     figure.axes[0].legend()
