@@ -15,6 +15,7 @@ from experiments.common import RESULTS, Store, publish, table
 from slem_jax.core.fitting.descent import Trainer
 from slem_jax.core.labels.space import split_targets
 from slem_jax.extend import Rows
+from slem_jax.neural.model import NeuralModel
 
 EPOCHS = {"rf1": 100, "adult": 10, "scm20d-q4": 25, "digits": 100}
 KEYS = 3
@@ -63,6 +64,11 @@ def softmax_heads(name: str, key: jax.Array, rows: Rows, x_new: jax.Array) -> ja
     )
 
 
+def with_decoder(model: NeuralModel, decoder: str) -> NeuralModel:
+    """Return the same trained network behind another decoder."""
+    return dataclasses.replace(model, head=dataclasses.replace(model.head, decoder=decoder))
+
+
 def score(name: str, loss: str, seed: int, changes: dict) -> dict[str, list]:
     (space, x, y, x_new, truth), key = problem(name), jax.random.key(seed)
     if loss == "heads":
@@ -72,7 +78,7 @@ def score(name: str, loss: str, seed: int, changes: dict) -> dict[str, list]:
         model = sj.fit(method, key, x, y, space=space)
         decoders = {"SLEM loss, LOMP": "lomp", "SLEM loss, projection": "projection"}
         guesses = {
-            title: sj.predict(dataclasses.replace(model, decoder=decoder), x_new)
+            title: sj.predict(with_decoder(model, decoder), x_new)
             for title, decoder in (
                 decoders if loss == "slem" else {"cross-entropy": "projection"}
             ).items()
