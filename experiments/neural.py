@@ -56,7 +56,7 @@ def softmax_heads(name: str, key: jax.Array, rows: Rows, x_new: jax.Array) -> ja
         return batch.weights @ heads_loss(space, method.apply(params, batch.x), batch.y), None
 
     optimizer = method.optimizer(method.learning_rate)
-    trainer = Trainer(total_loss, optimizer, key, rows, None, method.batch_size, method.patience)
+    trainer = Trainer(total_loss, optimizer, key, rows, None, method.batch_size, method.epochs)
     params = method.init(jax.random.fold_in(key, 1), rows.x.shape[1], sum(space.classes))
     params = trainer.run(params, method.epochs).kept
     return jnp.stack(
